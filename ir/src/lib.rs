@@ -1,1 +1,34 @@
-//! ir
+//! What an irc program is: types, ops, the graph, regions, shardings and the schedule.
+//!
+//! This crate is internal to irc and makes no promise of stability; programs depend on `irc-compiler`.
+
+#![forbid(unsafe_code)]
+
+mod access;
+mod builder;
+mod combiner;
+mod dtype;
+mod error;
+mod graph;
+mod host;
+mod mesh;
+pub mod op;
+mod print;
+mod region;
+mod scalar_op;
+mod types;
+mod verify;
+
+pub use access::{Affine, IndexMap};
+pub use builder::{Body, Builder, Value};
+pub use combiner::{Combiner, Term};
+pub use dtype::{DType, Scalar};
+pub use error::{Error, Result, SourceLoc};
+pub use graph::{Graph, Module, Node, NodeId, ValueId};
+pub use host::HostArray;
+pub use mesh::{Cut, Mesh, MeshAxis, Partition, Rank, Sharding};
+pub use op::Op;
+pub use region::{IndexBox, Interval};
+pub use scalar_op::ScalarOp;
+pub use types::{ArrayType, MAX_NDIM, Shape};
+pub use verify::{Stage, verify};

@@ -1,0 +1,95 @@
+//! The scalar function that a reduction, scan or scatter folds with.
+
+use std::fmt;
+
+use itertools::Itertools;
+use serde::{Deserialize, Serialize};
+
+use crate::{DType, Result, Scalar, ScalarOp, ensure};
+
+/// One step of a [`Combiner`].
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Term {
+    /// A member of the accumulated tuple.
+    Left(usize),
+    /// A member of the incoming tuple.
+    Right(usize),
+    Constant(Scalar),
+    /// A function of earlier terms, by position.
+    Apply(ScalarOp, Vec<usize>),
+}
+
+/// Merges two tuples of scalars into one. A reduction may group and order its calls in any way, and fold in the
+/// identity any number of times.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Combiner {
+    pub identity: Vec<Scalar>,
+    pub terms: Vec<Term>,
+    /// Positions in `terms`.
+    pub results: Vec<usize>,
+}
+
+impl Combiner {
+    /// One of `add`, `mul`, `min`, `max`, `and`, `or` and `xor`, with its identity.
+    pub fn simple(op: ScalarOp, dtype: DType) -> Self {
+        let identity = match op {
+            ScalarOp::Mul => Scalar::one(dtype),
+            ScalarOp::Min => Scalar::highest(dtype),
+            ScalarOp::Max => Scalar::lowest(dtype),
+            ScalarOp::And => Scalar::from_bits(dtype, u64::MAX),
+            _ => Scalar::zero(dtype),
+        };
+        let terms = vec![Term::Left(0), Term::Right(0), Term::Apply(op, vec![0, 1])];
+        Self { identity: vec![identity], terms, results: vec![2] }
+    }
+
+    /// The op, if this is what [`simple`](Self::simple) makes of it.
+    pub fn as_simple(&self) -> Option<ScalarOp> {
+        match self.terms.last() {
+            Some(&Term::Apply(op, _)) if *self == Self::simple(op, self.identity[0].dtype()) => Some(op),
+            _ => None,
+        }
+    }
+
+    pub fn dtypes(&self) -> impl Iterator<Item = DType> {
+        self.identity.iter().map(|value| value.dtype())
+    }
+
+    /// Runs it on values of any kind: numbers, dtypes, graph values or generated code.
+    pub fn run<V: Clone, E>(
+        &self,
+        left: &[V],
+        right: &[V],
+        mut constant: impl FnMut(Scalar) -> Result<V, E>,
+        mut apply: impl FnMut(ScalarOp, &[V]) -> Result<V, E>,
+    ) -> Result<Vec<V>, E> {
+        let mut values: Vec<V> = Vec::with_capacity(self.terms.len());
+        for term in &self.terms {
+            values.push(match term {
+                Term::Left(k) => left[*k].clone(),
+                Term::Right(k) => right[*k].clone(),
+                Term::Constant(value) => constant(*value)?,
+                Term::Apply(op, args) => apply(*op, &args.iter().map(|&k| values[k].clone()).collect_vec())?,
+            });
+        }
+        Ok(self.results.iter().map(|&k| values[k].clone()).collect())
+    }
+
+    /// Checks that it takes and gives tuples of `dtypes`.
+    pub fn check(&self, dtypes: &[DType]) -> Result<()> {
+        ensure!(self.dtypes().eq(dtypes.iter().copied()), "the combiner does not take {}", dtypes.iter().join(", "));
+        let results = self.run(dtypes, dtypes, |value| Ok(value.dtype()), ScalarOp::result_dtype)?;
+        ensure!(results == dtypes, "the combiner does not give {}", dtypes.iter().join(", "));
+        Ok(())
+    }
+}
+
+impl fmt::Display for Combiner {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        if let Some(op) = self.as_simple() {
+            return write!(f, "{op}");
+        }
+        let ops = self.terms.iter().filter_map(|term| if let Term::Apply(op, _) = term { Some(op) } else { None });
+        write!(f, "fold({}; from {})", ops.format(" "), self.identity.iter().format(", "))
+    }
+}

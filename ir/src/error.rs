@@ -1,0 +1,101 @@
+//! Errors, and the places in a user's source that they point at.
+
+use std::fmt;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+/// A place in a program file or in the Rust source that was traced. Lines and columns count from 1; line 0 is unknown.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SourceLoc {
+    pub file: Arc<str>,
+    pub line: u32,
+    pub column: u32,
+}
+
+impl SourceLoc {
+    pub fn is_known(&self) -> bool {
+        self.line > 0
+    }
+}
+
+impl fmt::Display for SourceLoc {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        if self.is_known() { write!(f, "{}:{}:{}", self.file, self.line, self.column) } else { f.write_str("?") }
+    }
+}
+
+/// What went wrong, where in the user's program, and what to do about it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Error {
+    message: String,
+    loc: Option<SourceLoc>,
+    help: Option<String>,
+}
+
+/// A result whose failure is an [`Error`].
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+impl Error {
+    /// An error with no place yet.
+    pub fn new(message: impl Into<String>) -> Self {
+        Self { message: message.into(), loc: None, help: None }
+    }
+
+    /// Gives the error a place, unless it has one: the innermost place is the most exact.
+    pub fn at(mut self, loc: &SourceLoc) -> Self {
+        self.loc = self.loc.or_else(|| loc.is_known().then(|| loc.clone()));
+        self
+    }
+
+    /// Puts `subject: ` before the message.
+    pub fn context(mut self, subject: impl fmt::Display) -> Self {
+        self.message = format!("{subject}: {}", self.message);
+        self
+    }
+
+    /// Adds advice on what to do.
+    pub fn with_help(mut self, help: impl Into<String>) -> Self {
+        self.help = Some(help.into());
+        self
+    }
+
+    /// The cause, without the place or the advice.
+    pub fn message(&self) -> &str {
+        &self.message
+    }
+
+    /// The place in the user's program, if there is one.
+    pub fn loc(&self) -> Option<&SourceLoc> {
+        self.loc.as_ref()
+    }
+
+    /// The advice, if there is any.
+    pub fn help(&self) -> Option<&str> {
+        self.help.as_deref()
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        if let Some(loc) = &self.loc {
+            write!(f, "{loc}: ")?;
+        }
+        f.write_str(&self.message)?;
+        self.help.iter().try_for_each(|help| write!(f, "\nhelp: {help}"))
+    }
+}
+
+impl std::error::Error for Error {}
+
+/// Returns an [`Error`] with a formatted message.
+#[macro_export]
+macro_rules! bail {
+    ($($message:tt)+) => { return Err($crate::Error::new(format!($($message)+))) };
+}
+
+/// Returns an [`Error`] with a formatted message unless the condition holds.
+#[macro_export]
+macro_rules! ensure {
+    ($condition:expr, $($message:tt)+) => { if !$condition { $crate::bail!($($message)+) } };
+}

@@ -1,0 +1,68 @@
+//! A whole array in host memory: a constant, or a value of the reference interpreter.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{ArrayType, Scalar};
+
+/// A dense, row-major, little-endian array. Equality is by bits.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct HostArray {
+    ty: ArrayType,
+    bytes: Vec<u8>,
+}
+
+impl HostArray {
+    /// # Panics
+    /// If there are not exactly `ty.bytes()` bytes.
+    pub fn from_bytes(ty: ArrayType, bytes: Vec<u8>) -> Self {
+        assert_eq!(bytes.len() as i64, ty.bytes(), "wrong length for {ty}");
+        Self { ty, bytes }
+    }
+
+    /// # Panics
+    /// If the elements are not `ty.len()` of `ty.dtype`.
+    pub fn from_elements(ty: ArrayType, elements: impl IntoIterator<Item = Scalar>) -> Self {
+        let mut bytes = Vec::with_capacity(ty.bytes() as usize);
+        for element in elements {
+            assert_eq!(element.dtype(), ty.dtype);
+            bytes.extend_from_slice(&element.bits().to_le_bytes()[..ty.dtype.size()]);
+        }
+        Self::from_bytes(ty, bytes)
+    }
+
+    pub fn ty(&self) -> &ArrayType {
+        &self.ty
+    }
+
+    pub fn bytes(&self) -> &[u8] {
+        &self.bytes
+    }
+
+    /// The element at a row-major position.
+    pub fn get(&self, position: usize) -> Scalar {
+        let size = self.ty.dtype.size();
+        let mut word = [0; 8];
+        word[..size].copy_from_slice(&self.bytes[position * size..][..size]);
+        Scalar::from_bits(self.ty.dtype, u64::from_le_bytes(word))
+    }
+
+    /// The element at an index.
+    pub fn at(&self, index: &[i64]) -> Scalar {
+        self.get(index.iter().zip(&self.ty.shape).fold(0, |position, (i, n)| position * n + i) as usize)
+    }
+
+    pub fn elements(&self) -> impl Iterator<Item = Scalar> {
+        (0..self.ty.len() as usize).map(|position| self.get(position))
+    }
+
+    /// The one value that all elements have, if there are any and they agree.
+    pub fn splat(&self) -> Option<Scalar> {
+        self.elements().next().filter(|&first| self.elements().all(|element| element == first))
+    }
+}
+
+impl From<Scalar> for HostArray {
+    fn from(value: Scalar) -> Self {
+        Self::from_elements(ArrayType::scalar(value.dtype()), [value])
+    }
+}
