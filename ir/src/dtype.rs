@@ -82,6 +82,11 @@ impl DType {
         self != Bool && !self.is_float()
     }
 
+    /// The type that sums and products of this one are kept in: `f32` for halves, else itself.
+    pub fn accumulator(self) -> DType {
+        if self.is_half() { F32 } else { self }
+    }
+
     /// The unsigned integer type of the same size.
     pub fn unsigned(self) -> DType {
         [U8, U16, U32, U64][self.size().ilog2() as usize]

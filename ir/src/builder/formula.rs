@@ -94,7 +94,7 @@ impl Builder {
     /// Halves accumulate in `f32`.
     fn fold(&self, op: ScalarOp, x: Value, make: impl FnOnce(Combiner) -> Op) -> Result<Value> {
         let dtype = self.ty(x).dtype;
-        let wide = if dtype.is_half() { DType::F32 } else { dtype };
+        let wide = dtype.accumulator();
         self.cast(self.op(make(Combiner::simple(op, wide)), &[self.cast(x, wide)?])?, dtype)
     }
 }

@@ -5,7 +5,9 @@
 
 mod control;
 mod formula;
+mod indexed;
 mod movement;
+mod special;
 
 use std::cell::RefCell;
 
