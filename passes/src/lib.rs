@@ -1,1 +1,9 @@
-//! passes
+//! The passes of irc: from graph to graph, and from graph to schedule.
+//!
+//! This crate is internal to irc and makes no promise of stability; programs depend on `irc-compiler`.
+
+#![forbid(unsafe_code)]
+
+mod pipeline;
+
+pub use pipeline::{Context, Options, Warning, optimize, pass_names, run_named};

@@ -1,0 +1,92 @@
+//! The graph passes in order, and the driver that verifies the module after each.
+
+use std::fmt;
+
+use irc_ir::{Error, Module, Result, SourceLoc, Stage, verify};
+use itertools::Itertools;
+
+/// A pass is a plain function that never calls another pass.
+struct Pass {
+    name: &'static str,
+    run: fn(&Module, &mut Context) -> Result<Module>,
+    /// What it assumes of the module.
+    needs: Stage,
+    /// What it promises of its result.
+    leaves: Stage,
+}
+
+const PIPELINE: &[Pass] = &[];
+
+/// The choices that a user may make for the compiler. None changes a result.
+#[derive(Clone, Debug, Default, Hash)]
+pub struct Options {
+    /// How many steps of a loop run between two halo exchanges; `None` leaves it to the cost model.
+    pub time_tile: Option<u32>,
+    /// The bytes a device that a reversed loop may spend on checkpoints.
+    pub checkpoint_memory: Option<u64>,
+}
+
+/// Something that compiles, but that the user may not have meant.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Warning {
+    pub message: String,
+    pub loc: SourceLoc,
+}
+
+impl fmt::Display for Warning {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        if self.loc.is_known() { write!(f, "{}: {}", self.loc, self.message) } else { f.write_str(&self.message) }
+    }
+}
+
+/// What a pass has beside the module.
+pub struct Context<'a> {
+    pub options: &'a Options,
+    pub warnings: &'a mut Vec<Warning>,
+}
+
+/// The names of the graph passes, in the order in which [`optimize`] runs them.
+pub fn pass_names() -> impl Iterator<Item = &'static str> {
+    PIPELINE.iter().map(|pass| pass.name)
+}
+
+/// Runs every graph pass. Each value of the result has a sharding.
+pub fn optimize(module: Module, options: &Options, warnings: &mut Vec<Warning>) -> Result<Module> {
+    run(PIPELINE, module, &mut Context { options, warnings })
+}
+
+/// Runs the passes of these names, in the order given.
+pub fn run_named(
+    module: Module,
+    names: &[impl AsRef<str>],
+    options: &Options,
+    warnings: &mut Vec<Warning>,
+) -> Result<Module> {
+    let passes: Vec<_> = names.iter().map(|name| find(name.as_ref())).try_collect()?;
+    run(passes, module, &mut Context { options, warnings })
+}
+
+fn find(name: &str) -> Result<&'static Pass> {
+    PIPELINE.iter().find(|pass| pass.name == name).ok_or_else(|| {
+        let nearest = pass_names().min_by_key(|known| strsim::levenshtein(known, name)).unwrap_or_default();
+        Error::new(format!("there is no pass {name:?}"))
+            .with_help(format!("did you mean {nearest:?}? The graph passes are {}", pass_names().join(", ")))
+    })
+}
+
+fn run(passes: impl IntoIterator<Item = &'static Pass>, mut module: Module, context: &mut Context) -> Result<Module> {
+    let mut stage = Stage::Desugared;
+    for pass in passes {
+        if stage < pass.needs && verify(&module, pass.needs).is_err() {
+            let before = PIPELINE.iter().find(|other| other.leaves >= pass.needs).map_or("", |other| other.name);
+            return Err(Error::new(format!("the pass {:?} must follow {before:?}", pass.name)));
+        }
+        module = (pass.run)(&module, context)?;
+        stage = pass.leaves;
+        verify(&module, stage).map_err(|faults| {
+            Error::new(format!("the pass {:?} left a faulty graph:\n{}\n{module}", pass.name, faults.join("\n")))
+                .with_help("this is a fault in irc, not in the program")
+        })?;
+    }
+    Ok(module)
+}
