@@ -17,6 +17,7 @@ pub mod op;
 mod print;
 mod region;
 mod scalar_op;
+pub mod schedule;
 mod types;
 mod verify;
 

@@ -1,1 +1,14 @@
-//! runtime
+//! Runs irc executables on CPUs and GPUs, in one process or under MPI. It never links LLVM.
+//!
+//! This crate is internal to irc and makes no promise of stability; programs depend on `irc-compiler`.
+
+mod array;
+mod backend;
+pub mod comm;
+mod compiled;
+mod memory;
+mod runtime;
+
+pub use array::DeviceArray;
+pub use compiled::{Code, Compiled, CpuCode, CudaCode};
+pub use runtime::{Config, Runtime, Transport};

@@ -1,0 +1,122 @@
+//! What the executor asks of a kind of device.
+//!
+//! One backend drives all the devices of the process, from one thread at a time. Work for a device takes effect in
+//! the order given, but perhaps only at the next [`Backend::synchronize`] or [`Backend::download`]. Memory that the
+//! executor lets go is reused only by later work on the same device, so a backend need not keep buffers alive.
+//!
+//! Addresses are trusted: the executor makes them from live buffers and a schedule whose accesses were verified.
+
+use std::any::Any;
+use std::sync::Arc;
+
+use irc_ir::schedule::KernelId;
+use irc_ir::{DType, Result, Shape};
+
+use crate::Compiled;
+
+/// One of this process's devices, by position. Under MPI there is only the first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct DeviceId(pub usize);
+
+/// A place in a device's memory.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) struct Address(pub u64);
+
+impl Address {
+    pub fn offset(self, bytes: i64) -> Self {
+        Self(self.0.wrapping_add_signed(bytes))
+    }
+}
+
+/// The first element of a box in memory, and the elements between neighbours in each dimension.
+#[derive(Clone, Debug)]
+pub(crate) struct Strided {
+    pub start: Address,
+    pub strides: Shape,
+}
+
+/// A copy of a box that is not empty between two places on one device, which do not overlap.
+#[derive(Clone, Debug)]
+pub(crate) struct BoxCopy {
+    pub from: Strided,
+    pub to: Strided,
+    pub shape: Shape,
+    pub element_size: usize,
+}
+
+/// `c = a · b`, or `c += a · b`, for each of `batch` triples of matrices. Strides are `[batch, row, column]`, and may
+/// be zero or negative in `a` and `b`. No extent is zero.
+#[derive(Clone, Debug)]
+pub(crate) struct Gemm {
+    pub dtype: DType,
+    pub batch: i64,
+    pub m: i64,
+    pub n: i64,
+    pub k: i64,
+    pub a: Strided,
+    pub b: Strided,
+    pub c: Strided,
+    pub accumulate: bool,
+}
+
+/// A backend's own handle on loaded code. Dropping the last one unloads it.
+pub(crate) type Kernels = Arc<dyn Any + Send + Sync>;
+
+/// A device's allocator. It outlives the backend for as long as arrays do.
+pub(crate) trait Heap: Send + Sync {
+    /// At least one byte, aligned to 256.
+    fn allocate(&self, bytes: usize) -> Result<Address>;
+
+    /// Gives back what [`allocate`](Self::allocate) gave. The device is idle.
+    fn free(&self, address: Address, bytes: usize);
+
+    /// The bytes that this device could allocate now.
+    fn available(&self) -> u64;
+}
+
+pub(crate) trait Backend: Send {
+    /// A short description for people: a processor and its threads, or a GPU and its ordinal.
+    fn describe(&self, device: DeviceId) -> String;
+
+    fn heap(&self, device: DeviceId) -> Arc<dyn Heap>;
+
+    /// Loads the code on every device, or says why it cannot run there.
+    fn load(&mut self, compiled: &Compiled) -> Result<Kernels>;
+
+    /// `words` are as [`irc_ir::schedule::Kernel`]'s calling convention says.
+    fn launch(&mut self, device: DeviceId, kernels: &Kernels, kernel: KernelId, words: &[i64]) -> Result<()>;
+
+    /// Returns false, having done nothing, if it has no library or the library cannot take these strides.
+    fn gemm(&mut self, device: DeviceId, gemm: &Gemm) -> Result<bool>;
+
+    /// No copy reads or writes what another writes. `kernels` may supply the code.
+    fn copy(&mut self, device: DeviceId, kernels: &Kernels, copies: &[BoxCopy]) -> Result<()>;
+
+    /// Copies bytes to another device, in order with the earlier and later work of both.
+    fn copy_between(&mut self, from: (DeviceId, Address), to: (DeviceId, Address), bytes: usize) -> Result<()>;
+
+    /// `bytes` may be reused as soon as this returns.
+    fn upload(&mut self, device: DeviceId, to: Address, bytes: &[u8]) -> Result<()>;
+
+    /// Waits for the device's earlier work, and for the copy.
+    fn download(&mut self, device: DeviceId, from: Address, bytes: &mut [u8]) -> Result<()>;
+
+    fn synchronize(&mut self) -> Result<()>;
+
+    /// Exchanges the first device's outbox and inbox, each an address and a size that may be zero, with other processes.
+    ///
+    /// `transport` gets addresses that MPI can use, once earlier work has filled the outbox, and a function to call
+    /// while messages travel. `interior` queues work that touches neither box; the backend calls it once, at the moment
+    /// that best hides the exchange. Later work sees the inbox filled.
+    fn exchange(
+        &mut self,
+        outbox: (Address, usize),
+        inbox: (Address, usize),
+        interior: &mut dyn FnMut(&mut dyn Backend) -> Result<()>,
+        transport: &mut Transporter,
+    ) -> Result<()>;
+}
+
+/// [`Communicator::exchange`](crate::comm::Communicator::exchange), with its route chosen.
+pub(crate) type Transporter<'a> =
+    dyn FnMut(*const u8, *mut u8, &mut dyn FnMut(&dyn Fn()) -> Result<()>) -> Result<()> + 'a;
