@@ -1,0 +1,80 @@
+//! `f16` and `bf16`, which registers hold as the `f32` of the same value.
+
+use irc_ir::DType;
+
+use super::mlir::{Cmp, Elem, Val};
+
+const I16: Elem = Elem::Int(16);
+const F16: Elem = Elem::Float(16);
+const SIGN: i64 = 0x8000_0000;
+const EXPONENT: i64 = 0x7f80_0000;
+/// How many more bits of mantissa `f32` has than `f16`.
+const SPARE: i64 = 13;
+/// 2 to the difference between their exponents' biases.
+const REBIAS: f64 = (1u128 << 112) as f64;
+
+/// A half-precision format, and how the target converts it.
+#[derive(Clone, Copy)]
+pub(super) enum Half {
+    Brain,
+    Ieee,
+    /// LLVM's own fallback would call the C compiler's support library, which kernels are not linked with.
+    IeeeInSoftware,
+}
+
+impl Half {
+    pub fn of(dtype: DType, converts_f16: bool) -> Option<Self> {
+        match dtype {
+            DType::BF16 => Some(Self::Brain),
+            DType::F16 => Some(if converts_f16 { Self::Ieee } else { Self::IeeeInSoftware }),
+            _ => None,
+        }
+    }
+
+    /// The value of 16 bits.
+    pub fn widen(self, bits: Val<'_>) -> Val<'_> {
+        match self {
+            Self::Brain => (bits.resize(Elem::I32, false) << 16).bitcast(Elem::F32),
+            Self::Ieee => bits.bitcast(F16).convert("arith.extf", Elem::F32),
+            Self::IeeeInSoftware => {
+                let bits = bits.resize(Elem::I32, true);
+                let moved = (bits & 0x7fff) << SPARE;
+                let finite = (moved.bitcast(Elem::F32) * REBIAS).to_bits();
+                let magnitude = moved.cmp(Cmp::Lt, 0x7c00 << SPARE).select(finite, moved | EXPONENT);
+                (magnitude | (bits & SIGN)).bitcast(Elem::F32)
+            }
+        }
+    }
+
+    /// The 16 bits of a value that is already rounded.
+    pub fn narrow(self, x: Val<'_>) -> Val<'_> {
+        match self {
+            Self::Brain => (x.to_bits() >> 16).resize(I16, false),
+            Self::Ieee => x.convert("arith.truncf", F16).to_bits(),
+            Self::IeeeInSoftware => {
+                let magnitude = ((x * REBIAS.recip()).to_bits() >> SPARE) & 0x7fff;
+                (magnitude | ((x.to_bits() >> 16) & 0x8000)).resize(I16, false)
+            }
+        }
+    }
+
+    /// The nearest value of this format, ties to even.
+    pub fn round(self, x: Val<'_>) -> Val<'_> {
+        match self {
+            Self::Brain => {
+                let bits = x.to_bits();
+                let nearest = bits + ((bits >> 16) & 1) + 0x7fff;
+                (x.cmp(Cmp::Eq, x).select(nearest, bits | 0x40_0000) & -0x1_0000).bitcast(Elem::F32)
+            }
+            Self::Ieee => x.convert("arith.truncf", F16).convert("arith.extf", Elem::F32),
+            Self::IeeeInSoftware => {
+                // Adding a power of two that is `SPARE` bits larger pushes the spare bits out.
+                let magnitude = x.map("math.absf", &[]);
+                let least_normal = i64::from(2f32.powi(-14).to_bits());
+                let large = ((x.to_bits() & EXPONENT).max(least_normal) + (SPARE << 23)).bitcast(Elem::F32);
+                let infinity = x.b.float(x.ty, f64::INFINITY);
+                magnitude.cmp(Cmp::Ge, 65520.0).select(infinity, magnitude + large - large).map("math.copysign", &[x])
+            }
+        }
+    }
+}

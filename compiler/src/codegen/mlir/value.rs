@@ -1,0 +1,226 @@
+//! Generated values. Each method or operator appends one op, with no fast-math or no-wrap flag.
+//!
+//! A scalar beside a vector is broadcast. An `i64` or `f64` beside a value takes that value's type. Integer `/`, `%`,
+//! `>>`, `min` and `max` are signed, and as undefined at the edges as LLVM's are.
+
+use std::ops;
+
+use itertools::Itertools;
+use melior::ir::Value;
+use melior::ir::attribute::{DenseI64ArrayAttribute, TypeAttribute};
+
+use super::{Builder, Elem, Ty};
+
+#[derive(Clone, Copy)]
+pub(crate) struct Val<'b> {
+    pub(super) raw: Value<'b, 'b>,
+    pub ty: Ty,
+    pub b: &'b Builder<'b>,
+}
+
+/// A value, or a number that can stand beside one.
+pub(crate) trait Operand<'b> {
+    fn beside(self, other: Val<'b>) -> Val<'b>;
+}
+
+impl<'b> Operand<'b> for Val<'b> {
+    fn beside(self, _: Val<'b>) -> Val<'b> {
+        self
+    }
+}
+
+impl<'b> Operand<'b> for i64 {
+    fn beside(self, other: Val<'b>) -> Val<'b> {
+        other.b.int(other.ty, self)
+    }
+}
+
+impl<'b> Operand<'b> for f64 {
+    fn beside(self, other: Val<'b>) -> Val<'b> {
+        other.b.float(other.ty, self)
+    }
+}
+
+/// A comparison. With a NaN, only `Ne` holds.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Cmp {
+    Eq,
+    Ne,
+    Lt,
+    Le,
+    Gt,
+    Ge,
+}
+
+impl<'b> Val<'b> {
+    pub fn lanes(self) -> usize {
+        self.ty.lanes
+    }
+
+    pub fn elem(self) -> Elem {
+        self.ty.elem
+    }
+
+    /// An elementwise op on this value and `others`, whose result has this one's element type.
+    pub fn map(self, name: &str, others: &[Self]) -> Self {
+        let operands = broadcast(&[&[self], others].concat());
+        self.b.value(name, &operands, operands[0].ty, &[])
+    }
+
+    /// An elementwise conversion, such as `arith.sitofp`.
+    pub fn convert(self, name: &str, to: Elem) -> Self {
+        if to == self.elem() { self } else { self.b.value(name, &[self], to.times(self.lanes()), &[]) }
+    }
+
+    pub fn bitcast(self, to: Elem) -> Self {
+        self.convert("arith.bitcast", to)
+    }
+
+    /// The same bits as an integer.
+    pub fn to_bits(self) -> Self {
+        self.bitcast(Elem::Int(self.elem().bits()))
+    }
+
+    /// An integer, truncated or extended.
+    pub fn resize(self, to: Elem, signed: bool) -> Self {
+        let extend = if signed { "arith.extsi" } else { "arith.extui" };
+        self.convert(if to.bits() < self.elem().bits() { "arith.trunci" } else { extend }, to)
+    }
+
+    /// Compares floats, or integers as signed.
+    pub fn cmp(self, cmp: Cmp, other: impl Operand<'b>) -> Self {
+        match self.elem() {
+            Elem::Float(_) => self.compare("arith.cmpf", [1, 13, 4, 5, 2, 3][cmp as usize], other),
+            _ => self.compare("arith.cmpi", cmp as i64, other),
+        }
+    }
+
+    pub fn cmp_unsigned(self, cmp: Cmp, other: impl Operand<'b>) -> Self {
+        self.compare("arith.cmpi", [0, 1, 6, 7, 8, 9][cmp as usize], other)
+    }
+
+    /// `predicate` is a case of the op's predicate enum.
+    fn compare(self, name: &str, predicate: i64, other: impl Operand<'b>) -> Self {
+        let operands = broadcast(&[self, other.beside(self)]);
+        let attrs = [("predicate", self.b.int_attr(Elem::I64, predicate))];
+        self.b.value(name, &operands, Elem::BOOL.times(operands[0].lanes()), &attrs)
+    }
+
+    /// `then` where this condition holds, else `otherwise`.
+    pub fn select(self, then: Self, otherwise: impl Operand<'b>) -> Self {
+        let operands = broadcast(&[self, then, otherwise.beside(then)]);
+        // One condition may choose between whole vectors.
+        let condition = if self.lanes() == 1 { self } else { operands[0] };
+        self.b.value("arith.select", &[condition, operands[1], operands[2]], operands[1].ty, &[])
+    }
+
+    pub fn min(self, other: impl Operand<'b>) -> Self {
+        self.map("arith.minsi", &[other.beside(self)])
+    }
+
+    pub fn max(self, other: impl Operand<'b>) -> Self {
+        self.map("arith.maxsi", &[other.beside(self)])
+    }
+
+    pub fn shr_unsigned(self, by: impl Operand<'b>) -> Self {
+        self.map("arith.shrui", &[by.beside(self)])
+    }
+
+    /// This scalar in each of `lanes`, or this vector as it is.
+    pub fn splat(self, lanes: usize) -> Self {
+        if self.lanes() > 1 || lanes == 1 {
+            return self;
+        }
+        self.b.value("vector.broadcast", &[self], self.elem().times(lanes), &[])
+    }
+
+    /// One lane of a vector, or a scalar as it is.
+    pub fn lane(self, lane: usize) -> Self {
+        if self.lanes() == 1 {
+            return self;
+        }
+        let position = DenseI64ArrayAttribute::new(self.b.context(), &[lane as i64]);
+        self.b.value("vector.extract", &[self], self.elem(), &[("static_position", position.into())])
+    }
+
+    /// A vector of these scalars, or the only one.
+    pub fn from_lanes(lanes: &[Self]) -> Self {
+        match lanes {
+            [only] => *only,
+            _ => lanes[0].b.value("vector.from_elements", lanes, lanes[0].elem().times(lanes.len()), &[]),
+        }
+    }
+
+    /// Two or more lanes picked from this vector followed by `other`.
+    pub fn shuffle(self, other: Self, lanes: impl IntoIterator<Item = usize>) -> Self {
+        let mask = lanes.into_iter().map(|lane| lane as i64).collect_vec();
+        let attrs = [("mask", DenseI64ArrayAttribute::new(self.b.context(), &mask).into())];
+        self.b.value("vector.shuffle", &[self, other], self.elem().times(mask.len()), &attrs)
+    }
+
+    /// This pointer moved by `count` elements, or a vector of pointers for a vector of counts. Neither end need lie in
+    /// a buffer.
+    pub fn offset(self, elem: Elem, count: Self) -> Self {
+        let attrs = [
+            ("elem_type", TypeAttribute::new(self.b.mlir_type(elem)).into()),
+            // The value that marks an index as an operand.
+            ("rawConstantIndices", self.b.i32s_attr(&[i32::MIN])),
+        ];
+        self.b.value("llvm.getelementptr", &[self, count], self.elem().times(count.lanes()), &attrs)
+    }
+
+    /// Reads at this pointer, which is a multiple of `align` bytes.
+    pub fn load(self, ty: impl Into<Ty>, align: i64) -> Self {
+        self.b.value("llvm.load", &[self], ty, &[("alignment", self.b.int_attr(Elem::I64, align))])
+    }
+
+    /// Writes at this pointer, which is a multiple of `align` bytes.
+    pub fn store(self, value: Self, align: i64) {
+        self.b.effect("llvm.store", &[value, self], &[("alignment", self.b.int_attr(Elem::I64, align))]);
+    }
+}
+
+fn broadcast<'b>(values: &[Val<'b>]) -> Vec<Val<'b>> {
+    let lanes = values.iter().map(|value| value.lanes()).max().unwrap_or(1);
+    values.iter().map(|value| value.splat(lanes)).collect()
+}
+
+macro_rules! operator {
+    ($trait:ident, $method:ident, $integer:literal $(, $float:literal)?) => {
+        impl<'b, T: Operand<'b>> ops::$trait<T> for Val<'b> {
+            type Output = Self;
+
+            fn $method(self, other: T) -> Self {
+                let name = $(if self.elem().is_float() { $float } else)? { $integer };
+                self.map(name, &[other.beside(self)])
+            }
+        }
+    };
+}
+
+operator!(Add, add, "arith.addi", "arith.addf");
+operator!(Sub, sub, "arith.subi", "arith.subf");
+operator!(Mul, mul, "arith.muli", "arith.mulf");
+operator!(Div, div, "arith.divsi", "arith.divf");
+operator!(Rem, rem, "arith.remsi");
+operator!(BitAnd, bitand, "arith.andi");
+operator!(BitOr, bitor, "arith.ori");
+operator!(BitXor, bitxor, "arith.xori");
+operator!(Shl, shl, "arith.shli");
+operator!(Shr, shr, "arith.shrsi");
+
+impl ops::Neg for Val<'_> {
+    type Output = Self;
+
+    fn neg(self) -> Self {
+        if self.elem().is_float() { self.map("arith.negf", &[]) } else { self.b.zero(self.ty) - self }
+    }
+}
+
+impl ops::Not for Val<'_> {
+    type Output = Self;
+
+    fn not(self) -> Self {
+        self ^ -1
+    }
+}

@@ -1,0 +1,25 @@
+//! Turns a schedule's kernels into machine code, through MLIR.
+//!
+//! One emitter of a kernel's arithmetic serves both targets, and so do the analyses of what may be hoisted and where
+//! boundaries fold away. Only the loops and the memory accesses around it differ.
+
+mod analysis;
+mod arithmetic;
+mod halves;
+mod mlir;
+mod specialize;
+
+/// A form that kernels pass through, which can be printed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stage {
+    /// MLIR as it is built, before any pass.
+    Mlir,
+    /// MLIR's `nvvm` dialect. CUDA only.
+    Nvvm,
+    /// Optimised LLVM IR.
+    Llvm,
+    /// PTX. CUDA only.
+    Ptx,
+    /// Assembly. CPU only.
+    Asm,
+}
