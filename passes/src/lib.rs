@@ -4,6 +4,15 @@
 
 #![forbid(unsafe_code)]
 
+mod contract;
+mod desugar;
+mod facts;
 mod pipeline;
+mod regroup;
+mod rewrite;
+mod sharding;
+mod simplify;
+mod split_scans;
+mod unroll_reductions;
 
 pub use pipeline::{Context, Options, Warning, optimize, pass_names, run_named};

@@ -2,8 +2,16 @@
 
 use std::fmt;
 
-use irc_ir::{Error, Module, Result, SourceLoc, Stage, verify};
+use irc_ir::Stage::{Sharded, Transformed};
+use irc_ir::{Error, Module, Result, SourceLoc, Stage, unknown, verify};
 use itertools::Itertools;
+
+use crate::contract::contract;
+use crate::desugar::desugar;
+use crate::sharding::propagate_sharding;
+use crate::simplify::simplify;
+use crate::split_scans::split_scans;
+use crate::unroll_reductions::unroll_reductions;
 
 /// A pass is a plain function that never calls another pass.
 struct Pass {
@@ -15,7 +23,16 @@ struct Pass {
     leaves: Stage,
 }
 
-const PIPELINE: &[Pass] = &[];
+const PIPELINE: &[Pass] = &[
+    Pass { name: "desugar", run: desugar, needs: Transformed, leaves: Transformed },
+    Pass { name: "simplify", run: simplify, needs: Transformed, leaves: Transformed },
+    // Before anything looks at the mesh, so that the bits are the same on any.
+    Pass { name: "contract", run: contract, needs: Transformed, leaves: Transformed },
+    Pass { name: "propagate-sharding", run: propagate_sharding, needs: Transformed, leaves: Sharded },
+    // These two need to know which dimensions are split.
+    Pass { name: "unroll-reductions", run: unroll_reductions, needs: Sharded, leaves: Sharded },
+    Pass { name: "split-scans", run: split_scans, needs: Sharded, leaves: Sharded },
+];
 
 /// The choices that a user may make for the compiler. None changes a result.
 #[derive(Clone, Debug, Default, Hash)]
@@ -67,11 +84,7 @@ pub fn run_named(
 }
 
 fn find(name: &str) -> Result<&'static Pass> {
-    PIPELINE.iter().find(|pass| pass.name == name).ok_or_else(|| {
-        let nearest = pass_names().min_by_key(|known| strsim::levenshtein(known, name)).unwrap_or_default();
-        Error::new(format!("there is no pass {name:?}"))
-            .with_help(format!("did you mean {nearest:?}? The graph passes are {}", pass_names().join(", ")))
-    })
+    PIPELINE.iter().find(|pass| pass.name == name).ok_or_else(|| unknown("pass", name, pass_names()))
 }
 
 fn run(passes: impl IntoIterator<Item = &'static Pass>, mut module: Module, context: &mut Context) -> Result<Module> {

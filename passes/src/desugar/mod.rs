@@ -1,0 +1,30 @@
+//! The `desugar` pass: brings the spellings of one stencil to one form, views and overlays, whose regions are known.
+//!
+//! It only moves elements, so no bit changes. It runs before views are merged, as the slices of a slice no longer show
+//! the period at which they were joined. Masks made from `iota` are left to `fuse`.
+
+mod concat;
+mod indices;
+
+use irc_ir::{Module, Op, Result};
+
+use crate::Context;
+use crate::rewrite::{Rewriter, Signature, Site, Values, rewrite, single};
+
+pub(crate) fn desugar(module: &Module, _: &mut Context) -> Result<Module> {
+    rewrite(module, &[&desugar_node])
+}
+
+fn desugar_node(rw: &mut Rewriter, Site { node, args, .. }: Site) -> Result<Option<Values>> {
+    if let Some(signature) = Signature::of(&node.op) {
+        // A body must see the constants that it indexes with.
+        let (op, args) = rw.enter(&node.op, signature, args, &vec![true; signature.state])?;
+        return rw.node(op, &args).map(Some);
+    }
+    single(match &node.op {
+        Op::Overlay(overlay) => concat::as_view(rw, overlay, args)?,
+        Op::Gather(gather) => indices::gather_as_view(rw, gather, args)?,
+        Op::Scatter(scatter) => indices::scatter_as_overlay(rw, scatter, args)?,
+        _ => None,
+    })
+}

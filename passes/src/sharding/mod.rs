@@ -1,0 +1,108 @@
+//! The `propagate-sharding` pass: gives every value a sharding, in bodies too.
+//!
+//! Shardings that values already have, and those of `shard` ops, are fixed. From them, mesh axes spread along the
+//! [links](rules) between values, forwards and backwards, until nothing changes. Where two compete for a value, the one
+//! whose link would carry more bytes gets there first, so the data that moves is the lesser. What none reaches is
+//! replicated. A shortfall here costs time and memory, never a wrong answer: the back end fetches what it lacks.
+
+mod network;
+mod rules;
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+
+use irc_ir::{Graph, Mesh, MeshAxis, Module, Result, Sharding, ValueId};
+use itertools::Itertools;
+
+use self::network::{Edge, Network, Slot};
+use crate::rewrite::{Rewriter, Site, Values, rewrite};
+use crate::{Context, Warning};
+
+/// Gathering fewer bytes than this is not worth a word.
+const LARGE_BYTES: i64 = 1 << 20;
+
+pub(crate) fn propagate_sharding(module: &Module, context: &mut Context) -> Result<Module> {
+    let network = solve(&module.graph);
+    let warnings = network.edges.iter().filter_map(|edge| gathering(&network, edge, &module.mesh));
+    context.warnings.extend(warnings.dedup());
+    Ok(assign(module.clone(), &network))
+}
+
+/// For passes that follow this one: replaces each node for which `choose` has a plan with what `build` makes of its
+/// operands, and gives shardings to the new values.
+pub(crate) fn expand<Plan>(
+    module: &Module,
+    choose: impl Fn(Site) -> Option<Plan>,
+    build: impl Fn(&mut Rewriter, &[ValueId], Plan) -> Result<Values>,
+) -> Result<Module> {
+    fn any_site(graph: &Graph, test: &impl Fn(Site) -> bool) -> bool {
+        graph.nodes().any(|(_, node)| {
+            test(Site { graph, node, args: &node.operands }) || node.op.bodies().iter().any(|body| any_site(body, test))
+        })
+    }
+    if !any_site(&module.graph, &|site| choose(site).is_some()) {
+        return Ok(module.clone());
+    }
+    let module = rewrite(module, &[&|rw, site| choose(site).map(|plan| build(rw, site.args, plan)).transpose()])?;
+    let network = solve(&module.graph);
+    Ok(assign(module, &network))
+}
+
+/// A try at spreading axes along an edge. The greatest goes first; among equals, forwards and in program order, so
+/// that an op follows its first operand.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Step {
+    weight: u32,
+    forwards: bool,
+    edge: Reverse<usize>,
+}
+
+fn solve(graph: &Graph) -> Network {
+    let mut network = Network::new(graph);
+    let mut departures = vec![Vec::new(); network.slot_count()];
+    for (k, edge) in network.edges.iter().enumerate() {
+        departures[edge.from.index()].push((k, true));
+        departures[edge.to.index()].push((k, false));
+    }
+    let leave = |network: &Network, slot: Slot, queue: &mut BinaryHeap<Step>| {
+        let step =
+            |&(k, forwards): &(usize, bool)| Step { weight: network.edges[k].weight, forwards, edge: Reverse(k) };
+        queue.extend(departures[slot.index()].iter().map(step));
+    };
+    let mut queue = BinaryHeap::new();
+    network.fixed_slots().for_each(|slot| leave(&network, slot, &mut queue));
+    while let Some(Step { forwards, edge: Reverse(k), .. }) = queue.pop() {
+        if let Some(changed) = network.spread(k, forwards) {
+            leave(&network, changed, &mut queue);
+        }
+    }
+    network
+}
+
+fn assign(mut module: Module, network: &Network) -> Module {
+    fn fill<'a>(graph: &mut Graph, shardings: &mut impl Iterator<Item = &'a Sharding>) {
+        for id in graph.nodes().map(|(id, _)| id).collect_vec() {
+            graph.values(id).for_each(|value| graph.set_sharding(value, shardings.next().cloned()));
+            graph.bodies_mut(id).into_iter().for_each(|body| fill(body, shardings));
+        }
+    }
+    fill(&mut module.graph, &mut network.shardings());
+    module
+}
+
+/// Warns if the edge's reader needs most of a large array on devices that each own a part of it.
+fn gathering(network: &Network, edge: &Edge, mesh: &Mesh) -> Option<Warning> {
+    let read = edge.read.as_ref().filter(|read| read.bytes >= LARGE_BYTES)?;
+    let (from, to) = (network.sharding(edge.from), network.sharding(edge.to));
+    let targets = edge.factors.iter().filter(|[dims, _]| dims.iter().any(|dim| read.dims.contains(dim)));
+    let kept: Vec<MeshAxis> = targets.flat_map(|[_, dims]| dims).flat_map(|&dim| to.0[dim].iter().copied()).collect();
+    let lost =
+        read.dims.iter().flat_map(|&dim| &from.0[dim]).filter(|&axis| mesh.size(*axis) > 1 && !kept.contains(axis));
+    let axes = lost.map(|&axis| mesh.name(axis)).join(" and ");
+    let message = format!(
+        "this gathers {} MiB of an array that is split over {axes}; shard the operands alike, or say with `shard` that \
+         it is meant",
+        read.bytes >> 20
+    );
+    (!axes.is_empty()).then(|| Warning { message, loc: read.loc.clone() })
+}

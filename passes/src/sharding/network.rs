@@ -1,0 +1,207 @@
+//! All values of a graph and of its bodies as one flat network, along whose edges mesh axes spread.
+
+use irc_ir::{Graph, MeshAxis, Node, Op, Sharding, SourceLoc, ValueId};
+use itertools::{Itertools, izip};
+
+use super::rules::{Factor, Port, aligned, links};
+use crate::facts::Facts;
+use crate::rewrite::Signature;
+
+/// An edge in a loop counts as carrying `2^LOOP_WEIGHT` times its bytes, so that data moves before the loop instead.
+const LOOP_WEIGHT: u32 = 8;
+
+/// A value. They are numbered in the order of the nodes, a node's results before its bodies' values.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct Slot(usize);
+
+impl Slot {
+    pub fn index(self) -> usize {
+        self.0
+    }
+}
+
+struct State {
+    sharding: Sharding,
+    fixed: bool,
+    /// Leads to the slot that stands for all the values that must agree with this one.
+    leader: Slot,
+}
+
+/// What an edge would gather, if its two ends were split differently.
+pub(super) struct Read {
+    /// The dimensions of the source along which its elements differ and would be fetched.
+    pub dims: Vec<usize>,
+    pub bytes: i64,
+    pub loc: SourceLoc,
+}
+
+pub(super) struct Edge {
+    pub from: Slot,
+    pub to: Slot,
+    pub factors: Vec<Factor>,
+    /// The logarithm of the bytes that it carries, so that near sizes tie.
+    pub weight: u32,
+    /// `None` if the user asked for the move, or it takes a small part of the source.
+    pub read: Option<Read>,
+}
+
+pub(super) struct Network {
+    slots: Vec<State>,
+    /// Between leaders.
+    pub edges: Vec<Edge>,
+}
+
+/// One graph's place in the network.
+struct Frame<'a> {
+    graph: &'a Graph,
+    facts: Vec<Facts>,
+    /// For each node, the slot of its first result.
+    first: Vec<usize>,
+    loops: u32,
+}
+
+impl Frame<'_> {
+    fn slot(&self, value: ValueId) -> Slot {
+        Slot(self.first[value.node.index()] + value.position())
+    }
+
+    fn footprint(&self, value: ValueId) -> i64 {
+        self.facts[value.node.index()].footprint(self.graph.ty(value))
+    }
+
+    /// An edge that carries `bytes` of `from` to `reader`. Dimensions outside the factors stay put if `in_place`.
+    fn edge(&self, reader: &Node, from: ValueId, to: Slot, factors: Vec<Factor>, bytes: i64, in_place: bool) -> Edge {
+        let fetched = |dim: &usize| {
+            self.facts[from.node.index()].varies_along(*dim)
+                && (!in_place || factors.iter().any(|[dims, _]| dims.contains(dim)))
+        };
+        let dims = (0..self.graph.ty(from).ndim()).filter(fetched).collect();
+        let unasked = 2 * bytes > self.footprint(from) && !matches!(reader.op, Op::Shard(_));
+        let read = unasked.then(|| Read { dims, bytes, loc: reader.loc.clone() });
+        let weight = bytes.checked_ilog2().map_or(0, |bits| 1 + bits + LOOP_WEIGHT * self.loops);
+        Edge { from: self.slot(from), to, factors, weight, read }
+    }
+}
+
+impl Network {
+    pub fn new(graph: &Graph) -> Self {
+        let mut network = Self { slots: Vec::new(), edges: Vec::new() };
+        network.add_graph(graph, 0);
+        for k in 0..network.edges.len() {
+            let Edge { from, to, .. } = network.edges[k];
+            (network.edges[k].from, network.edges[k].to) = (network.leader(from), network.leader(to));
+        }
+        network
+    }
+
+    fn add_graph<'a>(&mut self, graph: &'a Graph, loops: u32) -> Frame<'a> {
+        let mut frame = Frame { graph, facts: Facts::of_graph(graph), first: Vec::new(), loops };
+        for (id, node) in graph.nodes() {
+            frame.first.push(self.slots.len());
+            for (ty, declared) in izip!(&node.types, &node.shardings) {
+                let fixed = if let Op::Shard(sharding) = &node.op { Some(sharding) } else { declared.as_ref() };
+                let sharding = fixed.cloned().unwrap_or_else(|| Sharding::replicated(ty.ndim()));
+                self.slots.push(State { sharding, fixed: fixed.is_some(), leader: Slot(self.slots.len()) });
+            }
+            let results = graph.values(id).collect_vec();
+            match Signature::of(&node.op) {
+                Some(signature) => self.add_control(&frame, node, &results, signature),
+                None => self.add_op(&frame, node, &results),
+            }
+        }
+        frame
+    }
+
+    fn add_op(&mut self, frame: &Frame, node: &Node, results: &[ValueId]) {
+        for link in links(frame.graph, node) {
+            let from = node.operands[link.from];
+            let to = match link.to {
+                Port::Operand(k) => node.operands[k],
+                Port::Result(k) => results[k],
+            };
+            // An op that makes less than it is given can do so first, and move the lesser.
+            let bytes = frame.footprint(from).min(frame.footprint(to));
+            self.edges.push(frame.edge(node, from, frame.slot(to), link.factors, bytes, link.in_place));
+        }
+    }
+
+    /// State is split one way throughout a loop, and a branch's results one way on both sides. Operands may differ
+    /// from the parameters, as they move only once.
+    fn add_control(&mut self, outer: &Frame, node: &Node, results: &[ValueId], signature: Signature) {
+        let loops = outer.loops + u32::from(!matches!(node.op, Op::If(_)));
+        let mut entries: Vec<Slot> = Vec::new();
+        for (body, yields) in Signature::bodies(&node.op) {
+            let inner = self.add_graph(body, loops);
+            let params = body.params()[signature.counters..].iter().map(|&param| inner.slot(param)).collect_vec();
+            izip!(&entries, &params).for_each(|(&a, &b)| self.unite(a, b));
+            izip!(results, &params[..signature.state]).for_each(|(&a, &b)| self.unite(outer.slot(a), b));
+            if yields {
+                izip!(results, body.results()).for_each(|(&a, &b)| self.unite(outer.slot(a), inner.slot(b)));
+            }
+            entries = params;
+        }
+        for (&from, to) in izip!(&node.operands[signature.controls..], entries) {
+            let factors = aligned(outer.graph.ty(from).ndim());
+            self.edges.push(outer.edge(node, from, to, factors, outer.footprint(from), false));
+        }
+    }
+
+    fn leader(&self, mut slot: Slot) -> Slot {
+        while self.slots[slot.0].leader != slot {
+            slot = self.slots[slot.0].leader;
+        }
+        slot
+    }
+
+    /// Two fixed values stay apart.
+    fn unite(&mut self, a: Slot, b: Slot) {
+        let (a, b) = (self.leader(a), self.leader(b));
+        match (self.slots[a.0].fixed, self.slots[b.0].fixed) {
+            (_, false) => self.slots[b.0].leader = a,
+            (false, true) => self.slots[a.0].leader = b,
+            (true, true) => {}
+        }
+    }
+
+    pub fn slot_count(&self) -> usize {
+        self.slots.len()
+    }
+
+    pub fn fixed_slots(&self) -> impl Iterator<Item = Slot> {
+        self.slots.iter().positions(|state| state.fixed).map(Slot)
+    }
+
+    pub fn sharding(&self, slot: Slot) -> &Sharding {
+        &self.slots[self.leader(slot).0].sharding
+    }
+
+    /// One for each slot, in order.
+    pub fn shardings(&self) -> impl Iterator<Item = &Sharding> {
+        (0..self.slots.len()).map(|k| self.sharding(Slot(k)))
+    }
+
+    /// Offers one end's axes to the other, and returns that end if it took any. A dimension takes axes that extend
+    /// its own and that its value does not use yet, so each value changes only a few times.
+    pub fn spread(&mut self, edge: usize, forwards: bool) -> Option<Slot> {
+        let edge = &self.edges[edge];
+        let (source, target) = if forwards { (edge.from, edge.to) } else { (edge.to, edge.from) };
+        if self.slots[target.0].fixed {
+            return None;
+        }
+        let mut changed = None;
+        for factor in &edge.factors {
+            let (giving, taking) = (&factor[usize::from(!forwards)], &factor[usize::from(forwards)]);
+            let given = &self.slots[source.0].sharding.0;
+            let offer: Vec<MeshAxis> = giving.iter().flat_map(|&dim| given[dim].iter().copied()).collect();
+            let sharding = &mut self.slots[target.0].sharding;
+            for &axis in offer.strip_prefix(&sharding.0[taking[0]][..]).unwrap_or_default() {
+                if sharding.axes().contains(&axis) {
+                    break;
+                }
+                sharding.0[taking[0]].push(axis);
+                changed = Some(target);
+            }
+        }
+        changed
+    }
+}

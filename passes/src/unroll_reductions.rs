@@ -1,0 +1,42 @@
+//! The `unroll-reductions` pass: a reduction of a few elements becomes a chain of maps on slices, which fuses like
+//! any other and is vectorised along the dimensions that are kept.
+//!
+//! It follows `propagate-sharding`, because along a split dimension an all-reduce moves less than the slices would.
+
+use irc_ir::op::Reduce;
+use irc_ir::{Affine, IndexBox, IndexMap, Mesh, Module, Op, Result, Shape, ValueId};
+use itertools::{Itertools, izip};
+
+use crate::Context;
+use crate::rewrite::{Rewriter, Site, Values};
+use crate::sharding::expand;
+use crate::simplify::products::view_of_product;
+
+const MOST_ELEMENTS: i64 = 9;
+
+pub(crate) fn unroll_reductions(module: &Module, _: &mut Context) -> Result<Module> {
+    expand(module, |site| short(&module.mesh, site), unroll)
+}
+
+/// The reduction and the box that it folds, if that is small and on one device.
+fn short(mesh: &Mesh, Site { graph, node, .. }: Site) -> Option<(Reduce, IndexBox)> {
+    let Op::Reduce(reduce) = &node.op else { return None };
+    let (ty, sharding) = (graph.ty(node.operands[0]), graph.sharding(node.operands[0])?);
+    let folded = IndexBox::of_shape(&reduce.dims.iter().map(|&dim| ty.shape[dim]).collect_vec());
+    let local = reduce.dims.iter().all(|&dim| mesh.blocks(&sharding.0[dim]) == 1);
+    (local && !ty.is_empty() && folded.volume() <= MOST_ELEMENTS).then(|| (reduce.clone(), folded))
+}
+
+fn unroll(rw: &mut Rewriter, args: &[ValueId], (reduce, folded): (Reduce, IndexBox)) -> Result<Values> {
+    let shape = rw.shape(args[0]);
+    let kept: Shape = reduce.kept(shape.len()).map(|dim| shape[dim]).collect();
+    let mut map = IndexMap::identity(shape.len());
+    reduce.kept(shape.len()).enumerate().for_each(|(k, dim)| map[dim] = Affine::along(k));
+    let mut total = Values::new();
+    for point in folded.points() {
+        izip!(&reduce.dims, point).for_each(|(&dim, index)| map[dim] = Affine::fixed(index));
+        let slices: Values = args.iter().map(|&x| view_of_product(rw, x, &kept, map.clone())).try_collect()?;
+        total = if total.is_empty() { slices } else { rw.combine(&reduce.combiner, &total, &slices)? };
+    }
+    Ok(total)
+}
