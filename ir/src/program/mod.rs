@@ -19,8 +19,8 @@ use crate::{ArrayType, Mesh, SourceLoc};
 /// The version of the format.
 const VERSION: i64 = 1;
 
-/// The most bodies that may enclose an op. Passes recurse once for each.
-pub const MAX_NESTING: usize = 64;
+/// The most bodies that may enclose an op. Passes recurse once for each, and must fit a 2 MiB stack unoptimised.
+pub const MAX_NESTING: usize = 32;
 
 /// A whole program.
 #[derive(Clone, Debug, Default)]
