@@ -13,6 +13,7 @@ mod rewrite;
 mod sharding;
 mod simplify;
 mod split_scans;
+mod transform;
 mod unroll_reductions;
 
 pub use pipeline::{Context, Options, Warning, optimize, pass_names, run_named};

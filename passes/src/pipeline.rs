@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use irc_ir::Stage::{Sharded, Transformed};
+use irc_ir::Stage::{Desugared, Sharded, Transformed};
 use irc_ir::{Error, Module, Result, SourceLoc, Stage, unknown, verify};
 use itertools::Itertools;
 
@@ -11,6 +11,7 @@ use crate::desugar::desugar;
 use crate::sharding::propagate_sharding;
 use crate::simplify::simplify;
 use crate::split_scans::split_scans;
+use crate::transform::transform;
 use crate::unroll_reductions::unroll_reductions;
 
 /// A pass is a plain function that never calls another pass.
@@ -24,6 +25,7 @@ struct Pass {
 }
 
 const PIPELINE: &[Pass] = &[
+    Pass { name: "transform", run: transform, needs: Desugared, leaves: Transformed },
     Pass { name: "desugar", run: desugar, needs: Transformed, leaves: Transformed },
     Pass { name: "simplify", run: simplify, needs: Transformed, leaves: Transformed },
     // Before anything looks at the mesh, so that the bits are the same on any.
