@@ -38,7 +38,7 @@ pub enum Op {
     Scan(Scan),
     Gather(Gather),
     Scatter(Scatter),
-    /// The operand, constrained to a sharding.
+    /// The operand, with its last dimensions constrained to a sharding. Any before them, which `vmap` added, are open.
     Shard(Sharding),
     Repeat(Repeat),
     While(While),
@@ -69,7 +69,8 @@ impl Op {
             Op::Gather(gather) => vec![gather.result_type(args)?],
             Op::Scatter(scatter) => vec![scatter.result_type(args)?],
             Op::Shard(sharding) => {
-                check_sharding(sharding, only(args)?)?;
+                let ty = only(args)?;
+                check_sharding(sharding, &ty.with_shape(&ty.shape[ty.ndim().saturating_sub(sharding.0.len())..]))?;
                 vec![args[0].clone()]
             }
             Op::Repeat(repeat) => repeat.result_types(args)?,

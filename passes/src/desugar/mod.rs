@@ -15,7 +15,7 @@ pub(crate) fn desugar(module: &Module, _: &mut Context) -> Result<Module> {
     rewrite(module, &[&desugar_node])
 }
 
-fn desugar_node(rw: &mut Rewriter, Site { node, args, .. }: Site) -> Result<Option<Values>> {
+pub(crate) fn desugar_node(rw: &mut Rewriter, Site { node, args, .. }: Site) -> Result<Option<Values>> {
     if let Some(signature) = Signature::of(&node.op) {
         // A body must see the constants that it indexes with.
         let (op, args) = rw.enter(&node.op, signature, args, &vec![true; signature.state])?;

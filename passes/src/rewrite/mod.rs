@@ -17,6 +17,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
 
 pub(crate) use self::control::Signature;
+pub(crate) use self::prune::{live_args, live_values};
 use crate::facts::{Facts, splat};
 
 pub(crate) type Values = SmallVec<[ValueId; 3]>;
@@ -39,11 +40,11 @@ pub(crate) fn single(value: Option<ValueId>) -> Result<Option<Values>> {
 
 /// Applies each rule in turn to all of a module.
 pub(crate) fn rewrite(module: &Module, rules: &[Rule]) -> Result<Module> {
-    let mut module = module.clone();
-    for &rule in rules {
-        module.graph = prune::prune(&rewrite_graph(&module.graph, rule)?)?;
-    }
-    Ok(module)
+    Ok(Module { graph: apply_rules(&module.graph, rules)?, ..module.clone() })
+}
+
+pub(crate) fn apply_rules(graph: &Graph, rules: &[Rule]) -> Result<Graph> {
+    rules.iter().try_fold(graph.clone(), |graph, &rule| prune::prune(&rewrite_graph(&graph, rule)?))
 }
 
 fn rewrite_graph(graph: &Graph, rule: Rule) -> Result<Graph> {

@@ -11,6 +11,16 @@ pub(super) fn prune(graph: &Graph) -> Result<Graph> {
     Liveness::default().copy(graph, graph.params(), graph.results())
 }
 
+/// The values of `graph` from which `results` are computed.
+pub(crate) fn live_values(graph: &Graph, results: &[ValueId]) -> FxHashSet<ValueId> {
+    Liveness::default().values(graph, results)
+}
+
+/// For the state and the invariants of a loop or branch, whether the flagged results are computed from it.
+pub(crate) fn live_args(op: &Op, signature: Signature, results: &[bool]) -> Vec<bool> {
+    Liveness::default().kept(op, signature, results.into()).args
+}
+
 /// What stays of a loop or branch.
 #[derive(Clone)]
 struct Kept {

@@ -23,6 +23,8 @@ impl Slot {
 struct State {
     sharding: Sharding,
     fixed: bool,
+    /// How many leading dimensions may take axes.
+    open: usize,
     /// Leads to the slot that stands for all the values that must agree with this one.
     leader: Slot,
 }
@@ -100,8 +102,10 @@ impl Network {
             frame.first.push(self.slots.len());
             for (ty, declared) in izip!(&node.types, &node.shardings) {
                 let fixed = if let Op::Shard(sharding) = &node.op { Some(sharding) } else { declared.as_ref() };
-                let sharding = fixed.cloned().unwrap_or_else(|| Sharding::replicated(ty.ndim()));
-                self.slots.push(State { sharding, fixed: fixed.is_some(), leader: Slot(self.slots.len()) });
+                let given = fixed.map_or(&[][..], |sharding| &sharding.0);
+                let open = ty.ndim() - given.len();
+                let sharding = Sharding([&Sharding::replicated(open).0, given].concat());
+                self.slots.push(State { sharding, fixed: fixed.is_some(), open, leader: Slot(self.slots.len()) });
             }
             let results = graph.values(id).collect_vec();
             match Signature::of(&node.op) {
@@ -185,12 +189,12 @@ impl Network {
     pub fn spread(&mut self, edge: usize, forwards: bool) -> Option<Slot> {
         let edge = &self.edges[edge];
         let (source, target) = if forwards { (edge.from, edge.to) } else { (edge.to, edge.from) };
-        if self.slots[target.0].fixed {
-            return None;
-        }
         let mut changed = None;
         for factor in &edge.factors {
             let (giving, taking) = (&factor[usize::from(!forwards)], &factor[usize::from(forwards)]);
+            if taking[0] >= self.slots[target.0].open {
+                continue;
+            }
             let given = &self.slots[source.0].sharding.0;
             let offer: Vec<MeshAxis> = giving.iter().flat_map(|&dim| given[dim].iter().copied()).collect();
             let sharding = &mut self.slots[target.0].sharding;

@@ -23,7 +23,7 @@ pub(crate) fn simplify(module: &Module, _: &mut Context) -> Result<Module> {
     rewrite(module, &[&simplify_node, &movement::flatten_overlays, &hoist::hoist_invariants])
 }
 
-fn simplify_node(rw: &mut Rewriter, Site { node, args, .. }: Site) -> Result<Option<Values>> {
+pub(crate) fn simplify_node(rw: &mut Rewriter, Site { node, args, .. }: Site) -> Result<Option<Values>> {
     if node.types.iter().all(|ty| ty.is_empty()) {
         return node
             .types

@@ -17,6 +17,9 @@ use itertools::Itertools;
 
 use self::autodiff::Budget;
 use self::shard_map::ShardMap;
+use crate::desugar::desugar_node;
+use crate::rewrite::apply_rules;
+use crate::simplify::simplify_node;
 use crate::{Context, Warning};
 
 pub fn transform(module: &Module, context: &mut Context) -> Result<Module> {
@@ -62,7 +65,8 @@ impl Scope<'_> {
                 autodiff::jvp(b, &body, *primals, args)
             }
             Transform::Vjp { primals, body } => {
-                let body = under_derivative().graph(body)?;
+                // A stencil that is spelled with joined slices has a plain adjoint only once it is plain itself.
+                let body = apply_rules(&under_derivative().graph(body)?, &[&desugar_node, &simplify_node])?;
                 autodiff::vjp(b, &body, *primals, args, &self.budget, self.warnings)
             }
             Transform::ShardMap { sizes, in_specs, out_specs, body } => {

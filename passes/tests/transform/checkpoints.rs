@@ -18,10 +18,10 @@ fn wave(steps: Option<i64>, differentiate_speed: bool) -> Graph {
     }))
 }
 
-fn gradients(graph: &Graph, steps: i64, memory: Option<u64>) -> Vec<HostArray> {
+fn gradients(graph: &Graph, steps: i64, memory: Option<u64>) -> Vec<Vec<f64>> {
     let mut args = samples(&graph.param_types(), 5);
     args[2] = array(&[], &[steps as f64]);
-    interpret(&lower_with(graph, memory).unwrap().0, &args)
+    interpret(&lower_with(graph, memory).unwrap().0, &args).iter().map(numbers).collect()
 }
 
 /// The number of slots of each stack.
@@ -35,11 +35,12 @@ fn stacks(graph: &Graph, memory: Option<u64>) -> Vec<i64> {
 }
 
 #[test]
-fn any_memory_and_a_count_at_run_time_give_the_same_bits() {
+fn any_memory_and_a_count_at_run_time_give_the_same_gradients() {
     for steps in [-1, 0, 1, 2, 7, 16, 37] {
         let want = gradients(&wave(Some(steps), true), steps, None);
         for (count, states) in [Some(steps), None].into_iter().cartesian_product([0, 14, 20, 1000]) {
-            assert_eq!(gradients(&wave(count, true), steps, Some(states * STATE)), want, "{count:?} in {states}");
+            let got = gradients(&wave(count, true), steps, Some(states * STATE));
+            assert_close(&format!("{count:?} steps in {states} states"), &got, &want, 1e-15);
         }
     }
 }

@@ -118,8 +118,8 @@ fn find_split(graph: &Graph, mesh: &Mesh, found: &mut Vec<(Shape, i64)>) {
             _ => node.shardings.first().and_then(Option::as_ref),
         };
         if let Some(Sharding(axes)) = declared {
-            let shape = &node.types[0].shape;
-            found.push((shape.clone(), izip!(axes, shape).map(|(axes, &n)| mesh.blocks(axes).min(n).max(1)).product()));
+            let shape = &node.types[0].shape[node.types[0].ndim() - axes.len()..];
+            found.push((shape.into(), izip!(axes, shape).map(|(axes, &n)| mesh.blocks(axes).min(n).max(1)).product()));
         }
         node.op.bodies().into_iter().for_each(|body| find_split(body, mesh, found));
     }

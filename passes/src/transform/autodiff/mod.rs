@@ -57,9 +57,7 @@ pub(super) fn vjp(
 /// How many loops may hold checkpoints at one time.
 fn loop_count(graph: &Graph) -> i64 {
     let within = |op: &Op| op.bodies().into_iter().map(loop_count).sum::<i64>();
-    let live = graph.live_nodes();
-    let ops = graph.nodes().filter(|(id, _)| live[id.index()]).map(|(_, node)| &node.op);
-    ops.map(|op| i64::from(matches!(op, Op::Repeat(_))) + within(op)).sum()
+    graph.nodes().map(|(_, node)| i64::from(matches!(node.op, Op::Repeat(_))) + within(&node.op)).sum()
 }
 
 fn or_zeros(b: &Builder, value: Option<Value>, like: Value) -> Result<Value> {

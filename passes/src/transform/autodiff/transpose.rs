@@ -193,7 +193,8 @@ impl<'a> Pullback<'a> {
         linear[1..=count].copy_from_slice(&self.linear.flags(self.graph.values(id)));
         let carried = both(&linear, &flow::needed_operands(node, &self.pulled(id)));
         let adjoint = self.adjoint_step(&repeat.body, &operands, &linear, &carried)?;
-        let read = flow::needed_params(&adjoint.graph, &vec![true; adjoint.graph.results().len()])[1..=count].to_vec();
+        let needed = flow::needed(&adjoint.graph, &vec![true; adjoint.graph.results().len()]);
+        let read = needed.flags(&adjoint.graph.params()[1..=count]);
         let replayed = flow::needed_operands(node, &read)[1..=count].to_vec();
         let looped = Loop { b, body: &repeat.body, invariants: operands[count + 1..].to_vec(), read, replayed };
         let Transposer { budget, warnings, .. } = self.transposer;

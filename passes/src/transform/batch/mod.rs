@@ -165,8 +165,7 @@ impl<'a> Batcher<'a> {
             }
             // A block is on one device, so there is nothing left to split it over.
             Op::Shard(_) if self.lanes == Lanes::Devices => vec![args[0].value],
-            Op::Shard(sharding) => apply(Op::Shard(Sharding([vec![Vec::new(); lead], sharding.0.clone()].concat())))?,
-            Op::Param(_) | Op::Constant(_) | Op::Iota { .. } | Op::Map(_) => apply(op.clone())?,
+            Op::Param(_) | Op::Constant(_) | Op::Iota { .. } | Op::Map(_) | Op::Shard(_) => apply(op.clone())?,
             Op::View(view) => {
                 let moved = view.map.iter().map(|&index| Affine { dim: index.dim.map(|dim| dim + lead), ..index });
                 let map = chain((0..lead).map(Affine::along), moved).collect();
