@@ -26,7 +26,7 @@ impl fmt::Display for SourceLoc {
 }
 
 /// What went wrong, where in the user's program, and what to do about it.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Error {
     message: String,
     loc: Option<SourceLoc>,

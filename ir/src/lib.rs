@@ -40,3 +40,6 @@ pub use scalar_op::ScalarOp;
 pub use source::{LineIndex, decode_text};
 pub use types::{ArrayType, MAX_NDIM, Shape};
 pub use verify::{Stage, verify};
+
+/// A digest of this crate's sources.
+pub const FINGERPRINT: &str = env!("IRC_FINGERPRINT");

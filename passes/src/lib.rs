@@ -17,3 +17,6 @@ mod transform;
 mod unroll_reductions;
 
 pub use pipeline::{Context, Options, Warning, optimize, pass_names, run_named};
+
+/// A digest of this crate's sources.
+pub const FINGERPRINT: &str = env!("IRC_FINGERPRINT");

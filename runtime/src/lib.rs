@@ -6,9 +6,15 @@ mod array;
 mod backend;
 pub mod comm;
 mod compiled;
+mod host_features;
+pub mod ircx;
 mod memory;
+pub mod npy;
+mod partial_file;
+mod regions;
 mod runtime;
 
 pub use array::DeviceArray;
 pub use compiled::{Code, Compiled, CpuCode, CudaCode};
+pub use partial_file::{PartialFile, file_error, remove_partial_files, write_atomically};
 pub use runtime::{Config, Runtime, Transport};

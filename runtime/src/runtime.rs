@@ -9,7 +9,7 @@ use itertools::Itertools;
 use crate::DeviceArray;
 use crate::array::Shards;
 use crate::backend::{Backend, DeviceId};
-use crate::comm::Communicator;
+use crate::comm::{Communicator, agree};
 use crate::memory::Pool;
 
 /// How GPU memory reaches other processes.
@@ -82,6 +82,17 @@ impl Runtime {
         };
         let pools = (0..ranks.len()).map(|device| Pool::new(backend.heap(DeviceId(device)))).collect();
         Ok(Self(Arc::new(Devices { mesh, config, ranks, backend: Mutex::new(backend), pools })))
+    }
+
+    /// On GPUs if every process can use one. Otherwise on the CPU, with the reason. Collective.
+    pub fn preferring_gpu(mesh: Mesh, config: Config) -> Result<(Self, Option<Error>)> {
+        let open = |target| {
+            agree(config.communicator.as_deref(), Self::new(mesh.clone(), Config { target, ..config.clone() }))
+        };
+        match open(Target::Cuda) {
+            Ok(runtime) => Ok((runtime, None)),
+            Err(reason) => Ok((open(Target::Cpu)?, Some(reason))),
+        }
     }
 
     pub fn mesh(&self) -> &Mesh {

@@ -1,6 +1,23 @@
 //! Communication between the processes of a job.
+//!
+//! A *collective* function must be called by every rank, in the same order. Where one returns a `Result`, all ranks
+//! get the same failure, so that they can stop together.
 
-use irc_ir::{Rank, Result};
+mod launcher;
+#[cfg(feature = "mpi")]
+mod mpi;
+#[cfg(not(feature = "mpi"))]
+#[path = "without_mpi.rs"]
+mod mpi;
+
+use irc_ir::{Error, Rank, Result};
+pub use launcher::launched;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+#[cfg(feature = "mpi")]
+pub use self::mpi::adopt;
+pub use self::mpi::{finalize, library, world};
 
 /// A run of bytes in an outbox or inbox, and who gets or sends it.
 #[derive(Clone, Copy, Debug)]
@@ -35,6 +52,9 @@ pub trait Communicator: Send + Sync {
     /// Whether every rank's library accepts addresses in GPU memory.
     fn takes_device_memory(&self) -> bool;
 
+    /// Whether threads other than the one that started MPI may use it.
+    fn serves_any_thread(&self) -> bool;
+
     /// Makes one exchange, and calls `meanwhile` while the messages travel. The argument of `meanwhile` lets them advance.
     ///
     /// # Safety
@@ -48,6 +68,57 @@ pub trait Communicator: Send + Sync {
         meanwhile: &mut dyn FnMut(&dyn Fn()) -> Result<()>,
     ) -> Result<()>;
 
-    /// Every rank's bytes, in rank order.
+    /// Every rank's bytes, in rank order. Collective, and meant for a few bytes.
     fn all_gather(&self, bytes: &[u8]) -> Vec<Vec<u8>>;
+
+    /// The bytes that `root` gave; those of the others are ignored. Collective.
+    fn broadcast(&self, root: Rank, bytes: &[u8]) -> Vec<u8>;
+
+    /// May wait until `peer` calls [`receive`](Self::receive) for as many bytes.
+    fn send(&self, peer: Rank, bytes: &[u8]);
+
+    fn receive(&self, peer: Rank, bytes: &mut [u8]);
+}
+
+/// Every process's value, in rank order. Collective.
+pub fn gather<T: Serialize + DeserializeOwned>(world: Option<&dyn Communicator>, mine: T) -> Vec<T> {
+    let Some(world) = world else { return vec![mine] };
+    world.all_gather(&encode(&mine)).iter().map(|bytes| decode(bytes)).collect()
+}
+
+/// Runs `make` on `root` alone, and gives its result to all. Collective.
+pub fn share<T: Serialize + DeserializeOwned>(
+    world: Option<&dyn Communicator>,
+    root: Rank,
+    make: impl FnOnce() -> Result<T>,
+) -> Result<T> {
+    match world {
+        None => make(),
+        Some(world) if world.rank() == root => {
+            let made = make();
+            world.broadcast(root, &encode(&made));
+            made
+        }
+        Some(world) => decode(&world.broadcast(root, &[])),
+    }
+}
+
+/// Succeeds only if every process did. Otherwise all get the lowest rank's failure, with that rank's number unless all
+/// failed alike. Collective.
+pub fn agree<T>(world: Option<&dyn Communicator>, result: Result<T>) -> Result<T> {
+    let Some(communicator) = world else { return result };
+    let failed = gather(world, result.is_err());
+    let Some(first) = failed.iter().position(|&failed| failed).map(Rank) else { return result };
+    let mine = result.err();
+    let error: Error = decode(&communicator.broadcast(first, &mine.as_ref().map(encode).unwrap_or_default()));
+    let alike = gather(world, mine.as_ref() == Some(&error)).into_iter().all(|same| same);
+    Err(if alike { error } else { error.context(format_args!("rank {}", first.0)) })
+}
+
+fn encode(value: &impl Serialize) -> Vec<u8> {
+    postcard::to_stdvec(value).expect("plain data can be serialised")
+}
+
+fn decode<T: DeserializeOwned>(bytes: &[u8]) -> T {
+    postcard::from_bytes(bytes).expect("all ranks run one build of irc, and make the same collective calls")
 }

@@ -1,0 +1,87 @@
+//! Files that get their names only when whole. Until then they are hidden, beside where they will go.
+
+use std::fs::{self, File, Permissions};
+use std::io::{self, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use irc_ir::{Error, Result, ensure};
+use tempfile::NamedTempFile;
+
+/// The temporary names of this process's partial files.
+static UNFINISHED: Mutex<Vec<PathBuf>> = Mutex::new(Vec::new());
+
+fn unfinished() -> MutexGuard<'static, Vec<PathBuf>> {
+    UNFINISHED.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Makes the error for a failure to `verb` a file.
+pub fn file_error(verb: &str, path: &Path) -> impl Fn(io::Error) -> Error {
+    move |cause| Error::new(format!("cannot {verb} {}: {cause}", path.display()))
+}
+
+/// Gives `path` these contents, or leaves it as it was.
+pub fn write_atomically(path: &Path, bytes: &[u8]) -> Result<()> {
+    if fs::metadata(path).is_ok_and(|found| !found.is_file() && !found.is_dir()) {
+        // A device or a pipe, such as /dev/stdout, is to be written to and not replaced.
+        return fs::write(path, bytes).map_err(file_error("write", path));
+    }
+    let partial = PartialFile::create(path)?;
+    partial.file().write_all(bytes).map_err(file_error("write", path))?;
+    PartialFile::commit_all(vec![partial])
+}
+
+/// For a process that is about to die of a signal: removes its partial files, and blocks any thread that would make or
+/// commit another.
+pub fn remove_partial_files() {
+    let paths = unfinished();
+    paths.iter().for_each(|path| drop(fs::remove_file(path)));
+    std::mem::forget(paths);
+}
+
+/// A file being written. Dropping it removes it.
+pub struct PartialFile {
+    temporary: NamedTempFile,
+    destination: PathBuf,
+}
+
+impl PartialFile {
+    pub fn create(destination: &Path) -> Result<Self> {
+        ensure!(!destination.is_dir(), "cannot write {}: it is a directory", destination.display());
+        let folder = destination.parent().unwrap_or(Path::new("."));
+        let mut paths = unfinished();
+        let temporary = tempfile::Builder::new()
+            .prefix(".irc-")
+            .suffix(".partial")
+            .permissions(Permissions::from_mode(0o666))
+            .tempfile_in(folder)
+            // The cause alone: tempfile adds the temporary name, which means nothing to the user.
+            .map_err(|cause| file_error("write", destination)(cause.kind().into()))?;
+        paths.push(temporary.path().to_owned());
+        Ok(Self { temporary, destination: destination.to_owned() })
+    }
+
+    pub fn file(&self) -> &File {
+        self.temporary.as_file()
+    }
+
+    /// Where it is until it is committed.
+    pub fn path(&self) -> &Path {
+        self.temporary.path()
+    }
+
+    /// Gives the files their names. A signal that [`remove_partial_files`] serves comes before all or after all.
+    pub fn commit_all(files: Vec<Self>) -> Result<()> {
+        let _no_interruption = unfinished();
+        files.iter().try_for_each(|file| {
+            fs::rename(file.path(), &file.destination).map_err(file_error("write", &file.destination))
+        })
+    }
+}
+
+impl Drop for PartialFile {
+    fn drop(&mut self) {
+        unfinished().retain(|path| path != self.temporary.path());
+    }
+}
