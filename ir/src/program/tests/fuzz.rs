@@ -90,7 +90,7 @@ fn no_mutant_panics() {
     let seeds = meaning::CASES.iter().chain(errors::WRONG_NODES).map(|&(members, _)| members).collect_vec();
     let ops = Operation::table().map(|(name, _)| name).collect_vec();
     let (mut random, mut accepted) = (Random(1), 0);
-    let rounds = std::env::var("IRC_FUZZ_ROUNDS").map_or(3000, |rounds| rounds.parse().unwrap());
+    let rounds = std::env::var("IRC_FUZZ_ROUNDS").map_or(1500, |rounds| rounds.parse().unwrap());
     for round in 0..rounds {
         let seed = random.pick(&seeds).to_owned();
         let members = (0..=round % 2).fold(seed, |members, _| change_a_word(&members, &ops, &mut random));

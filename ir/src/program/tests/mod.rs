@@ -37,5 +37,6 @@ fn with_node(members: &str) -> String {
 fn the_examples_are_valid() {
     let folder = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../examples")).unwrap();
     let paths = folder.map(|entry| entry.unwrap().path()).filter(|path| path.extension().is_some_and(|e| e == "json"));
-    assert!(paths.map(|path| load(&std::fs::read(path).unwrap()).unwrap()).count() >= 4);
+    let modules: Vec<_> = paths.map(|path| load(&std::fs::read(path).unwrap()).unwrap()).collect();
+    assert!(modules.len() >= 4);
 }
