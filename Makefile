@@ -1,0 +1,36 @@
+# `make demo` and `make test` set up all that they need on Debian 12. Elsewhere they say what is missing.
+
+IRC := $(or $(CARGO_TARGET_DIR),target)/release/irc
+LINTERS := .tools/python/bin
+
+# Open MPI otherwise refuses root, and more ranks than cores. Other launchers ignore these.
+export OMPI_ALLOW_RUN_AS_ROOT := 1
+export OMPI_ALLOW_RUN_AS_ROOT_CONFIRM := 1
+export OMPI_MCA_rmaps_base_oversubscribe := 1
+
+.PHONY: build demo test lint install setup
+
+build: setup
+	cargo build --release --locked
+
+demo: build
+	mkdir -p out
+	$(IRC) compile examples/heat3d.json --emit ptx -o out/heat3d.ptx
+	mpirun -n 4 $(IRC) run examples/heat3d.json --output-dir out
+
+test: build
+	cargo test --release --locked
+
+lint: setup
+	tools/setup linters
+	cargo fmt --all --check
+	cargo clippy --release --locked --all-targets -- -D warnings
+	git ls-files -z '*.py' | xargs -0 -r $(LINTERS)/ruff check
+	git ls-files -z '*.py' | xargs -0 -r $(LINTERS)/ruff format --check
+	git ls-files -z '*.py' | xargs -0 -r $(LINTERS)/mypy
+
+install: setup
+	cargo install --locked --path tools/irc
+
+setup:
+	@tools/setup system wheels
