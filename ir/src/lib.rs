@@ -21,6 +21,7 @@ mod region;
 mod scalar_op;
 pub mod schedule;
 mod source;
+pub mod stablehlo;
 mod types;
 mod verify;
 

@@ -88,6 +88,11 @@ impl Builder {
         self.0.borrow().loc.clone()
     }
 
+    /// How many values it has made, in all its graphs.
+    pub(crate) fn value_count(&self) -> usize {
+        self.0.borrow().values.len()
+    }
+
     pub fn ty(&self, value: Value) -> ArrayType {
         self.0.borrow().values[value.0 as usize].0.clone()
     }
