@@ -8,6 +8,7 @@ mod contract;
 mod desugar;
 mod facts;
 mod pipeline;
+mod plan;
 mod regroup;
 mod rewrite;
 mod sharding;
@@ -17,6 +18,7 @@ mod transform;
 mod unroll_reductions;
 
 pub use pipeline::{Context, Options, Warning, optimize, pass_names, run_named};
+pub use plan::{PLAN_PASSES, plan, plan_until};
 
 /// A digest of this crate's sources.
 pub const FINGERPRINT: &str = env!("IRC_FINGERPRINT");

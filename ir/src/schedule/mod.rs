@@ -4,6 +4,9 @@
 
 mod kernel;
 mod layout;
+mod memory;
+mod print;
+mod verify;
 
 use std::sync::Arc;
 
@@ -11,7 +14,7 @@ pub use kernel::{Access, Expr, ExprId, Fold, Kernel, Product, Store, Walk};
 pub use layout::{ArrayDecl, Layout, Margins, Placement, Window};
 use serde::{Deserialize, Serialize};
 
-use crate::{HostArray, Mesh, MeshAxis, Partition, SourceLoc};
+use crate::{HostArray, IndexBox, Mesh, MeshAxis, Partition, SourceLoc};
 
 /// A kind of device.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -121,6 +124,10 @@ pub struct Rounds {
 pub struct Launch {
     pub kernel: KernelId,
     pub domain: Partition,
+    /// The part of the domain to compute: all of it, unless a few elements of an array are updated in place.
+    pub region: IndexBox,
+    /// An input that stays split although it is indexed at run time: each device reads what it owns, and zero elsewhere.
+    pub served: Option<ArrayId>,
     /// Set if the device also computes ghost cells.
     pub overlap: Option<Overlap>,
     /// The kernel's loaded operands.

@@ -1,0 +1,110 @@
+//! How a reduction is carried out: as a library's matrix product or as loops, and in how many parts.
+//!
+//! The parts depend on shapes alone, never on the number of threads, so a sum repeats bit for bit.
+
+use irc_ir::op::Reduce;
+use irc_ir::schedule::Target;
+use irc_ir::{DType, Graph, IndexMap, Mesh, MeshAxis, NodeId, Op, Partition, ScalarOp, ValueId};
+
+/// A row that is swept several times should stay in cache meanwhile.
+const LONGEST_SWEPT_ROW: i64 = 1 << 16;
+
+/// A library pays only if each of a product's three extents is at least this…
+const THINNEST_PRODUCT: i64 = 8;
+/// …and it has at least this many multiplications.
+const SMALLEST_PRODUCT: i64 = 1 << 14;
+
+#[derive(Clone, PartialEq, Eq)]
+pub(super) struct Folding {
+    pub dims: Vec<usize>,
+    pub parts: i64,
+    pub product: Option<MatrixProduct>,
+}
+
+#[derive(Clone, PartialEq, Eq)]
+pub(super) struct MatrixProduct {
+    /// The reduction, the multiplication and the views under it. All else must be in memory.
+    pub fused: Vec<NodeId>,
+    pub m: usize,
+    pub n: usize,
+    pub k: usize,
+}
+
+impl Folding {
+    pub fn loops(mesh: &Mesh, target: Target, domain: &Partition, dims: &[usize]) -> Self {
+        Self { dims: dims.to_vec(), parts: choose_parts(target, &domain.largest(mesh), dims), product: None }
+    }
+
+    /// The mesh axes that split the reduced dimensions.
+    pub fn axes(&self, domain: &Partition) -> Vec<MeshAxis> {
+        self.dims.iter().flat_map(|&dim| domain.0[dim].axes.clone()).collect()
+    }
+
+    /// Whether the kernel leaves partial results, for a later one to combine.
+    pub fn is_partial(&self, domain: &Partition) -> bool {
+        self.parts > 1 || !self.axes(domain).is_empty()
+    }
+
+    /// Whether the kernel could go on to use the result in a further sweep over each row.
+    pub fn sweeps_rows(&self, domain: &Partition) -> bool {
+        let is_trailing = self.dims.iter().copied().eq(domain.ndim() - self.dims.len()..domain.ndim());
+        let row: i64 = self.dims.iter().map(|&dim| domain.0[dim].extent).product();
+        self.product.is_none() && !self.is_partial(domain) && is_trailing && (2..=LONGEST_SWEPT_ROW).contains(&row)
+    }
+}
+
+pub(super) fn plan(graph: &Graph, mesh: &Mesh, target: Target, id: NodeId, reduce: &Reduce, domain: &Partition) -> Folding {
+    match find_product(graph, id, reduce, &domain.largest(mesh)) {
+        Some(product) => Folding { dims: reduce.dims.clone(), parts: 1, product: Some(product) },
+        None => Folding::loops(mesh, target, domain, &reduce.dims),
+    }
+}
+
+fn choose_parts(target: Target, shard: &[i64], dims: &[usize]) -> i64 {
+    let row: i64 = dims.iter().map(|&dim| shard[dim]).product();
+    let rows: i64 = (0..shard.len()).filter(|dim| !dims.contains(dim)).map(|dim| shard[dim]).product::<i64>().max(1);
+    let along_rows = shard.iter().rposition(|&extent| extent > 1).is_some_and(|dim| dims.contains(&dim));
+    let (wanted, shortest) = match (target, along_rows) {
+        // Enough to share among threads.
+        (Target::Cpu, true) => (256 / rows, 1 << 15),
+        // A walk down columns is prefetched only if it keeps to a few rows at a time.
+        (Target::Cpu, false) if rows >= 512 => (row, 32),
+        (Target::Cpu, false) => (row, (1 << 14) / rows),
+        // Enough blocks, or threads, to fill the largest GPU.
+        (Target::Cuda, true) => (1024 / rows, 1 << 13),
+        (Target::Cuda, false) => ((1 << 18) / rows, 64),
+    };
+    let longest_dim = dims.iter().map(|&dim| shard[dim]).max().unwrap_or(1);
+    wanted.min(row / shortest).min(longest_dim).max(1)
+}
+
+fn find_product(graph: &Graph, id: NodeId, reduce: &Reduce, shard: &[i64]) -> Option<MatrixProduct> {
+    let product = graph.node(id).operands[0];
+    let is_sum = reduce.combiner.as_simple() == Some(ScalarOp::Add) && matches!(graph.ty(product).dtype, DType::F32 | DType::F64);
+    if !is_sum || graph.node(product.node).op != Op::Map(ScalarOp::Mul) || graph.uses(product).nth(1).is_some() || graph.results().contains(&product) {
+        return None;
+    }
+    let mut fused = vec![id, product.node];
+    let [left, right] = [0, 1].map(|k| strip_views(graph, graph.node(product.node).operands[k], &mut fused));
+    let longest = |in_left, in_right, reduced| {
+        let suits = |&dim: &usize| (left.uses(dim), right.uses(dim), reduce.dims.contains(&dim)) == (in_left, in_right, reduced);
+        (0..shard.len()).filter(suits).max_by_key(|&dim| shard[dim]).filter(|&dim| shard[dim] >= THINNEST_PRODUCT)
+    };
+    let (m, n, k) = (longest(true, false, false)?, longest(false, true, false)?, longest(true, true, true)?);
+    (shard[m] * shard[n] * shard[k] >= SMALLEST_PRODUCT).then_some(MatrixProduct { fused, m, n, k })
+}
+
+/// The index into what lies under the views that make `value`, which are added to `views`.
+fn strip_views(graph: &Graph, mut value: ValueId, views: &mut Vec<NodeId>) -> IndexMap {
+    let mut map = IndexMap::identity(graph.ty(value).ndim());
+    while let Op::View(view) = &graph.node(value.node).op {
+        let operand = graph.node(value.node).operands[0];
+        match view.map.after(&map, &graph.ty(operand).shape) {
+            Some(inner) if inner.iter().all(|index| index.period.is_none()) => map = inner,
+            _ => break,
+        }
+        views.push(value.node);
+        value = operand;
+    }
+    map
+}

@@ -1,0 +1,87 @@
+//! Compares what a load reads with what the device owns.
+
+use irc_ir::schedule::{Access, Halo, Margins, Window};
+use irc_ir::{Affine, Cut, IndexBox, Interval, Mesh, MeshAxis, Partition, Shape};
+use itertools::{Itertools, izip};
+
+/// Ghost cells serve offsets up to this, or up to a quarter of a shard if that is more. Past that, a copy of just
+/// what is read takes less memory.
+const NEAR: i64 = 8;
+
+/// The ghost cells that would let every device make this load from its own buffer, if a few would.
+pub(super) fn halo_for(mesh: &Mesh, domain: &Partition, access: &Access, array: &Partition) -> Option<Halo> {
+    let mut halo = no_halo(array.ndim());
+    for (dim, cut) in array.0.iter().enumerate().filter(|(_, cut)| cut.is_split()) {
+        if access.shifts.iter().any(|&(shifted, _)| shifted == dim) {
+            return None;
+        }
+        let (low, high) = overhang(mesh, domain, &access.guard, access.map[dim], cut)?;
+        if low.max(high) > NEAR.max(cut.block(mesh, 0).len() / 4) {
+            return None;
+        }
+        halo.widths.0[dim] = (low, high);
+        halo.periodic[dim] = access.map[dim].period.is_some();
+    }
+    halo.corners = halo.widths.0.iter().filter(|&&widths| widths != (0, 0)).count() > 1;
+    Some(halo)
+}
+
+pub(super) fn no_halo(ndim: usize) -> Halo {
+    Halo { widths: Margins::none(ndim), periodic: vec![false; ndim], corners: false }
+}
+
+pub(super) fn merge(halo: &mut Halo, other: &Halo) {
+    halo.widths.include(&other.widths);
+    izip!(&mut halo.periodic, &other.periodic).for_each(|(a, b)| *a |= b);
+    halo.corners |= other.corners;
+}
+
+/// How far any device reads beyond each end of its block of `cut`; `None` if the two are not split alike.
+fn overhang(mesh: &Mesh, domain: &Partition, guard: &IndexBox, index: Affine, cut: &Cut) -> Option<(i64, i64)> {
+    let dim = index.dim.filter(|&dim| domain.0[dim].axes == cut.axes)?;
+    (0..mesh.blocks(&cut.axes)).try_fold((0, 0), |(low, high), block| {
+        let reading = guard.with(dim, domain.0[dim].block(mesh, block).intersect(guard[dim]));
+        let (read, owned) = (index.image(&reading), cut.block(mesh, block));
+        match (read.is_empty(), owned.is_empty()) {
+            (true, _) => Some((low, high)),
+            (false, true) => None,
+            (false, false) => Some((low.max(owned.lo - read.lo), high.max(read.hi - owned.hi))),
+        }
+    })
+}
+
+/// All that a load reads. A dimension that is indexed at run time is read whole.
+pub(super) fn window_for(domain: &Partition, access: &Access, extents: &[i64]) -> Window {
+    let (mut map, mut spread) = (access.map.clone(), Shape::from_elem(0, extents.len()));
+    for &(dim, _) in &access.shifts {
+        (map[dim], spread[dim]) = (Affine::fixed(0), extents[dim] - 1);
+    }
+    Window { domain: domain.clone(), guard: access.guard.clone(), map, spread }
+}
+
+/// Widens `window` to hold `other` too, if they differ only by small offsets.
+pub(super) fn absorb(window: &mut Window, other: &Window) -> bool {
+    let is_near = |(a, b): (&Affine, &Affine)| a.shifted(-a.offset) == b.shifted(-b.offset) && (a.offset - b.offset).abs() <= 2 * NEAR;
+    if !izip!(window.map.iter(), other.map.iter()).all(is_near) {
+        return false;
+    }
+    for (index, spread, more, more_spread) in izip!(window.map.iter_mut(), &mut window.spread, other.map.iter(), &other.spread) {
+        let both = Interval::new(index.offset, index.offset + *spread + 1).hull(Interval::new(more.offset, more.offset + more_spread + 1));
+        (index.offset, *spread) = (both.lo, both.len() - 1);
+    }
+    window.guard = window.guard.hull(&other.guard);
+    true
+}
+
+/// The mesh axes along which filling `window` from `array` is a dense pattern, if no data moves along the others.
+pub(super) fn dense_axes(mesh: &Mesh, window: &Window, array: &Partition) -> Option<Vec<MeshAxis>> {
+    let mut axes = Vec::new();
+    for (cut, &index, &spread) in izip!(&array.0, window.map.iter(), &window.spread).filter(|(cut, ..)| cut.is_split()) {
+        match index.dim.filter(|&dim| window.domain.0[dim].axes == cut.axes) {
+            None => axes.extend(&cut.axes),
+            Some(_) if spread == 0 && overhang(mesh, &window.domain, &window.guard, index, cut) == Some((0, 0)) => {}
+            Some(_) => return None,
+        }
+    }
+    (mesh.blocks(&axes) > 2).then(|| axes.into_iter().sorted().collect())
+}
