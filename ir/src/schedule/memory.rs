@@ -30,7 +30,9 @@ impl Schedule {
 fn taken_over(step: &Step) -> Vec<ArrayId> {
     let mut arrays = match &step.action {
         Action::Launch(launch) => {
-            let source = |buffer| if let Buffering::Reuse(array) | Buffering::Update(array) = buffer { Some(array) } else { None };
+            let source = |buffer| {
+                if let Buffering::Reuse(array) | Buffering::Update(array) = buffer { Some(array) } else { None }
+            };
             launch.outputs.iter().filter_map(|output| source(output.buffer)).collect()
         }
         Action::Exchange(_) => Vec::new(),

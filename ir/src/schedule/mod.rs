@@ -2,6 +2,7 @@
 //!
 //! Every device runs the same schedule, and works out its own boxes and messages from its rank.
 
+mod flow;
 mod kernel;
 mod layout;
 mod memory;
@@ -10,6 +11,7 @@ mod verify;
 
 use std::sync::Arc;
 
+pub use flow::{Flow, Piece};
 pub use kernel::{Access, Expr, ExprId, Fold, Kernel, Product, Store, Walk};
 pub use layout::{ArrayDecl, Layout, Margins, Placement, Window};
 use serde::{Deserialize, Serialize};

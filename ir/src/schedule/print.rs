@@ -4,7 +4,10 @@ use std::fmt::{self, Display, Formatter};
 
 use itertools::Itertools;
 
-use super::{Access, Action, ArrayId, Block, Buffering, Count, Exchange, Expr, ExprId, Kernel, KernelId, Launch, Margins, Placement, Schedule, Step, Transfer, Walk};
+use super::{
+    Access, Action, ArrayId, Block, Buffering, Count, Exchange, Expr, ExprId, Kernel, KernelId, Launch, Margins,
+    Placement, Schedule, Step, Transfer, Walk,
+};
 use crate::{Mesh, Partition};
 
 impl Display for ArrayId {
@@ -46,9 +49,12 @@ impl Schedule {
             let decl = self.array(array);
             let place = match &decl.placement {
                 Placement::Owned(partition) => cuts(&self.mesh, partition),
-                Placement::Fetched(window) => format!(" window {} of {:?}", window.map, decl.placement.largest(&self.mesh)),
+                Placement::Fetched(window) => {
+                    format!(" window {} of {:?}", window.map, decl.placement.largest(&self.mesh))
+                }
             };
-            let ghosts = if decl.layout.margins.is_none() { String::new() } else { format!(" ghosts={}", decl.layout.margins) };
+            let ghosts =
+                if decl.layout.margins.is_none() { String::new() } else { format!(" ghosts={}", decl.layout.margins) };
             format!("{array}: {}{place}{ghosts}", decl.ty)
         };
         arrays.iter().map(one).join(", ")
@@ -75,12 +81,20 @@ impl Schedule {
                 let rounds = rounds.as_ref().map_or(String::new(), |rounds| format!(" in rounds of {}", rounds.depth));
                 (format!("{made} = repeat {count}{rounds} from {}", state.iter().format(", ")), &["body"])
             }
-            Action::While { state, .. } => (format!("{made} = while from {}", state.iter().format(", ")), &["cond", "body"]),
-            Action::If { condition, args, .. } => (format!("{made} = if {condition} with {}", args.iter().format(", ")), &["then", "else"]),
+            Action::While { state, .. } => {
+                (format!("{made} = while from {}", state.iter().format(", ")), &["cond", "body"])
+            }
+            Action::If { condition, args, .. } => {
+                (format!("{made} = if {condition} with {}", args.iter().format(", ")), &["then", "else"])
+            }
         };
         writeln!(f, "{indent}{text}")?;
         labels.iter().zip(step.blocks()).try_for_each(|(label, block)| self.write_block(f, label, block, depth + 1))?;
-        if step.last_uses.is_empty() { Ok(()) } else { writeln!(f, "{indent}release {}", step.last_uses.iter().format(", ")) }
+        if step.last_uses.is_empty() {
+            Ok(())
+        } else {
+            writeln!(f, "{indent}release {}", step.last_uses.iter().format(", "))
+        }
     }
 
     fn launch_text(&self, launch: &Launch) -> String {
@@ -102,7 +116,9 @@ impl Schedule {
 
     fn exchange_lines(&self, exchange: &Exchange) -> Vec<String> {
         let mut lines = vec![match &exchange.group {
-            Some(axes) => format!("exchange collective over {}", axes.iter().map(|&axis| self.mesh.name(axis)).format("*")),
+            Some(axes) => {
+                format!("exchange collective over {}", axes.iter().map(|&axis| self.mesh.name(axis)).format("*"))
+            }
             None => "exchange".to_owned(),
         }];
         for transfer in &exchange.transfers {
@@ -110,7 +126,8 @@ impl Schedule {
                 Transfer::Copy { from, to } => lines.push(format!("fetch {from} into {}", self.declared(&[*to]))),
                 Transfer::Halo { array, halo } => {
                     let corners = if halo.corners { " corners" } else { "" };
-                    for (dim, (low, high)) in halo.widths.0.iter().enumerate().filter(|(_, widths)| **widths != (0, 0)) {
+                    for (dim, (low, high)) in halo.widths.0.iter().enumerate().filter(|(_, widths)| **widths != (0, 0))
+                    {
                         let ends = if halo.periodic[dim] { "periodic" } else { "walled" };
                         lines.push(format!("halo {array} dim={dim} low={low} high={high} {ends}{corners}"));
                     }

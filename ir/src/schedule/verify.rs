@@ -16,7 +16,10 @@ impl Schedule {
 
     fn verify_block(&self, block: &Block, live: &mut [bool]) -> Result<()> {
         let check_live = |live: &[bool], arrays: &[ArrayId]| {
-            ensure!(arrays.iter().all(|array| live[array.index()]), "one of {arrays:?} is read while it does not exist");
+            ensure!(
+                arrays.iter().all(|array| live[array.index()]),
+                "one of {arrays:?} is read while it does not exist"
+            );
             Ok(())
         };
         define(live, block.params.iter().copied())?;
@@ -37,10 +40,17 @@ impl Schedule {
         let types = launch.operands().map(|array| &self.array(array).ty).collect_vec();
         ensure!(kernel.shape == launch.domain.shape(), "its domain is not the launch's");
         for access in kernel.accesses() {
-            ensure!(types.get(access.operand).is_some_and(|ty| ty.ndim() == access.map.len()), "{} fits no operand", access.map);
+            ensure!(
+                types.get(access.operand).is_some_and(|ty| ty.ndim() == access.map.len()),
+                "{} fits no operand",
+                access.map
+            );
         }
         for (position, (expr, dtype)) in kernel.exprs.iter().enumerate() {
-            ensure!(expr.inputs().iter().all(|input| input.index() < position), "expression {position} reads a later one");
+            ensure!(
+                expr.inputs().iter().all(|input| input.index() < position),
+                "expression {position} reads a later one"
+            );
             let wanted = match expr {
                 Expr::Load(access) => types[access.operand].dtype,
                 Expr::Apply(op, args) => op.result_dtype(&args.iter().map(|&arg| kernel.dtype(arg)).collect_vec())?,

@@ -1,6 +1,8 @@
 //! Finds each array's last use, and the launches that can write over an operand.
 
-use irc_ir::schedule::{Access, Action, ArrayId, Block, Buffering, Exchange, Expr, Kernel, Launch, Schedule, Step, Transfer, Walk};
+use irc_ir::schedule::{
+    Access, Action, ArrayId, Block, Buffering, Exchange, Expr, Kernel, Launch, Schedule, Step, Transfer, Walk,
+};
 use itertools::{Itertools, izip};
 use rustc_hash::FxHashSet;
 
@@ -14,13 +16,15 @@ pub(super) fn assign_buffers(schedule: &mut Schedule) {
 
 /// Returns the arrays of enclosing blocks that this one reads.
 fn assign_in(schedule: &mut Schedule, block: &mut Block) -> FxHashSet<ArrayId> {
-    block.steps = std::mem::take(&mut block.steps).into_iter().flat_map(|step| protect_update(schedule, step)).collect();
+    block.steps =
+        std::mem::take(&mut block.steps).into_iter().flat_map(|step| protect_update(schedule, step)).collect();
     let own: FxHashSet<_> = block.steps.iter().flat_map(Step::defines).chain(block.params.iter().copied()).collect();
     let mut live: FxHashSet<_> = block.results.iter().copied().collect();
     for step in block.steps.iter_mut().rev() {
         let nested = step.blocks_mut().into_iter().flat_map(|inner| assign_in(schedule, inner)).collect_vec();
         let touched = [step.reads(), step.defines(), nested].concat();
-        step.last_uses = touched.into_iter().filter(|&array| live.insert(array) && own.contains(&array)).sorted().collect();
+        step.last_uses =
+            touched.into_iter().filter(|&array| live.insert(array) && own.contains(&array)).sorted().collect();
         if let Action::Launch(launch) = &mut step.action {
             reuse_inputs(schedule, launch, &step.last_uses);
         }
@@ -39,13 +43,19 @@ fn protect_update(schedule: &mut Schedule, mut step: Step) -> Vec<Step> {
     let written = store.map.image(&launch.region);
     // Ghost cells stand for the cells that they are images of.
     let misses = |load: &Access| {
-        let apart = |dim: usize| load.map[dim].image(&load.guard).unwrap(shape[dim]).all(|(read, _)| read.intersect(written[dim]).is_empty());
-        (0..shape.len()).any(|dim| load.shifts.iter().chain(&store.shifts).all(|&(shifted, _)| shifted != dim) && apart(dim))
+        let apart = |dim: usize| {
+            load.map[dim].image(&load.guard).unwrap(shape[dim]).all(|(read, _)| read.intersect(written[dim]).is_empty())
+        };
+        (0..shape.len())
+            .any(|dim| load.shifts.iter().chain(&store.shifts).all(|&(shifted, _)| shifted != dim) && apart(dim))
     };
     if loads.iter().all(|load| misses(load)) {
         return vec![step];
     }
-    if kernel.walk == Walk::Parallel && store.shifts.is_empty() && loads.iter().all(|load| load.shifts.is_empty() && (load.map == store.map || misses(load))) {
+    if kernel.walk == Walk::Parallel
+        && store.shifts.is_empty()
+        && loads.iter().all(|load| load.shifts.is_empty() && (load.map == store.map || misses(load)))
+    {
         let alias = (input, store.operand);
         schedule.kernels[launch.kernel.0].aliases.push(alias);
         return vec![step];
@@ -62,13 +72,18 @@ fn reuse_inputs(schedule: &mut Schedule, launch: &mut Launch, last_uses: &[Array
     if !is_one_sweep(kernel) {
         return;
     }
-    for (store, output) in izip!(&kernel.stores, &mut launch.outputs).filter(|(store, output)| output.buffer == Buffering::Fresh && !store.per_row) {
+    for (store, output) in izip!(&kernel.stores, &mut launch.outputs)
+        .filter(|(store, output)| output.buffer == Buffering::Fresh && !store.per_row)
+    {
         let suits = |&(input, array): &(usize, &ArrayId)| {
-            let loads = kernel.exprs.iter().filter_map(|(expr, _)| if let Expr::Load(load) = expr { Some(load) } else { None });
+            let loads =
+                kernel.exprs.iter().filter_map(|(expr, _)| if let Expr::Load(load) = expr { Some(load) } else { None });
             last_uses.contains(array)
                 && schedule.arrays[array.index()] == schedule.arrays[output.array.index()]
                 && kernel.aliases.iter().all(|&(taken, _)| taken != input)
-                && loads.filter(|load| load.operand == input).all(|load| load.map.is_identity() && load.shifts.is_empty())
+                && loads
+                    .filter(|load| load.operand == input)
+                    .all(|load| load.map.is_identity() && load.shifts.is_empty())
         };
         if let Some((input, &array)) = launch.inputs.iter().enumerate().find(suits) {
             kernel.aliases.push((input, store.access.operand));
@@ -80,10 +95,16 @@ fn reuse_inputs(schedule: &mut Schedule, launch: &mut Launch, last_uses: &[Array
 /// Whether each point is visited once.
 fn is_one_sweep(kernel: &Kernel) -> bool {
     let is_folded = |id| matches!(kernel.expr(id), Expr::Folded { .. });
-    let mut used = kernel.exprs.iter().flat_map(|(expr, _)| expr.inputs()).chain(kernel.folds.iter().flat_map(|fold| fold.inputs.clone()));
+    let mut used = kernel
+        .exprs
+        .iter()
+        .flat_map(|(expr, _)| expr.inputs())
+        .chain(kernel.folds.iter().flat_map(|fold| fold.inputs.clone()));
     match kernel.walk {
         Walk::Parallel => true,
-        Walk::Reduce { .. } => !used.any(is_folded) && kernel.stores.iter().all(|store| store.per_row || !is_folded(store.value)),
+        Walk::Reduce { .. } => {
+            !used.any(is_folded) && kernel.stores.iter().all(|store| store.per_row || !is_folded(store.value))
+        }
         Walk::Scan { .. } | Walk::Ordered { .. } => false,
     }
 }

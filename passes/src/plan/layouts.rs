@@ -3,7 +3,9 @@
 //! All arrays of one dtype and partition get one layout. So loop state swaps buffers freely, and a result can be passed
 //! back as the argument that it replaces without a copy.
 
-use irc_ir::schedule::{Action, ArrayDecl, ArrayId, Block, Kernel, KernelId, Layout, Margins, Placement, Schedule, Target, Transfer};
+use irc_ir::schedule::{
+    Action, ArrayDecl, ArrayId, Block, Kernel, KernelId, Layout, Margins, Placement, Schedule, Target, Transfer,
+};
 use irc_ir::{DType, Mesh};
 use itertools::izip;
 use rustc_hash::FxHashMap;
@@ -33,7 +35,12 @@ pub(super) fn assign_layouts(schedule: &mut Schedule) {
     }
 }
 
-fn gather_wishes(schedule: &Schedule, block: &Block, depth: i64, note: &mut impl FnMut(ArrayId, Option<&Margins>, bool)) {
+fn gather_wishes(
+    schedule: &Schedule,
+    block: &Block,
+    depth: i64,
+    note: &mut impl FnMut(ArrayId, Option<&Margins>, bool),
+) {
     for step in &block.steps {
         match &step.action {
             Action::Exchange(exchange) => {
@@ -52,15 +59,20 @@ fn gather_wishes(schedule: &Schedule, block: &Block, depth: i64, note: &mut impl
                 }
             }
             Action::Reshape { from, to } => [from, to].into_iter().for_each(|&array| note(array, None, true)),
-            Action::Repeat { body, rounds, .. } => gather_wishes(schedule, body, rounds.as_ref().map_or(1, |rounds| rounds.depth), note),
-            Action::While { .. } | Action::If { .. } => step.blocks().into_iter().for_each(|inner| gather_wishes(schedule, inner, 1, note)),
+            Action::Repeat { body, rounds, .. } => {
+                gather_wishes(schedule, body, rounds.as_ref().map_or(1, |rounds| rounds.depth), note)
+            }
+            Action::While { .. } | Action::If { .. } => {
+                step.blocks().into_iter().for_each(|inner| gather_wishes(schedule, inner, 1, note))
+            }
         }
     }
 }
 
 fn lay_out(target: Target, mesh: &Mesh, decl: &ArrayDecl, wishes: &Wishes) -> Layout {
     let (dtype, size) = (decl.ty.dtype, decl.ty.dtype.size() as i64);
-    let extents: Vec<_> = izip!(decl.placement.largest(mesh), &wishes.margins.0).map(|(n, (low, high))| n + low + high).collect();
+    let extents: Vec<_> =
+        izip!(decl.placement.largest(mesh), &wishes.margins.0).map(|(n, (low, high))| n + low + high).collect();
     let mut layout = Layout { margins: wishes.margins.clone(), ..Layout::dense(dtype, &extents) };
     let (Some(&row), Placement::Owned(partition)) = (extents.last(), &decl.placement) else { return layout };
     let last = &partition.0[extents.len() - 1];

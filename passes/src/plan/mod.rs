@@ -20,7 +20,8 @@ pub fn plan(module: &Module, target: Target, options: &Options) -> Result<Schedu
 
 /// Stops after the pass named `last`, one of [`PLAN_PASSES`].
 pub fn plan_until(module: &Module, target: Target, options: &Options, last: &str) -> Result<Schedule> {
-    verify(module, Stage::Sharded).map_err(|faults| Error::new(format!("fuse needs propagate-sharding first: {}", faults[0])))?;
+    verify(module, Stage::Sharded)
+        .map_err(|faults| Error::new(format!("fuse needs propagate-sharding first: {}", faults[0])))?;
     let mut schedule = fuse::fuse(module, target);
     if last != "fuse" {
         halos::insert_halos(&mut schedule, options.time_tile);

@@ -49,7 +49,9 @@ impl Costs {
         let mut as_operand = Vec::with_capacity(graph.node_count());
         for (id, node) in graph.nodes() {
             // A value that is used twice is computed once.
-            let cost = |(k, value): (usize, &ValueId)| if node.operands[..k].contains(value) { 0.0 } else { as_operand[value.node.index()] };
+            let cost = |(k, value): (usize, &ValueId)| {
+                if node.operands[..k].contains(value) { 0.0 } else { as_operand[value.node.index()] }
+            };
             let operands = node.operands.iter().enumerate().map(cost).collect_vec();
             let cone = cone_cost(graph, node, &operands);
             costs.cone.push(cone);
@@ -75,14 +77,20 @@ impl Costs {
     }
 
     /// Whether to keep in memory a value of `len` elements that kernels read through these maps over these boxes.
-    pub fn worth_keeping<'a>(&self, id: NodeId, len: i64, reads: impl Iterator<Item = (&'a IndexMap, &'a IndexBox)>) -> bool {
+    pub fn worth_keeping<'a>(
+        &self,
+        id: NodeId,
+        len: i64,
+        reads: impl Iterator<Item = (&'a IndexMap, &'a IndexBox)>,
+    ) -> bool {
         let len = len as f64;
         let evaluations = reads.map(|(map, guard)| {
             // What does not move with the inner loops is computed outside them.
             let loops = map.iter().filter_map(|index| index.dim).max().map_or(0, |dim| dim + 1);
             guard[..loops].iter().map(|range| range.len() as f64).product::<f64>()
         });
-        let (total, most, count) = evaluations.fold((0.0, 0.0, 0.0), |(total, most, count), n| (total + n, n.max(most), count + 1.0));
+        let (total, most, count) =
+            evaluations.fold((0.0, 0.0, 0.0), |(total, most, count), n| (total + n, n.max(most), count + 1.0));
         let repeats = (total - len).max((count - 1.0) * THINNEST_READ * most);
         repeats * (self.cone[id.index()] - LOAD) > (self.budget.round_trip * len).max(BROADCAST * most)
     }
@@ -126,9 +134,12 @@ fn count_offsets(graph: &Graph) -> Vec<f64> {
     for (id, node) in graph.nodes().rev() {
         offsets[id.index()] += f64::from(u8::from(read_directly[id.index()]));
         for operand in &node.operands {
-            let share = (node.types.first().map_or(0, |ty| ty.len()) as f64 / graph.ty(*operand).len().max(1) as f64).min(1.0);
+            let share =
+                (node.types.first().map_or(0, |ty| ty.len()) as f64 / graph.ty(*operand).len().max(1) as f64).min(1.0);
             match node.op {
-                Op::View(_) | Op::Overlay(_) | Op::Shard(_) => offsets[operand.node.index()] += share * offsets[id.index()].max(1.0),
+                Op::View(_) | Op::Overlay(_) | Op::Shard(_) => {
+                    offsets[operand.node.index()] += share * offsets[id.index()].max(1.0)
+                }
                 _ => read_directly[operand.node.index()] = true,
             }
         }

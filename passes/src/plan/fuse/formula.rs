@@ -42,7 +42,14 @@ impl Formula {
         if let Expr::Constant(value) = self.expr(id) { Some(*value) } else { None }
     }
 
-    pub fn load(&mut self, array: ArrayId, dtype: DType, map: &IndexMap, shifts: Vec<(usize, ExprId)>, guard: &IndexBox) -> ExprId {
+    pub fn load(
+        &mut self,
+        array: ArrayId,
+        dtype: DType,
+        map: &IndexMap,
+        shifts: Vec<(usize, ExprId)>,
+        guard: &IndexBox,
+    ) -> ExprId {
         let stays_inside = |index: Affine| index.simplified(guard) == index.unwrapped();
         let map = map.iter().map(|&index| if stays_inside(index) { index.unwrapped() } else { index }).collect();
         self.push(Expr::Load(Access { operand: array.index(), map, shifts, guard: guard.clone() }), dtype)
@@ -121,12 +128,20 @@ impl Formula {
 
     /// The index that an expression equals exactly, all over the domain.
     fn as_index(&self, id: ExprId) -> Option<Affine> {
-        let small = |id| self.as_constant(id).filter(|c| c.to_f64().abs() < 1e15 && c.to_f64().fract() == 0.0).map(|c| c.to_int() as i64);
+        let small = |id| {
+            self.as_constant(id)
+                .filter(|c| c.to_f64().abs() < 1e15 && c.to_f64().fract() == 0.0)
+                .map(|c| c.to_int() as i64)
+        };
         let index = match self.expr(id) {
             Expr::Index(index) if index.period.is_none() => *index,
             Expr::Apply(ScalarOp::Cast(_), args) => self.as_index(args[0])?,
-            Expr::Apply(ScalarOp::Add, args) => small(args[1]).and_then(|by| Some(self.as_index(args[0])?.shifted(by)))?,
-            Expr::Apply(ScalarOp::Sub, args) => small(args[1]).and_then(|by| Some(self.as_index(args[0])?.shifted(-by)))?,
+            Expr::Apply(ScalarOp::Add, args) => {
+                small(args[1]).and_then(|by| Some(self.as_index(args[0])?.shifted(by)))?
+            }
+            Expr::Apply(ScalarOp::Sub, args) => {
+                small(args[1]).and_then(|by| Some(self.as_index(args[0])?.shifted(-by)))?
+            }
             _ => return None,
         };
         let (least, greatest) = match self.dtype(id) {
@@ -179,7 +194,20 @@ impl Formula {
         }
         self.stores.iter_mut().for_each(|store| store.access.operand += inputs.len());
         let (shape, folds, stores) = (self.bounds.shape(), self.folds, self.stores);
-        (Kernel { shape, shard, operands: Vec::new(), aliases: Vec::new(), exprs, folds, stores, walk, product: None }, inputs)
+        (
+            Kernel {
+                shape,
+                shard,
+                operands: Vec::new(),
+                aliases: Vec::new(),
+                exprs,
+                folds,
+                stores,
+                walk,
+                product: None,
+            },
+            inputs,
+        )
     }
 }
 

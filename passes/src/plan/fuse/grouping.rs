@@ -47,13 +47,27 @@ pub(super) struct Fusion {
 pub(super) enum Kind {
     Cells,
     Reduce(Folding),
-    Scan { dim: usize, reverse: bool },
+    Scan {
+        dim: usize,
+        reverse: bool,
+    },
     /// Makes `value` by writing `part` over a region of `base`.
-    Patch { value: ValueId, base: ValueId, region: IndexBox, part: ReadId },
+    Patch {
+        value: ValueId,
+        base: ValueId,
+        region: IndexBox,
+        part: ReadId,
+    },
     /// The reads are the updates and the indices.
-    Scatter { node: NodeId, reads: Vec<ReadId> },
+    Scatter {
+        node: NodeId,
+        reads: Vec<ReadId>,
+    },
     /// A gather along dimensions split by `axes`: each device reads what it owns, and the results are merged.
-    Serve { read: ReadId, axes: Vec<MeshAxis> },
+    Serve {
+        read: ReadId,
+        axes: Vec<MeshAxis>,
+    },
 }
 
 pub(super) struct Grouping<'a> {
@@ -106,7 +120,14 @@ impl<'a> Grouping<'a> {
                 self.require(&node.operands[..1], group);
             }
             Op::Gather(gather) if self.is_served(id, gather) => self.place_served(id, gather),
-            Op::Param(_) | Op::Constant(_) | Op::Iota { .. } | Op::Map(_) | Op::View(_) | Op::Overlay(_) | Op::Gather(_) | Op::Shard(_) => self.place_fusible(id),
+            Op::Param(_)
+            | Op::Constant(_)
+            | Op::Iota { .. }
+            | Op::Map(_)
+            | Op::View(_)
+            | Op::Overlay(_)
+            | Op::Gather(_)
+            | Op::Shard(_) => self.place_fusible(id),
             Op::Transform(_) => unreachable!("the transform pass has run"),
         }
     }
@@ -165,7 +186,10 @@ impl<'a> Grouping<'a> {
     /// only at `map`.
     fn sole_reader(&self, id: NodeId, domain: &Partition, map: &IndexMap) -> Option<GroupId> {
         let group = self.earliest_need(id)?;
-        let same = |a: &IndexMap| izip!(a.iter(), map.iter()).all(|(a, b)| a == b || (*a == Affine::fixed(0) && b.dim.is_some_and(|dim| domain.0[dim].extent == 1)));
+        let same = |a: &IndexMap| {
+            izip!(a.iter(), map.iter())
+                .all(|(a, b)| a == b || (*a == Affine::fixed(0) && b.dim.is_some_and(|dim| domain.0[dim].extent == 1)))
+        };
         let fits = self.kernel(group)?.domain == *domain
             && self.has_room(group)
             && self.graph.values(id).all(|value| self.in_memory.get(&value) != Some(&group))
@@ -177,8 +201,12 @@ impl<'a> Grouping<'a> {
     fn sibling(&self, id: NodeId, domain: &Partition, suits: impl Fn(&Kind) -> bool) -> Option<GroupId> {
         let earlier = (self.earliest_need(id)?.0 + 1..self.groups.len()).map(GroupId).take(SHARING_REACH);
         let mut kernels = earlier.map_while(|group| Some((group, self.kernel(group)?)));
-        let roomy = |group, fusion: &Fusion| self.has_room(group) && fusion.cells.len() + fusion.rows.len() < Budget::of(self.target).stores;
-        kernels.find(|&(group, fusion)| fusion.domain == *domain && suits(&fusion.kind) && roomy(group, fusion)).map(|(group, _)| group)
+        let roomy = |group, fusion: &Fusion| {
+            self.has_room(group) && fusion.cells.len() + fusion.rows.len() < Budget::of(self.target).stores
+        };
+        kernels
+            .find(|&(group, fusion)| fusion.domain == *domain && suits(&fusion.kind) && roomy(group, fusion))
+            .map(|(group, _)| group)
     }
 
     fn expand(&mut self, read: ReadId) {
@@ -200,10 +228,12 @@ impl<'a> Grouping<'a> {
         }
         // Fetching one result beats fetching all that it is made from.
         let own = self.partition(read_at.value);
-        let is_remote = izip!(&own.0, read_at.map.iter()).any(|(cut, index)| cut.is_split() && index.dim.is_some_and(|dim| fusion.domain.0[dim].axes != cut.axes));
+        let is_remote = izip!(&own.0, read_at.map.iter())
+            .any(|(cut, index)| cut.is_split() && index.dim.is_some_and(|dim| fusion.domain.0[dim].axes != cut.axes));
         let is_trivial = self.costs.is_free(id) || matches!(node.op, Op::View(_) | Op::Param(_));
         (matches!(node.op, Op::Param(_)) || self.reads.can_expand(self.graph, read))
-            && (is_trivial || (self.has_room(read_at.group) && !(is_remote && matches!(node.op, Op::Map(_) | Op::Shard(_)))))
+            && (is_trivial
+                || (self.has_room(read_at.group) && !(is_remote && matches!(node.op, Op::Map(_) | Op::Shard(_)))))
     }
 
     fn place_fusible(&mut self, id: NodeId) {
@@ -272,7 +302,8 @@ impl<'a> Grouping<'a> {
     fn fold_in(&mut self, group: GroupId, id: NodeId, map: IndexMap) -> Vec<ReadId> {
         let inputs = self.graph.node(id).operands.iter().map(|&operand| self.read_whole(group, operand)).collect_vec();
         let bounds = self.fusion(group).domain.bounds();
-        let results = self.graph.values(id).map(|value| self.reads.demand(group, value, map.clone(), &bounds)).collect();
+        let results =
+            self.graph.values(id).map(|value| self.reads.demand(group, value, map.clone(), &bounds)).collect();
         for read in self.reads_of(id) {
             if self.reads[read].group == group {
                 self.reads.set_recipe(read, Recipe::Folded(inputs.clone()));
@@ -287,10 +318,15 @@ impl<'a> Grouping<'a> {
         let folding = reduction::plan(self.graph, self.mesh, self.target, id, reduce, &domain);
         let is_same = |kind: &Kind| matches!(kind, Kind::Reduce(other) if *other == folding);
         let reader = self.sole_reader(id, &domain, &kept).filter(|&group| {
-            folding.sweeps_rows(&domain) && self.kernel(group).is_some_and(|fusion| matches!(fusion.kind, Kind::Cells) || is_same(&fusion.kind))
+            folding.sweeps_rows(&domain)
+                && self.kernel(group).is_some_and(|fusion| matches!(fusion.kind, Kind::Cells) || is_same(&fusion.kind))
         });
-        let group = reader.or_else(|| self.sibling(id, &domain, is_same)).unwrap_or_else(|| self.open(id, domain, Kind::Cells));
-        let is_needed_later = |value: &ValueId| self.in_memory.contains_key(value) || self.reads.of_value(*value).iter().any(|&read| self.reads[read].group != group);
+        let group =
+            reader.or_else(|| self.sibling(id, &domain, is_same)).unwrap_or_else(|| self.open(id, domain, Kind::Cells));
+        let is_needed_later = |value: &ValueId| {
+            self.in_memory.contains_key(value)
+                || self.reads.of_value(*value).iter().any(|&read| self.reads[read].group != group)
+        };
         let stored = self.graph.values(id).any(|value| is_needed_later(&value));
         let results = self.fold_in(group, id, kept);
         self.fusion(group).kind = Kind::Reduce(folding);
@@ -302,7 +338,10 @@ impl<'a> Grouping<'a> {
     /// The mesh axes that split the dimensions of the gather's array that are indexed at run time.
     fn indexed_axes(&self, id: NodeId, gather: &Gather) -> Vec<MeshAxis> {
         let cuts = self.partition(self.graph.node(id).operands[0]).0;
-        izip!(cuts, &gather.subscripts).filter(|(_, subscript)| subscript.takes_index()).flat_map(|(cut, _)| cut.axes).collect()
+        izip!(cuts, &gather.subscripts)
+            .filter(|(_, subscript)| subscript.takes_index())
+            .flat_map(|(cut, _)| cut.axes)
+            .collect()
     }
 
     /// Whether merging every owner's answers moves less than gathering the array.

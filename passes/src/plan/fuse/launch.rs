@@ -1,7 +1,9 @@
 //! Turns a group into a kernel and its launch, followed by those that combine partial results.
 
 use irc_ir::schedule::{Action, ArrayId, Buffering, Expr, ExprId, Kernel, KernelId, Launch, Output, Product, Walk};
-use irc_ir::{Affine, Combiner, Cut, DType, IndexBox, IndexMap, MeshAxis, NodeId, Op, Partition, Scalar, ScalarOp, ValueId};
+use irc_ir::{
+    Affine, Combiner, Cut, DType, IndexBox, IndexMap, MeshAxis, NodeId, Op, Partition, Scalar, ScalarOp, ValueId,
+};
 use itertools::{Itertools, izip};
 use rustc_hash::FxHashMap;
 
@@ -22,7 +24,13 @@ struct Draft {
 
 impl Draft {
     fn new(domain: &Partition) -> Self {
-        Self { domain: domain.clone(), region: domain.bounds(), served: None, formula: Formula::new(domain.bounds()), outputs: Vec::new() }
+        Self {
+            domain: domain.clone(),
+            region: domain.bounds(),
+            served: None,
+            formula: Formula::new(domain.bounds()),
+            outputs: Vec::new(),
+        }
     }
 
     fn identity(&self) -> IndexMap {
@@ -60,8 +68,12 @@ impl BlockBuilder<'_> {
             Kind::Cells => self.launch(draft, Walk::Parallel, None),
             &Kind::Scan { dim, reverse } => self.launch(draft, Walk::Scan { dim, reverse }, None),
             Kind::Reduce(folding) => {
-                let by_node = fusion.rows.iter().map(|&read| (reads[read].value, exprs[&read])).chunk_by(|(value, _)| value.node);
-                let folds = by_node.into_iter().map(|(node, results)| (self.combiner(node).clone(), results.collect_vec())).collect();
+                let by_node =
+                    fusion.rows.iter().map(|&read| (reads[read].value, exprs[&read])).chunk_by(|(value, _)| value.node);
+                let folds = by_node
+                    .into_iter()
+                    .map(|(node, results)| (self.combiner(node).clone(), results.collect_vec()))
+                    .collect();
                 self.reduce(draft, folding, folds);
             }
             Kind::Patch { value, base, region, part } => {
@@ -70,7 +82,9 @@ impl BlockBuilder<'_> {
                 draft.formula.store(place, exprs[part]);
                 self.update(draft, *base, *value, Walk::Parallel);
             }
-            Kind::Scatter { node, reads } => self.scatter(draft, *node, &reads.iter().map(|read| exprs[read]).collect_vec()),
+            Kind::Scatter { node, reads } => {
+                self.scatter(draft, *node, &reads.iter().map(|read| exprs[read]).collect_vec())
+            }
             Kind::Serve { read, axes } => self.serve(draft, reads[*read].value, exprs[read], axes),
         }
     }
@@ -79,7 +93,8 @@ impl BlockBuilder<'_> {
     fn as_reshard(&self, fusion: &Fusion, reads: &Reads) -> Option<(ValueId, ArrayId)> {
         let (Kind::Cells, &[stored]) = (&fusion.kind, fusion.cells.as_slice()) else { return None };
         let Recipe::Same(source) = reads[stored].recipe else { return None };
-        let is_copy = matches!(reads[source].recipe, Recipe::Load) && matches!(self.graph.node(reads[stored].value.node).op, Op::Shard(_));
+        let is_copy = matches!(reads[source].recipe, Recipe::Load)
+            && matches!(self.graph.node(reads[stored].value.node).op, Op::Shard(_));
         is_copy.then(|| (reads[stored].value, self.arrays[&reads[source].value]))
     }
 
@@ -101,7 +116,8 @@ impl BlockBuilder<'_> {
             let expr = match &read.recipe {
                 Recipe::Folded(inputs) => {
                     let node = read.value.node;
-                    folded.entry(node).or_insert_with(|| formula.fold(all(inputs), self.combiner(node)))[read.value.position()]
+                    folded.entry(node).or_insert_with(|| formula.fold(all(inputs), self.combiner(node)))
+                        [read.value.position()]
                 }
                 _ if read.guard.is_empty() => formula.constant(Scalar::zero(dtype)),
                 Recipe::Load => formula.load(self.arrays[&read.value], dtype, &read.map, Vec::new(), &read.guard),
@@ -113,7 +129,9 @@ impl BlockBuilder<'_> {
                     let inside = formula.inside(place, &read.guard);
                     formula.apply(ScalarOp::Select, &[inside, exprs[layer], under], dtype)
                 }),
-                Recipe::Gather { array, .. } if self.graph.ty(*array).is_empty() => formula.constant(Scalar::zero(dtype)),
+                Recipe::Gather { array, .. } if self.graph.ty(*array).is_empty() => {
+                    formula.constant(Scalar::zero(dtype))
+                }
                 Recipe::Gather { array, map, shifts } => {
                     let shifts = shifts.iter().map(|(dim, shift)| (*dim, exprs[shift])).collect();
                     formula.load(self.arrays[array], dtype, map, shifts, &read.guard)
@@ -143,7 +161,15 @@ impl BlockBuilder<'_> {
     }
 
     /// Likewise, with a leading dimension that has `parts` entries for each device along `axes`.
-    fn store_partial(&mut self, draft: &mut Draft, value: ExprId, dtype: DType, reduced: &[usize], axes: &[MeshAxis], parts: i64) -> ArrayId {
+    fn store_partial(
+        &mut self,
+        draft: &mut Draft,
+        value: ExprId,
+        dtype: DType,
+        reduced: &[usize],
+        axes: &[MeshAxis],
+        parts: i64,
+    ) -> ArrayId {
         let (mut cuts, mut place) = kept(&draft.domain, reduced);
         cuts.insert(0, Cut::new(&self.schedule.mesh, parts * self.schedule.mesh.blocks(axes), axes));
         place.insert(0, Affine::fixed(0));
@@ -168,7 +194,8 @@ impl BlockBuilder<'_> {
         let Op::Scatter(scatter) = &node.op else { unreachable!("grouped as a scatter") };
         let (place, shifts) = subscripted(&scatter.subscripts, &draft.identity(), operands[1..].to_vec());
         let is_batch = |dim| scatter.subscripts.contains(&irc_ir::op::Subscript::Aligned(dim));
-        let dims = (0..draft.domain.ndim()).filter(|&dim| !is_batch(dim) && draft.domain.0[dim].extent > 1).collect_vec();
+        let dims =
+            (0..draft.domain.ndim()).filter(|&dim| !is_batch(dim) && draft.domain.0[dim].extent > 1).collect_vec();
         let store = draft.formula.store(place, operands[0]);
         (store.access.shifts, store.combiner) = (shifts, scatter.combiner.clone());
         let walk = if scatter.unique || dims.is_empty() { Walk::Parallel } else { Walk::Ordered { dims } };
@@ -192,7 +219,14 @@ impl BlockBuilder<'_> {
             let mut partials = Partials { combiner, arrays: Vec::new(), values: Vec::new() };
             for ((value, expr), dtype) in izip!(results, partials.combiner.dtypes()) {
                 if folding.is_partial(&draft.domain) {
-                    partials.arrays.push(self.store_partial(&mut draft, expr, dtype, &folding.dims, &axes, folding.parts));
+                    partials.arrays.push(self.store_partial(
+                        &mut draft,
+                        expr,
+                        dtype,
+                        &folding.dims,
+                        &axes,
+                        folding.parts,
+                    ));
                     partials.values.push(value);
                 } else {
                     let wanted = self.graph.ty(value).dtype;
@@ -233,7 +267,10 @@ impl BlockBuilder<'_> {
 
 /// The cuts of the dimensions that are not reduced, and the index along each.
 fn kept(domain: &Partition, reduced: &[usize]) -> (Vec<Cut>, Vec<Affine>) {
-    (0..domain.ndim()).filter(|dim| !reduced.contains(dim)).map(|dim| (domain.0[dim].clone(), Affine::along(dim))).unzip()
+    (0..domain.ndim())
+        .filter(|dim| !reduced.contains(dim))
+        .map(|dim| (domain.0[dim].clone(), Affine::along(dim)))
+        .unzip()
 }
 
 fn reinterpret(formula: &mut Formula, value: ExprId, from: DType, to: DType) -> ExprId {
@@ -244,5 +281,11 @@ fn reinterpret(formula: &mut Formula, value: ExprId, from: DType, to: DType) -> 
 fn locate_product(kernel: &Kernel, &MatrixProduct { m, n, k, .. }: &MatrixProduct) -> Option<Product> {
     let Expr::Apply(ScalarOp::Mul, factors) = kernel.expr(kernel.folds[0].inputs[0]) else { return None };
     let moves = |id, with, without| matches!(kernel.expr(id), Expr::Load(load) if load.map.uses(with) && !load.map.uses(without));
-    (moves(factors[0], m, n) && moves(factors[1], n, m)).then(|| Product { left: factors[0], right: factors[1], m, n, k })
+    (moves(factors[0], m, n) && moves(factors[1], n, m)).then(|| Product {
+        left: factors[0],
+        right: factors[1],
+        m,
+        n,
+        k,
+    })
 }

@@ -11,7 +11,9 @@ mod reads;
 mod reduction;
 mod reshape;
 
-use irc_ir::schedule::{Action, ArrayDecl, ArrayId, Block, Count, Exchange, Placement, Schedule, Step, Target, Transfer};
+use irc_ir::schedule::{
+    Action, ArrayDecl, ArrayId, Block, Count, Exchange, Placement, Schedule, Step, Target, Transfer,
+};
 use irc_ir::{ArrayType, DType, Graph, Mesh, Module, Node, NodeId, Op, Partition, SourceLoc, ValueId};
 use itertools::{Itertools, izip};
 use rustc_hash::FxHashMap;
@@ -20,8 +22,16 @@ use self::grouping::{Group, GroupId, Grouping};
 
 pub(super) fn fuse(module: &Module, target: Target) -> Schedule {
     let (mesh, graph) = (module.mesh.clone(), &module.graph);
-    let mut schedule = Schedule { target, mesh, arrays: Vec::new(), kernels: Vec::new(), constants: Vec::new(), main: Block::default() };
-    let partitions = |values: &[ValueId]| values.iter().map(|&value| partition_of(graph, &module.mesh, value)).collect_vec();
+    let mut schedule = Schedule {
+        target,
+        mesh,
+        arrays: Vec::new(),
+        kernels: Vec::new(),
+        constants: Vec::new(),
+        main: Block::default(),
+    };
+    let partitions =
+        |values: &[ValueId]| values.iter().map(|&value| partition_of(graph, &module.mesh, value)).collect_vec();
     let builder = BlockBuilder::new(&mut schedule, graph);
     schedule.main = builder.build(None, &partitions(graph.params()), &[], &partitions(graph.results()));
     schedule
@@ -33,7 +43,11 @@ fn partition_of(graph: &Graph, mesh: &Mesh, value: ValueId) -> Partition {
 
 /// The count of a `repeat`, if it is a constant.
 fn fixed_count(graph: &Graph, repeat: &Node) -> Option<i64> {
-    if let Op::Constant(count) = &graph.node(repeat.operands[0].node).op { Some(count.get(0).to_int() as i64) } else { None }
+    if let Op::Constant(count) = &graph.node(repeat.operands[0].node).op {
+        Some(count.get(0).to_int() as i64)
+    } else {
+        None
+    }
 }
 
 /// Writes the steps of one graph.
@@ -55,7 +69,8 @@ impl<'a> BlockBuilder<'a> {
     fn build(mut self, step: Option<ValueId>, own: &[Partition], outer: &[ArrayId], results: &[Partition]) -> Block {
         let (graph, mesh) = (self.graph, self.schedule.mesh.clone());
         let values = &graph.params()[usize::from(step.is_some())..];
-        let params = izip!(values, own).map(|(&value, cuts)| self.declare(graph.ty(value).dtype, cuts.clone())).collect_vec();
+        let params =
+            izip!(values, own).map(|(&value, cuts)| self.declare(graph.ty(value).dtype, cuts.clone())).collect_vec();
         self.arrays.extend(izip!(values.iter().copied(), params.iter().chain(outer).copied()));
 
         let grouping = Grouping::of(graph, &mesh, self.schedule.target, step);
@@ -82,7 +97,14 @@ impl<'a> BlockBuilder<'a> {
     }
 
     fn declare(&mut self, dtype: DType, partition: Partition) -> ArrayId {
-        super::declare(self.schedule, ArrayDecl::new(&self.schedule.mesh.clone(), ArrayType::new(dtype, &partition.shape()), Placement::Owned(partition)))
+        super::declare(
+            self.schedule,
+            ArrayDecl::new(
+                &self.schedule.mesh.clone(),
+                ArrayType::new(dtype, &partition.shape()),
+                Placement::Owned(partition),
+            ),
+        )
     }
 
     /// The same values under `partition`.
@@ -142,27 +164,43 @@ impl<'a> BlockBuilder<'a> {
         let mesh = self.schedule.mesh.clone();
         let cuts = self.graph.values(id).map(|value| self.partition(value)).collect_vec();
         let results = izip!(&node.types, &cuts).map(|(ty, cuts)| self.declare(ty.dtype, cuts.clone())).collect_vec();
-        let wanted = |body: &Graph, skip: usize| body.params()[skip..].iter().map(|&param| partition_of(body, &mesh, param)).collect_vec();
+        let wanted = |body: &Graph, skip: usize| {
+            body.params()[skip..].iter().map(|&param| partition_of(body, &mesh, param)).collect_vec()
+        };
         let action = match &node.op {
             Op::Repeat(repeat) => {
-                let count = fixed_count(self.graph, node).map_or_else(|| Count::Array(self.arrays[&node.operands[0]]), Count::Fixed);
+                let count = fixed_count(self.graph, node)
+                    .map_or_else(|| Count::Array(self.arrays[&node.operands[0]]), Count::Fixed);
                 let state = self.arrays_as(&node.operands[1..], &cuts);
                 let outer = self.arrays_as(&node.operands[1 + cuts.len()..], &wanted(&repeat.body, 1 + cuts.len()));
-                let body = BlockBuilder::new(self.schedule, &repeat.body).build(Some(repeat.body.params()[0]), &cuts, &outer, &cuts);
+                let body = BlockBuilder::new(self.schedule, &repeat.body).build(
+                    Some(repeat.body.params()[0]),
+                    &cuts,
+                    &outer,
+                    &cuts,
+                );
                 Action::Repeat { count, state, body, results: results.clone(), rounds: None }
             }
             Op::While(looped) => {
                 let state = self.arrays_as(&node.operands, &cuts);
                 let outer = self.arrays_as(&node.operands[cuts.len()..], &wanted(&looped.body, cuts.len()));
-                let cond = BlockBuilder::new(self.schedule, &looped.cond).build(None, &cuts, &outer, &[Partition::default()]);
+                let cond =
+                    BlockBuilder::new(self.schedule, &looped.cond).build(None, &cuts, &outer, &[Partition::default()]);
                 let body = BlockBuilder::new(self.schedule, &looped.body).build(None, &cuts, &outer, &cuts);
                 Action::While { state, cond, body, results: results.clone() }
             }
             Op::If(branch) => {
                 let args = node.operands[1..].iter().map(|operand| self.arrays[operand]).collect_vec();
                 let own = args.iter().map(|&arg| self.schedule.array(arg).partition().clone()).collect_vec();
-                let [then, otherwise] = [&branch.then, &branch.otherwise].map(|body| BlockBuilder::new(self.schedule, body).build(None, &own, &[], &cuts));
-                Action::If { condition: self.arrays[&node.operands[0]], args, then, otherwise, results: results.clone() }
+                let [then, otherwise] = [&branch.then, &branch.otherwise]
+                    .map(|body| BlockBuilder::new(self.schedule, body).build(None, &own, &[], &cuts));
+                Action::If {
+                    condition: self.arrays[&node.operands[0]],
+                    args,
+                    then,
+                    otherwise,
+                    results: results.clone(),
+                }
             }
             op => unreachable!("{op:?} belongs in a kernel"),
         };

@@ -34,7 +34,11 @@ pub(super) enum Recipe {
     Apply(ScalarOp, Vec<ReadId>),
     /// The last one whose box of the domain holds the index.
     Layers(Vec<(IndexBox, ReadId)>),
-    Gather { array: ValueId, map: IndexMap, shifts: Vec<(usize, ReadId)> },
+    Gather {
+        array: ValueId,
+        map: IndexMap,
+        shifts: Vec<(usize, ReadId)>,
+    },
     /// From a reduction or scan of these that the kernel makes itself.
     Folded(Vec<ReadId>),
 }
@@ -92,7 +96,9 @@ impl Reads {
             Op::View(view) => through_view(read, &view.map, &graph.ty(node.operands[0]).shape).is_some(),
             Op::Overlay(overlay) => (0..overlay.shape.len())
                 .all(|dim| !wraps(dim) || overlay.boxes.iter().all(|place| place[dim].len() == overlay.shape[dim])),
-            Op::Gather(gather) => !gather.subscripts.iter().any(|subscript| matches!(*subscript, Subscript::Window(dim) if wraps(dim))),
+            Op::Gather(gather) => {
+                !gather.subscripts.iter().any(|subscript| matches!(*subscript, Subscript::Window(dim) if wraps(dim)))
+            }
             _ => false,
         }
     }
@@ -101,14 +107,17 @@ impl Reads {
     pub fn expand(&mut self, graph: &Graph, id: ReadId) {
         let Read { group, value, ref map, ref guard, .. } = self[id];
         let (node, map, guard) = (graph.node(value.node), map.clone(), guard.clone());
-        let mut pointwise = |operands: &[ValueId]| operands.iter().map(|&operand| self.demand(group, operand, map.clone(), &guard)).collect_vec();
+        let mut pointwise = |operands: &[ValueId]| {
+            operands.iter().map(|&operand| self.demand(group, operand, map.clone(), &guard)).collect_vec()
+        };
         let recipe = match &node.op {
             Op::Constant(array) => Recipe::Leaf(Expr::Constant(array.get(0))),
             Op::Iota { dim, .. } => Recipe::Index(map[*dim]),
             Op::Map(op) => Recipe::Apply(*op, pointwise(&node.operands)),
             Op::Shard(_) => Recipe::Same(pointwise(&node.operands)[0]),
             Op::View(view) => {
-                let inner = through_view(&self[id], &view.map, &graph.ty(node.operands[0]).shape).expect("it can be expanded");
+                let inner =
+                    through_view(&self[id], &view.map, &graph.ty(node.operands[0]).shape).expect("it can be expanded");
                 Recipe::Same(self.demand(group, node.operands[0], inner, &guard))
             }
             Op::Overlay(overlay) => self.layers(group, overlay, &node.operands, &map, &guard),
@@ -121,13 +130,21 @@ impl Reads {
         self.set_recipe(id, recipe);
     }
 
-    fn layers(&mut self, group: GroupId, overlay: &Overlay, parts: &[ValueId], map: &IndexMap, guard: &IndexBox) -> Recipe {
+    fn layers(
+        &mut self,
+        group: GroupId,
+        overlay: &Overlay,
+        parts: &[ValueId],
+        map: &IndexMap,
+        guard: &IndexBox,
+    ) -> Recipe {
         let boxes = overlay.boxes.iter().map(|place| landing_in(place, map, guard)).collect_vec();
         let mut layers = Vec::new();
         for (k, landing) in boxes.iter().enumerate().filter_map(|(k, landing)| Some((k, landing.as_ref()?))) {
             let visible = landing.subtract_all(boxes[k + 1..].iter().flatten());
             if let Some(needed) = visible.into_iter().reduce(|a, b| a.hull(&b)) {
-                let inner = izip!(map.iter(), overlay.boxes[k].iter()).map(|(index, place)| index.shifted(-place.lo)).collect();
+                let inner =
+                    izip!(map.iter(), overlay.boxes[k].iter()).map(|(index, place)| index.shifted(-place.lo)).collect();
                 layers.push((landing.clone(), self.demand(group, parts[k], inner, &needed)));
             }
         }

@@ -53,7 +53,14 @@ impl Folding {
     }
 }
 
-pub(super) fn plan(graph: &Graph, mesh: &Mesh, target: Target, id: NodeId, reduce: &Reduce, domain: &Partition) -> Folding {
+pub(super) fn plan(
+    graph: &Graph,
+    mesh: &Mesh,
+    target: Target,
+    id: NodeId,
+    reduce: &Reduce,
+    domain: &Partition,
+) -> Folding {
     match find_product(graph, id, reduce, &domain.largest(mesh)) {
         Some(product) => Folding { dims: reduce.dims.clone(), parts: 1, product: Some(product) },
         None => Folding::loops(mesh, target, domain, &reduce.dims),
@@ -80,14 +87,21 @@ fn choose_parts(target: Target, shard: &[i64], dims: &[usize]) -> i64 {
 
 fn find_product(graph: &Graph, id: NodeId, reduce: &Reduce, shard: &[i64]) -> Option<MatrixProduct> {
     let product = graph.node(id).operands[0];
-    let is_sum = reduce.combiner.as_simple() == Some(ScalarOp::Add) && matches!(graph.ty(product).dtype, DType::F32 | DType::F64);
-    if !is_sum || graph.node(product.node).op != Op::Map(ScalarOp::Mul) || graph.uses(product).nth(1).is_some() || graph.results().contains(&product) {
+    let is_sum = reduce.combiner.as_simple() == Some(ScalarOp::Add)
+        && matches!(graph.ty(product).dtype, DType::F32 | DType::F64);
+    if !is_sum
+        || graph.node(product.node).op != Op::Map(ScalarOp::Mul)
+        || graph.uses(product).nth(1).is_some()
+        || graph.results().contains(&product)
+    {
         return None;
     }
     let mut fused = vec![id, product.node];
     let [left, right] = [0, 1].map(|k| strip_views(graph, graph.node(product.node).operands[k], &mut fused));
     let longest = |in_left, in_right, reduced| {
-        let suits = |&dim: &usize| (left.uses(dim), right.uses(dim), reduce.dims.contains(&dim)) == (in_left, in_right, reduced);
+        let suits = |&dim: &usize| {
+            (left.uses(dim), right.uses(dim), reduce.dims.contains(&dim)) == (in_left, in_right, reduced)
+        };
         (0..shard.len()).filter(suits).max_by_key(|&dim| shard[dim]).filter(|&dim| shard[dim] >= THINNEST_PRODUCT)
     };
     let (m, n, k) = (longest(true, false, false)?, longest(false, true, false)?, longest(true, true, true)?);

@@ -19,7 +19,8 @@ pub(super) struct Route {
 pub(super) fn route(mesh: &Mesh, from: &Partition, shape: &[i64]) -> Route {
     let extents = from.shape();
     let (source, result) = (Partition::whole(&extents), Partition::whole(shape));
-    let mut route = Route { source, merged_as_source: Partition::default(), merged_as_result: Partition::default(), result };
+    let mut route =
+        Route { source, merged_as_source: Partition::default(), merged_as_result: Partition::default(), result };
     for [before, after] in groups(&extents, shape) {
         let axes = before.iter().flat_map(|&dim| from.0[dim].axes.clone()).collect_vec();
         let cut_major = |side: &mut Partition, dims: Vec<usize>| {

@@ -4,7 +4,9 @@
 //! This suits a body of parallel kernels on one *grid*: whatever a mesh axis splits, it splits with the same cut, and
 //! loads move along that cut by small fixed offsets.
 
-use irc_ir::schedule::{Access, Action, ArrayId, Block, Buffering, Halo, Launch, Margins, Overlap, Schedule, Target, Walk};
+use irc_ir::schedule::{
+    Access, Action, ArrayId, Block, Buffering, Halo, Launch, Margins, Overlap, Schedule, Target, Walk,
+};
 use irc_ir::{Cut, Partition};
 use itertools::{Itertools, izip};
 use rustc_hash::FxHashMap;
@@ -15,6 +17,9 @@ use super::reach::halo_for;
 const STAGE_OVERHEAD: f64 = 0.35;
 /// …and to skip the exchanges of later steps.
 const STEP_OVERHEAD: f64 = 0.1;
+
+/// Halos deeper than this many steps would cost far more than any exchange.
+const DEEPEST_FORCED: i64 = 256;
 
 pub(super) struct DeepHalos {
     /// The steps that one exchange serves.
@@ -63,7 +68,7 @@ pub(super) fn plan(schedule: &Schedule, body: &Block, count: Option<i64>, forced
     }
     let stage_overhead = computed.iter().map(|need| grid.overhead(&need.margins)).sum::<f64>() / computed.len() as f64;
     let depth = match forced {
-        Some(depth) => i64::from(depth),
+        Some(depth) => i64::from(depth).min(DEEPEST_FORCED),
         None if stage_overhead > STAGE_OVERHEAD => return None,
         None => {
             let deepest = if schedule.target == Target::Cpu { 8 } else { 4 };
@@ -84,16 +89,27 @@ pub(super) fn plan(schedule: &Schedule, body: &Block, count: Option<i64>, forced
     });
     let overlaps = izip!(&grid.launches, &computed).map(|(Launch { domain, .. }, need)| {
         let growth = if need.grows { grid.along(domain, &growth) } else { Margins::none(domain.ndim()) };
-        (need.is_some() && domain.is_split()).then(|| Overlap { margins: grid.along(domain, &need.margins), growth, periodic: grid.wraps(domain) })
+        (need.is_some() && domain.is_split()).then(|| Overlap {
+            margins: grid.along(domain, &need.margins),
+            growth,
+            periodic: grid.wraps(domain),
+        })
     });
     Some(DeepHalos { depth, halos: halos.collect(), overlaps: overlaps.collect() })
 }
 
 impl<'a> Grid<'a> {
     fn of(schedule: &'a Schedule, body: &'a Block) -> Option<Self> {
-        let launches = body.steps.iter().map(|step| if let Action::Launch(launch) = &step.action { Some(launch) } else { None });
+        let launches =
+            body.steps.iter().map(|step| if let Action::Launch(launch) = &step.action { Some(launch) } else { None });
         let launches: Vec<_> = launches.collect::<Option<_>>()?;
-        let cuts = launches.iter().flat_map(|launch| &launch.domain.0).filter(|cut| cut.is_split()).unique().cloned().collect_vec();
+        let cuts = launches
+            .iter()
+            .flat_map(|launch| &launch.domain.0)
+            .filter(|cut| cut.is_split())
+            .unique()
+            .cloned()
+            .collect_vec();
         let mut grid = Self { schedule, periodic: vec![false; cuts.len()], launches: launches.clone(), cuts };
         for launch in launches {
             let kernel = schedule.kernel(launch.kernel);
@@ -114,7 +130,9 @@ impl<'a> Grid<'a> {
     }
 
     fn partition(&self, launch: &Launch, access: &Access) -> &'a Partition {
-        self.schedule.array(launch.operands().nth(access.operand).expect("the launch has the kernel's operands")).partition()
+        self.schedule
+            .array(launch.operands().nth(access.operand).expect("the launch has the kernel's operands"))
+            .partition()
     }
 
     fn position(&self, cut: &Cut) -> Option<usize> {
@@ -136,7 +154,9 @@ impl<'a> Grid<'a> {
 
     /// The cells in these margins, as a share of a shard's.
     fn overhead(&self, margins: &Margins) -> f64 {
-        let share = |(cut, (low, high)): (&Cut, &(i64, i64))| (low + high) as f64 / cut.block(&self.schedule.mesh, 0).len().max(1) as f64;
+        let share = |(cut, (low, high)): (&Cut, &(i64, i64))| {
+            (low + high) as f64 / cut.block(&self.schedule.mesh, 0).len().max(1) as f64
+        };
         izip!(&self.cuts, &margins.0).map(share).sum()
     }
 
@@ -145,10 +165,13 @@ impl<'a> Grid<'a> {
     fn needs(&self, body: &Block) -> (FxHashMap<ArrayId, Need>, Vec<Need>) {
         let mut carried = Vec::new();
         loop {
-            let mut needs: FxHashMap<_, _> = carried.iter().map(|&result| (result, Need { grows: true, ..self.nothing() })).collect();
-            let mut computed = self.launches.iter().rev().map(|launch| self.pull_back(launch, &mut needs)).collect_vec();
+            let mut needs: FxHashMap<_, _> =
+                carried.iter().map(|&result| (result, Need { grows: true, ..self.nothing() })).collect();
+            let mut computed =
+                self.launches.iter().rev().map(|launch| self.pull_back(launch, &mut needs)).collect_vec();
             computed.reverse();
-            let state = izip!(&body.params, &body.results).filter(|(param, _)| needs.get(param).is_some_and(Need::is_some));
+            let state =
+                izip!(&body.params, &body.results).filter(|(param, _)| needs.get(param).is_some_and(Need::is_some));
             let next = state.map(|(_, &result)| result).collect_vec();
             if next == carried {
                 return (needs, computed);
@@ -161,7 +184,8 @@ impl<'a> Grid<'a> {
     fn pull_back(&self, launch: &Launch, needs: &mut FxHashMap<ArrayId, Need>) -> Need {
         let mut computed = self.nothing();
         launch.outputs.iter().filter_map(|output| needs.get(&output.array)).for_each(|need| computed.include(need));
-        let mut require = |array: ArrayId, need: &Need| needs.entry(array).or_insert_with(|| self.nothing()).include(need);
+        let mut require =
+            |array: ArrayId, need: &Need| needs.entry(array).or_insert_with(|| self.nothing()).include(need);
         for output in &launch.outputs {
             if let Buffering::Update(array) = output.buffer {
                 require(array, &computed);

@@ -5,7 +5,10 @@
 mod deep;
 mod reach;
 
-use irc_ir::schedule::{Action, ArrayDecl, ArrayId, Block, Count, Exchange, Expr, Halo, Launch, Placement, Rounds, Schedule, Step, Transfer, Window};
+use irc_ir::schedule::{
+    Action, ArrayDecl, ArrayId, Block, Count, Exchange, Expr, Halo, Launch, Placement, Rounds, Schedule, Step,
+    Transfer, Window,
+};
 use irc_ir::{IndexMap, MeshAxis, Shape};
 use itertools::{Itertools, izip};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -36,7 +39,10 @@ impl Inserter<'_> {
         }
         let mut ready: FxHashSet<_> = block.params.iter().chain(given).copied().collect();
         let local: FxHashSet<_> = block.steps.iter().flat_map(Step::defines).chain(ready.iter().copied()).collect();
-        let outer = needs.iter_mut().flat_map(|own| own.extract_if(.., |transfer| !local.contains(&transfer.ends().0))).collect();
+        let outer = needs
+            .iter_mut()
+            .flat_map(|own| own.extract_if(.., |transfer| !local.contains(&transfer.ends().0)))
+            .collect();
 
         let mut pending = FxHashMap::<ArrayId, Halo>::default();
         for transfer in needs.iter().flatten() {
@@ -45,13 +51,20 @@ impl Inserter<'_> {
             }
         }
         for (step, own) in izip!(std::mem::take(&mut block.steps), needs) {
-            let (halos, mut transfers): (Vec<_>, Vec<_>) = own.into_iter().partition(|transfer| matches!(transfer, Transfer::Halo { .. }));
+            let (halos, mut transfers): (Vec<_>, Vec<_>) =
+                own.into_iter().partition(|transfer| matches!(transfer, Transfer::Halo { .. }));
             if halos.iter().any(|halo| pending.contains_key(&halo.ends().0)) {
-                let due = ready.drain().sorted().filter_map(|array| Some(Transfer::Halo { array, halo: pending.remove(&array)? }));
+                let due = ready
+                    .drain()
+                    .sorted()
+                    .filter_map(|array| Some(Transfer::Halo { array, halo: pending.remove(&array)? }));
                 transfers.extend(due);
             }
             if !transfers.is_empty() {
-                block.steps.push(Step::new(Action::Exchange(Exchange { group: self.group(&transfers), transfers }), &step.loc));
+                block.steps.push(Step::new(
+                    Action::Exchange(Exchange { group: self.group(&transfers), transfers }),
+                    &step.loc,
+                ));
             }
             ready.extend(step.defines());
             block.steps.push(step);
@@ -101,22 +114,29 @@ impl Inserter<'_> {
             let source = if is_served || access.guard.is_empty() {
                 Ok(array)
             } else if let Some(halo) = reach::halo_for(&self.schedule.mesh, &launch.domain, access, partition) {
-                izip!(access.map.iter_mut(), &partition.0).filter(|(_, cut)| cut.is_split()).for_each(|(index, _)| index.period = None);
+                izip!(access.map.iter_mut(), &partition.0)
+                    .filter(|(_, cut)| cut.is_split())
+                    .for_each(|(index, _)| index.period = None);
                 transfers.extend((!halo.widths.is_none()).then_some(Transfer::Halo { array, halo }));
                 Ok(array)
             } else {
                 let window = reach::window_for(&launch.domain, access, &partition.shape());
                 access.map.iter_mut().for_each(|index| index.period = None);
-                let shared = windows.iter_mut().position(|(from, known)| *from == array && reach::absorb(known, &window));
+                let shared =
+                    windows.iter_mut().position(|(from, known)| *from == array && reach::absorb(known, &window));
                 Err(shared.unwrap_or_else(|| intern(&mut windows, (array, window))))
             };
             access.operand = intern(&mut sources, source);
         }
-        kernel.stores.iter_mut().for_each(|store| store.access.operand = store.access.operand - launch.inputs.len() + sources.len());
+        kernel
+            .stores
+            .iter_mut()
+            .for_each(|store| store.access.operand = store.access.operand - launch.inputs.len() + sources.len());
         self.schedule.kernels[launch.kernel.0] = kernel;
 
         let copies = windows.into_iter().map(|(from, window)| {
-            let decl = ArrayDecl::new(&self.schedule.mesh, self.schedule.array(from).ty.clone(), Placement::Fetched(window));
+            let decl =
+                ArrayDecl::new(&self.schedule.mesh, self.schedule.array(from).ty.clone(), Placement::Fetched(window));
             let to = declare(self.schedule, decl);
             transfers.push(Transfer::Copy { from, to });
             to

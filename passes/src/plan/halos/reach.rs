@@ -61,12 +61,17 @@ pub(super) fn window_for(domain: &Partition, access: &Access, extents: &[i64]) -
 
 /// Widens `window` to hold `other` too, if they differ only by small offsets.
 pub(super) fn absorb(window: &mut Window, other: &Window) -> bool {
-    let is_near = |(a, b): (&Affine, &Affine)| a.shifted(-a.offset) == b.shifted(-b.offset) && (a.offset - b.offset).abs() <= 2 * NEAR;
+    let is_near = |(a, b): (&Affine, &Affine)| {
+        a.shifted(-a.offset) == b.shifted(-b.offset) && (a.offset - b.offset).abs() <= 2 * NEAR
+    };
     if !izip!(window.map.iter(), other.map.iter()).all(is_near) {
         return false;
     }
-    for (index, spread, more, more_spread) in izip!(window.map.iter_mut(), &mut window.spread, other.map.iter(), &other.spread) {
-        let both = Interval::new(index.offset, index.offset + *spread + 1).hull(Interval::new(more.offset, more.offset + more_spread + 1));
+    for (index, spread, more, more_spread) in
+        izip!(window.map.iter_mut(), &mut window.spread, other.map.iter(), &other.spread)
+    {
+        let both = Interval::new(index.offset, index.offset + *spread + 1)
+            .hull(Interval::new(more.offset, more.offset + more_spread + 1));
         (index.offset, *spread) = (both.lo, both.len() - 1);
     }
     window.guard = window.guard.hull(&other.guard);
@@ -76,7 +81,8 @@ pub(super) fn absorb(window: &mut Window, other: &Window) -> bool {
 /// The mesh axes along which filling `window` from `array` is a dense pattern, if no data moves along the others.
 pub(super) fn dense_axes(mesh: &Mesh, window: &Window, array: &Partition) -> Option<Vec<MeshAxis>> {
     let mut axes = Vec::new();
-    for (cut, &index, &spread) in izip!(&array.0, window.map.iter(), &window.spread).filter(|(cut, ..)| cut.is_split()) {
+    for (cut, &index, &spread) in izip!(&array.0, window.map.iter(), &window.spread).filter(|(cut, ..)| cut.is_split())
+    {
         match index.dim.filter(|&dim| window.domain.0[dim].axes == cut.axes) {
             None => axes.extend(&cut.axes),
             Some(_) if spread == 0 && overhang(mesh, &window.domain, &window.guard, index, cut) == Some((0, 0)) => {}

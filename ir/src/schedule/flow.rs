@@ -1,0 +1,149 @@
+//! Who sends which box to whom. Both ends of a message work it out from this, each for itself.
+
+use itertools::{Itertools, izip};
+
+use super::{ArrayDecl, Halo, Placement, Schedule, Transfer};
+use crate::{IndexBox, Interval, Mesh, Rank};
+
+/// The movement of one array's elements into another's buffers, or into its own ghost cells.
+#[derive(Clone, Copy)]
+pub struct Flow<'a> {
+    pub mesh: &'a Mesh,
+    pub from: &'a ArrayDecl,
+    pub to: &'a ArrayDecl,
+    /// Without one, all that each device holds of `to` is filled.
+    pub halo: Option<&'a Halo>,
+}
+
+/// A box that one device supplies. It is not empty.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Piece {
+    pub owner: Rank,
+    pub from: IndexBox,
+    /// The same box, or a periodic image of it.
+    pub to: IndexBox,
+}
+
+impl Schedule {
+    pub fn flow<'a>(&'a self, transfer: &'a Transfer) -> Flow<'a> {
+        let (from, to) = transfer.ends();
+        let halo = if let Transfer::Halo { halo, .. } = transfer { Some(halo) } else { None };
+        Flow { mesh: &self.mesh, from: self.array(from), to: self.array(to), halo }
+    }
+}
+
+impl Flow<'_> {
+    /// All that `reader` gets, from itself too.
+    pub fn pieces(&self, reader: Rank) -> Vec<Piece> {
+        let cuts = &self.from.partition().0;
+        let pieces_of = |wanted: IndexBox| {
+            let runs = (0..cuts.len()).map(|dim| self.runs(dim, wanted[dim], self.wraps(dim)));
+            runs.multi_cartesian_product().map(move |runs| Piece {
+                owner: izip!(cuts, &runs)
+                    .fold(reader, |rank, (cut, run)| self.mesh.with_block(rank, &cut.axes, run.block)),
+                from: runs.iter().map(|run| run.range).collect(),
+                to: runs.iter().map(|run| run.range.shift(run.turn)).collect(),
+            })
+        };
+        self.wanted(reader).into_iter().flat_map(pieces_of).collect()
+    }
+
+    /// The bytes that `reader` gets from other devices.
+    pub fn bytes_received(&self, reader: Rank) -> u64 {
+        let remote = self.pieces(reader).into_iter().filter(|piece| piece.owner != reader);
+        remote.map(|piece| piece.from.volume() as u64 * self.from.ty.dtype.size() as u64).sum()
+    }
+
+    /// In increasing order, devices among which are all that read from `owner`.
+    pub fn readers(&self, owner: Rank) -> Vec<Rank> {
+        let Some(halo) = self.halo else { return self.mesh.ranks().collect() };
+        let mut readers = vec![owner];
+        for (dim, (cut, &(low, high))) in izip!(&self.from.partition().0, &halo.widths.0).enumerate() {
+            let near = self.runs(dim, cut.owned(self.mesh, owner).grow(high, low), self.wraps(dim));
+            let moved = readers.iter().cartesian_product(&near);
+            readers =
+                moved.map(|(&rank, run)| self.mesh.with_block(rank, &cut.axes, run.block)).sorted().dedup().collect();
+        }
+        readers
+    }
+
+    fn wraps(&self, dim: usize) -> bool {
+        match (self.halo, &self.to.placement) {
+            (Some(halo), _) => halo.periodic[dim],
+            (None, Placement::Fetched(window)) => window.map[dim].period.is_some(),
+            (None, Placement::Owned(_)) => false,
+        }
+    }
+
+    /// Disjoint boxes, which may reach outside the array.
+    fn wanted(&self, reader: Rank) -> Vec<IndexBox> {
+        let held = self.to.placement.held(self.mesh, reader);
+        match self.halo {
+            _ if held.is_empty() => Vec::new(),
+            None => vec![held],
+            Some(halo) if halo.corners => halo.widths.around(&held).subtract(&held),
+            Some(halo) => {
+                let widened = halo.widths.around(&held);
+                (0..held.len()).flat_map(|dim| held.with(dim, widened[dim]).subtract(&held)).collect()
+            }
+        }
+    }
+
+    /// Cuts `wanted` wherever its owner changes. What lies outside a dimension that does not wrap is left out.
+    fn runs(&self, dim: usize, wanted: Interval, wraps: bool) -> Vec<Run> {
+        let cut = &self.from.partition().0[dim];
+        if cut.extent == 0 {
+            return Vec::new();
+        }
+        let wanted = if wraps { wanted } else { wanted.intersect(Interval::new(0, cut.extent)) };
+        let by_block = |(range, turn): (Interval, i64)| {
+            let blocks = cut.block_of(self.mesh, range.lo)..=cut.block_of(self.mesh, range.hi - 1);
+            blocks.map(move |block| Run { block, range: range.intersect(cut.block(self.mesh, block)), turn })
+        };
+        wanted.unwrap(cut.extent).flat_map(by_block).collect()
+    }
+}
+
+/// Indices of one block of a dimension, wanted `turn` away from where they lie.
+#[derive(Clone)]
+struct Run {
+    block: i64,
+    range: Interval,
+    turn: i64,
+}
+
+#[cfg(test)]
+mod tests {
+    use itertools::iproduct;
+
+    use super::*;
+    use crate::schedule::Margins;
+    use crate::{ArrayType, DType, MeshAxis, Partition, Sharding};
+
+    #[test]
+    fn every_ghost_cell_comes_once_from_an_owner_who_expects_the_reader() {
+        let mesh = Mesh::new([("x", 4), ("y", 2), ("spare", 2)]).unwrap();
+        for (shape, periodic, corners) in iproduct!([[9, 5], [3, 2]], [false, true], [false, true]) {
+            let cuts = Partition::new(&mesh, &shape, &Sharding(vec![vec![MeshAxis(0)], vec![MeshAxis(1)]]));
+            let array = ArrayDecl::new(&mesh, ArrayType::new(DType::F32, &shape), Placement::Owned(cuts.clone()));
+            let halo = Halo { widths: Margins([(4, 1), (0, 3)][..].into()), periodic: vec![periodic; 2], corners };
+            let flow = Flow { mesh: &mesh, from: &array, to: &array, halo: Some(&halo) };
+            for reader in mesh.ranks() {
+                let (owned, pieces) = (cuts.owned(&mesh, reader), flow.pieces(reader));
+                let outside =
+                    |index: &[i64]| izip!(owned.iter(), index).filter(|(range, i)| !range.contains(**i)).count();
+                let is_ghost = |index: &[i64]| {
+                    (outside(index) == 1 || (corners && outside(index) == 2))
+                        && (periodic || cuts.bounds().contains(index))
+                };
+                let ghosts = halo.widths.around(&owned).points().filter(|index| is_ghost(index)).collect_vec();
+                assert_eq!(pieces.iter().flat_map(|piece| piece.to.points()).sorted().collect_vec(), ghosts);
+                for piece in pieces {
+                    assert!(cuts.owned(&mesh, piece.owner).covers(&piece.from));
+                    assert!(flow.readers(piece.owner).contains(&reader));
+                    assert_eq!(mesh.coordinate(piece.owner, MeshAxis(2)), mesh.coordinate(reader, MeshAxis(2)));
+                }
+            }
+        }
+    }
+}
