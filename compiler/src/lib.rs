@@ -1,3 +1,5 @@
 //! compiler
 
 pub mod codegen;
+#[doc(hidden)]
+pub mod driver;

@@ -1,0 +1,176 @@
+//! From a graph to code for one target: the passes, the plan and the code generator, behind the disk cache.
+//!
+//! The `irc` command and the Rust API both compile through here. It is no part of the public interface.
+
+mod artifact;
+mod cache;
+
+use std::hash::Hash;
+
+use irc_ir::schedule::{Schedule, Target};
+use irc_ir::{Error, Module, Rank, Result};
+use irc_passes::{Options, Warning};
+use irc_runtime::comm::{Communicator, gather, share};
+use irc_runtime::{Code, Compiled};
+use xxhash_rust::xxh3::Xxh3;
+
+use self::artifact::Artifact;
+pub use self::cache::{CacheCounts, CacheUsage, DiskCache};
+use crate::codegen::Stage;
+
+/// Names all the code that decides what a program compiles to.
+pub fn compiler_build() -> String {
+    format!("{}-{}-{}", irc_runtime::ircx::runtime_build(), irc_passes::FINGERPRINT, env!("IRC_FINGERPRINT"))
+}
+
+/// A digest of all that the compiled code depends on. Names and source locations are no part of it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Key(u128);
+
+impl Key {
+    fn of(contents: impl Hash) -> Self {
+        let mut hasher = Xxh3::new();
+        contents.hash(&mut hasher);
+        Self(hasher.digest128())
+    }
+}
+
+/// Compiles modules as they were read or traced.
+#[derive(Clone, Debug, Default)]
+pub struct Driver {
+    pub options: Options,
+    /// The processor to compile for, by LLVM's name; by default, this one.
+    pub cpu: Option<String>,
+    /// The GPU architecture to compile for, such as `sm_90`; by default, one that every supported GPU runs.
+    pub arch: Option<String>,
+    pub cache: Option<DiskCache>,
+}
+
+impl Driver {
+    pub fn key(&self, module: &Module, target: Target) -> Result<Key> {
+        Ok(Key::of((self.program_key(module, target), self.generator(target)?)))
+    }
+
+    /// What all ranks of a job must have in common, whatever their processors.
+    fn program_key(&self, module: &Module, target: Target) -> Key {
+        Key::of((compiler_build(), &module.graph, &module.mesh, target, &self.options))
+    }
+
+    /// Collective, given a `world`. Rank 0 compiles for all: code for different processors could round differently,
+    /// and ranks that disagreed on a `while` would hang.
+    pub fn compile(
+        &self,
+        module: &Module,
+        target: Target,
+        world: Option<&dyn Communicator>,
+        warnings: &mut Vec<Warning>,
+    ) -> Result<Compiled> {
+        if world.is_some() {
+            let keys = gather(world, self.program_key(module, target).0);
+            if let Some(rank) = keys.iter().position(|&key| key != keys[0]) {
+                return Err(Error::new(format!("ranks 0 and {rank} were given different programs or options"))
+                    .with_help("every rank must compile the same program, for the same mesh"));
+            }
+        }
+        let artifact = share(world, Rank(0), || {
+            let generator = self.generator(target)?;
+            let build = || self.build(module, target, &generator);
+            let Some(cache) = &self.cache else { return build() };
+            let (artifact, trouble) = cache.get_or_make(self.key(module, target)?, build)?;
+            warnings.extend(trouble.map(|error| Warning { message: error.to_string(), loc: Default::default() }));
+            Ok(artifact)
+        })?;
+        Ok(artifact.open(module, warnings))
+    }
+
+    pub fn schedule(&self, module: &Module, target: Target, warnings: &mut Vec<Warning>) -> Result<Schedule> {
+        let optimized = irc_passes::optimize(module.clone(), &self.options, warnings)?;
+        irc_passes::plan(&optimized, target, &self.options)
+    }
+
+    /// The schedule's kernels as text.
+    pub fn emit(&self, schedule: &Schedule, stage: Stage) -> Result<String> {
+        self.generator(schedule.target)?.emit(schedule, stage)
+    }
+
+    fn build(&self, module: &Module, target: Target, generator: &Generator) -> Result<Artifact> {
+        let mut warnings = Vec::new();
+        let schedule = self.schedule(module, target, &mut warnings)?;
+        let code = generator.compile(&schedule)?;
+        Ok(Artifact::new(module, Compiled { schedule, code }, warnings))
+    }
+
+    fn generator(&self, target: Target) -> Result<Generator> {
+        Ok(match target {
+            Target::Cpu => Generator::Cpu(self.cpu.clone()),
+            Target::Cuda => Generator::Cuda(self.arch.clone()),
+        })
+    }
+}
+
+/// A code generator with all its settings.
+#[derive(Hash)]
+enum Generator {
+    Cpu(Option<String>),
+    Cuda(Option<String>),
+}
+
+impl Generator {
+    fn compile(&self, _schedule: &Schedule) -> Result<Code> {
+        match self {
+            Self::Cpu(_options) => Err(Error::new("this build has no CPU code generator")),
+            Self::Cuda(_options) => Err(Error::new("this build has no CUDA code generator")),
+        }
+    }
+
+    fn emit(&self, _schedule: &Schedule, _stage: Stage) -> Result<String> {
+        match self {
+            Self::Cpu(_options) => Err(Error::new("this build has no CPU code generator")),
+            Self::Cuda(_options) => Err(Error::new("this build has no CUDA code generator")),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use irc_ir::Mesh;
+    use irc_ir::program::Program;
+
+    use super::*;
+
+    const PROGRAM: &str = r#"{"version": 1, "mesh": {"axes": ["x"], "shape": [2]},
+        "inputs": [{"name": "u", "dtype": "f64", "shape": [8], "sharding": ["x"]}],
+        "nodes": [{"name": "v", "op": "add", "args": ["u", 0.0]}], "outputs": ["v"]}"#;
+
+    pub(super) fn module(file: &str, edit: impl FnOnce(&str) -> String) -> Module {
+        Program::from_json(file, edit(PROGRAM).as_bytes()).unwrap().desugar(None).unwrap()
+    }
+
+    #[test]
+    fn the_key_ignores_names_and_places() {
+        let key = |module| Driver::default().key(&module, Target::Cpu).unwrap();
+        let renamed = module("b.json", |text| format!("\n\n{}", text.replace("\"u\"", "\"other\"")));
+        assert_eq!(key(module("a.json", str::to_owned)), key(renamed));
+    }
+
+    #[test]
+    fn the_key_covers_all_that_changes_the_code() {
+        let (plain, base) = (Driver::default(), module("a.json", str::to_owned));
+        let edited = |from, to| plain.key(&module("a.json", |text| text.replace(from, to)), Target::Cpu);
+        let with_options = |options| Driver { options, ..Driver::default() }.key(&base, Target::Cpu);
+        let keys = [
+            plain.key(&base, Target::Cpu),
+            plain.key(&base, Target::Cuda),
+            plain.key(&Module { mesh: Mesh::new([("x", 3)]).unwrap(), ..base.clone() }, Target::Cpu),
+            edited("0.0", "-0.0"),
+            edited("f64", "f32"),
+            edited("[8]", "[9]"),
+            edited(r#""sharding": ["x"]"#, r#""sharding": []"#),
+            with_options(Options { time_tile: Some(2), ..Options::default() }),
+            with_options(Options { checkpoint_memory: Some(2), ..Options::default() }),
+            Driver { cpu: Some("x86-64".into()), ..Driver::default() }.key(&base, Target::Cpu),
+            Driver { arch: Some("sm_90".into()), ..Driver::default() }.key(&base, Target::Cuda),
+        ];
+        assert!(itertools::Itertools::all_unique(&mut keys.into_iter().map(Result::unwrap)));
+    }
+}
