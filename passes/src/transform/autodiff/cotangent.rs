@@ -63,7 +63,12 @@ impl<'a> Cotangent<'a> {
 
     /// The same sum with one term at most, so that several operands can share it without adding it up again.
     pub fn summed(self) -> Result<Self> {
-        if self.terms.len() > 1 { Ok(Self::new(self.b, self.build()?)) } else { Ok(self) }
+        let b = self.b;
+        match &self.terms[..] {
+            [] => Ok(self),
+            [term] if self.is_small(term) => Ok(self),
+            _ => self.moved(|sum| Ok(Self::new(b, sum))),
+        }
     }
 
     pub fn scaled(self, factor: f64) -> Result<Self> {
@@ -89,8 +94,7 @@ impl<'a> Cotangent<'a> {
 
     /// The sum as an array.
     pub fn build(&self) -> Result<Value> {
-        let is_small = |term: &&Term| 2 * self.covered(term).volume() <= self.ty.len();
-        let (small, large): (Vec<_>, Vec<_>) = self.terms.iter().partition(is_small);
+        let (small, large): (Vec<_>, Vec<_>) = self.terms.iter().partition(|term| self.is_small(term));
         let mut sum = self.sum_over(&self.ty.bounds(), &large, None)?;
         // Each round adds to boxes that do not overlap, and so is one overlay.
         let mut places = small.iter().map(|term| self.covered(term)).unique().collect_vec();
@@ -112,6 +116,10 @@ impl<'a> Cotangent<'a> {
 
     fn covered(&self, term: &Term) -> IndexBox {
         term.place.intersect(&self.ty.bounds())
+    }
+
+    fn is_small(&self, term: &Term) -> bool {
+        2 * self.covered(term).volume() <= self.ty.len()
     }
 
     /// Adds `terms` to `sum`, which holds `region` of the array.
