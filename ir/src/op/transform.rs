@@ -33,6 +33,9 @@ pub enum Transform {
         sizes: Vec<i64>,
         in_specs: Vec<Sharding>,
         out_specs: Vec<Sharding>,
+        /// Whether it is an error that a result may differ along an axis that its spec omits. If not, the first
+        /// device's block is taken.
+        is_checked: bool,
         body: Arc<Graph>,
     },
     /// Valid only inside a `ShardMap`. Each axis comes with its size.
@@ -132,7 +135,7 @@ impl Transform {
                 Ok(body.result_types().into_iter().chain(args[..*primals].iter().copied().cloned()).collect())
             }
             Self::StopGradient => Ok(vec![only(args)?.clone()]),
-            Self::ShardMap { sizes, in_specs, out_specs, body } => {
+            Self::ShardMap { sizes, in_specs, out_specs, body, .. } => {
                 ensure!(in_specs.len() == args.len(), "has {} in_specs for {} arguments", in_specs.len(), args.len());
                 let blocks: Vec<_> =
                     in_specs.iter().zip(args).map(|(spec, ty)| Self::block_type(sizes, spec, ty)).try_collect()?;

@@ -5,6 +5,7 @@
 use rustc_hash::FxHashMap;
 
 use super::text::{Operation, Program, Region};
+use crate::program::MAX_NESTING;
 use crate::{Error, Result, ensure};
 
 /// Regions and calls inside one another.
@@ -25,6 +26,9 @@ pub const MAX_TERMS: usize = 1 << 10;
 /// The elements of a window that is unrolled. A larger one is gathered.
 pub const MAX_TAPS: i64 = 256;
 
+/// The devices in a replica group that is not whole mesh axes.
+pub const MAX_IRREGULAR_GROUP: usize = 64;
+
 pub fn too_deep() -> Error {
     Error::new(format!("regions and calls nest past the limit of {MAX_DEPTH}"))
 }
@@ -39,6 +43,8 @@ struct Size {
     ops: usize,
     bytes: usize,
     depth: usize,
+    /// The depth in regions alone, which remains once calls are inlined.
+    nesting: usize,
 }
 
 struct Measure<'a> {
@@ -70,6 +76,10 @@ impl<'a> Measure<'a> {
         if depth + total.depth >= MAX_DEPTH {
             return Err(too_deep());
         }
+        // A `case` becomes a balanced tree of two-way branches.
+        let levels = if op.regions.is_empty() { 0 } else { op.regions.len().next_power_of_two().ilog2().max(1) };
+        total.nesting = nested.iter().map(|size| size.nesting + levels as usize).fold(total.nesting, usize::max);
+        ensure!(total.nesting <= MAX_NESTING, "regions nest past the limit of {MAX_NESTING}");
         ensure!(total.ops <= MAX_OPS, "with its calls inlined, the program is past the limit of {MAX_OPS} ops");
         ensure!(
             total.bytes <= self.program.bytes + MAX_GROWTH,

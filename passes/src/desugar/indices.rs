@@ -3,7 +3,7 @@
 //! The indices are evaluated rather than matched, so any way of spelling `(arange(n) + 1) % n` will do.
 
 use irc_ir::op::{Gather, Overlay, Scatter, Subscript};
-use irc_ir::{Affine, IndexBox, IndexMap, Interval, Op, Result, Scalar, Shape, ValueId};
+use irc_ir::{Affine, Builder, IndexBox, IndexMap, Interval, Op, Result, Scalar, Shape, ValueId};
 use itertools::{Itertools, izip};
 
 use crate::rewrite::Rewriter;
@@ -12,6 +12,9 @@ use crate::rewrite::Rewriter;
 const LONGEST_LINE: i64 = 1 << 17;
 const MOST_VISITS: u32 = 128;
 
+/// A strided update passes over its whole span, so it beats a scatter only if it writes one element in this many.
+const SPARSEST_GRID: i64 = 16;
+
 pub(super) fn gather_as_view(rw: &mut Rewriter, gather: &Gather, args: &[ValueId]) -> Result<Option<ValueId>> {
     let map = index_map(rw, &gather.subscripts, args[0], &gather.shape, &args[1..]);
     map.map(|map| rw.plain_view(args[0], &gather.shape, map)).transpose()
@@ -19,16 +22,46 @@ pub(super) fn gather_as_view(rw: &mut Rewriter, gather: &Gather, args: &[ValueId
 
 pub(super) fn scatter_as_overlay(rw: &mut Rewriter, scatter: &Scatter, args: &[ValueId]) -> Result<Option<ValueId>> {
     let (array, domain, shape) = (args[0], rw.shape(args[1]), rw.shape(args[0]));
-    let map = index_map(rw, &scatter.subscripts, array, &domain, &args[2..]);
-    let Some((place, inverse)) = map.and_then(|map| invert(&map, &domain)) else { return Ok(None) };
+    let Some(map) = index_map(rw, &scatter.subscripts, array, &domain, &args[2..]) else { return Ok(None) };
+    let (map, steps) = without_gaps(&map, &domain);
+    let is_dense = steps.iter().fold(1, |product, &step| step.saturating_mul(product)) <= SPARSEST_GRID;
+    let Some((mut place, inverse)) = invert(&map, &domain).filter(|_| is_dense) else { return Ok(None) };
+    let window = |place: &IndexBox, steps: &[i64]| {
+        izip!(0.., place.iter(), steps).map(|(dim, range, &step)| Affine::new(dim, step, range.lo)).collect()
+    };
     let mut updates = rw.plain_view(args[1], &place.shape(), inverse)?;
     if let Some(combiner) = &scatter.combiner {
-        let window = place.iter().enumerate().map(|(dim, range)| Affine::new(dim, 1, range.lo)).collect();
-        let old = rw.plain_view(array, &place.shape(), window)?;
+        let old = rw.plain_view(array, &place.shape(), window(&place, &steps))?;
         updates = rw.combine(combiner, &[old], &[updates])?[0];
+    }
+    if steps.iter().any(|&step| step > 1) {
+        let spread = |(range, step): (&Interval, _)| Interval::new(range.lo, range.lo + (range.len() - 1) * step + 1);
+        place = izip!(place.iter(), steps.iter().copied()).map(spread).collect();
+        let background = rw.plain_view(array, &place.shape(), window(&place, &vec![1; steps.len()]))?;
+        updates = interleave(rw, background, updates, &steps)?;
     }
     let boxes = vec![IndexBox::of_shape(&shape), place];
     rw.op(Op::Overlay(Overlay { shape, boxes }), &[array, updates]).map(Some)
+}
+
+/// `map` as it would be if its targets were neighbours, from the same lowest one, and how far apart they really are.
+fn without_gaps(map: &IndexMap, domain: &[i64]) -> (IndexMap, Shape) {
+    let close = |&index: &Affine| match index.dim {
+        Some(dim) if index.period.is_none() && index.scale.abs() > 1 => {
+            let (step, lowest) = (index.scale.abs(), index.image(&IndexBox::of_shape(domain)).lo);
+            (Affine::new(dim, index.scale.signum(), lowest + (index.offset - lowest) / step), step)
+        }
+        _ => (index, 1),
+    };
+    (map.iter().map(|index| close(index).0).collect(), map.iter().map(|index| close(index).1).collect())
+}
+
+/// [`Builder::interleave`], which is how the program format spells a strided update.
+fn interleave(rw: &mut Rewriter, background: ValueId, x: ValueId, steps: &[i64]) -> Result<ValueId> {
+    let b = Builder::new();
+    b.set_loc(rw.loc());
+    let result = b.interleave(b.param(rw.ty(background).clone())?, b.param(rw.ty(x).clone())?, steps)?;
+    Ok(rw.inline(&b.finish(&[result])?, &[background, x])?[0])
 }
 
 /// The box that `map` fills from `domain`, each element once, and the map from that box's own index back.

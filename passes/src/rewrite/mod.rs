@@ -78,6 +78,11 @@ impl<'a> Rewriter<'a> {
         self.graph
     }
 
+    /// The place of the node that is being rewritten.
+    pub fn loc(&self) -> &SourceLoc {
+        &self.loc
+    }
+
     /// The node that makes `value`.
     pub fn def(&self, value: ValueId) -> &Node {
         self.graph.node(value.node)

@@ -69,10 +69,11 @@ impl Scope<'_> {
                 let body = apply_rules(&under_derivative().graph(body)?, &[&desugar_node, &simplify_node])?;
                 autodiff::vjp(b, &body, *primals, args, &self.budget, self.warnings)
             }
-            Transform::ShardMap { sizes, in_specs, out_specs, body } => {
+            Transform::ShardMap { sizes, in_specs, out_specs, is_checked, body } => {
                 ensure!(!self.per_device, "shard_map does not nest");
                 let body = Self { budget: self.budget.for_blocks(), per_device: true, ..self.clone() }.graph(body)?;
-                ShardMap { mesh, sizes, in_specs, out_specs, differentiated }.apply(b, &body, args)
+                ShardMap { mesh, sizes, in_specs, out_specs, is_checked: *is_checked, differentiated }
+                    .apply(b, &body, args)
             }
             Transform::HaloExchange(exchange) => Ok(vec![halo_exchange::halo_exchange(b, exchange, args[0])?]),
             Transform::Collective { .. } if !self.per_device => bail!("a collective is valid only inside shard_map"),

@@ -2,7 +2,7 @@
 //! constrained to its own device; the back end needs no manual mode.
 
 use irc_ir::op::Transform;
-use irc_ir::{Builder, Error, Graph, Mesh, MeshAxis, Result, Shape, Sharding, Value, ensure};
+use irc_ir::{Affine, Builder, Error, Graph, Mesh, MeshAxis, Result, Shape, Sharding, Value, ensure};
 use itertools::{Itertools, izip};
 
 use super::batch::{Axes, Batched, Batcher, Lanes};
@@ -12,6 +12,7 @@ pub(super) struct ShardMap<'a> {
     pub sizes: &'a [i64],
     pub in_specs: &'a [Sharding],
     pub out_specs: &'a [Sharding],
+    pub is_checked: bool,
     pub differentiated: bool,
 }
 
@@ -27,16 +28,24 @@ impl ShardMap<'_> {
         let args = izip!(args, self.in_specs).map(split).collect::<Result<Vec<_>>>()?;
         let join = |(k, (result, spec)): (usize, (Batched, &Sharding))| {
             let blocks = Blocks::new(self.sizes, spec, &devices.lane_shape(result));
-            self.check_varies_within(k, result.axes, blocks.axes)?;
-            let lanes = devices.expand(result, blocks.axes)?;
+            let lanes = devices.expand(self.within(b, k, result, blocks.axes)?, blocks.axes)?;
             let cut = b.shard(b.broadcast_in_dims(lanes, &blocks.shape, &blocks.order)?, blocks.sharding)?;
             b.shard(b.reshape(cut, &blocks.whole)?, spec.clone())
         };
         izip!(devices.graph(body, &args)?, self.out_specs).enumerate().map(join).collect()
     }
 
-    fn check_varies_within(&self, result: usize, varies: Axes, named: Axes) -> Result<()> {
-        let Some(axis) = varies.without(named).iter().next() else { return Ok(()) };
+    /// The result numbered `result`, which may vary only along the axes that its spec has `named`.
+    fn within(&self, b: &Builder, result: usize, x: Batched, named: Axes) -> Result<Batched> {
+        let Some(axis) = x.axes.without(named).iter().next() else { return Ok(x) };
+        if !self.is_checked {
+            let (dim, mut shape) = (x.axes.dim(axis), b.shape(x.value));
+            shape.remove(dim);
+            let mut map = (0..shape.len()).map(Affine::along).collect_vec();
+            map.insert(dim, Affine::fixed(0));
+            let (value, axes) = (b.view(x.value, &shape, map.into_iter().collect())?, Axes::from_iter([axis]));
+            return self.within(b, result, Batched { value, axes: x.axes.without(axes) }, named);
+        }
         let axis = self.mesh.name(MeshAxis(axis));
         let message = format!("shard_map: result {result} may differ along mesh axis {axis:?}, which out_specs omits");
         Err(Error::new(message)

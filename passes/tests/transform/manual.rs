@@ -20,7 +20,13 @@ fn shard_map(body: &Graph, out: &[MeshAxis]) -> Graph {
     let wholes = body.param_types().into_iter().update(|ty| ty.shape[0] *= 6).collect_vec();
     let in_specs = wholes.iter().map(|ty| spec(ty, &[X, Y])).collect();
     let out_specs = body.result_types().iter().map(|ty| spec(ty, out)).collect();
-    transformed(body, &wholes, |body| Transform::ShardMap { sizes: MESH.to_vec(), in_specs, out_specs, body })
+    transformed(body, &wholes, |body| Transform::ShardMap {
+        sizes: MESH.to_vec(),
+        in_specs,
+        out_specs,
+        is_checked: true,
+        body,
+    })
 }
 
 fn block(shape: &[i64], build: impl FnOnce(&Builder, Value) -> Result<Value>) -> Graph {

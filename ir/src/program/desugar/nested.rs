@@ -113,7 +113,11 @@ impl Desugarer {
         let Body { graph, captures } = built?;
         let out_specs = resolve("out_specs", outs, "results", &graph.result_types())?;
         in_specs.extend(self.b.types(&captures).iter().map(|ty| Sharding::replicated(ty.ndim())));
-        self.transform(Transform::ShardMap { sizes, in_specs, out_specs, body: graph.into() }, args, &captures)
+        self.transform(
+            Transform::ShardMap { sizes, in_specs, out_specs, is_checked: true, body: graph.into() },
+            args,
+            &captures,
+        )
     }
 
     fn transform(&self, transform: Transform, args: &[Value], captures: &[Value]) -> Result<Vec<Value>> {

@@ -11,6 +11,10 @@ use super::Site;
 use crate::stablehlo::text::Region;
 use crate::{ArrayType, Body, Builder, DType, Graph, Op, Result, Scalar, ScalarOp, Value, ValueId, bail, ensure};
 
+/// The most steps, and nodes in a step, of a loop that is unrolled.
+const MAX_ROUNDS: i128 = 8;
+const MAX_ROUND_NODES: usize = 256;
+
 pub fn call(site: &Site) -> Result<Vec<Value>> {
     let Some(callee) = site.op.callee()? else { bail!("names no function") };
     let function = site.lowering.program.function(callee)?;
@@ -56,6 +60,7 @@ pub fn while_loop(site: &Site) -> Result<Vec<Value>> {
     ensure!(looped.step.graph.result_types() == state, "the body must return ({})", state.iter().join(", "));
     let roles = (0..state.len()).map(|k| looped.role(k)).collect_vec();
     match looped.count(&roles)? {
+        Some(count) if looped.is_hash(count) => looped.unroll(count),
         Some(count) => looped.repeat(count, &roles),
         None => looped.general(&roles),
     }
@@ -162,6 +167,23 @@ impl Loop<'_> {
         let mut state = self.inits.to_vec();
         izip!(carried, values).for_each(|(&k, &value)| state[k] = value);
         state
+    }
+
+    /// Whether it is a few short rounds of shifts and xors. For the CPU, JAX rolls its random numbers' rounds into such a
+    /// loop, each step of which would be a pass over memory.
+    fn is_hash(&self, count: Value) -> bool {
+        let graph = &self.step.graph;
+        let ops = || graph.nodes().map(|(_, node)| &node.op);
+        let is_plain = |op: &Op| matches!(op, Op::Param(_) | Op::Constant(_) | Op::Map(_) | Op::View(_));
+        self.b.splat(count).is_some_and(|count| count.to_int() <= MAX_ROUNDS)
+            && graph.node_count() <= MAX_ROUND_NODES
+            && ops().all(is_plain)
+            && [ScalarOp::Shl, ScalarOp::Xor].iter().all(|&wanted| ops().contains(&Op::Map(wanted)))
+    }
+
+    fn unroll(&self, count: Value) -> Result<Vec<Value>> {
+        let (steps, all) = (self.b.splat(count).map_or(0, Scalar::to_int), (0..self.inits.len()).collect_vec());
+        (0..steps).try_fold(self.inits.to_vec(), |state, _| self.run(&self.step, &state, &all))
     }
 
     fn general(&self, roles: &[Role]) -> Result<Vec<Value>> {

@@ -71,6 +71,23 @@ fn shift_right(site: &Site, kind: fn(DType) -> DType) -> Result<Value> {
     b.cast(b.map(ScalarOp::Shr, &[b.cast(x, kind(dtype))?, b.cast(by, kind(dtype))?])?, dtype)
 }
 
+/// The upper half of the product of twice the width, from the products of half words.
+pub fn multiply_high(site: &Site) -> Result<Value> {
+    let (b, [x, y]) = (site.b, site.operands()?);
+    let dtype = ScalarOp::Shr.result_dtype(&[b.ty(x).dtype, b.ty(y).dtype])?;
+    let word = |value: u64| b.constant(Scalar::from_bits(dtype.unsigned(), value));
+    let high = |x| b.map(ScalarOp::Shr, &[x, word((dtype.bits() / 2).into())?]);
+    let low = |x| b.and(x, word((1 << (dtype.bits() / 2)) - 1)?);
+    let (u, v) = (b.cast(x, dtype.unsigned())?, b.cast(y, dtype.unsigned())?);
+    let first = b.add(b.mul(high(u)?, low(v)?)?, high(b.mul(low(u)?, low(v)?)?)?)?;
+    let second = b.add(b.mul(low(u)?, high(v)?)?, low(first)?)?;
+    let product = b.cast(b.add(b.mul(high(u)?, high(v)?)?, b.add(high(first)?, high(second)?)?)?, dtype)?;
+    // Read as unsigned, a negative factor was too large by 2ⁿ, which added the other factor to the upper half.
+    let zero = b.number(x, 0.0)?;
+    let excess = |factor, other| b.select(b.lt(factor, zero)?, other, zero);
+    b.sub(b.sub(product, excess(x, y)?)?, excess(y, x)?)
+}
+
 fn same_size_bitcast(b: &Builder, x: Value, dtype: DType) -> Result<Value> {
     if b.ty(x).dtype == dtype { Ok(x) } else { b.map(ScalarOp::Bitcast(dtype), &[x]) }
 }

@@ -1,8 +1,10 @@
 //! Arithmetic on arrays with operators, so that a formula reads as maths.
 //!
-//! All the floats of a formula have the type of its argument, which is checked first, so no step can fail.
+//! All the floats of a formula have the type of its arguments, which is checked first, so no step can fail.
 
 use std::ops::{Add, Div, Mul, Neg, Sub};
+
+use itertools::Itertools;
 
 use crate::{Builder, DType, Result, ScalarOp, Value, ensure};
 
@@ -42,11 +44,21 @@ macro_rules! functions {
 }
 
 impl<'a> Expr<'a> {
-    /// `formula` of `x`. Halves compute in `f32`.
-    pub fn apply(b: &'a Builder, x: Value, formula: fn(Expr) -> Expr) -> Result<Value> {
-        let dtype = b.ty(x).dtype;
+    /// `formula` of `args`, of which there is at least one. Halves compute in `f32`.
+    pub fn apply<const N: usize>(
+        b: &'a Builder,
+        args: [Value; N],
+        formula: impl FnOnce([Self; N]) -> Self,
+    ) -> Result<Value> {
+        let types = b.types(&args);
+        let dtype = types[0].dtype;
         ensure!(dtype.is_float(), "takes floats, not {dtype}");
-        let result = formula(Expr { b, value: b.cast(x, dtype.accumulator())? }).value;
+        ensure!(types.iter().all_equal(), "the types {} differ", types.iter().join(" and "));
+        let mut wide = args.map(|value| Self { b, value });
+        for arg in &mut wide {
+            arg.value = b.cast(arg.value, dtype.accumulator())?;
+        }
+        let result = formula(wide).value;
         if b.ty(result).dtype == DType::Bool { Ok(result) } else { b.cast(result, dtype) }
     }
 
@@ -57,7 +69,7 @@ impl<'a> Expr<'a> {
     functions! {
         unary: abs = Abs, sign = Sign, sqrt = Sqrt, exp = Exp, expm1 = Expm1, log = Log, log1p = Log1p, sin = Sin,
             tan = Tan, erf = Erf, floor = Floor, round = Round;
-        binary: min = Min, atan2 = Atan2, less = Lt, greater = Gt, equals = Eq;
+        binary: min = Min, pow = Pow, atan2 = Atan2, less = Lt, greater = Gt, equals = Eq;
     }
 
     /// `then` where this comparison holds, and `otherwise` elsewhere.

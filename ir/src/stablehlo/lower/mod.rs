@@ -3,6 +3,7 @@
 //! Each op's results are checked against their declared types. Small integer results are folded as they are made,
 //! because JAX computes even a constant index with several ops, and an index must be seen to be constant.
 
+mod collective;
 mod combiner;
 mod contraction;
 mod control;

@@ -1,7 +1,9 @@
 //! The one list of supported ops.
 
 use super::expr::Expr;
-use super::{Site, contraction, control, elementwise, indexed, manual, movement, reduction, sharding, special};
+use super::{
+    Site, collective, contraction, control, elementwise, indexed, manual, movement, reduction, sharding, special,
+};
 use crate::{Result, ScalarOp, Value};
 
 /// How an op becomes primitives.
@@ -11,6 +13,8 @@ pub enum Rule {
     Map(ScalarOp),
     /// A formula in one float.
     Formula(fn(Expr) -> Expr),
+    /// A formula in two.
+    Formula2(for<'a> fn(Expr<'a>, Expr<'a>) -> Expr<'a>),
     /// One result, at a cost that the sizes of the operands and the result bound.
     Light(fn(&Site) -> Result<Value>),
     One(fn(&Site) -> Result<Value>),
@@ -26,7 +30,8 @@ impl Rule {
     pub fn apply(self, site: &Site) -> Result<Vec<Value>> {
         Ok(vec![match self {
             Rule::Map(op) => elementwise::map(site, op)?,
-            Rule::Formula(formula) => Expr::apply(site.b, site.operands::<1>()?[0], formula)?,
+            Rule::Formula(formula) => Expr::apply(site.b, site.operands()?, |[x]| formula(x))?,
+            Rule::Formula2(formula) => Expr::apply(site.b, site.operands()?, |[x, y]| formula(x, y))?,
             Rule::Light(rule) | Rule::One(rule) => rule(site)?,
             Rule::Many(rule) => return rule(site),
         }])
@@ -126,12 +131,13 @@ fn stablehlo(name: &str) -> Option<Rule> {
         "optimization_barrier" => Many(identity),
         "while" => Many(control::while_loop),
 
-        "all_gather" => Many(manual::all_gather),
-        "all_reduce" => Many(manual::all_reduce),
-        "all_to_all" => Many(manual::all_to_all),
-        "collective_permute" => One(manual::collective_permute),
+        "all_gather" => Many(collective::all_gather),
+        "all_reduce" => Many(collective::all_reduce),
+        "all_to_all" => Many(collective::all_to_all),
+        "collective_broadcast" => One(collective::collective_broadcast),
+        "collective_permute" => One(collective::collective_permute),
         "partition_id" => One(manual::partition_id),
-        "reduce_scatter" => One(manual::reduce_scatter),
+        "reduce_scatter" => One(collective::reduce_scatter),
         _ => return None,
     })
 }
@@ -156,10 +162,13 @@ fn chlo(name: &str) -> Option<Rule> {
         "is_neg_inf" => Formula(|x| x.equals(f64::NEG_INFINITY)),
         "is_pos_inf" => Formula(|x| x.equals(f64::INFINITY)),
         "lgamma" => Formula(special::lgamma),
+        "mulhi" => Light(elementwise::multiply_high),
         "next_after" => One(elementwise::next_after),
+        "polygamma" => Formula2(special::polygamma),
         "sinh" => Formula(special::sinh),
         "square" => Light(|site| site.operands().and_then(|[x]| site.b.mul(x, x))),
         "tan" => Map(ScalarOp::Tan),
+        "zeta" => Formula2(special::zeta),
         _ => return None,
     })
 }

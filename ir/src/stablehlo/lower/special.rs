@@ -161,3 +161,31 @@ pub fn bessel_i1e(x: Expr) -> Expr {
     let far = (16.0 / a - 1.0).chebyshev(FAR_BESSEL) / a.sqrt();
     a.greater(8.0).select(far, near) * x.sign()
 }
+
+/// Hurwitz's `Σ (q + k)⁻ˢ`: the first terms, and the rest by the Euler–Maclaurin formula.
+pub fn zeta<'a>(s: Expr<'a>, q: Expr<'a>) -> Expr<'a> {
+    const TERMS: u8 = 12;
+    let a = q + f64::from(TERMS);
+    // Each correction is a Bernoulli number times `s (s + 1) … (s + 2k − 2) / (2k)! / a²ᵏ⁻¹`.
+    let corrections = BERNOULLI.iter().enumerate().rfold(0.0.beside(s), |later, (k, &bernoulli)| {
+        let n = 2.0 * (k + 1) as f64;
+        bernoulli + later * ((s + (n - 1.0)) / a) * ((s + n) / a) / ((n + 1.0) * (n + 2.0))
+    });
+    let power = a.pow(-s);
+    let tail = power.equals(0.0).select(power, power * (0.5 + 0.5 * s / a * corrections)) + a.pow(1.0 - s) / (s - 1.0);
+    let sum = (0..TERMS).rfold(tail, |sum, k| sum + (q + f64::from(k)).pow(-s));
+    let at_pole = is_integer(0.5 * s).select(f64::INFINITY, f64::NAN.beside(s));
+    let sum = q.greater(0.0).select(sum, is_integer(q).select(at_pole, sum));
+    s.less(1.0).select(f64::NAN, s.equals(1.0).select(f64::INFINITY, sum))
+}
+
+/// The `n`th derivative of [`digamma`].
+pub fn polygamma<'a>(n: Expr<'a>, x: Expr<'a>) -> Expr<'a> {
+    let magnitude = lgamma(n + 1.0).exp() * zeta(n + 1.0, x);
+    let derivative = n.equals(0.0).select(digamma(x), is_integer(0.5 * n).select(-magnitude, magnitude));
+    n.equals(n.abs().floor()).select(derivative, f64::NAN.beside(x))
+}
+
+fn is_integer(x: Expr) -> Expr {
+    x.equals(x.floor())
+}

@@ -115,6 +115,7 @@ impl<'a> Operation<'a> {
 
     /// A lower bound on the length of its text, regions aside, that grows with the work of reading it.
     pub fn own_bytes(&self) -> usize {
-        self.operands.len() + self.types.len() + self.attributes.bytes()
+        let location = self.location.map_or(0, |location| location.rest().len());
+        self.operands.len() + self.types.len() + self.attributes.bytes() + location
     }
 }

@@ -60,13 +60,8 @@ impl<'a> Parser<'a> {
         }
         op.location = op.location.or(self.text.location()?);
         self.refuse_op(&op, is_known, target);
-        if STRUCTURAL.contains(&op.name) {
-            return self.record(op, is_generic).map(|()| None);
-        }
-        for refusal in &mut self.refusals[earlier_refusals..] {
-            refusal.location = refusal.location.or(op.location);
-        }
-        Ok(Some(op))
+        self.refusals[earlier_refusals..].iter_mut().for_each(|refusal| refusal.locations.extend(op.location));
+        if STRUCTURAL.contains(&op.name) { self.record(op, is_generic).map(|()| None) } else { Ok(Some(op)) }
     }
 
     fn op_name(&mut self) -> Result<&'a str> {
@@ -122,7 +117,7 @@ impl<'a> Parser<'a> {
     }
 
     fn refuse(&mut self, what: String, at: Cursor<'a>) {
-        self.refusals.push(Refusal { what, at, location: None });
+        self.refusals.push(Refusal { what, at, locations: Vec::new() });
     }
 
     /// `after_name` is where a pretty custom call has its target.

@@ -13,8 +13,8 @@ const PLACES_SHOWN: usize = 8;
 pub struct Refusal<'a> {
     pub what: String,
     pub at: Cursor<'a>,
-    /// That of the innermost op around it that has one.
-    pub location: Option<Cursor<'a>>,
+    /// Those of the ops and the function around it, innermost first. A function of JAX's has that of its first call.
+    pub locations: Vec<Cursor<'a>>,
 }
 
 /// Fails if there is any refusal.
@@ -25,7 +25,7 @@ pub fn report(mut refusals: Vec<Refusal>, locations: &Locations) -> Result<()> {
     let mut message = "the program uses what irc does not support:".to_owned();
     for what in refusals.iter().map(|refusal| &refusal.what).unique() {
         let uses = groups[what].iter().unique_by(|refusal| refusal.at.loc().line).collect_vec();
-        let place = |refusal: &&&Refusal| match refusal.location.and_then(|location| locations.resolve(location)) {
+        let place = |refusal: &&&Refusal| match refusal.locations.iter().find_map(|&each| locations.resolve(each)) {
             Some(origin) => format!("{} (from {origin})", refusal.at.loc()),
             None => refusal.at.loc().to_string(),
         };
