@@ -59,6 +59,27 @@ pub(crate) struct Gemm {
     pub accumulate: bool,
 }
 
+/// One run of a kernel.
+#[derive(Clone, Copy)]
+pub(crate) struct Call<'a> {
+    pub kernel: KernelId,
+    /// As [`irc_ir::schedule::Kernel`]'s calling convention says.
+    pub words: &'a [i64],
+    /// One for each operand.
+    pub frames: &'a [Frame],
+}
+
+/// How an operand's indices relate to its buffer, for a backend that works out which calls touch the same elements.
+#[derive(Clone, Debug)]
+pub(crate) struct Frame {
+    /// Operands of one class find an index at the same place in their buffers.
+    pub class: usize,
+    /// The bytes from the buffer's start to the address that the kernel is given.
+    pub offset: i64,
+    /// Added to the kernel's indices, it gives the buffer's. It is zero unless the call computes periodic images.
+    pub turn: Shape,
+}
+
 /// A backend's own handle on loaded code. Dropping the last one unloads it.
 pub(crate) type Kernels = Arc<dyn Any + Send + Sync>;
 
@@ -83,8 +104,20 @@ pub(crate) trait Backend: Send {
     /// Loads the code on every device, or says why it cannot run there.
     fn load(&mut self, compiled: &Compiled) -> Result<Kernels>;
 
-    /// `words` are as [`irc_ir::schedule::Kernel`]'s calling convention says.
-    fn launch(&mut self, device: DeviceId, kernels: &Kernels, kernel: KernelId, words: &[i64]) -> Result<()>;
+    fn launch(&mut self, device: DeviceId, kernels: &Kernels, call: Call) -> Result<()>;
+
+    /// The bytes of the largest array among the launches that it holds back to run them tile by tile, or zero.
+    fn held_back(&self) -> usize {
+        0
+    }
+
+    /// Starts the launches that it holds back.
+    fn flush(&mut self) {}
+
+    /// Whether a copy on one device may read another's memory.
+    fn shares_memory(&self) -> bool {
+        false
+    }
 
     /// Returns false, having done nothing, if it has no library or the library cannot take these strides.
     fn gemm(&mut self, device: DeviceId, gemm: &Gemm) -> Result<bool>;
@@ -92,7 +125,7 @@ pub(crate) trait Backend: Send {
     /// No copy reads or writes what another writes. `kernels` may supply the code.
     fn copy(&mut self, device: DeviceId, kernels: &Kernels, copies: &[BoxCopy]) -> Result<()>;
 
-    /// Copies bytes to another device, in order with the earlier and later work of both.
+    /// Copies bytes, perhaps to another device, in order with the earlier and later work of both.
     fn copy_between(&mut self, from: (DeviceId, Address), to: (DeviceId, Address), bytes: usize) -> Result<()>;
 
     /// `bytes` may be reused as soon as this returns.

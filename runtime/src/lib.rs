@@ -6,6 +6,8 @@ mod array;
 mod backend;
 pub mod comm;
 mod compiled;
+mod cpu;
+mod exec;
 mod host_features;
 pub mod ircx;
 mod memory;
@@ -16,5 +18,6 @@ mod runtime;
 
 pub use array::DeviceArray;
 pub use compiled::{Code, Compiled, CpuCode, CudaCode};
+pub use exec::{Loaded, Observer};
 pub use partial_file::{PartialFile, file_error, remove_partial_files, write_atomically};
 pub use runtime::{Config, Runtime, Transport};

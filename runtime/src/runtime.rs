@@ -10,7 +10,8 @@ use crate::DeviceArray;
 use crate::array::Shards;
 use crate::backend::{Backend, DeviceId};
 use crate::comm::{Communicator, agree};
-use crate::memory::Pool;
+use crate::cpu::Cpu;
+use crate::memory::{Buffer, Pool};
 
 /// How GPU memory reaches other processes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -77,7 +78,7 @@ impl Runtime {
             None => mesh.ranks().collect(),
         };
         let backend: Box<dyn Backend> = match config.target {
-            Target::Cpu => return Err(Error::new("this build has no CPU device")),
+            Target::Cpu => Box::new(Cpu::new(&config, ranks.len())?),
             Target::Cuda => return Err(Error::new("this build has no CUDA device")),
         };
         let pools = (0..ranks.len()).map(|device| Pool::new(backend.heap(DeviceId(device)))).collect();
@@ -136,6 +137,15 @@ impl Runtime {
 
     pub(crate) fn allocate_shards(&self, bytes: usize, backend: &mut dyn Backend) -> Result<Shards> {
         Ok(Arc::new(self.0.pools.iter().map(|pool| pool.take(bytes, backend)).try_collect()?))
+    }
+
+    pub(crate) fn allocate_on(&self, device: DeviceId, bytes: usize, backend: &mut dyn Backend) -> Result<Buffer> {
+        self.0.pools[device.0].take(bytes, backend)
+    }
+
+    /// This process's devices, with their ranks.
+    pub(crate) fn devices(&self) -> impl Iterator<Item = (DeviceId, Rank)> + Clone {
+        self.ranks().iter().enumerate().map(|(position, &rank)| (DeviceId(position), rank))
     }
 
     pub(crate) fn backend(&self) -> MutexGuard<'_, Box<dyn Backend>> {

@@ -35,12 +35,25 @@ impl Schedule {
 impl Flow<'_> {
     /// All that `reader` gets, from itself too.
     pub fn pieces(&self, reader: Rank) -> Vec<Piece> {
+        self.pieces_within(&self.from.ty.bounds(), reader)
+    }
+
+    /// Those of the [`pieces`](Self::pieces) that `owner` supplies, in the same order.
+    pub fn pieces_from(&self, owner: Rank, reader: Rank) -> Vec<Piece> {
+        let mut pieces = self.pieces_within(&self.from.partition().owned(self.mesh, owner), reader);
+        pieces.retain(|piece| piece.owner == owner);
+        pieces
+    }
+
+    fn pieces_within(&self, source: &IndexBox, reader: Rank) -> Vec<Piece> {
         let cuts = &self.from.partition().0;
+        let owner = |runs: &[Run]| {
+            izip!(cuts, runs).fold(reader, |rank, (cut, run)| self.mesh.with_block(rank, &cut.axes, run.block))
+        };
         let pieces_of = |wanted: IndexBox| {
-            let runs = (0..cuts.len()).map(|dim| self.runs(dim, wanted[dim], self.wraps(dim)));
-            runs.multi_cartesian_product().map(move |runs| Piece {
-                owner: izip!(cuts, &runs)
-                    .fold(reader, |rank, (cut, run)| self.mesh.with_block(rank, &cut.axes, run.block)),
+            let runs = (0..cuts.len()).map(|dim| self.runs(dim, wanted[dim], source[dim]));
+            runs.multi_cartesian_product().map(|runs| Piece {
+                owner: owner(&runs),
                 from: runs.iter().map(|run| run.range).collect(),
                 to: runs.iter().map(|run| run.range.shift(run.turn)).collect(),
             })
@@ -59,7 +72,7 @@ impl Flow<'_> {
         let Some(halo) = self.halo else { return self.mesh.ranks().collect() };
         let mut readers = vec![owner];
         for (dim, (cut, &(low, high))) in izip!(&self.from.partition().0, &halo.widths.0).enumerate() {
-            let near = self.runs(dim, cut.owned(self.mesh, owner).grow(high, low), self.wraps(dim));
+            let near = self.runs(dim, cut.owned(self.mesh, owner).grow(high, low), Interval::new(0, cut.extent));
             let moved = readers.iter().cartesian_product(&near);
             readers =
                 moved.map(|(&rank, run)| self.mesh.with_block(rank, &cut.axes, run.block)).sorted().dedup().collect();
@@ -89,18 +102,19 @@ impl Flow<'_> {
         }
     }
 
-    /// Cuts `wanted` wherever its owner changes. What lies outside a dimension that does not wrap is left out.
-    fn runs(&self, dim: usize, wanted: Interval, wraps: bool) -> Vec<Run> {
+    /// The indices of `source` that `wanted` stands for, cut wherever their owner changes.
+    fn runs(&self, dim: usize, wanted: Interval, source: Interval) -> Vec<Run> {
         let cut = &self.from.partition().0[dim];
-        if cut.extent == 0 {
+        if source.is_empty() {
             return Vec::new();
         }
-        let wanted = if wraps { wanted } else { wanted.intersect(Interval::new(0, cut.extent)) };
+        let wanted = if self.wraps(dim) { wanted } else { wanted.intersect(source) };
         let by_block = |(range, turn): (Interval, i64)| {
             let blocks = cut.block_of(self.mesh, range.lo)..=cut.block_of(self.mesh, range.hi - 1);
             blocks.map(move |block| Run { block, range: range.intersect(cut.block(self.mesh, block)), turn })
         };
-        wanted.unwrap(cut.extent).flat_map(by_block).collect()
+        let images = wanted.unwrap(cut.extent).map(|(range, turn)| (range.intersect(source), turn));
+        images.filter(|(range, _)| !range.is_empty()).flat_map(by_block).collect()
     }
 }
 
@@ -140,6 +154,7 @@ mod tests {
                 assert_eq!(pieces.iter().flat_map(|piece| piece.to.points()).sorted().collect_vec(), ghosts);
                 for piece in pieces {
                     assert!(cuts.owned(&mesh, piece.owner).covers(&piece.from));
+                    assert!(flow.pieces_from(piece.owner, reader).contains(&piece));
                     assert!(flow.readers(piece.owner).contains(&reader));
                     assert_eq!(mesh.coordinate(piece.owner, MeshAxis(2)), mesh.coordinate(reader, MeshAxis(2)));
                 }

@@ -41,6 +41,7 @@ pub struct Access {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[expect(clippy::large_enum_variant, reason = "loads are a third of all expressions, and are matched everywhere")]
 pub enum Expr {
     Constant(Scalar),
     /// The step number, as `i64`.

@@ -1,0 +1,135 @@
+//! The [`Backend`] for the host's cores. All the devices of the process share its memory and its threads, in turn.
+
+mod copy;
+mod gemm;
+mod heap;
+mod host;
+mod program;
+mod spread;
+mod tiling;
+mod workers;
+
+use std::sync::Arc;
+
+use irc_ir::{Result, bail};
+
+use self::heap::HostHeap;
+use self::host::Host;
+use self::program::{Job, Program};
+use self::tiling::Tiler;
+use self::workers::Workers;
+use crate::backend::{Address, Backend, BoxCopy, Call, DeviceId, Gemm, Heap, Kernels, Transporter};
+use crate::{Code, Compiled, Config};
+
+/// How often MPI may advance during the interior of a launch.
+const POLLS: i64 = 8;
+
+pub(crate) struct Cpu {
+    host: Host,
+    heap: Arc<HostHeap>,
+    workers: Workers,
+    tiler: Tiler,
+    /// Set during an exchange: the launches that are to run while its messages travel.
+    interior: Option<Vec<Job>>,
+}
+
+impl Cpu {
+    pub fn new(config: &Config, devices: usize) -> Result<Self> {
+        let processes = config.communicator.as_ref().map_or(1, |world| world.on_node().1);
+        let host = Host::detect(config, processes);
+        let (heap, tiler) =
+            (Arc::new(HostHeap::new(processes * devices)), Tiler::new(devices, &host, config.time_tile));
+        Ok(Self { workers: Workers::new(host.threads)?, host, heap, tiler, interior: None })
+    }
+}
+
+impl Backend for Cpu {
+    fn describe(&self, _: DeviceId) -> String {
+        self.host.to_string()
+    }
+
+    fn heap(&self, _: DeviceId) -> Arc<dyn Heap> {
+        self.heap.clone()
+    }
+
+    fn load(&mut self, compiled: &Compiled) -> Result<Kernels> {
+        let Code::Cpu(code) = &compiled.code else { bail!("the program has no code for the CPU") };
+        Ok(Arc::new(Program::load(code, &compiled.schedule)?))
+    }
+
+    fn launch(&mut self, device: DeviceId, kernels: &Kernels, call: Call) -> Result<()> {
+        let routine = kernels.downcast_ref::<Program>().expect("this backend loaded it").routine(call.kernel);
+        if let Some(interior) = &mut self.interior {
+            interior.push(Job::new(routine, call));
+        } else if self.tiler.wants(routine, call.words) {
+            self.tiler.push(device, Job::new(routine, call), &mut self.workers);
+        } else {
+            self.flush();
+            spread::run(routine, call.words, self.host.cache_bytes, &mut self.workers);
+        }
+        Ok(())
+    }
+
+    fn held_back(&self) -> usize {
+        self.tiler.held_back()
+    }
+
+    fn flush(&mut self) {
+        self.tiler.flush(&mut self.workers);
+    }
+
+    fn shares_memory(&self) -> bool {
+        true
+    }
+
+    fn gemm(&mut self, _: DeviceId, product: &Gemm) -> Result<bool> {
+        self.flush();
+        Ok(gemm::multiply(product, &mut self.workers))
+    }
+
+    fn copy(&mut self, _: DeviceId, _: &Kernels, copies: &[BoxCopy]) -> Result<()> {
+        self.flush();
+        copy::boxes(copies, &mut self.workers);
+        Ok(())
+    }
+
+    fn copy_between(&mut self, from: (DeviceId, Address), to: (DeviceId, Address), bytes: usize) -> Result<()> {
+        self.flush();
+        copy::bytes(from.1, to.1, bytes, &mut self.workers);
+        Ok(())
+    }
+
+    fn upload(&mut self, device: DeviceId, to: Address, bytes: &[u8]) -> Result<()> {
+        self.copy_between((device, Address(bytes.as_ptr() as u64)), (device, to), bytes.len())
+    }
+
+    fn download(&mut self, device: DeviceId, from: Address, bytes: &mut [u8]) -> Result<()> {
+        self.copy_between((device, from), (device, Address(bytes.as_mut_ptr() as u64)), bytes.len())
+    }
+
+    fn synchronize(&mut self) -> Result<()> {
+        self.flush();
+        Ok(())
+    }
+
+    fn exchange(
+        &mut self,
+        outbox: (Address, usize),
+        inbox: (Address, usize),
+        interior: &mut dyn FnMut(&mut dyn Backend) -> Result<()>,
+        transport: &mut Transporter,
+    ) -> Result<()> {
+        self.flush();
+        self.interior = Some(Vec::new());
+        let queued = interior(self);
+        let jobs = self.interior.take().unwrap_or_default();
+        queued?;
+        transport(outbox.0.0 as *const u8, inbox.0.0 as *mut u8, &mut |advance| {
+            for slab in jobs.iter().flat_map(|job| job.slabs(POLLS)) {
+                advance();
+                spread::run(&slab.routine, &slab.words, self.host.cache_bytes, &mut self.workers);
+            }
+            Ok(())
+        })
+    }
+}

@@ -1,0 +1,148 @@
+//! Loaded native code, and calls into it.
+
+use std::fs::File;
+use std::io::Write;
+use std::os::fd::{AsRawFd, FromRawFd};
+use std::sync::Arc;
+
+use irc_ir::schedule::{Expr, Kernel, KernelId, Schedule};
+use irc_ir::{Error, IndexBox, Interval, Result, ScalarOp};
+use itertools::Itertools;
+use libloading::Library;
+use smallvec::SmallVec;
+
+use crate::CpuCode;
+use crate::backend::{Address, Call, Frame};
+
+pub(super) type Words = SmallVec<[i64; 24]>;
+
+pub(super) struct Program(Vec<Arc<Routine>>);
+
+/// A kernel with its code.
+pub(super) struct Routine {
+    pub kernel: Kernel,
+    /// About how many bytes of vector arithmetic a point takes: a core gets through some 200 a nanosecond.
+    pub weight: i64,
+    entry: unsafe extern "C" fn(*const i64),
+    _code: Arc<SharedObject>,
+}
+
+/// The loader knows a library by its path, which names the descriptor, so the file must stay open for as long.
+struct SharedObject {
+    library: Library,
+    _file: File,
+}
+
+impl Program {
+    pub fn load(code: &CpuCode, schedule: &Schedule) -> Result<Self> {
+        if schedule.kernels.is_empty() {
+            return Ok(Self(Vec::new()));
+        }
+        code.check_host()?;
+        let failure = |error: &dyn std::error::Error| {
+            let causes = std::iter::successors(Some(error), |error| error.source());
+            Error::new(format!("cannot load the compiled code: {}", causes.format(": ")))
+        };
+        let file = anonymous_file(&code.shared_object).map_err(|error| failure(&error))?;
+        // SAFETY: the code generator's objects have no initialisers. An executable file is trusted as any binary is.
+        let library =
+            unsafe { Library::new(format!("/proc/self/fd/{}", file.as_raw_fd())) }.map_err(|error| failure(&error))?;
+        let object = Arc::new(SharedObject { library, _file: file });
+        let routine = |(position, kernel): (usize, &Kernel)| {
+            // SAFETY: every kernel has this signature, and the routine keeps the library loaded.
+            let entry =
+                *unsafe { object.library.get(KernelId(position).to_string()) }.map_err(|error| failure(&error))?;
+            Ok(Arc::new(Routine { kernel: kernel.clone(), weight: weigh(kernel), entry, _code: object.clone() }))
+        };
+        schedule.kernels.iter().enumerate().map(routine).try_collect().map(Self)
+    }
+
+    pub fn routine(&self, kernel: KernelId) -> &Arc<Routine> {
+        &self.0[kernel.0]
+    }
+}
+
+/// A file in memory, so that a temporary folder that is full or forbids execution does not matter.
+fn anonymous_file(bytes: &[u8]) -> std::io::Result<File> {
+    // SAFETY: the name ends in a NUL.
+    let descriptor = unsafe { libc::memfd_create(c"irc-kernels".as_ptr(), libc::MFD_CLOEXEC) };
+    if descriptor < 0 {
+        return Err(std::io::Error::last_os_error());
+    }
+    // SAFETY: the descriptor is open, and nothing else has it.
+    let mut file = unsafe { File::from_raw_fd(descriptor) };
+    file.write_all(bytes)?;
+    Ok(file)
+}
+
+fn weigh(kernel: &Kernel) -> i64 {
+    let instructions = |expr: &Expr| match expr {
+        Expr::Constant(_) | Expr::Step | Expr::Within { .. } => 0,
+        Expr::Apply(op, _) if op.is_library_call() => 40,
+        Expr::Apply(ScalarOp::Div | ScalarOp::Rem | ScalarOp::Sqrt | ScalarOp::Rsqrt, _) => 12,
+        Expr::Load(access) if !access.shifts.is_empty() => 16,
+        Expr::Load(_) => 2,
+        Expr::Index(_) | Expr::Apply(..) | Expr::Folded { .. } => 1,
+    };
+    let stores = kernel.stores.iter().map(|store| 4 * kernel.dtype(store.value).size() as i64);
+    kernel.exprs.iter().map(|(expr, dtype)| instructions(expr) * dtype.size() as i64).chain(stores).sum()
+}
+
+impl Routine {
+    pub fn call(&self, words: &[i64]) {
+        // SAFETY: the words are those of a `Call`, whose accesses the executor checked against live buffers, with the
+        // same box or a part of it. Calls that run at once touch no common element, unless both only read it.
+        unsafe { (self.entry)(words.as_ptr()) }
+    }
+
+    pub fn region(&self, words: &[i64]) -> IndexBox {
+        words[..self.kernel.step_word()].chunks_exact(2).map(|ends| Interval::new(ends[0], ends[1])).collect()
+    }
+
+    pub fn points(&self, words: &[i64]) -> i64 {
+        words[..self.kernel.step_word()].chunks_exact(2).map(|ends| ends[1] - ends[0]).product()
+    }
+
+    pub fn work(&self, words: &[i64]) -> i64 {
+        self.points(words).saturating_mul(self.weight)
+    }
+}
+
+/// Restricts a call to `range` along `dim`.
+pub(super) fn narrow(words: &mut [i64], dim: usize, range: Interval) {
+    words[2 * dim..][..2].copy_from_slice(&[range.lo, range.hi]);
+}
+
+/// A call that is kept for later.
+#[derive(Clone)]
+pub(super) struct Job {
+    pub routine: Arc<Routine>,
+    pub words: Words,
+    pub frames: Vec<Frame>,
+}
+
+impl Job {
+    pub fn new(routine: &Arc<Routine>, call: Call) -> Self {
+        Self { routine: routine.clone(), words: call.words.into(), frames: call.frames.to_vec() }
+    }
+
+    pub fn region(&self) -> IndexBox {
+        self.routine.region(&self.words)
+    }
+
+    /// Where the operand's buffer starts.
+    pub fn buffer(&self, operand: usize) -> Address {
+        Address(self.words[self.routine.kernel.address_word(operand)] as u64).offset(-self.frames[operand].offset)
+    }
+
+    /// A job whose points are independent, cut along its first dimension into at most `count` that are worth a call.
+    pub fn slabs(&self, count: i64) -> impl Iterator<Item = Job> {
+        let outer = self.region().first().copied();
+        let count = count.min(outer.map_or(1, |range| range.len() / 8)).max(1);
+        (0..count).map(move |index| {
+            let mut slab = self.clone();
+            outer.into_iter().for_each(|range| narrow(&mut slab.words, 0, range.piece(index, count)));
+            slab
+        })
+    }
+}

@@ -1,0 +1,157 @@
+//! Runs skewed jobs tile by tile.
+//!
+//! Tiles that differ only along the *wave* axis form a column, which one thread goes down. Threads claim columns in
+//! order, and each keeps just behind those before it, so all work at once and none waits for a thread that is not running.
+
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicI64, AtomicUsize};
+
+use irc_ir::{IndexBox, Interval, Shape};
+use itertools::{Itertools, izip};
+
+use super::skew::Skews;
+use crate::cpu::program::{Job, Words, narrow};
+use crate::cpu::workers::{Apart, Workers, wait_until};
+
+/// Rows are cut at multiples of this many elements.
+pub(super) const ROW_UNIT: i64 = 16;
+
+/// How a sweep is cut along each axis.
+#[derive(Clone, Debug)]
+pub(super) struct Tiling {
+    /// The axis that threads move along, and the tiles' thickness there.
+    pub wave: Option<(usize, i64)>,
+    /// The number of columns along each axis; 1 along the wave's.
+    pub columns: Shape,
+}
+
+/// A box of a job whose places are its indices plus constants.
+struct Strand<'a> {
+    job: &'a Job,
+    /// Along each cut: the job's dimension, the indices, and what is added to them.
+    runs: Vec<(Option<usize>, Interval, i64)>,
+}
+
+/// Equal ranges of places along one axis.
+#[derive(Clone, Copy)]
+struct Cut {
+    first: i64,
+    size: i64,
+    count: i64,
+}
+
+impl Cut {
+    fn tile(self, index: i64) -> Interval {
+        Interval::new(0, self.size).shift(self.first + index * self.size)
+    }
+}
+
+pub(super) struct Sweep<'a> {
+    jobs: usize,
+    strands: Vec<Strand<'a>>,
+    /// The columns', then the wave's.
+    cuts: Vec<Cut>,
+}
+
+impl<'a> Sweep<'a> {
+    pub fn new(jobs: &'a [Job], skews: &[Skews], tiling: &Tiling) -> Self {
+        let axes = tiling
+            .columns
+            .iter()
+            .positions(|&count| count > 1)
+            .map(Some)
+            .chain([tiling.wave.map(|(axis, _)| axis)])
+            .collect_vec();
+        let strands_of = |(position, job): (usize, &'a Job)| {
+            let runs = axes.iter().map(|axis| {
+                let Some(Skews { axis, placings, .. }) = axis.map(|axis| &skews[axis]) else {
+                    return vec![(None, Interval::new(0, 1), 0)];
+                };
+                let dim = axis.job_dims[position];
+                let runs =
+                    placings[position].runs(dim.map_or(Interval::new(0, 1), |dim| job.region()[dim]), axis.period);
+                runs.into_iter().map(|(run, by)| (dim, run, by)).collect()
+            });
+            runs.multi_cartesian_product().map(move |runs| Strand { job, runs }).collect_vec()
+        };
+        let strands = jobs.iter().enumerate().flat_map(strands_of).collect_vec();
+        let cut = |(k, axis): (usize, &Option<usize>)| {
+            let places = strands
+                .iter()
+                .fold(Interval::default(), |hull, strand| hull.hull(strand.runs[k].1.shift(strand.runs[k].2)));
+            let unit = if axis.is_some_and(|axis| skews[axis].axis.is_row && places.len() >= 4 * ROW_UNIT) {
+                ROW_UNIT
+            } else {
+                1
+            };
+            let first = places.lo.div_euclid(unit) * unit;
+            let ceiling = |a: i64, b: i64| (a + b - 1) / b;
+            let size = match (*axis, tiling.wave) {
+                (Some(axis), Some((wave, thickness))) if axis == wave => thickness,
+                _ => ceiling(places.hi - first, axis.map_or(1, |axis| tiling.columns[axis])),
+            };
+            let size = ceiling(size, unit).max(1) * unit;
+            Cut { first, size, count: ceiling(places.hi - first, size) }
+        };
+        Self { jobs: jobs.len(), cuts: axes.iter().enumerate().map(cut).collect(), strands }
+    }
+
+    /// Returns the number of jobs.
+    pub fn run(&self, workers: &mut Workers) -> usize {
+        let counts: Shape = self.cuts[..self.cuts.len() - 1].iter().map(|cut| cut.count).collect();
+        let columns = IndexBox::of_shape(&counts).points().collect_vec();
+        // For each column, how many (tile, strand) pairs it and all before it have done.
+        let progress = columns.iter().map(|_| Apart(AtomicI64::new(0))).collect_vec();
+        let claimed = AtomicUsize::new(0);
+        workers.recruit(&|_| {
+            for column in
+                std::iter::repeat_with(|| claimed.fetch_add(1, Relaxed)).take_while(|&column| column < columns.len())
+            {
+                let behind = |k: usize| &progress[column - counts[k + 1..].iter().product::<i64>() as usize].0;
+                let leaders = columns[column].iter().positions(|&index| index > 0).map(behind).collect_vec();
+                self.column(&columns[column], &leaders, &progress[column].0);
+            }
+        });
+        self.jobs
+    }
+
+    fn column(&self, indices: &[i64], leaders: &[&AtomicI64], progress: &AtomicI64) {
+        let (&wave, across) = self.cuts.split_last().expect("there is always a wave, if of one tile");
+        let clip = |(position, strand): (usize, &'_ Strand<'a>)| {
+            let mut words: Words = strand.job.words.clone();
+            for (cut, &index, &run) in izip!(across, indices, &strand.runs) {
+                restrict(&mut words, run, cut.tile(index)).then_some(())?;
+            }
+            Some((position as i64, &*strand.job.routine, strand.runs[across.len()], words))
+        };
+        let mut mine = self.strands.iter().enumerate().filter_map(clip).collect_vec();
+        let mut seen = 0;
+        let mut follow = |needed: i64| {
+            wait_until(|| {
+                if seen < needed {
+                    seen = leaders.iter().map(|leader| leader.load(Acquire)).min().unwrap_or(i64::MAX);
+                }
+                seen >= needed
+            });
+        };
+        let strands = self.strands.len() as i64;
+        for index in 0..wave.count {
+            for (position, routine, run, words) in &mut mine {
+                if restrict(words, *run, wave.tile(index)) {
+                    follow(index * strands + *position + 1);
+                    routine.call(words);
+                    progress.store(index * strands + *position + 1, Release);
+                }
+            }
+            follow((index + 1) * strands);
+            progress.store((index + 1) * strands, Release);
+        }
+    }
+}
+
+/// Narrows a call to the points of a run whose places are in `tile`. Returns whether there are any.
+fn restrict(words: &mut [i64], (dim, indices, by): (Option<usize>, Interval, i64), tile: Interval) -> bool {
+    let indices = indices.intersect(tile.shift(-by));
+    dim.into_iter().for_each(|dim| narrow(words, dim, indices));
+    !indices.is_empty()
+}

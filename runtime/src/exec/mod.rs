@@ -1,0 +1,136 @@
+//! Runs a schedule. One thread walks it for all the devices of the process, and hands their work to a backend.
+//!
+//! Boxes, addresses and messages are worked out when a program is loaded, so that a call only fills in buffers.
+
+mod exchange;
+mod launch;
+mod machine;
+mod observer;
+mod plan;
+mod product;
+mod slots;
+
+use std::sync::Arc;
+
+use irc_ir::schedule::{ArrayDecl, ArrayId, Flow, Schedule};
+use irc_ir::{Error, HostArray, Result, ensure};
+use itertools::Itertools;
+pub use observer::Observer;
+use rustc_hash::FxHashMap;
+
+use self::exchange::ExchangePlan;
+use self::machine::{Machine, Values};
+use self::plan::{BlockPlan, Planner};
+use crate::array::Shards;
+use crate::backend::{Backend, Kernels};
+use crate::{Compiled, DeviceArray, Runtime};
+
+/// A program whose code and constants are on the devices.
+pub struct Loaded {
+    runtime: Runtime,
+    compiled: Arc<Compiled>,
+    kernels: Kernels,
+    main: BlockPlan,
+    constants: Vec<(ArrayId, Shards)>,
+    inputs: Vec<Arc<ArrayDecl>>,
+    outputs: Vec<Arc<ArrayDecl>>,
+}
+
+impl Runtime {
+    pub fn load(&self, compiled: Arc<Compiled>) -> Result<Loaded> {
+        let schedule = &compiled.schedule;
+        let (mesh, target) = (&schedule.mesh, schedule.target);
+        ensure!(mesh == self.mesh(), "the program was compiled for the mesh ({mesh}), not ({})", self.mesh());
+        ensure!(target == self.config().target, "the program was compiled for another target, {target:?}");
+        let kernels = self.backend().load(&compiled)?;
+        let main = Planner::new(self, schedule).block(&schedule.main, None)?;
+        let upload = |(array, data): &(ArrayId, Arc<HostArray>)| {
+            Ok::<_, Error>((*array, self.upload(schedule.array(*array), data)?))
+        };
+        let constants = schedule.constants.iter().map(upload).try_collect()?;
+        // A result that is passed back as an argument is then recognised by its address.
+        let mut shared = FxHashMap::default();
+        let [inputs, outputs] = [&schedule.main.params, &schedule.main.results].map(|arrays| {
+            let decls = arrays.iter().map(|&array| schedule.array(array));
+            decls.map(|decl| shared.entry(decl).or_insert_with(|| Arc::new(decl.clone())).clone()).collect()
+        });
+        Ok(Loaded { runtime: self.clone(), compiled, kernels, main, constants, inputs, outputs })
+    }
+
+    fn upload(&self, decl: &ArrayDecl, data: &HostArray) -> Result<Shards> {
+        let mut array = self.allocate(Arc::new(decl.clone()))?;
+        self.ranks().iter().try_for_each(|&rank| array.write(rank, &decl.ty.bounds(), data.bytes()))?;
+        Ok(array.shards)
+    }
+}
+
+impl Loaded {
+    pub fn runtime(&self) -> &Runtime {
+        &self.runtime
+    }
+
+    pub fn schedule(&self) -> &Schedule {
+        &self.compiled.schedule
+    }
+
+    /// How the program wants its arguments. One that is cut or laid out otherwise is first copied.
+    pub fn inputs(&self) -> &[Arc<ArrayDecl>] {
+        &self.inputs
+    }
+
+    pub fn outputs(&self) -> &[Arc<ArrayDecl>] {
+        &self.outputs
+    }
+
+    /// An argument that has no clone gives up its memory. A GPU may still be at work when this returns. Collective.
+    pub fn call(&self, args: impl IntoIterator<Item = DeviceArray>) -> Result<Vec<DeviceArray>> {
+        self.run(args, None)
+    }
+
+    /// As [`call`](Self::call), with reports to `observer`, which must not use the runtime.
+    pub fn call_observed(
+        &self,
+        args: impl IntoIterator<Item = DeviceArray>,
+        observer: &mut dyn Observer,
+    ) -> Result<Vec<DeviceArray>> {
+        self.run(args, Some(observer))
+    }
+
+    fn run(
+        &self,
+        args: impl IntoIterator<Item = DeviceArray>,
+        observer: Option<&mut dyn Observer>,
+    ) -> Result<Vec<DeviceArray>> {
+        // The iterator may itself use the runtime, so it must be spent before the backend is locked.
+        let args: smallvec::SmallVec<[DeviceArray; 4]> = args.into_iter().collect();
+        ensure!(
+            args.len() == self.inputs.len(),
+            "the program takes {} arguments, not {}",
+            self.inputs.len(),
+            args.len()
+        );
+        let backend = &mut **self.runtime.backend();
+        let args: Values =
+            args.into_iter().enumerate().map(|(position, arg)| self.admit(position, arg, backend)).try_collect()?;
+        let results = Machine::new(self, backend, observer).main(args);
+        backend.flush();
+        let array = |(shards, decl): (Shards, &Arc<ArrayDecl>)| DeviceArray {
+            runtime: self.runtime.clone(),
+            decl: decl.clone(),
+            shards,
+        };
+        Ok(results?.into_iter().zip(&self.outputs).map(array).collect())
+    }
+
+    fn admit(&self, position: usize, arg: DeviceArray, backend: &mut dyn Backend) -> Result<Shards> {
+        let wanted = &self.inputs[position];
+        ensure!(arg.runtime.is(&self.runtime), "argument {position} is on other devices than the program");
+        if arg.decl == *wanted {
+            return Ok(arg.shards);
+        }
+        ensure!(arg.decl.ty == wanted.ty, "argument {position} is {}, not {}", arg.decl.ty, wanted.ty);
+        let flow = Flow { mesh: self.runtime.mesh(), from: &arg.decl, to: wanted, halo: None };
+        let plan = ExchangePlan::new(&self.runtime, &[flow], None, backend.shares_memory());
+        plan.copy(self, backend, &arg.shards, wanted.layout.bytes())
+    }
+}
