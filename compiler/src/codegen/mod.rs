@@ -5,6 +5,7 @@
 
 mod analysis;
 mod arithmetic;
+pub mod cpu;
 mod halves;
 mod mlir;
 mod specialize;

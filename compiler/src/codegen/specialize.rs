@@ -12,6 +12,9 @@ use super::analysis::{needed, store_inputs};
 /// An index that wraps more often than this is no boundary but a pattern, as in a tiling, and stays a modulo.
 const MOST_TURNS: i64 = 4;
 
+/// Where an expression that is dropped goes.
+const DEAD: ExprId = ExprId(u32::MAX);
+
 /// A part of a domain: the points whose index in each dimension lies in one of that dimension's intervals.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Zone(pub Vec<Vec<Interval>>);
@@ -58,7 +61,7 @@ fn conditions(kernel: &Kernel, dim: usize) -> Vec<Interval> {
 }
 
 /// The domain's range in `dim`, cut wherever a condition changes.
-fn stretches(kernel: &Kernel, dim: usize) -> Vec<Interval> {
+pub(crate) fn stretches(kernel: &Kernel, dim: usize) -> Vec<Interval> {
     let ends = conditions(kernel, dim).into_iter().flat_map(|range| [range.lo, range.hi]);
     let cuts = ends.chain([0, kernel.shape[dim]]).sorted().dedup();
     cuts.tuple_windows().map(|(lo, hi)| Interval::new(lo, hi)).collect()
@@ -82,13 +85,19 @@ pub(crate) fn typical(kernel: &Kernel, dim: usize) -> Vec<Interval> {
 /// Operands, folds and stores keep their positions, but expressions do not. It may shift fewer accesses, so the
 /// positions of argument words must come from the original.
 pub(crate) fn specialize(kernel: &Kernel, zone: &Zone) -> Kernel {
+    specialize_and_trace(kernel, zone).0
+}
+
+/// Also tells where each expression went, if it is still needed.
+pub(crate) fn specialize_and_trace(kernel: &Kernel, zone: &Zone) -> (Kernel, Vec<Option<ExprId>>) {
     let mut folder =
         Folder { zone, hull: zone.hull(), bounds: kernel.bounds(), exprs: Vec::new(), ids: FxHashMap::default() };
     let mut moved = Vec::with_capacity(kernel.exprs.len());
     for (expr, dtype) in &kernel.exprs {
         moved.push(folder.fold(renumbered(expr, &moved), *dtype));
     }
-    without_dead(&with_exprs(kernel, folder.exprs, &moved))
+    let (kernel, kept) = without_dead(&with_exprs(kernel, folder.exprs, &moved));
+    (kernel, moved.iter().map(|id| Some(kept[id.index()]).filter(|&id| id != DEAD)).collect())
 }
 
 struct Folder<'a> {
@@ -157,15 +166,15 @@ impl Folder<'_> {
     }
 }
 
-fn without_dead(kernel: &Kernel) -> Kernel {
+fn without_dead(kernel: &Kernel) -> (Kernel, Vec<ExprId>) {
     let folded = kernel.folds.iter().flat_map(|fold| fold.inputs.iter().copied());
-    let mut moved = vec![ExprId(u32::MAX); kernel.exprs.len()];
+    let mut moved = vec![DEAD; kernel.exprs.len()];
     let mut exprs = Vec::new();
     for id in needed(kernel, folded.chain(kernel.stores.iter().flat_map(store_inputs))) {
         moved[id.index()] = ExprId(exprs.len() as u32);
         exprs.push((renumbered(kernel.expr(id), &moved), kernel.dtype(id)));
     }
-    with_exprs(kernel, exprs, &moved)
+    (with_exprs(kernel, exprs, &moved), moved)
 }
 
 fn renumbered(expr: &Expr, moved: &[ExprId]) -> Expr {

@@ -17,6 +17,7 @@ use xxhash_rust::xxh3::Xxh3;
 use self::artifact::Artifact;
 pub use self::cache::{CacheCounts, CacheUsage, DiskCache};
 use crate::codegen::Stage;
+use crate::codegen::cpu::{self, CpuOptions};
 
 /// Names all the code that decides what a program compiles to.
 pub fn compiler_build() -> String {
@@ -102,7 +103,9 @@ impl Driver {
 
     fn generator(&self, target: Target) -> Result<Generator> {
         Ok(match target {
-            Target::Cpu => Generator::Cpu(self.cpu.clone()),
+            Target::Cpu => {
+                Generator::Cpu(self.cpu.as_deref().map_or_else(|| Ok(CpuOptions::host()), CpuOptions::named)?)
+            }
             Target::Cuda => Generator::Cuda(self.arch.clone()),
         })
     }
@@ -111,21 +114,21 @@ impl Driver {
 /// A code generator with all its settings.
 #[derive(Hash)]
 enum Generator {
-    Cpu(Option<String>),
+    Cpu(CpuOptions),
     Cuda(Option<String>),
 }
 
 impl Generator {
-    fn compile(&self, _schedule: &Schedule) -> Result<Code> {
+    fn compile(&self, schedule: &Schedule) -> Result<Code> {
         match self {
-            Self::Cpu(_options) => Err(Error::new("this build has no CPU code generator")),
+            Self::Cpu(options) => cpu::compile(schedule, options).map(Code::Cpu),
             Self::Cuda(_options) => Err(Error::new("this build has no CUDA code generator")),
         }
     }
 
-    fn emit(&self, _schedule: &Schedule, _stage: Stage) -> Result<String> {
+    fn emit(&self, schedule: &Schedule, stage: Stage) -> Result<String> {
         match self {
-            Self::Cpu(_options) => Err(Error::new("this build has no CPU code generator")),
+            Self::Cpu(options) => cpu::emit(schedule, options, stage),
             Self::Cuda(_options) => Err(Error::new("this build has no CUDA code generator")),
         }
     }

@@ -10,7 +10,7 @@ use melior::ir::attribute::{
     DenseElementsAttribute, DenseI32ArrayAttribute, FlatSymbolRefAttribute, FloatAttribute, IntegerAttribute,
     StringAttribute, TypeAttribute,
 };
-use melior::ir::operation::{OperationBuilder, OperationLike};
+use melior::ir::operation::OperationBuilder;
 use melior::ir::r#type::FunctionType;
 use melior::ir::{Attribute, Block, BlockLike, BlockRef, Identifier, Location, Region, RegionLike, Type};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -95,10 +95,10 @@ impl<'b> Builder<'b> {
         self.op(name, operands, &[], attrs, vec![]);
     }
 
-    /// Puts an op at the start of a block, or else at the end of the current one.
+    /// Puts an op at a position in a block, or else at the end of the current one.
     fn insert(
         &'b self,
-        start_of: Option<BlockRef<'b, 'b>>,
+        at: Option<(BlockRef<'b, 'b>, usize)>,
         name: &str,
         operands: &[Val<'b>],
         results: &[Ty],
@@ -113,8 +113,8 @@ impl<'b> Builder<'b> {
             .add_regions_vec(regions)
             .build()
             .expect("an op whose result types are given can be built");
-        let op = match start_of {
-            Some(block) => block.insert_operation(0, op),
+        let op = match at {
+            Some((block, position)) => block.insert_operation(position, op),
             None => self.block.get().append_operation(op),
         };
         let result = |(index, &ty)| Val { raw: op.result(index).expect("it has this result").into(), ty, b: self };
@@ -157,7 +157,7 @@ impl<'b> Builder<'b> {
     pub fn declare(&'b self, op: &str, name: &str, attrs: Attrs<'_, 'b>) {
         if self.declared.borrow_mut().insert(name.to_owned()) {
             let attrs = [attrs, &[("sym_name", self.string_attr(name))]].concat();
-            self.insert(Some(self.symbols.get()), op, &[], &[], &attrs, vec![Region::new()]);
+            self.insert(Some((self.symbols.get(), 0)), op, &[], &[], &attrs, vec![Region::new()]);
         }
     }
 
@@ -197,7 +197,7 @@ impl<'b> Builder<'b> {
         *self.constants.borrow_mut().entry((ty, bits)).or_insert_with(|| {
             let value =
                 if ty.lanes == 1 { lane() } else { DenseElementsAttribute::splat(self.mlir_type(ty), lane()).into() };
-            self.insert(Some(self.entry.get()), "arith.constant", &[], &[ty], &[("value", value)], vec![])[0]
+            self.insert(Some((self.entry.get(), 0)), "arith.constant", &[], &[ty], &[("value", value)], vec![])[0]
         })
     }
 
@@ -207,6 +207,15 @@ impl<'b> Builder<'b> {
         let ty = elem.times(lanes.len());
         let value = DenseElementsAttribute::new(self.mlir_type(ty), &lanes).expect("a vector type is shaped");
         self.value("arith.constant", &[], ty, &[("value", value.into())])
+    }
+
+    /// Room in the function's stack frame, aligned to a cache line.
+    pub fn stack(&'b self, bytes: i64) -> Val<'b> {
+        let (entry, size) = (self.entry.get(), [("value", self.int_attr(Elem::I64, bytes))]);
+        let size = self.insert(Some((entry, 0)), "arith.constant", &[], &[Elem::I64.into()], &size, vec![]);
+        let byte = TypeAttribute::new(self.mlir_type(Elem::Int(8))).into();
+        let attrs = [("elem_type", byte), ("alignment", self.int_attr(Elem::I64, 64))];
+        self.insert(Some((entry, 1)), "llvm.alloca", &size, &[Elem::PTR.into()], &attrs, vec![])[0]
     }
 
     /// Loops over `from..to` (signed) by a positive `step`. `body` takes the index and the carried values, and gives

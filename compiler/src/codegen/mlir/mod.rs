@@ -52,6 +52,10 @@ impl Session {
         Self { context, errors }
     }
 
+    pub fn context(&self) -> &Context {
+        &self.context
+    }
+
     /// A verified module of the ops that `fill` appends.
     pub fn build(&self, fill: impl for<'b> FnOnce(&'b Builder<'b>)) -> Result<Module<'_>> {
         let module = Module::new(Location::unknown(&self.context));

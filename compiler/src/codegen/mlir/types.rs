@@ -71,6 +71,10 @@ impl From<Elem> for Ty {
 }
 
 impl Ty {
+    pub fn bytes(self) -> i64 {
+        self.elem.bytes() * self.lanes as i64
+    }
+
     pub fn to_mlir(self, context: &Context) -> Type<'_> {
         let elem = match self.elem {
             Elem::Int(bits) => IntegerType::new(context, bits).into(),

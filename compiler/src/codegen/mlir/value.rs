@@ -158,6 +158,15 @@ impl<'b> Val<'b> {
         self.b.value("vector.shuffle", &[self, other], self.elem().times(mask.len()), &attrs)
     }
 
+    /// `count` lanes from `first` on, or that scalar.
+    pub fn slice(self, first: usize, count: usize) -> Self {
+        match count {
+            1 => self.lane(first),
+            _ if count == self.lanes() => self,
+            _ => self.shuffle(self, first..first + count),
+        }
+    }
+
     /// This pointer moved by `count` elements, or a vector of pointers for a vector of counts. Neither end need lie in
     /// a buffer.
     pub fn offset(self, elem: Elem, count: Self) -> Self {
@@ -177,6 +186,19 @@ impl<'b> Val<'b> {
     /// Writes at this pointer, which is a multiple of `align` bytes.
     pub fn store(self, value: Self, align: i64) {
         self.b.effect("llvm.store", &[value, self], &[("alignment", self.b.int_attr(Elem::I64, align))]);
+    }
+
+    /// Reads the lanes of `mask` from this pointer on, or from each of these. The other lanes are `otherwise`'s.
+    pub fn load_masked(self, mask: Self, otherwise: Self) -> Self {
+        let name = if self.lanes() == 1 { "llvm.intr.masked.load" } else { "llvm.intr.masked.gather" };
+        let align = self.b.int_attr(Elem::I32, otherwise.elem().bytes());
+        self.b.value(name, &[self, mask, otherwise], otherwise.ty, &[("alignment", align)])
+    }
+
+    /// Writes the lanes of `mask` from this pointer on, or to each of these in order.
+    pub fn store_masked(self, mask: Self, value: Self) {
+        let name = if self.lanes() == 1 { "llvm.intr.masked.store" } else { "llvm.intr.masked.scatter" };
+        self.b.effect(name, &[value, self, mask], &[("alignment", self.b.int_attr(Elem::I32, value.elem().bytes()))]);
     }
 }
 

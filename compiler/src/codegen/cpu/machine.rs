@@ -1,0 +1,92 @@
+//! The processor that code is made for.
+
+use irc_ir::{Error, Result};
+use melior::ir::Module;
+
+use super::ffi;
+use super::maths::Library;
+use crate::codegen::mlir::Session;
+
+/// A processor of the host's architecture.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct CpuOptions {
+    /// LLVM's name for it, such as `znver4` or `x86-64-v3`.
+    pub cpu: String,
+    /// The extensions that it has (`+avx2`) and lacks (`-avx512f`), by LLVM's names.
+    pub features: Vec<String>,
+}
+
+impl Default for CpuOptions {
+    fn default() -> Self {
+        Self::host()
+    }
+}
+
+impl CpuOptions {
+    /// The processor that this process runs on.
+    pub fn host() -> Self {
+        let (cpu, features) = ffi::host_cpu();
+        let mut features: Vec<String> = features.split_terminator(',').map(str::to_owned).collect();
+        features.sort();
+        Self { cpu, features }
+    }
+
+    /// The processor that LLVM knows by this name, or the host for `native`.
+    pub fn named(cpu: &str) -> Result<Self> {
+        if cpu == "native" {
+            return Ok(Self::host());
+        }
+        let is_name = !cpu.is_empty() && cpu.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
+        let features = if is_name { features_of(cpu)? } else { Vec::new() };
+        // For an unknown name LLVM falls back on a processor with next to nothing.
+        let baseline = if cfg!(target_arch = "x86_64") { "+64bit" } else { "+neon" };
+        if !features.iter().any(|feature| feature == baseline) {
+            return Err(Error::new(format!("`{cpu}` is not a 64-bit processor that LLVM knows")).with_help(
+                "use `native`, a level such as x86-64-v3, or a name from `llc -mcpu=help`, such as znver4",
+            ));
+        }
+        Ok(Self { cpu: cpu.to_owned(), features })
+    }
+
+    pub(super) fn enabled(&self) -> impl Iterator<Item = &str> {
+        self.features.iter().filter_map(|feature| feature.strip_prefix('+'))
+    }
+}
+
+/// LLVM's C interface does not list a processor's features, but an MLIR pass writes them into an attribute.
+fn features_of(cpu: &str) -> Result<Vec<String>> {
+    let session = Session::new(&[]);
+    let target = format!("#llvm.target<triple = {:?}, chip = {cpu:?}>", ffi::triple());
+    let mut module = Module::parse(session.context(), &format!("module attributes {{llvm.target = {target}}} {{}}"))
+        .ok_or_else(|| session.failure("the target's description is not valid"))?;
+    session.run(&mut module, "llvm-target-to-target-features")?;
+    Ok(module.as_operation().to_string().split('"').filter(|text| text.starts_with('+')).map(str::to_owned).collect())
+}
+
+/// What the emitter needs to know of a processor.
+pub(super) struct Machine {
+    pub vector_bytes: usize,
+    /// The narrowest element that fills a vector. Narrower ones have no masked moves, which would be unrolled.
+    pub least_lane_bytes: usize,
+    pub converts_f16: bool,
+    pub library: Library,
+}
+
+impl Machine {
+    pub fn new(options: &CpuOptions) -> Self {
+        let has = |name| options.enabled().any(|feature| feature == name);
+        let (vector_bytes, abi) = match () {
+            _ if has("avx512f") && has("avx512dq") => (64, 'e'),
+            _ if has("avx2") => (32, 'd'),
+            _ if has("avx") => (32, 'c'),
+            _ if has("neon") => (16, 'n'),
+            _ => (16, 'b'),
+        };
+        Self {
+            vector_bytes,
+            least_lane_bytes: if has("avx512bw") { 1 } else { 4 },
+            converts_f16: has("f16c") || has("fp-armv8"),
+            library: Library::find(abi, vector_bytes),
+        }
+    }
+}

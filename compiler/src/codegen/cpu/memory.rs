@@ -1,0 +1,223 @@
+//! Loads and stores: where the lanes of an access lie, and the cheapest way to move them.
+//!
+//! A lane that is masked off, or outside what the device holds, never touches memory. It loads zero.
+
+use irc_ir::schedule::{Access, Store};
+use irc_ir::{Affine, DType};
+use itertools::{Itertools, izip};
+
+use super::point::{Point, Shared, Span};
+use crate::codegen::analysis::guarded_dims;
+use crate::codegen::mlir::{Cmp, Elem, Ty, Val};
+
+/// Up to this stride, whole vectors and shuffles beat a gather or a scatter.
+pub(super) const WIDEST_SHUFFLED_STRIDE: i64 = 4;
+
+#[derive(Clone, Copy)]
+enum Addresses<'b> {
+    Scalar(Val<'b>),
+    /// Lanes that are `stride` elements apart.
+    Run {
+        first: Val<'b>,
+        stride: i64,
+    },
+    /// Neighbouring lanes of a wrapped index. Those that are not `before` the seam lie `period` elements further back.
+    Seam {
+        first: Val<'b>,
+        before: Val<'b>,
+        period: i64,
+    },
+    Scattered(Val<'b>),
+}
+
+/// The elements that an access touches at one point.
+#[derive(Clone, Copy)]
+struct Place<'b> {
+    addresses: Addresses<'b>,
+    /// As memory holds them.
+    ty: Ty,
+    /// For all lanes at once, or for each.
+    condition: Option<Val<'b>>,
+}
+
+impl<'b> Point<'_, 'b> {
+    pub fn read(&mut self, access: &Access) -> Val<'b> {
+        let place = self.locate(access, false);
+        self.frame.arithmetic.decode(self.dtype(access), place.load())
+    }
+
+    pub fn write(&mut self, store: &Store) {
+        let (arithmetic, dtype) = (self.frame.arithmetic, self.dtype(&store.access));
+        let mut value = self.value(store.value);
+        let place = self.locate(&store.access, value.lanes() > 1);
+        if let Some(combiner) = &store.combiner {
+            value = arithmetic.combine(combiner, &[arithmetic.decode(dtype, place.load())], &[value])[0];
+        }
+        place.store(arithmetic.encode(dtype, value).splat(place.ty.lanes));
+    }
+
+    fn dtype(&self, access: &Access) -> DType {
+        self.kernel.operands[access.operand].dtype
+    }
+
+    fn locate(&mut self, access: &Access, needs_lanes: bool) -> Place<'b> {
+        let mut conditions = Vec::new();
+        let addresses = match self.addresses(access, &mut conditions) {
+            Addresses::Scalar(address) if needs_lanes => {
+                Addresses::Scattered(address.offset(Elem::I64, self.ramp(Elem::I64, 0)))
+            }
+            addresses => addresses,
+        };
+        let lanes = self.lanes().filter(|_| !matches!(addresses, Addresses::Scalar(_)));
+        let mut mask = lanes.and(self.mask);
+        for dim in guarded_dims(&self.kernel, access).collect_vec() {
+            let guard = access.guard[dim];
+            match self.lanes_along(dim) {
+                Some(_) if lanes.is_some() => mask = Some(self.within(dim, guard)),
+                // One element serves all lanes, and is needed if any of them lies in the guard.
+                Some(lanes) => {
+                    let (Span { lo, hi }, first) = (self.spans[dim].clamp(guard), self.index(dim));
+                    conditions.push(lo.max(first).cmp(Cmp::Lt, hi.min(first + lanes.count as i64)));
+                }
+                None => conditions.push(self.within(dim, guard)),
+            }
+        }
+        Place {
+            addresses,
+            ty: Elem::in_memory(self.dtype(access)).times(lanes.map_or(1, |lanes| lanes.count)),
+            condition: conditions.into_iter().chain(mask).reduce(|a, b| a & b),
+        }
+    }
+
+    /// Adds to `conditions` that shifted indices lie in what the device holds.
+    fn addresses(&mut self, access: &Access, conditions: &mut Vec<Val<'b>>) -> Addresses<'b> {
+        let layout = &self.frame.plan.kernel.operands[access.operand];
+        let (elem, lanes) = (Elem::in_memory(layout.dtype), self.lanes());
+        let moves = |index: Affine| lanes.is_some_and(|lanes| index.dim == Some(lanes.dim));
+        let is_seam = |index: Affine, stride| {
+            (index.scale, stride, access.shifts.len()) == (1, 1, 0)
+                && access.map.iter().filter(|&&other| moves(other)).count() == 1
+                && lanes.is_some_and(|lanes| index.period >= Some(lanes.count as i64))
+        };
+
+        // The offset is a sum of shared scalar terms, a constant, a step from lane to lane, and irregular terms.
+        let (mut terms, mut constant, mut step, mut irregular, mut seam) = (Vec::new(), 0, 0, Vec::new(), None);
+        for (dim, &index, &stride) in izip!(0.., access.map.iter(), &layout.strides) {
+            let shifts = access.shifts.iter().filter(|shift| shift.0 == dim).map(|shift| self.value(shift.1));
+            if let Some(shift) = shifts.reduce(|a, b| a + b) {
+                conditions.push(self.frame.held[&(access.operand, dim)].contains(self.affine(index) + shift));
+                irregular.push(shift * stride);
+            }
+            match index.period {
+                None => {
+                    terms.extend(index.dim.map(|dim| (Affine::along(dim), index.scale * stride)));
+                    constant += index.offset * stride;
+                    step += if moves(index) { index.scale * stride } else { 0 };
+                }
+                Some(_) if !moves(index) => terms.push((index, stride)),
+                Some(period) if is_seam(index, stride) => {
+                    terms.push((index, 1));
+                    seam = Some((index, period));
+                }
+                Some(_) => irregular.push(self.affine(index) * stride),
+            }
+        }
+        terms.sort();
+        let (uniform, mut varying): (Vec<_>, Vec<_>) = irregular.into_iter().partition(|term| term.lanes() == 1);
+        let offsets = uniform.into_iter().chain((constant != 0).then(|| self.b().i64(constant))).collect_vec();
+        let first = offsets.into_iter().fold(self.address(access.operand, &terms), |at, by| at.offset(elem, by));
+
+        if let Some((index, period)) = seam {
+            let count = lanes.map_or(1, |lanes| lanes.count as i64);
+            let room = (self.b().i64(period) - self.first(index)).min(count).resize(self.frame.lane_index, true);
+            return Addresses::Seam { first, before: self.ramp(room.elem(), 1).cmp(Cmp::Lt, room), period };
+        }
+        if step != 0 && (step.abs() > WIDEST_SHUFFLED_STRIDE || !varying.is_empty()) {
+            varying.push(self.ramp(Elem::I64, step));
+        }
+        match varying.into_iter().reduce(|a, b| a + b) {
+            Some(offsets) => Addresses::Scattered(first.offset(elem, offsets)),
+            None if step == 0 => Addresses::Scalar(first),
+            None => Addresses::Run { first, stride: step },
+        }
+    }
+
+    /// Each partial sum is shared, so that those of outer loops can leave the inner ones.
+    fn address(&mut self, operand: usize, terms: &[(Affine, i64)]) -> Val<'b> {
+        let Some((&(index, stride), outer)) = terms.split_last() else { return self.frame.origins[operand] };
+        self.share(Shared::Address(operand, terms.to_vec()), |point| {
+            let (base, steps) = (point.address(operand, outer), point.first(index));
+            let elem = Elem::in_memory(point.kernel.operands[operand].dtype);
+            base.offset(elem, if stride == 1 { steps } else { steps * stride })
+        })
+    }
+}
+
+impl<'b> Place<'b> {
+    fn load(self) -> Val<'b> {
+        let Self { addresses, ty, condition } = self;
+        let align = ty.elem.bytes();
+        match addresses {
+            Addresses::Scalar(at) => match condition {
+                Some(condition) => at.b.if_else(condition, || vec![at.load(ty, align)], || vec![at.b.zero(ty)])[0],
+                None => at.load(ty, align),
+            },
+            Addresses::Run { first, stride } => {
+                let (start, mask) = self.stretch(first, stride);
+                let wide = ty.elem.times(ty.lanes * stride.unsigned_abs() as usize);
+                let all =
+                    mask.map_or_else(|| start.load(wide, align), |mask| start.load_masked(mask, first.b.zero(wide)));
+                if stride == 1 { all } else { all.shuffle(all, (0..ty.lanes).map(|lane| self.position(lane, stride))) }
+            }
+            Addresses::Seam { first, before, period } => {
+                let [before, after] = [before, !before].map(|side| condition.map_or(side, |mask| mask & side));
+                let start = first.load_masked(before, first.b.zero(ty));
+                first.offset(ty.elem, first.b.i64(-period)).load_masked(after, start)
+            }
+            Addresses::Scattered(each) => each.load_masked(self.mask(each), each.b.zero(ty)),
+        }
+    }
+
+    fn store(self, value: Val<'b>) {
+        let align = self.ty.elem.bytes();
+        match self.addresses {
+            Addresses::Scalar(at) => match self.condition {
+                Some(condition) => at.b.if_then(condition, || at.store(value, align)),
+                None => at.store(value, align),
+            },
+            Addresses::Run { first, stride } => {
+                let ((start, mask), all) = (self.stretch(first, stride), self.spread(value, stride));
+                mask.map_or_else(|| start.store(all, align), |mask| start.store_masked(mask, all));
+            }
+            Addresses::Seam { .. } => unreachable!("a store's map has no period"),
+            Addresses::Scattered(each) => each.store_masked(self.mask(each), value),
+        }
+    }
+
+    fn mask(self, beside: Val<'b>) -> Val<'b> {
+        self.condition.unwrap_or_else(|| beside.b.int(Elem::BOOL.times(self.ty.lanes), 1)).splat(self.ty.lanes)
+    }
+
+    /// The stretch of memory that holds a run: its start, and which of its elements are lanes to be touched.
+    fn stretch(self, first: Val<'b>, stride: i64) -> (Val<'b>, Option<Val<'b>>) {
+        let back = self.position(0, stride) as i64;
+        let start = if back == 0 { first } else { first.offset(self.ty.elem, first.b.i64(-back)) };
+        let is_whole = stride.abs() == 1 && self.condition.is_none();
+        (start, (!is_whole).then(|| self.spread(self.mask(first), stride)))
+    }
+
+    /// Where a lane lies in that stretch.
+    fn position(self, lane: usize, stride: i64) -> usize {
+        stride.unsigned_abs() as usize * if stride < 0 { self.ty.lanes - 1 - lane } else { lane }
+    }
+
+    /// Lanes as they lie in that stretch, with zeros between them.
+    fn spread(self, value: Val<'b>, stride: i64) -> Val<'b> {
+        if stride == 1 {
+            return value;
+        }
+        let mut picks = vec![self.ty.lanes; self.ty.lanes * stride.unsigned_abs() as usize];
+        (0..self.ty.lanes).for_each(|lane| picks[self.position(lane, stride)] = lane);
+        value.shuffle(value.b.zero(value.ty), picks)
+    }
+}

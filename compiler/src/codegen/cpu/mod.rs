@@ -1,0 +1,112 @@
+//! The CPU back end: each kernel becomes a nest of loops over explicit vectors, and a function of a shared object.
+//!
+//! A kernel runs on one thread over the box that it is given. Threads and cache tiles are the runtime's business.
+//! `docs/cpu-kernels.md` describes the code that comes out.
+
+mod ffi;
+mod function;
+mod link;
+mod machine;
+mod maths;
+mod memory;
+mod nest;
+mod plan;
+mod point;
+mod reduce;
+mod scan;
+#[cfg(test)]
+mod tests;
+mod usage;
+
+use std::cmp::Reverse;
+use std::num::NonZero;
+use std::{panic, thread};
+
+use irc_ir::schedule::{Kernel, KernelId, Schedule};
+use irc_ir::{Result, bail};
+use irc_runtime::CpuCode;
+use itertools::{Itertools, izip};
+use melior::ir::Module;
+
+use self::ffi::{Output, Unit};
+pub use self::link::find_linker;
+pub use self::machine::CpuOptions;
+use self::machine::Machine;
+use self::plan::Plan;
+use self::usage::Usage;
+use super::Stage;
+use super::mlir::Session;
+
+const TO_LLVM_DIALECT: &str = "convert-scf-to-cf, convert-to-llvm";
+
+/// The emitter has already vectorised, split and hoisted, so little is left that repays its compile time.
+const LLVM_PASSES: &str = "function(early-cse, simplifycfg, loop-mssa(loop-rotate, licm), instsimplify, simplifycfg)";
+
+/// Compiles a schedule's kernels, on all cores.
+pub fn compile(schedule: &Schedule, options: &CpuOptions) -> Result<CpuCode> {
+    compile_kernels(&schedule.kernels, &usage::survey(schedule), options)
+}
+
+fn compile_kernels(kernels: &[Kernel], usages: &[Usage], options: &CpuOptions) -> Result<CpuCode> {
+    let machine = Machine::new(options);
+    let plans = plan_all(kernels, usages, &machine);
+    let build = |share: Vec<&Plan>| {
+        let session = Session::new(&[]);
+        lower(&session, build_module(&session, &machine, share)?, options)?.generate(Output::Object)
+    };
+    let objects: Vec<_> = thread::scope(|scope| {
+        let workers = share_out(&plans).into_iter().map(|share| scope.spawn(|| build(share))).collect_vec();
+        workers
+            .into_iter()
+            .map(|worker| worker.join().unwrap_or_else(|cause| panic::resume_unwind(cause)))
+            .try_collect()
+    })?;
+    let shared_object = link::link(&objects, &machine.library.files())?;
+    Ok(CpuCode { cpu: options.cpu.clone(), features: options.enabled().map_into().collect(), shared_object })
+}
+
+/// The text of a schedule's kernels at one stage.
+pub fn emit(schedule: &Schedule, options: &CpuOptions, stage: Stage) -> Result<String> {
+    let (machine, session) = (Machine::new(options), Session::new(&[]));
+    let module = build_module(&session, &machine, &plan_all(&schedule.kernels, &usage::survey(schedule), &machine))?;
+    match stage {
+        Stage::Mlir => Ok(module.as_operation().to_string()),
+        Stage::Llvm => Ok(lower(&session, module, options)?.text()),
+        Stage::Asm => {
+            Ok(String::from_utf8_lossy(&lower(&session, module, options)?.generate(Output::Assembly)?).into())
+        }
+        Stage::Nvvm | Stage::Ptx => bail!("only the cuda target has the nvvm and ptx stages"),
+    }
+}
+
+fn plan_all<'a>(kernels: &'a [Kernel], usages: &[Usage], machine: &Machine) -> Vec<Plan<'a>> {
+    izip!(0.., kernels, usages).map(|(id, kernel, usage)| Plan::new(KernelId(id), kernel, usage, machine)).collect()
+}
+
+/// One or more shares of about equal work, at most one for each core.
+fn share_out<'a, 'k>(plans: &'a [Plan<'k>]) -> Vec<Vec<&'a Plan<'k>>> {
+    let cores = thread::available_parallelism().map_or(1, NonZero::get);
+    let mut shares = vec![(0, Vec::new()); cores.min(plans.len()).max(1)];
+    for plan in plans.iter().sorted_by_key(|plan| Reverse(plan.work())) {
+        let (work, share) = shares.iter_mut().min_by_key(|(work, _)| *work).expect("there is a share");
+        *work += plan.work();
+        share.push(plan);
+    }
+    shares.into_iter().map(|(_, share)| share).collect()
+}
+
+fn build_module<'s, 'a>(
+    session: &'s Session,
+    machine: &Machine,
+    plans: impl IntoIterator<Item = &'a Plan<'a>>,
+) -> Result<Module<'s>> {
+    session.build(|b| plans.into_iter().for_each(|plan| function::emit(b, machine, plan)))
+}
+
+fn lower(session: &Session, mut module: Module, options: &CpuOptions) -> Result<Unit> {
+    session.run(&mut module, TO_LLVM_DIALECT)?;
+    let unit =
+        Unit::translate(&module, options)?.ok_or_else(|| session.failure("MLIR did not translate to LLVM IR"))?;
+    unit.optimize(LLVM_PASSES)?;
+    Ok(unit)
+}

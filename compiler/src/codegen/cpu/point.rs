@@ -1,0 +1,261 @@
+//! A place in a loop nest: the indices that are bound there, and the values that are known.
+
+use std::rc::Rc;
+
+use irc_ir::schedule::{Expr, ExprId, Kernel};
+use irc_ir::{Affine, Interval};
+use itertools::{Itertools, izip};
+use rustc_hash::FxHashMap;
+
+use super::function::Frame;
+use super::plan::Lanes;
+use crate::codegen::analysis::{guarded_dims, needed, store_inputs};
+use crate::codegen::arithmetic::Values;
+use crate::codegen::mlir::{Builder, Cmp, Elem, Val};
+use crate::codegen::specialize::{Zone, specialize_and_trace};
+
+/// The indices `lo..hi`, known at run time.
+#[derive(Clone, Copy)]
+pub(super) struct Span<'b> {
+    pub lo: Val<'b>,
+    pub hi: Val<'b>,
+}
+
+impl<'b> Span<'b> {
+    pub fn is_inhabited(self) -> Val<'b> {
+        self.lo.cmp(Cmp::Lt, self.hi)
+    }
+
+    pub fn clamp(self, range: Interval) -> Self {
+        Self { lo: self.lo.max(range.lo), hi: self.hi.min(range.hi) }
+    }
+
+    pub fn contains(self, index: Val<'b>) -> Val<'b> {
+        index.cmp(Cmp::Ge, self.lo) & index.cmp(Cmp::Lt, self.hi)
+    }
+}
+
+/// A piece of index arithmetic that is emitted once.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(super) enum Shared {
+    LaneIndices,
+    Within(usize, Interval),
+    /// The value of an index at the first lane.
+    First(Affine),
+    /// An operand's origin, moved by a stride for each of some indices.
+    Address(usize, Vec<(Affine, i64)>),
+}
+
+/// A nested block works on a clone, so that nothing made inside it is used outside.
+#[derive(Clone)]
+pub(super) struct Point<'a, 'b> {
+    pub frame: &'a Frame<'a, 'b>,
+    /// The kernel, less the conditions that are decided here.
+    pub kernel: Rc<Kernel>,
+    /// The part of the box that the loops further in must cover.
+    pub spans: Vec<Span<'b>>,
+    /// Along the vectors' dimension, that of the first lane, which may lie before the box.
+    indices: Vec<Option<Val<'b>>>,
+    /// The lanes that lie in the box, unless all do. At least one does.
+    pub mask: Option<Val<'b>>,
+    /// The results of the folds that have run.
+    pub folded: Vec<Option<Vec<Val<'b>>>>,
+    /// How many versions of the code around it there are.
+    pub versions: usize,
+    values: Values<'b>,
+    shared: FxHashMap<Shared, Val<'b>>,
+}
+
+impl<'a, 'b> Point<'a, 'b> {
+    pub fn new(frame: &'a Frame<'a, 'b>, spans: Vec<Span<'b>>) -> Self {
+        let kernel = Rc::new(frame.plan.kernel.clone());
+        let (indices, folded, values) = (vec![None; spans.len()], vec![None; kernel.folds.len()], Values::new(&kernel));
+        Self { frame, kernel, spans, indices, mask: None, folded, versions: 1, values, shared: FxHashMap::default() }
+    }
+
+    pub fn b(&self) -> &'b Builder<'b> {
+        self.frame.arithmetic.b
+    }
+
+    /// The vectors' lanes, if they lie along `dim`.
+    pub fn lanes_along(&self, dim: usize) -> Option<Lanes> {
+        self.frame.plan.lanes.filter(|lanes| lanes.dim == dim)
+    }
+
+    /// The vectors' lanes, inside the loop over them.
+    pub fn lanes(&self) -> Option<Lanes> {
+        self.frame.plan.lanes.filter(|lanes| self.is_bound(lanes.dim))
+    }
+
+    pub fn is_bound(&self, dim: usize) -> bool {
+        self.indices[dim].is_some()
+    }
+
+    pub fn index(&self, dim: usize) -> Val<'b> {
+        self.indices[dim].expect("an index is bound before it is read")
+    }
+
+    /// Inside the loop over `dim`.
+    pub fn at(&self, dim: usize, index: Val<'b>) -> Self {
+        let mut inner = self.clone();
+        inner.indices[dim] = Some(index);
+        inner
+    }
+
+    /// Inside the loop over vectors, at one that may stick out of the box.
+    pub fn at_masked(&self, dim: usize, index: Val<'b>) -> Self {
+        let mut inner = self.at(dim, index);
+        let [lo, hi] = [self.spans[dim].lo, self.spans[dim].hi].map(|end| end.resize(self.frame.lane_index, true));
+        inner.mask = Some(Span { lo, hi }.contains(inner.lane_indices(dim)));
+        inner
+    }
+
+    /// The same place, given that all the points to come lie in `zone`.
+    pub fn knowing(&self, zone: &Zone) -> Self {
+        let (kernel, moved) = specialize_and_trace(&self.kernel, zone);
+        let mut values = Values::new(&kernel);
+        for (old, new) in izip!((0..).map(ExprId), moved) {
+            if let (Some(value), Some(new)) = (self.values.get(old), new)
+                && !matches!(kernel.expr(new), Expr::Constant(_))
+            {
+                values.set(new, value);
+            }
+        }
+        Self { kernel: Rc::new(kernel), values, ..self.clone() }
+    }
+
+    pub fn share(&mut self, key: Shared, make: impl FnOnce(&mut Self) -> Val<'b>) -> Val<'b> {
+        if let Some(&known) = self.shared.get(&key) {
+            return known;
+        }
+        let value = make(self);
+        self.shared.insert(key, value);
+        value
+    }
+
+    /// 0, 1, 2… times `step`, in the vectors' lanes.
+    pub fn ramp(&self, elem: Elem, step: i64) -> Val<'b> {
+        let count = self.frame.plan.lanes.expect("only vectors have lanes").count as i64;
+        self.b().ints(elem, (0..count).map(|lane| lane * step))
+    }
+
+    fn lane_indices(&mut self, dim: usize) -> Val<'b> {
+        let elem = self.frame.lane_index;
+        self.share(Shared::LaneIndices, |point| point.index(dim).resize(elem, true) + point.ramp(elem, 1))
+    }
+
+    /// Whether `i[dim]` lies in `range`. A lane that is masked off says no.
+    pub fn within(&mut self, dim: usize, range: Interval) -> Val<'b> {
+        self.share(Shared::Within(dim, range), |point| {
+            let (index, mask) = match point.lanes_along(dim) {
+                Some(_) => (point.lane_indices(dim), point.mask),
+                None => (point.index(dim), None),
+            };
+            let range = range.intersect(Interval::new(0, point.kernel.shape[dim]));
+            let inside = match (range.lo == 0, range.hi == point.kernel.shape[dim]) {
+                _ if range.is_empty() => point.b().zero(Elem::BOOL.times(index.lanes())),
+                (true, _) => index.cmp(Cmp::Lt, range.hi),
+                (_, true) => index.cmp(Cmp::Ge, range.lo),
+                _ => (index - range.lo).cmp_unsigned(Cmp::Lt, range.len()),
+            };
+            mask.map_or(inside, |mask| mask & inside)
+        })
+    }
+
+    /// The value of an index, in each lane if it moves with them.
+    pub fn affine(&mut self, index: Affine) -> Val<'b> {
+        match index.dim.and_then(|dim| self.lanes_along(dim)) {
+            Some(_) => {
+                let linear = self.first(index.unwrapped()) + self.ramp(Elem::I64, index.scale);
+                self.wrap(index, linear)
+            }
+            None => self.first(index),
+        }
+    }
+
+    /// The value of an index at the first lane.
+    pub fn first(&mut self, index: Affine) -> Val<'b> {
+        let Some(dim) = index.dim else { return self.b().i64(index.offset) };
+        self.share(Shared::First(index), |point| {
+            let scaled = if index.scale == 1 { point.index(dim) } else { point.index(dim) * index.scale };
+            point.wrap(index, if index.offset == 0 { scaled } else { scaled + index.offset })
+        })
+    }
+
+    fn wrap(&self, index: Affine, linear: Val<'b>) -> Val<'b> {
+        let (Some(period), Some(dim)) = (index.period, index.dim) else { return linear };
+        let (bounds, before) = (self.kernel.bounds(), self.lanes_along(dim).map_or(0, |lanes| lanes.count as i64));
+        let image = index.image(&bounds.with(dim, bounds[dim].grow(before, 0)));
+        let is_near = Interval::new(-period, 2 * period).covers(image);
+        let mut value = if is_near { linear } else { linear % period };
+        if is_near && image.hi > period {
+            value = value.cmp(Cmp::Ge, period).select(value - period, value);
+        }
+        if image.lo < 0 { value.cmp(Cmp::Lt, 0).select(value + period, value) } else { value }
+    }
+
+    pub fn value(&self, id: ExprId) -> Val<'b> {
+        self.values[id]
+    }
+
+    /// Emits as much of `roots`, and of what they read, as the indices and folds that are known here allow.
+    pub fn hoist(&mut self, roots: impl IntoIterator<Item = ExprId>) {
+        let kernel = Rc::clone(&self.kernel);
+        for id in needed(&kernel, roots) {
+            if self.values.get(id).is_none() && self.is_ready(kernel.expr(id)) {
+                let value = self.emit(&kernel, id);
+                self.values.set(id, value);
+            }
+        }
+    }
+
+    /// The values of expressions that depend on nothing further in.
+    pub fn evaluate(&mut self, roots: &[ExprId]) -> Vec<Val<'b>> {
+        self.hoist(roots.iter().copied());
+        roots.iter().map(|&id| self.value(id)).collect()
+    }
+
+    /// Makes the stores at these positions. Each follows its own loads, which keeps few registers live, unless it
+    /// might write over what a later one has yet to load.
+    pub fn store(&mut self, stores: &[usize]) {
+        let kernel = Rc::clone(&self.kernel);
+        let stores = stores.iter().map(|&store| &kernel.stores[store]).collect_vec();
+        if !kernel.aliases.is_empty() {
+            self.hoist(stores.iter().copied().flat_map(store_inputs));
+        }
+        for store in stores {
+            self.hoist(store_inputs(store));
+            self.write(store);
+        }
+    }
+
+    fn is_ready(&self, expr: &Expr) -> bool {
+        let is_placed = match expr {
+            Expr::Constant(_) | Expr::Step | Expr::Apply(..) => true,
+            Expr::Index(index) => index.dim.is_none_or(|dim| self.is_bound(dim)),
+            Expr::Within { dim, .. } => self.is_bound(*dim),
+            Expr::Load(access) => {
+                let moving = access.map.iter().filter_map(|index| index.dim);
+                moving.chain(guarded_dims(&self.kernel, access)).all(|dim| self.is_bound(dim))
+            }
+            Expr::Folded { fold, .. } => self.folded[*fold].is_some(),
+        };
+        is_placed && expr.inputs().iter().all(|&input| self.values.get(input).is_some())
+    }
+
+    fn emit(&mut self, kernel: &Kernel, id: ExprId) -> Val<'b> {
+        let arithmetic = self.frame.arithmetic;
+        match kernel.expr(id) {
+            Expr::Constant(value) => arithmetic.constant(*value),
+            Expr::Step => self.frame.step,
+            Expr::Index(index) => self.affine(*index),
+            Expr::Within { dim, range } => self.within(*dim, *range),
+            Expr::Load(access) => self.read(access),
+            Expr::Apply(op, args) => {
+                let values = args.iter().map(|&arg| self.value(arg)).collect_vec();
+                arithmetic.apply(*op, kernel.dtype(args[args.len() - 1]), &values)
+            }
+            Expr::Folded { fold, member } => self.folded[*fold].as_ref().expect("the fold has run")[*member],
+        }
+    }
+}
