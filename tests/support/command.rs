@@ -1,0 +1,141 @@
+//! Runs shell commands as a user would, in a folder of their own.
+
+use std::fs::{self, File};
+use std::io::{Read, Seek};
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, ExitStatus, Stdio};
+use std::time::{Duration, Instant};
+use std::{env, thread};
+
+use tempfile::TempDir;
+
+use super::root;
+
+pub const IRC: &str = env!("CARGO_BIN_EXE_irc");
+
+/// Only a hang takes this long, even on a busy machine.
+const PATIENCE: Duration = Duration::from_secs(300);
+
+/// A scratch folder with its own disk cache. Commands run in it, and find `irc`, `irc-run`, LLVM's tools and `ptxas` on
+/// their path. `$SIM` runs a command on the simulated GPU.
+pub struct Sandbox(TempDir);
+
+impl Sandbox {
+    pub fn new() -> Self {
+        Self(TempDir::new().unwrap())
+    }
+
+    pub fn path(&self, name: impl AsRef<Path>) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    pub fn write(&self, name: &str, contents: impl AsRef<[u8]>) {
+        fs::write(self.path(name), contents).unwrap();
+    }
+
+    pub fn read(&self, name: &str) -> Vec<u8> {
+        fs::read(self.path(name)).unwrap_or_else(|cause| panic!("{name}: {cause}"))
+    }
+
+    /// Runs a line of Bash, in which a failure anywhere in a pipe counts.
+    pub fn run(&self, line: &str) -> Outcome {
+        self.start(line).finish()
+    }
+
+    /// As [`run`](Self::run), for a line that must succeed. Gives its standard output.
+    #[track_caller]
+    pub fn ok(&self, line: &str) -> String {
+        let outcome = self.run(line);
+        assert!(outcome.status.success(), "{outcome}");
+        outcome.stdout
+    }
+
+    pub fn start(&self, line: &str) -> Running {
+        let llvm = PathBuf::from(env::var_os("MLIR_SYS_220_PREFIX").expect("Cargo sets LLVM's prefix"));
+        let ours =
+            [Path::new(IRC).with_file_name(""), llvm.join("bin"), root().join(".tools/wheels/nvidia/cuda_nvcc/bin")];
+        let path = env::join_paths(ours.into_iter().chain(env::split_paths(&env::var_os("PATH").unwrap()))).unwrap();
+        let streams = [(); 2].map(|()| tempfile::tempfile().unwrap());
+        let child = Command::new("bash")
+            .args(["-e", "-o", "pipefail", "-c", line])
+            .current_dir(self.0.path())
+            .env("PATH", path)
+            .env("SIM", root().join("tools/cuda-sim/run"))
+            .env("IRC_CACHE_DIR", self.path("cache"))
+            .env_remove("IRC_CACHE_SIZE")
+            // A real GPU would change what `--target auto` means.
+            .env("CUDA_VISIBLE_DEVICES", "")
+            .envs(["OMPI_ALLOW_RUN_AS_ROOT", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM"].map(|name| (name, "1")))
+            .envs(["OMPI_MCA_rmaps_base_oversubscribe", "OMPI_MCA_mpi_yield_when_idle"].map(|name| (name, "1")))
+            .env("OMPI_MCA_hwloc_base_binding_policy", "none")
+            // Launchers that start at once race for a shared session folder.
+            .env("OMPI_MCA_orte_tmpdir_base", self.0.path())
+            .stdin(Stdio::null())
+            .stdout(streams[0].try_clone().unwrap())
+            .stderr(streams[1].try_clone().unwrap())
+            .process_group(0)
+            .spawn()
+            .unwrap();
+        Running { line: line.to_owned(), child, streams }
+    }
+}
+
+/// A command under way. Dropping it ends it.
+pub struct Running {
+    line: String,
+    child: Child,
+    streams: [File; 2],
+}
+
+impl Running {
+    /// Signals the command and all that it has started in its process group, unless it has ended.
+    pub fn signal(&mut self, signal: i32) {
+        if self.child.try_wait().unwrap().is_none() {
+            // SAFETY: `kill` touches no memory. The child has not been reaped, so the group is still its own.
+            unsafe { libc::kill(-(self.child.id() as i32), signal) };
+        }
+    }
+
+    pub fn finish(mut self) -> Outcome {
+        let line = self.line.clone();
+        let status = wait_for(&format!("the end of `{line}`"), || self.child.try_wait().unwrap());
+        let [stdout, stderr] = self.streams.each_mut().map(|file| {
+            let mut bytes = Vec::new();
+            file.rewind().and_then(|()| file.read_to_end(&mut bytes)).unwrap();
+            String::from_utf8_lossy(&bytes).into_owned()
+        });
+        Outcome { line, status, stdout, stderr }
+    }
+}
+
+impl Drop for Running {
+    fn drop(&mut self) {
+        self.signal(libc::SIGTERM);
+    }
+}
+
+/// Polls until there is something.
+pub fn wait_for<T>(what: &str, mut look: impl FnMut() -> Option<T>) -> T {
+    let start = Instant::now();
+    loop {
+        if let Some(found) = look() {
+            return found;
+        }
+        assert!(start.elapsed() < PATIENCE, "waited in vain for {what}");
+        thread::sleep(Duration::from_millis(2));
+    }
+}
+
+pub struct Outcome {
+    line: String,
+    pub status: ExitStatus,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl std::fmt::Display for Outcome {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        write!(f, "$ {}\n{}{}{}", self.line, self.stdout, self.stderr, self.status)
+    }
+}

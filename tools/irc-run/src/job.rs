@@ -1,0 +1,211 @@
+//! The processes that run one command, speaking with one voice.
+//!
+//! A command returns an error only if all ranks have [agreed](Job::agree) on it, or if it has no collective call left
+//! to make. A rank that fails while the others may be waiting for it [aborts](Job::abort_on) the job instead.
+
+use std::cell::OnceCell;
+use std::ffi::OsString;
+use std::fmt::Display;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
+use std::io::{self, ErrorKind, Write};
+use std::process::{self, ExitCode};
+use std::sync::Arc;
+
+use clap::Parser;
+use irc_ir::{Error, Rank, Result};
+use irc_runtime::comm::{self, Communicator};
+
+use crate::args::TransportChoice;
+use crate::signals::clean_up_on_signals;
+
+const FAILURE: u8 = 1;
+const WRONG_USAGE: u8 = 2;
+
+/// Whether a command joins an MPI job.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Launch(pub(crate) TransportChoice);
+
+/// This process's part in a command.
+#[derive(Default)]
+pub struct Job {
+    world: Option<Arc<dyn Communicator>>,
+    /// The name and the contents of the program's source, whose lines errors show.
+    source: OnceCell<(String, Vec<u8>)>,
+}
+
+impl Job {
+    /// The whole of a process: parses the arguments, joins the job, does the `work` and reports how it ended.
+    pub fn main<C: Parser>(
+        arguments: impl IntoIterator<Item = OsString>,
+        launch: impl FnOnce(&C) -> Launch,
+        work: impl FnOnce(&Job, C) -> Result<()>,
+    ) -> ExitCode {
+        let arguments = Vec::from_iter(arguments);
+        let parsed = C::try_parse_from(&arguments);
+        if let (Err(usage), false) = (&parsed, comm::launched()) {
+            usage.exit();
+        }
+        let job = match Self::join(parsed.as_ref().map_or(Launch::default(), launch)) {
+            Ok(job) => job,
+            Err(error) => {
+                Self::default().complain(&error);
+                return FAILURE.into();
+            }
+        };
+        job.end_all_on_panic();
+        clean_up_on_signals();
+        let status = match job.agree_on_usage(parsed) {
+            Err(status) => status,
+            Ok(command) => {
+                match job.agree(job.insist_on_same("options", flags(&arguments)).and_then(|()| work(&job, command))) {
+                    Ok(()) => 0,
+                    Err(error) => {
+                        job.complain(&error);
+                        FAILURE
+                    }
+                }
+            }
+        };
+        comm::finalize();
+        status.into()
+    }
+
+    fn join(Launch(transport): Launch) -> Result<Self> {
+        let uses_mpi = match transport {
+            TransportChoice::Auto => comm::launched(),
+            TransportChoice::Local => false,
+            TransportChoice::Mpi | TransportChoice::MpiDevice => true,
+        };
+        Ok(Self { world: uses_mpi.then(comm::world).transpose()?, source: OnceCell::new() })
+    }
+
+    /// The first rank that cannot go on says why, be it only to show its help. The error is the exit status.
+    fn agree_on_usage<C>(&self, parsed: Result<C, clap::Error>) -> Result<C, u8> {
+        let status = parsed.as_ref().err().map(|usage| if usage.use_stderr() { WRONG_USAGE } else { 0 });
+        let statuses = comm::gather(self.world(), status);
+        if let Err(usage) = &parsed
+            && statuses.iter().position(Option::is_some) == Some(self.rank().0)
+        {
+            let _ = usage.print();
+        }
+        statuses.into_iter().flatten().next().map_or_else(|| parsed.map_err(|_| WRONG_USAGE), Err)
+    }
+
+    /// Unwinding could wait for other threads or ranks for ever. An exit with a failure makes MPI abort the job.
+    fn end_all_on_panic(&self) {
+        let (explain, who) = (std::panic::take_hook(), self.who());
+        std::panic::set_hook(Box::new(move |panic| {
+            explain(panic);
+            to_stderr(format_args!("error: {who}this is a fault in irc, not in the program"));
+            irc_runtime::remove_partial_files();
+            process::exit(FAILURE.into());
+        }));
+    }
+
+    pub fn world(&self) -> Option<&dyn Communicator> {
+        self.world.as_deref()
+    }
+
+    pub(crate) fn communicator(&self) -> Option<Arc<dyn Communicator>> {
+        self.world.clone()
+    }
+
+    pub fn rank(&self) -> Rank {
+        self.world().map_or(Rank(0), Communicator::rank)
+    }
+
+    /// Whether this is the process that speaks, and writes the files that one process writes.
+    pub fn is_root(&self) -> bool {
+        self.rank() == Rank(0)
+    }
+
+    /// Succeeds only if all ranks did. Collective.
+    pub fn agree<T>(&self, result: Result<T>) -> Result<T> {
+        comm::agree(self.world(), result)
+    }
+
+    /// Ranks that differ in `value` would go on to make different collective calls, and hang. Collective.
+    pub(crate) fn insist_on_same(&self, what: &str, value: impl Hash) -> Result<()> {
+        let Some(world) = self.world() else { return Ok(()) };
+        let digests = comm::gather(Some(world), BuildHasherDefault::<DefaultHasher>::new().hash_one(value));
+        match digests.iter().position(|&digest| digest != digests[0]) {
+            Some(rank) => Err(Error::new(format!("ranks 0 and {rank} were given different {what}"))),
+            None => Ok(()),
+        }
+    }
+
+    /// Runs `work` on the root alone, and gives all its outcome. Collective.
+    pub fn on_root(&self, work: impl FnOnce() -> Result<()>) -> Result<()> {
+        comm::share(self.world(), Rank(0), work)
+    }
+
+    /// For a failure that other ranks cannot learn of, as they may be in the midst of an exchange: ends the job.
+    pub fn abort_on<T>(&self, result: Result<T>) -> Result<T> {
+        match result {
+            Err(error) if self.world.is_some() => {
+                let error = error.context(format_args!("rank {}", self.rank().0));
+                to_stderr(error.render(self.source_of(&error)));
+                irc_runtime::remove_partial_files();
+                process::exit(FAILURE.into())
+            }
+            result => result,
+        }
+    }
+
+    /// Writes a result to standard output, with a newline at its end. Collective.
+    pub fn print(&self, text: impl Display) -> Result<()> {
+        self.on_root(|| {
+            let (text, mut out) = (text.to_string(), io::stdout().lock());
+            let end = if text.is_empty() || text.ends_with('\n') { "" } else { "\n" };
+            match write!(out, "{text}{end}").and_then(|()| out.flush()) {
+                // A reader such as `head` has seen enough.
+                Err(cause) if cause.kind() != ErrorKind::BrokenPipe => {
+                    Err(Error::new(format!("cannot write to standard output: {cause}")))
+                }
+                _ => Ok(()),
+            }
+        })
+    }
+
+    pub fn note(&self, text: impl Display) {
+        self.tell(format_args!("note: {text}"));
+    }
+
+    pub fn warn(&self, warning: &Error) {
+        self.tell(warning.render_warning(self.source_of(warning)));
+    }
+
+    pub(crate) fn set_source(&self, name: &str, contents: &[u8]) {
+        self.source.get_or_init(|| (name.to_owned(), contents.to_vec()));
+    }
+
+    fn complain(&self, error: &Error) {
+        self.tell(error.render(self.source_of(error)));
+    }
+
+    fn tell(&self, text: impl Display) {
+        if self.is_root() {
+            to_stderr(text);
+        }
+    }
+
+    /// Nothing, if the error points elsewhere, as into the Python that a StableHLO file came from.
+    fn source_of(&self, error: &Error) -> &[u8] {
+        let source = self.source.get().filter(|(name, _)| error.loc().is_some_and(|loc| *loc.file == **name));
+        source.map_or(&[], |(_, contents)| contents)
+    }
+
+    fn who(&self) -> String {
+        self.world().map_or(String::new(), |world| format!("rank {}: ", world.rank().0))
+    }
+}
+
+/// The arguments but for paths, which may differ between machines.
+fn flags(arguments: &[OsString]) -> Vec<&OsString> {
+    arguments.iter().skip(1).filter(|word| !word.as_encoded_bytes().iter().any(|byte| b"./".contains(byte))).collect()
+}
+
+/// In one write, so that the lines of different ranks do not mix. Unlike `eprintln!`, it never panics.
+fn to_stderr(text: impl Display) {
+    let _ = io::stderr().write_all(format!("{text}\n").as_bytes());
+}

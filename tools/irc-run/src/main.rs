@@ -1,0 +1,40 @@
+//! `irc-run`: runs what `irc compile` has made. It needs no LLVM, so it is all that a cluster's compute nodes need.
+
+use std::ffi::OsString;
+use std::process::ExitCode;
+
+use clap::{CommandFactory, Parser};
+use irc_run::{CompletionsArgs, ExplainArgs, Job, Launch, Precompiled, doctor};
+
+/// Runs .ircx files without LLVM. `irc-run FILE` is short for `irc-run run FILE`.
+#[derive(Parser)]
+#[command(name = "irc-run", version, args_override_self = true)]
+enum Command {
+    Explain(ExplainArgs),
+    /// Show what this machine has for running programs, and how to mend what it lacks
+    Doctor,
+    Completions(CompletionsArgs),
+}
+
+fn main() -> ExitCode {
+    let launch = |command: &Command| match command {
+        _ => Launch::default(),
+    };
+    Job::main(arguments(), launch, |job, command| match command {
+        Command::Explain(args) => args.execute::<Precompiled>(job),
+        Command::Doctor => doctor::report(job, doctor::runtime_findings()),
+        Command::Completions(args) => args.execute(job, Command::command()),
+    })
+}
+
+fn arguments() -> Vec<OsString> {
+    let mut arguments = Vec::from_iter(std::env::args_os());
+    let is_command = |word: &OsString| {
+        Command::command().find_subcommand(word).is_some()
+            || ["help", "-h", "--help", "-V", "--version"].iter().any(|known| word == known)
+    };
+    if arguments.get(1).is_some_and(|word| !is_command(word)) {
+        arguments.insert(1, "run".into());
+    }
+    arguments
+}

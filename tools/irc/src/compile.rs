@@ -1,0 +1,155 @@
+//! `irc compile`: an `.ircx` file, or one stage of the way there as text.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use clap::{Args, ValueEnum, ValueHint};
+use irc::codegen::Stage;
+use irc_ir::schedule::Target;
+use irc_ir::{Result, ensure};
+use irc_run::{Job, Program, ProgramArgs, devices_at_hand, text};
+use irc_runtime::ircx::Container;
+use irc_runtime::{Code, Compiled, write_atomically};
+use itertools::Itertools;
+
+use crate::source::Source;
+
+/// Compile a program into an .ircx file, or print a stage of its compilation. Needs no GPU
+#[derive(Args)]
+pub struct CompileArgs {
+    /// Where to write [default: the program's name with .ircx; for --emit, standard output]
+    #[arg(short, long, value_name = "FILE", value_hint = ValueHint::FilePath)]
+    output: Option<PathBuf>,
+    /// The kinds of device to compile for [default: cpu,cuda; for --emit, the first that has the stage]
+    #[arg(long, value_enum, value_delimiter = ',')]
+    target: Vec<TargetName>,
+    /// Print this stage instead
+    #[arg(long, value_enum, value_name = "STAGE")]
+    emit: Option<Emit>,
+    #[command(flatten)]
+    program: ProgramArgs,
+}
+
+#[derive(ValueEnum, Clone, Copy, Default)]
+pub enum TargetName {
+    #[default]
+    Cpu,
+    #[value(alias = "gpu")]
+    Cuda,
+}
+
+impl From<TargetName> for Target {
+    fn from(name: TargetName) -> Self {
+        match name {
+            TargetName::Cpu => Self::Cpu,
+            TargetName::Cuda => Self::Cuda,
+        }
+    }
+}
+
+#[derive(ValueEnum, Clone, Copy)]
+enum Emit {
+    /// The graph, with shardings, after the graph passes
+    Graph,
+    /// The same for Graphviz
+    Dot,
+    /// Launches, exchanges, buffers and kernels
+    Schedule,
+    /// MLIR as it is built
+    Mlir,
+    /// MLIR's nvvm dialect (cuda)
+    Nvvm,
+    /// Optimised LLVM IR
+    Llvm,
+    /// PTX (cuda)
+    Ptx,
+    /// Assembly (cpu)
+    Asm,
+}
+
+impl CompileArgs {
+    pub fn execute(&self, job: &Job) -> Result<()> {
+        let source = Source::open(job, &self.program, &|| devices_at_hand(job, None))?;
+        let Some(emit) = self.emit else { return self.write_executable(job, source) };
+        let text = self.emit(job, &source, emit)?;
+        match &self.output {
+            Some(path) => job.on_root(|| self.write(path, text.as_bytes())),
+            None => job.print(text),
+        }
+    }
+
+    fn targets(&self, default: &[Target]) -> Vec<Target> {
+        if self.target.is_empty() {
+            default.into()
+        } else {
+            self.target.iter().map(|&name| name.into()).unique().collect()
+        }
+    }
+
+    fn write_executable(&self, job: &Job, source: Source) -> Result<()> {
+        let mut targets = Vec::new();
+        for target in self.targets(&[Target::Cpu, Target::Cuda]) {
+            match source.compiled(job, target) {
+                Ok(compiled) => targets.push(compiled),
+                // Someone who has not asked for GPU code should not need NVIDIA's libdevice.
+                Err(error) if target == Target::Cuda && self.target.is_empty() && source.driver.arch.is_none() => {
+                    job.warn(&error.context("leaving out the GPU code"));
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        let (mesh, summaries) = (text::mesh(source.mesh()), targets.iter().map(summary).join("\n"));
+        let path = self.output.clone().unwrap_or_else(|| self.program.program.with_extension("ircx"));
+        let bytes = source.into_container(targets).to_bytes();
+        job.on_root(|| self.write(&path, &bytes))?;
+        if !path.is_file() || path.starts_with("/dev") {
+            return Ok(());
+        }
+        job.print(format_args!("{} ({}) for {mesh}\n{summaries}", path.display(), text::bytes(bytes.len() as u64)))
+    }
+
+    fn emit(&self, job: &Job, source: &Source, emit: Emit) -> Result<String> {
+        let optimized = || {
+            source
+                .warning(job, |warnings| irc_passes::optimize(source.module.clone(), &source.driver.options, warnings))
+        };
+        let (stage, only) = match emit {
+            Emit::Graph => return Ok(optimized()?.to_string()),
+            Emit::Dot => return Ok(optimized()?.to_dot()),
+            Emit::Schedule => (None, None),
+            Emit::Mlir => (Some(Stage::Mlir), None),
+            Emit::Nvvm => (Some(Stage::Nvvm), Some(Target::Cuda)),
+            Emit::Llvm => (Some(Stage::Llvm), None),
+            Emit::Ptx => (Some(Stage::Ptx), Some(Target::Cuda)),
+            Emit::Asm => (Some(Stage::Asm), Some(Target::Cpu)),
+        };
+        let mut targets = self.targets(&[only.unwrap_or(Target::Cpu)]);
+        if let Some(only) = only {
+            ensure!(targets.contains(&only), "only --target {} has that stage", text::target(only));
+            targets = vec![only];
+        }
+        let text = |target| {
+            let schedule = source.schedule(job, target)?;
+            stage.map_or_else(|| Ok(schedule.to_string()), |stage| source.driver.emit(&schedule, stage))
+        };
+        targets.into_iter().map(text).collect()
+    }
+
+    /// Only an `.ircx`, which carries its program, may replace the file that was read.
+    fn write(&self, path: &Path, bytes: &[u8]) -> Result<()> {
+        let is_program =
+            fs::canonicalize(path).is_ok_and(|path| fs::canonicalize(&self.program.program).ok() == Some(path));
+        let is_update = || Container::recognises(bytes) && fs::read(path).is_ok_and(|old| Container::recognises(&old));
+        ensure!(!is_program || is_update(), "writing {} would destroy the program", path.display());
+        write_atomically(path, bytes)
+    }
+}
+
+fn summary(Compiled { schedule, code }: &Compiled) -> String {
+    let (form, machine) = match code {
+        Code::Cpu(code) => ("native code", &code.cpu),
+        Code::Cuda(code) => ("PTX", &code.arch),
+    };
+    let (kernels, peak) = (text::count(schedule.kernels.len(), "kernel"), text::bytes(schedule.peak_bytes()));
+    format!("  {}: {kernels} as {form} for {machine}, {peak} of memory a device", text::target(schedule.target))
+}
