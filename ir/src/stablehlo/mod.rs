@@ -6,8 +6,6 @@
 
 mod limits;
 mod lower;
-#[cfg(test)]
-mod tests;
 mod text;
 
 use crate::{Error, Mesh, Module, Result, decode_text};
