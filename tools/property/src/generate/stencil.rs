@@ -1,0 +1,286 @@
+//! Time loops as solvers write them: several fields and stages, each stencil in one of its spellings, with walls,
+//! masks, sources, receivers and histories. These are what deep halos and time tiling apply to.
+
+use irc_ir::{ArrayType, DType, Shape};
+use itertools::{Itertools, chain, izip};
+use serde_json::json;
+
+use super::movement::{PAD_MODES, halo_exchange};
+use super::nested::merge;
+use super::{Generator, Var};
+
+/// What one step of a loop can see.
+struct Step<'a> {
+    number: &'a Var,
+    count: i64,
+    /// For each dimension, how values beyond its ends are made: a mode of `pad`.
+    edges: &'a [&'static str],
+    /// Whether it may also do what rules time tiling out.
+    irregular: bool,
+}
+
+impl Generator {
+    /// A time loop on a new grid, perhaps under a transform or another loop.
+    pub(super) fn simulation(&mut self) -> Var {
+        let ndim = self.pick(&[1, 2, 2, 2, 3, 3]);
+        let (longest, most) = ([200, 70, 22][ndim - 1], self.pick(&[300, 800, 2500]));
+        let shape = loop {
+            let shape: Shape = (0..ndim)
+                .map(|_| if self.chance(25) { self.rng.i64(1..7) } else { self.rng.i64(4..longest) })
+                .collect();
+            if shape.iter().product::<i64>() <= most {
+                break shape;
+            }
+        };
+        let ty = ArrayType::new(self.number_dtype(), &shape);
+        let (field, content) = (self.input(&ty), |g: &mut Self, x: &Var| g.time_loop(x));
+        let last = match self.rng.u8(..100) {
+            0..14 if ty.dtype.is_float() && most < 1000 => self.derivative(&field, &content),
+            14..20 if ndim > 1 => self.vmap(&field, 0, &content),
+            20..25 if most < 1000 => self.repeat(2, &[field], |g, _, state| vec![g.time_loop(&state[0])]).remove(0),
+            _ => self.time_loop(&field),
+        };
+        let count = self.pick(&[0, 0, 0, 1, 2]);
+        self.chain(&last, count)
+    }
+
+    /// A loop on the grid of `first`, which holds numbers and is not empty. The result has its type.
+    pub(super) fn time_loop(&mut self, first: &Var) -> Var {
+        let (ty, irregular) = (&first.ty, self.chance(20));
+        let count = self.rng.i64(2..=(8000 / ty.len()).clamp(5, 13));
+        let boundary =
+            |g: &mut Self| if g.chance(25) { g.pick(&PAD_MODES[..5]) } else { g.pick(&["wrap", "constant"]) };
+        let common = boundary(self);
+        let edges = ty.shape.iter().map(|_| if self.chance(70) { common } else { boundary(self) }).collect_vec();
+        let fields = chain([first.clone()], (0..self.pick(&[0, 0, 1, 1, 2])).map(|_| self.value(ty))).collect_vec();
+        let probes = (0..self.pick(&[0, 0, 0, 1, 1, 2])).map(|_| self.part(&ty.shape)).collect_vec();
+        let histories =
+            probes.iter().map(|(_, shape)| self.value(&ty.with_shape(&[&[count], &shape[..]].concat()))).collect_vec();
+        let results = self.repeat(count, &[&fields[..], &histories].concat(), |g, number, state| {
+            let (step, (fields, histories)) =
+                (Step { number, count, edges: &edges, irregular }, state.split_at(fields.len()));
+            let (seen, next) = step.advance(g, fields);
+            let record = |((start, shape), history): (&(Shape, Shape), &Var)| {
+                let field = g.pick(&seen);
+                let sample = g.window(&field, start, shape);
+                step.record(g, history, &sample)
+            };
+            let histories = izip!(&probes, histories).map(record).collect_vec();
+            [next, histories].concat()
+        });
+        let (fields, histories) = results.split_at(fields.len());
+        let last = merge(self, fields);
+        histories.iter().fold(last, |last, history| {
+            let recorded = self.coerce(history, ty);
+            self.map("add", &[&last, &recorded])
+        })
+    }
+
+    /// The start and shape of a point, line or face of a grid.
+    fn part(&mut self, grid: &[i64]) -> (Shape, Shape) {
+        let thin = self.rng.usize(..grid.len());
+        let one =
+            |(dim, &n): (usize, &i64)| if dim == thin || self.chance(50) { (self.rng.i64(0..n), 1) } else { (0, n) };
+        grid.iter().enumerate().map(one).unzip()
+    }
+
+    fn weight(&mut self, dtype: DType) -> Var {
+        let value =
+            if dtype.is_float() { json!(self.pick(&[0.1, 0.25, -0.3, 0.45])) } else { json!(self.rng.u8(2..6)) };
+        self.constant(dtype, &[], value)
+    }
+
+    fn weighted_sum(&mut self, terms: &[Var]) -> Var {
+        terms[1..].iter().fold(terms[0].clone(), |sum, term| {
+            let (weight, op) = (self.weight(sum.ty.dtype), self.pick(&["add", "add", "add", "sub", "sub", "max"]));
+            let term = if self.chance(50) { self.map("mul", &[term, &weight]) } else { term.clone() };
+            self.map(op, &[&sum, &term])
+        })
+    }
+}
+
+impl Step<'_> {
+    /// Every field that the step has read or made, and the next state.
+    fn advance(&self, g: &mut Generator, state: &[Var]) -> (Vec<Var>, Vec<Var>) {
+        let (mut seen, mut next) = (state.to_vec(), state.to_vec());
+        let stages = g.pick(&[1, 1, 2, 2, 3, 4]);
+        for stage in 0..stages {
+            let source = if g.chance(70) { seen[seen.len() - 1].clone() } else { g.pick(&seen) };
+            let base = g.pick(&seen);
+            let mut field = self.stencil(g, &base, &source);
+            while g.chance(35) {
+                field = self.adjust(g, &field, &seen);
+            }
+            seen.push(field.clone());
+            if stage + 1 == stages || g.chance(40) {
+                // As in leapfrog, the old value may become the previous one.
+                let k = stage % next.len();
+                let old = std::mem::replace(&mut next[k], field);
+                if g.chance(50) && state.len() > 1 {
+                    next[(k + 1) % state.len()] = old;
+                }
+            }
+        }
+        (seen, next)
+    }
+
+    /// `base` plus a multiple of a stencil of `source`.
+    fn stencil(&self, g: &mut Generator, base: &Var, source: &Var) -> Var {
+        let (shape, radius, boxed) = (&source.ty.shape, g.pick(&[1, 1, 1, 1, 2, 2, 4]), g.chance(30));
+        let offset = |g: &mut Generator| {
+            let axis = g.rng.usize(..shape.len());
+            (0..shape.len())
+                .map(|dim| if boxed || dim == axis { g.rng.i64(-radius..=radius) } else { 0 })
+                .collect::<Shape>()
+        };
+        let offsets = (0..g.rng.usize(1..6)).map(|_| offset(g)).collect_vec();
+        let reach = |dim: usize, sign: i64| offsets.iter().map(|offset| sign * offset[dim]).fold(0, i64::max);
+        let (low, high): (Shape, Shape) = (0..shape.len()).map(|dim| (reach(dim, -1), reach(dim, 1))).unzip();
+        let inner: Shape = izip!(shape, &low, &high).map(|(n, low, high)| n - low - high).collect();
+        let windows = |g: &mut Generator, x: &Var, size: &[i64]| {
+            let start = |offset: &Shape| izip!(offset, &low).map(|(offset, low)| offset + low).collect_vec();
+            offsets.iter().map(|offset| g.window(x, &start(offset), size)).collect_vec()
+        };
+        let is_walled = !self.edges.contains(&"wrap") || g.chance(10);
+        if is_walled && inner.iter().all(|&n| n > 0) && g.chance(55) {
+            let (terms, centre) = (windows(g, source, &inner), g.window(base, &low, &inner));
+            let interior = self.blend(g, &centre, &terms);
+            return match g.chance(80) {
+                true => g.op("update_slice", &[base, &interior], json!({"start": low})),
+                false => g.op(
+                    "pad",
+                    &[&interior],
+                    json!({"widths": izip!(&low, &high).collect_vec(), "mode": self.edges[0]}),
+                ),
+            };
+        }
+        let terms = if !is_walled && g.chance(60) {
+            offsets.iter().map(|offset| rolled(g, source, offset)).collect_vec()
+        } else {
+            let padded = self.pad(g, source, &low, &high);
+            windows(g, &padded, shape)
+        };
+        self.blend(g, base, &terms)
+    }
+
+    fn pad(&self, g: &mut Generator, x: &Var, low: &[i64], high: &[i64]) -> Var {
+        self.edges.iter().unique().fold(x.clone(), |x, mode| {
+            let widths =
+                izip!(self.edges, low, high).map(|(edge, &low, &high)| if edge == mode { [low, high] } else { [0, 0] });
+            g.op("pad", &[&x], json!({"widths": widths.collect_vec(), "mode": mode}))
+        })
+    }
+
+    fn blend(&self, g: &mut Generator, base: &Var, terms: &[Var]) -> Var {
+        let (sum, factor) = (g.weighted_sum(terms), self.coefficient(g, &base.ty));
+        let change = g.map("mul", &[&factor, &sum]);
+        g.map("add", &[base, &change])
+    }
+
+    /// A constant, a field, a profile, or a function of the position or the step.
+    fn coefficient(&self, g: &mut Generator, ty: &ArrayType) -> Var {
+        let (weight, dim) = (g.weight(ty.dtype), g.rng.usize(..ty.ndim()));
+        let varying = match g.rng.u8(..12) {
+            0 | 1 => g.input(ty),
+            2 => g.input(&ty.with_shape(&(0..ty.ndim()).map(|d| if d == dim { ty.shape[d] } else { 1 }).collect_vec())),
+            3 => {
+                let (index, period) = (g.iota(ty.dtype, &ty.shape, dim), g.constant(ty.dtype, &[], 3));
+                g.map("rem", &[&index, &period])
+            }
+            4 | 5 => self.signal(g, ty.dtype),
+            _ => return weight,
+        };
+        g.map("mul", &[&varying, &weight])
+    }
+
+    /// A scalar that depends on the step.
+    fn signal(&self, g: &mut Generator, dtype: DType) -> Var {
+        if g.chance(50) {
+            return g.cast(self.number, dtype);
+        }
+        let samples = g.input(&ArrayType::new(dtype, &[self.count]));
+        g.op("take", &[&samples, self.number], json!({"axis": 0}))
+    }
+
+    /// Something that solvers do to a field between stencils.
+    fn adjust(&self, g: &mut Generator, x: &Var, others: &[Var]) -> Var {
+        let (shape, dim) = (&x.ty.shape, g.rng.usize(..x.ty.ndim()));
+        let kind = g.rng.u8(..if self.irregular { 12 } else { 8 });
+        match kind {
+            0 | 1 => {
+                let (mask, other) =
+                    (g.mask(shape), if kind == 0 { g.pick(others) } else { self.signal(g, x.ty.dtype) });
+                g.map("select", &[&mask, x, &other])
+            }
+            2 | 3 => self.inject(g, x),
+            4..7 => copy_edges(g, x, dim),
+            7 => {
+                let (other, op) = (g.pick(others), g.pick(&["tanh", "abs", "neg"]));
+                let other = g.try_op(op, &[&other], json!({})).unwrap_or(other);
+                g.weighted_sum(&[x.clone(), other])
+            }
+            8 => g.noise(x, Some(self.number)).map_or(x.clone(), |noise| g.map("add", &[x, &noise])),
+            9 => halo_exchange(g, x).unwrap_or(x.clone()),
+            _ => {
+                let changed = g.chain(x, 1);
+                let changed = g.coerce(&changed, &x.ty);
+                g.weighted_sum(&[x.clone(), changed])
+            }
+        }
+    }
+
+    /// Adds a source, at a place that is fixed or is an input.
+    fn inject(&self, g: &mut Generator, x: &Var) -> Var {
+        let ((start, shape), signal) = (g.part(&x.ty.shape), self.signal(g, x.ty.dtype));
+        if g.chance(65) {
+            let old = g.window(x, &start, &shape);
+            let new = g.map("add", &[&old, &signal]);
+            return g.op("update_slice", &[x, &new], json!({"start": start}));
+        }
+        let starts = shape.iter().map(|_| g.input(&ArrayType::scalar(DType::I32))).collect_vec();
+        let old = g.op("dynamic_slice", &chain([x], &starts).collect_vec(), json!({"sizes": shape}));
+        let new = g.map("add", &[&old, &signal]);
+        g.map("dynamic_update_slice", &chain([x, &new], &starts).collect_vec())
+    }
+
+    /// Writes a sample into this step's slot of a history.
+    fn record(&self, g: &mut Generator, history: &Var, sample: &Var) -> Var {
+        if g.chance(20) {
+            return g.op("scatter_add", &[history, self.number, sample], json!({"axis": 0}));
+        }
+        let (slot, zero) = (g.reshape(sample, &[&[1], &sample.ty.shape[..]].concat()), g.index(0));
+        let args = chain([history, &slot, self.number], vec![&zero; sample.ty.ndim()]).collect_vec();
+        g.map("dynamic_update_slice", &args)
+    }
+}
+
+/// `x` at a periodic offset, as a roll or as two joined slices.
+fn rolled(g: &mut Generator, x: &Var, offset: &[i64]) -> Var {
+    offset.iter().enumerate().filter(|&(_, &by)| by != 0).fold(x.clone(), |x, (dim, &by)| {
+        if g.chance(85) {
+            return g.op("roll", &[&x], json!({"shift": -by, "axis": dim}));
+        }
+        let (n, cut) = (x.ty.shape[dim], by.rem_euclid(x.ty.shape[dim]));
+        let [head, tail] = [slab(g, &x, dim, cut, n - cut), slab(g, &x, dim, 0, cut)];
+        g.op("concat", &[&head, &tail], json!({"axis": dim}))
+    })
+}
+
+fn slab(g: &mut Generator, x: &Var, dim: usize, at: i64, len: i64) -> Var {
+    let (mut start, mut shape) = (vec![0; x.ty.ndim()], x.ty.shape.clone());
+    (start[dim], shape[dim]) = (at, len);
+    g.window(x, &start, &shape)
+}
+
+/// Sets the outermost cells along `dim` from their neighbours, or from the far side.
+fn copy_edges(g: &mut Generator, x: &Var, dim: usize) -> Var {
+    let last = x.ty.shape[dim] - 1;
+    let (near, far) = (last.min(1), (last - 1).max(0));
+    let copies = if g.chance(75) { [(0, near), (last, far)] } else { [(0, far), (last, near)] };
+    copies[..g.pick(&[1, 2, 2])].iter().fold(x.clone(), |x, &(to, from)| {
+        let (face, mut start) = (slab(g, &x, dim, from, 1), vec![0; x.ty.ndim()]);
+        start[dim] = to;
+        let face = if g.chance(25) { g.map("neg", &[&face]) } else { face };
+        g.op("update_slice", &[&x, &face], json!({"start": start}))
+    })
+}

@@ -1,0 +1,137 @@
+//! The property test: random programs, compiled and run, against the reference interpreter. See README.md.
+
+mod case;
+mod check;
+mod derivatives;
+mod generate;
+mod reference;
+mod shrink;
+mod worker;
+
+use std::error::Error;
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::Instant;
+
+use clap::{Parser, ValueEnum};
+use irc_ir::program::Program;
+use irc_ir::schedule::Target;
+use itertools::Itertools;
+
+use crate::case::Case;
+use crate::check::{Evidence, Stop};
+use crate::worker::Worker;
+
+/// Checks irc against its reference interpreter on random programs.
+#[derive(Parser)]
+struct Arguments {
+    /// The first seed
+    #[arg(long, default_value_t = 0)]
+    seed: u64,
+    /// How many seeds to check
+    #[arg(long, default_value_t = 100)]
+    count: u64,
+    /// Start no further seed after this many seconds
+    #[arg(long)]
+    seconds: Option<u64>,
+    /// Where to run the programs. With none, they are planned, and only the graph passes' values are checked
+    #[arg(long, value_delimiter = ',')]
+    target: Vec<Device>,
+    /// Check this program, with each seed's inputs and tuning, in place of random ones
+    #[arg(long)]
+    program: Option<PathBuf>,
+    /// The most smaller programs to try for each failure
+    #[arg(long, default_value_t = 500)]
+    shrink: usize,
+    /// Where to write failing programs
+    #[arg(long, default_value = "target/property")]
+    output_dir: PathBuf,
+    #[arg(long, hide = true)]
+    worker: bool,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+enum Device {
+    Cpu,
+    Cuda,
+}
+
+#[derive(Default)]
+struct Tally {
+    passed: u64,
+    with_derivatives: u64,
+    undecided: u64,
+    failed: u64,
+    evidence: Evidence,
+}
+
+fn main() -> Result<ExitCode, Box<dyn Error>> {
+    let arguments = Arguments::parse();
+    if arguments.worker {
+        worker::serve()?;
+        return Ok(ExitCode::SUCCESS);
+    }
+    let Tally { passed, with_derivatives, undecided, failed, evidence } = campaign(&arguments)?;
+    let (first, share) = (arguments.seed, 100.0 * evidence.compared as f64 / evidence.elements.max(1) as f64);
+    println!(
+        "seeds {first}..{}: {passed} passed ({with_derivatives} with derivatives), {undecided} undecided, {failed} failed; \
+         {share:.1}% of {} output elements had a bound",
+        first + passed + undecided + failed,
+        evidence.elements
+    );
+    Ok(if failed == 0 && passed > 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+fn campaign(arguments: &Arguments) -> Result<Tally, Box<dyn Error>> {
+    let targets = arguments
+        .target
+        .iter()
+        .map(|device| if let Device::Cpu = device { Target::Cpu } else { Target::Cuda })
+        .collect_vec();
+    let given = match &arguments.program {
+        Some(path) => Some((Program::from_json(&path.to_string_lossy(), &std::fs::read(path)?)?, false)),
+        None => None,
+    };
+    let (mut tally, mut worker, start) = (Tally::default(), Worker::default(), Instant::now());
+    let in_time = |_: &u64| arguments.seconds.is_none_or(|limit| start.elapsed().as_secs() < limit);
+    for seed in (arguments.seed..arguments.seed + arguments.count).take_while(in_time) {
+        let (program, is_precise) = given.clone().unwrap_or_else(|| generate::generate(seed));
+        let case = Case::new(seed, &shrink::pruned(program), is_precise, &targets);
+        match worker.check(&case)? {
+            Ok(evidence) => {
+                tally.passed += 1;
+                tally.with_derivatives += u64::from(is_precise);
+                tally.evidence.elements += evidence.elements;
+                tally.evidence.compared += evidence.compared;
+            }
+            Err(Stop::Undecided) => tally.undecided += 1,
+            Err(Stop::Fault { stage, message }) => {
+                tally.failed += 1;
+                report(arguments, &mut worker, case, &stage, message)?;
+            }
+        }
+    }
+    Ok(tally)
+}
+
+/// Shrinks a failing case, and writes it as a program file that says how it fails.
+fn report(
+    arguments: &Arguments,
+    worker: &mut Worker,
+    case: Case,
+    stage: &str,
+    mut message: String,
+) -> Result<(), Box<dyn Error>> {
+    let Case { seed, text, tuning, .. } = shrink::shrink(case, arguments.shrink, |case| match worker.check(case)? {
+        Err(Stop::Fault { stage: same, message: latest }) if same == stage => {
+            message = latest;
+            Ok(true)
+        }
+        _ => Ok(false),
+    })?;
+    let (path, summary) = (arguments.output_dir.join(format!("{seed}.json")), message.lines().take(2).join(" "));
+    std::fs::create_dir_all(&arguments.output_dir)?;
+    std::fs::write(&path, format!("// {stage}: {summary}\n// {tuning:?}\n{text}"))?;
+    println!("{}: {stage}: {summary}", path.display());
+    Ok(())
+}
