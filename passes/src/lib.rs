@@ -6,6 +6,7 @@
 
 mod contract;
 mod desugar;
+mod drop_constraints;
 mod facts;
 mod pipeline;
 mod plan;

@@ -8,6 +8,7 @@ use itertools::Itertools;
 
 use crate::contract::contract;
 use crate::desugar::desugar;
+use crate::drop_constraints::drop_constraints;
 use crate::sharding::propagate_sharding;
 use crate::simplify::simplify;
 use crate::split_scans::split_scans;
@@ -31,7 +32,8 @@ const PIPELINE: &[Pass] = &[
     // Before anything looks at the mesh, so that the bits are the same on any.
     Pass { name: "contract", run: contract, needs: Transformed, leaves: Transformed },
     Pass { name: "propagate-sharding", run: propagate_sharding, needs: Transformed, leaves: Sharded },
-    // These two need to know which dimensions are split.
+    // The rest need to know which dimensions are split.
+    Pass { name: "drop-constraints", run: drop_constraints, needs: Sharded, leaves: Sharded },
     Pass { name: "unroll-reductions", run: unroll_reductions, needs: Sharded, leaves: Sharded },
     Pass { name: "split-scans", run: split_scans, needs: Sharded, leaves: Sharded },
 ];

@@ -5,27 +5,28 @@
 //! whose link would carry more bytes gets there first, so the data that moves is the lesser. What none reaches is
 //! replicated. A shortfall here costs time and memory, never a wrong answer: the back end fetches what it lacks.
 
+mod gathers;
 mod network;
 mod rules;
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
-use irc_ir::{Graph, Mesh, MeshAxis, Module, Result, Sharding, ValueId};
+use irc_ir::{Graph, Module, Result, Sharding, ValueId};
 use itertools::Itertools;
 
-use self::network::{Edge, Network, Slot};
+pub(crate) use self::gathers::is_served;
+use self::network::{Network, Slot};
+use crate::Context;
 use crate::rewrite::{Rewriter, Site, Values, rewrite};
-use crate::{Context, Warning};
-
-/// Gathering fewer bytes than this is not worth a word.
-const LARGE_BYTES: i64 = 1 << 20;
 
 pub(crate) fn propagate_sharding(module: &Module, context: &mut Context) -> Result<Module> {
     let network = solve(&module.graph);
-    let warnings = network.edges.iter().filter_map(|edge| gathering(&network, edge, &module.mesh));
+    let warnings = network.edges.iter().filter_map(|edge| gathers::along_edge(&network, edge, &module.mesh));
     context.warnings.extend(warnings.dedup());
-    Ok(assign(module.clone(), &network))
+    let module = assign(module.clone(), &network);
+    gathers::of_tables(&module.graph, &module.mesh, context.warnings);
+    Ok(module)
 }
 
 /// For passes that follow this one: replaces each node for which `choose` has a plan with what `build` makes of its
@@ -88,21 +89,4 @@ fn assign(mut module: Module, network: &Network) -> Module {
     }
     fill(&mut module.graph, &mut network.shardings());
     module
-}
-
-/// Warns if the edge's reader needs most of a large array on devices that each own a part of it.
-fn gathering(network: &Network, edge: &Edge, mesh: &Mesh) -> Option<Warning> {
-    let read = edge.read.as_ref().filter(|read| read.bytes >= LARGE_BYTES)?;
-    let (from, to) = (network.sharding(edge.from), network.sharding(edge.to));
-    let targets = edge.factors.iter().filter(|[dims, _]| dims.iter().any(|dim| read.dims.contains(dim)));
-    let kept: Vec<MeshAxis> = targets.flat_map(|[_, dims]| dims).flat_map(|&dim| to.0[dim].iter().copied()).collect();
-    let lost =
-        read.dims.iter().flat_map(|&dim| &from.0[dim]).filter(|&axis| mesh.size(*axis) > 1 && !kept.contains(axis));
-    let axes = lost.map(|&axis| mesh.name(axis)).join(" and ");
-    let message = format!(
-        "this gathers {} MiB of an array that is split over {axes}; shard the operands alike, or say with `shard` that \
-         it is meant",
-        read.bytes >> 20
-    );
-    (!axes.is_empty()).then(|| Warning { message, loc: read.loc.clone() })
 }

@@ -6,7 +6,7 @@
 mod arithmetic;
 mod hoist;
 mod loops;
-mod movement;
+pub(crate) mod movement;
 pub(crate) mod products;
 
 use irc_ir::{HostArray, Module, Op, Result, Scalar, ValueId};

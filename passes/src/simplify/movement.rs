@@ -104,7 +104,7 @@ pub(super) fn flatten_overlays(rw: &mut Rewriter, Site { graph, node, args }: Si
 }
 
 /// A view, if every dimension either stays as it is or is regrouped only with others along which nothing varies.
-pub(super) fn reshape(rw: &mut Rewriter, x: ValueId, shape: &[i64]) -> Result<ValueId> {
+pub(crate) fn reshape(rw: &mut Rewriter, x: ValueId, shape: &[i64]) -> Result<ValueId> {
     if let Op::Reshape(_) = rw.def(x).op {
         return reshape(rw, rw.def(x).operands[0], shape);
     }

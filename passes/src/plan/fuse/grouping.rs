@@ -10,9 +10,11 @@ use itertools::{Itertools, izip};
 use rustc_hash::FxHashMap;
 
 use super::cost::{Budget, Costs, is_update};
+use super::history::overwrites;
 use super::reads::{ReadId, Reads, Recipe};
 use super::reduction::{self, Folding};
 use super::{fixed_count, partition_of};
+use crate::sharding::is_served;
 
 /// An update is made in place if it changes at most one element in this many.
 const SPARSE_UPDATE: i64 = 8;
@@ -102,7 +104,10 @@ impl<'a> Grouping<'a> {
         match &node.op {
             Op::Param(_) if self.step != Some(value) => {}
             Op::Constant(array) if array.splat().is_none() => self.place_alone(id, &[]),
-            Op::Repeat(_) if fixed_count(self.graph, node).is_some() => self.place_alone(id, &node.operands[1..]),
+            Op::Repeat(_) if fixed_count(self.graph, node).is_some() => {
+                let read = (1..node.operands.len()).filter(|&k| !overwrites(self.graph, node, k));
+                self.place_alone(id, &read.map(|k| node.operands[k]).collect_vec());
+            }
             Op::Reshape(_) | Op::Repeat(_) | Op::While(_) | Op::If(_) => self.place_alone(id, &node.operands),
             Op::Reduce(reduce) => self.place_reduction(id, reduce),
             Op::Scan(scan) => {
@@ -347,7 +352,7 @@ impl<'a> Grouping<'a> {
     /// Whether merging every owner's answers moves less than gathering the array.
     fn is_served(&self, id: NodeId, gather: &Gather) -> bool {
         let (node, owners) = (self.graph.node(id), self.mesh.blocks(&self.indexed_axes(id, gather)));
-        owners > 1 && node.types[0].len().saturating_mul(owners) < self.graph.ty(node.operands[0]).len()
+        is_served(self.graph.ty(node.operands[0]), &node.types[0], owners)
     }
 
     fn place_served(&mut self, id: NodeId, gather: &Gather) {

@@ -151,6 +151,16 @@ impl BlockBuilder<'_> {
         self.push(Action::Launch(Launch { kernel, domain, region, served, overlap: None, inputs, outputs }));
     }
 
+    /// An array that may hold anything: its launch covers no point. It has at least one dimension.
+    pub(super) fn blank(&mut self, dtype: DType, partition: &Partition) -> ArrayId {
+        let mut draft = Draft::new(partition);
+        draft.region[0].hi = 0;
+        let zero = draft.formula.constant(Scalar::zero(dtype));
+        let array = self.store_fresh(&mut draft, zero, dtype, &[]);
+        self.launch(draft, Walk::Parallel, None);
+        array
+    }
+
     /// Stores to a new array over the domain less its `reduced` dimensions.
     fn store_fresh(&mut self, draft: &mut Draft, value: ExprId, dtype: DType, reduced: &[usize]) -> ArrayId {
         let (cuts, place) = kept(&draft.domain, reduced);

@@ -6,6 +6,7 @@
 mod cost;
 mod formula;
 mod grouping;
+mod history;
 mod launch;
 mod reads;
 mod reduction;
@@ -171,7 +172,11 @@ impl<'a> BlockBuilder<'a> {
             Op::Repeat(repeat) => {
                 let count = fixed_count(self.graph, node)
                     .map_or_else(|| Count::Array(self.arrays[&node.operands[0]]), Count::Fixed);
-                let state = self.arrays_as(&node.operands[1..], &cuts);
+                let initial = |(k, cuts)| match history::overwrites(self.graph, node, k) {
+                    true => self.blank(node.types[k - 1].dtype, cuts),
+                    false => self.array_as(node.operands[k], cuts),
+                };
+                let state = izip!(1.., &cuts).map(initial).collect();
                 let outer = self.arrays_as(&node.operands[1 + cuts.len()..], &wanted(&repeat.body, 1 + cuts.len()));
                 let body = BlockBuilder::new(self.schedule, &repeat.body).build(
                     Some(repeat.body.params()[0]),

@@ -16,7 +16,10 @@ pub(super) fn halo_for(mesh: &Mesh, domain: &Partition, access: &Access, array: 
             return None;
         }
         let (low, high) = overhang(mesh, domain, &access.guard, access.map[dim], cut)?;
-        if low.max(high) > NEAR.max(cut.block(mesh, 0).len() / 4) {
+        let (width, block) = (low.max(high), cut.block(mesh, 0).len());
+        // Ghosts span the other dimensions, so here a face of the next block would bring all of that block along.
+        let is_wasteful = width >= block && 2 * access.map.image(&access.guard).volume() < array.bounds().volume();
+        if is_wasteful || width > NEAR.max(block / 4) {
             return None;
         }
         halo.widths.0[dim] = (low, high);

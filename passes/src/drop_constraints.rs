@@ -1,0 +1,24 @@
+//! The `drop-constraints` pass: a `shard` that moves nothing has done its work once shardings have spread.
+//!
+//! Without it an update can be made in place, and the reshapes that cut an array into blocks and join it again cancel.
+
+use irc_ir::{Module, Op, Result, Shape};
+use itertools::Itertools;
+
+use crate::Context;
+use crate::rewrite::{Site, Values};
+use crate::sharding::expand;
+use crate::simplify::movement::reshape;
+
+pub(crate) fn drop_constraints(module: &Module, _: &mut Context) -> Result<Module> {
+    let choose = |Site { graph, node, .. }: Site| -> Option<Shape> {
+        let (&operand, shape) = (node.operands.iter().exactly_one().ok()?, &node.types.first()?.shape);
+        let is_idle = match node.op {
+            Op::Shard(_) => graph.sharding(operand) == node.shardings[0].as_ref(),
+            Op::Reshape(_) => matches!(graph.node(operand.node).op, Op::Shard(_)),
+            _ => false,
+        };
+        is_idle.then(|| shape.clone())
+    };
+    expand(module, choose, |rw, args, shape| Ok(Values::from_slice(&[reshape(rw, args[0], &shape)?])))
+}
