@@ -52,7 +52,7 @@ impl Sandbox {
     }
 
     pub fn start(&self, line: &str) -> Running {
-        let llvm = PathBuf::from(env::var_os("MLIR_SYS_220_PREFIX").expect("Cargo sets LLVM's prefix"));
+        let llvm = Path::new(env!("MLIR_SYS_220_PREFIX"));
         let ours =
             [Path::new(IRC).with_file_name(""), llvm.join("bin"), root().join(".tools/wheels/nvidia/cuda_nvcc/bin")];
         let path = env::join_paths(ours.into_iter().chain(env::split_paths(&env::var_os("PATH").unwrap()))).unwrap();

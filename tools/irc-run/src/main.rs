@@ -4,12 +4,14 @@ use std::ffi::OsString;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
-use irc_run::{CompletionsArgs, ExplainArgs, Job, Launch, Precompiled, doctor};
+use irc_run::{BenchArgs, CompletionsArgs, ExplainArgs, Job, Launch, Precompiled, RunArgs, doctor};
 
 /// Runs .ircx files without LLVM. `irc-run FILE` is short for `irc-run run FILE`.
 #[derive(Parser)]
 #[command(name = "irc-run", version, args_override_self = true)]
 enum Command {
+    Run(RunArgs),
+    Bench(BenchArgs),
     Explain(ExplainArgs),
     /// Show what this machine has for running programs, and how to mend what it lacks
     Doctor,
@@ -18,9 +20,13 @@ enum Command {
 
 fn main() -> ExitCode {
     let launch = |command: &Command| match command {
+        Command::Run(args) => args.launch(),
+        Command::Bench(args) => args.launch(),
         _ => Launch::default(),
     };
     Job::main(arguments(), launch, |job, command| match command {
+        Command::Run(args) => args.execute::<Precompiled>(job),
+        Command::Bench(args) => args.execute::<Precompiled>(job),
         Command::Explain(args) => args.execute::<Precompiled>(job),
         Command::Doctor => doctor::report(job, doctor::runtime_findings()),
         Command::Completions(args) => args.execute(job, Command::command()),

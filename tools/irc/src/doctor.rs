@@ -1,5 +1,6 @@
 //! What `irc doctor` looks for beyond what `irc-run doctor` does.
 
+use irc::codegen::cpu;
 use irc_run::doctor::{Finding, runtime_findings};
 
 use crate::cache;
@@ -7,6 +8,7 @@ use crate::cache;
 pub fn findings() -> Vec<Finding> {
     let usable_cache = cache::find().and_then(|cache| cache.prepare().and_then(|()| cache::describe(&cache)));
     let mut findings = runtime_findings();
-    findings.extend([Finding::optional("cache", usable_cache)]);
+    let linker = cpu::find_linker().map(|path| path.display().to_string());
+    findings.extend([Finding::needed("linker", linker), Finding::optional("cache", usable_cache)]);
     findings
 }

@@ -10,7 +10,7 @@ mod source;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
-use irc_run::{CompletionsArgs, ExplainArgs, Job, Launch};
+use irc_run::{BenchArgs, CompletionsArgs, ExplainArgs, Job, Launch, RunArgs};
 
 use crate::source::Source;
 
@@ -19,6 +19,8 @@ use crate::source::Source;
 #[command(name = "irc", version, args_override_self = true)]
 enum Command {
     Compile(compile::CompileArgs),
+    Run(RunArgs),
+    Bench(BenchArgs),
     Explain(ExplainArgs),
     Opt(opt::OptArgs),
     /// Show what this machine has for compiling and running programs, and how to mend what it lacks
@@ -30,10 +32,14 @@ enum Command {
 
 fn main() -> ExitCode {
     let launch = |command: &Command| match command {
+        Command::Run(args) => args.launch(),
+        Command::Bench(args) => args.launch(),
         _ => Launch::default(),
     };
     Job::main(std::env::args_os(), launch, |job, command| match command {
         Command::Compile(args) => args.execute(job),
+        Command::Run(args) => args.execute::<Source>(job),
+        Command::Bench(args) => args.execute::<Source>(job),
         Command::Explain(args) => args.execute::<Source>(job),
         Command::Opt(args) => args.execute(job),
         Command::Doctor => irc_run::doctor::report(job, doctor::findings()),

@@ -1,0 +1,107 @@
+//! What becomes of a program's outputs: a line each, and a file each.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use irc_ir::{DType, Error, Result, Scalar};
+use irc_runtime::comm::gather;
+use irc_runtime::{DeviceArray, PartialFile, file_error};
+use serde::{Deserialize, Serialize};
+
+use crate::{Job, text};
+
+/// File systems allow 255 bytes, extension included.
+const MAX_NAME_BYTES: usize = 251;
+
+/// The file for the output `name`. The name comes from the program, which must not choose where its files go.
+pub fn path(folder: &Path, name: &str, extension: &str) -> Result<PathBuf> {
+    if matches!(name, "" | "." | "..") || name.contains(|c: char| c == '/' || c.is_control()) {
+        return Err(Error::new(format!("the output name {name:?} is not a plain file name"))
+            .with_help("rename the output in the program"));
+    }
+    if name.len() > MAX_NAME_BYTES {
+        return Err(Error::new(format!("the output name {name:?} is past the limit of {MAX_NAME_BYTES} bytes")));
+    }
+    Ok(folder.join(format!("{name}.{extension}")))
+}
+
+/// Makes the file's folder, and finds out before a long run whether the file can be written after it.
+pub fn prepare(path: &Path) -> Result<()> {
+    let folder = path.parent().unwrap_or(Path::new(""));
+    fs::create_dir_all(folder).map_err(file_error("make the directory", folder))?;
+    PartialFile::create(path).map(drop)
+}
+
+/// `u: f64[8, 8] from 0.0 to 1.5`, or a scalar's value. Collective.
+pub fn summary(job: &Job, name: &str, array: &DeviceArray) -> Result<String> {
+    let (ty, mut mine) = (array.ty(), Range::default());
+    let scanned = array.own_region().map_or(Ok(()), |region| {
+        array.visit(&region, |_, bytes| {
+            mine = mine.join(Range::of(ty.dtype, bytes));
+            Ok(())
+        })
+    });
+    job.agree(scanned)?;
+    let Range { ends, nans } = gather(job.world(), mine).into_iter().fold(Range::default(), Range::join);
+    let values = match ends {
+        None if nans == 0 => "is empty".to_owned(),
+        None => "= nan".to_owned(),
+        Some((least, greatest)) if nans > 0 => {
+            format!("from {least} to {greatest}, with {}", text::count(nans, "NaN"))
+        }
+        Some((least, greatest)) if least == greatest => format!("= {least}"),
+        Some((least, greatest)) => format!("from {least} to {greatest}"),
+    };
+    Ok(format!("{}: {ty} {values}", text::name(name)))
+}
+
+/// The elements in little-endian `bytes`.
+pub fn elements(dtype: DType, bytes: &[u8]) -> impl Iterator<Item = Scalar> {
+    let bits = |element: &[u8]| element.iter().rev().fold(0, |bits, &byte| bits << 8 | u64::from(byte));
+    bytes.chunks_exact(dtype.size()).map(move |element| Scalar::from_bits(dtype, bits(element)))
+}
+
+/// The least and the greatest of some values, apart from NaNs.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+struct Range {
+    ends: Option<(Scalar, Scalar)>,
+    nans: usize,
+}
+
+impl Range {
+    fn of(dtype: DType, bytes: &[u8]) -> Self {
+        // Fields of these two can be most of a machine's memory.
+        match dtype {
+            DType::F64 => Self::of_floats(dtype, bytes.as_chunks().0.iter().map(|&word| f64::from_le_bytes(word))),
+            DType::F32 => {
+                Self::of_floats(dtype, bytes.as_chunks().0.iter().map(|&word| f32::from_le_bytes(word).into()))
+            }
+            _ if dtype.is_float() => Self::of_floats(dtype, elements(dtype, bytes).map(Scalar::to_f64)),
+            _ => elements(dtype, bytes).map(|x| Self { ends: Some((x, x)), nans: 0 }).fold(Self::default(), Self::join),
+        }
+    }
+
+    fn of_floats(dtype: DType, values: impl Iterator<Item = f64>) -> Self {
+        let (least, greatest, nans) =
+            values.fold((f64::INFINITY, f64::NEG_INFINITY, 0), |(least, greatest, nans), x| {
+                (
+                    if x < least { x } else { least },
+                    if x > greatest { x } else { greatest },
+                    nans + usize::from(x.is_nan()),
+                )
+            });
+        let ends = (Scalar::from_f64(dtype, least), Scalar::from_f64(dtype, greatest));
+        Self { ends: (least <= greatest).then_some(ends), nans }
+    }
+
+    fn join(self, other: Self) -> Self {
+        let less =
+            |a: Scalar, b: Scalar| if a.dtype().is_float() { a.to_f64() < b.to_f64() } else { a.to_int() < b.to_int() };
+        let ends = self
+            .ends
+            .into_iter()
+            .chain(other.ends)
+            .reduce(|a, b| (if less(b.0, a.0) { b.0 } else { a.0 }, if less(a.1, b.1) { b.1 } else { a.1 }));
+        Self { ends, nans: self.nans + other.nans }
+    }
+}
