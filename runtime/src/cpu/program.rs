@@ -5,7 +5,7 @@ use std::io::Write;
 use std::os::fd::{AsRawFd, FromRawFd};
 use std::sync::Arc;
 
-use irc_ir::schedule::{Expr, Kernel, KernelId, Schedule};
+use irc_ir::schedule::{Expr, ExprId, Kernel, KernelId, Schedule};
 use irc_ir::{Error, IndexBox, Interval, Result, ScalarOp};
 use itertools::Itertools;
 use libloading::Library;
@@ -119,11 +119,13 @@ pub(super) struct Job {
     pub routine: Arc<Routine>,
     pub words: Words,
     pub frames: Vec<Frame>,
+    /// The values of the kernel's run-time indices, if they are known and the same at all its points.
+    pub shifts: Vec<(ExprId, i64)>,
 }
 
 impl Job {
     pub fn new(routine: &Arc<Routine>, call: Call) -> Self {
-        Self { routine: routine.clone(), words: call.words.into(), frames: call.frames.to_vec() }
+        Self { routine: routine.clone(), words: call.words.into(), frames: call.frames.to_vec(), shifts: Vec::new() }
     }
 
     pub fn region(&self) -> IndexBox {
@@ -133,6 +135,14 @@ impl Job {
     /// Where the operand's buffer starts.
     pub fn buffer(&self, operand: usize) -> Address {
         Address(self.words[self.routine.kernel.address_word(operand)] as u64).offset(-self.frames[operand].offset)
+    }
+
+    /// The indices that the device holds, along a dimension that the kernel indexes at run time.
+    pub fn bounds(&self, operand: usize, dim: usize) -> Interval {
+        let kernel = &self.routine.kernel;
+        let position = kernel.bounded().binary_search(&(operand, dim)).expect("an access shifts it");
+        let word = kernel.address_word(kernel.operands.len()) + 2 * position;
+        Interval::new(self.words[word], self.words[word + 1])
     }
 
     /// A job whose points are independent, cut along its first dimension into at most `count` that are worth a call.

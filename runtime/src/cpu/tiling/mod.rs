@@ -6,6 +6,7 @@
 //! ([`model`]); threads take columns of tiles, each a little behind its neighbour ([`sweep`]). Only the order of the
 //! points changes, so the bits do not. It knows nothing of loops: any run of launches will do.
 
+mod inspect;
 mod model;
 mod skew;
 mod sweep;
@@ -20,20 +21,34 @@ use super::spread;
 use super::workers::Workers;
 use crate::backend::DeviceId;
 
-/// The most launches that one device holds back.
-const LONGEST_CHAIN: usize = 480;
+/// A device holds back at most this many jobs…
+const MOST_JOBS: usize = 2048;
+/// …which go over the largest of their boxes at most this many times.
+const MOST_PASSES: i64 = 128;
+
+/// Keeping track of a point source or a receiver pays on a grid of this many bytes for each.
+const BYTES_A_POINT: usize = 256 << 10;
+/// No more than this many are followed in one launch.
+const MOST_POINTS: usize = 128;
 
 /// A reduction, scan or scatter cannot be cut into tiles, but may run whole within one if it is no more work than this.
 const SMALL_WORK: i64 = 1 << 21;
 
 pub(super) struct Tiler {
     /// One for each device. They are independent, since an exchange runs them all first.
-    chains: Vec<Vec<Job>>,
+    chains: Vec<Chain>,
     /// The bytes of the largest operand in any of them.
     largest: usize,
     /// A chain starts at a launch that touches more bytes than this.
     threshold: Option<usize>,
     model: Model,
+}
+
+#[derive(Clone, Default)]
+struct Chain {
+    jobs: Vec<Job>,
+    points: i64,
+    most_points: i64,
 }
 
 impl Tiler {
@@ -43,7 +58,12 @@ impl Tiler {
             Some(0 | 1) => None,
             Some(_) => Some(0),
         };
-        Self { chains: vec![Vec::new(); devices], largest: 0, threshold, model: Model::new(host, time_tile.is_some()) }
+        Self {
+            chains: vec![Chain::default(); devices],
+            largest: 0,
+            threshold,
+            model: Model::new(host, time_tile.is_some()),
+        }
     }
 
     pub fn held_back(&self) -> usize {
@@ -65,8 +85,13 @@ impl Tiler {
     pub fn push(&mut self, device: DeviceId, job: Job, workers: &mut Workers) {
         self.largest =
             job.routine.kernel.operands.iter().map(|layout| layout.bytes()).fold(self.largest.max(1), usize::max);
-        self.chains[device.0].push(job);
-        if self.chains[device.0].len() == LONGEST_CHAIN {
+        let (chain, points) = (&mut self.chains[device.0], job.routine.points(&job.words));
+        let most =
+            if self.model.is_forced { MOST_POINTS } else { (self.largest / BYTES_A_POINT).clamp(1, MOST_POINTS) };
+        let parts = inspect::localise(job, &chain.jobs, most as i64);
+        chain.jobs.extend(parts);
+        (chain.points, chain.most_points) = (chain.points + points, chain.most_points.max(points));
+        if chain.jobs.len() >= MOST_JOBS || chain.points >= MOST_PASSES * chain.most_points {
             self.flush(workers);
         }
     }
@@ -76,7 +101,8 @@ impl Tiler {
             return;
         }
         for chain in &mut self.chains {
-            let mut rest = &chain[..];
+            let jobs = std::mem::take(chain).jobs;
+            let mut rest = &jobs[..];
             while let [first, ..] = rest {
                 let done = match self.model.next_sweep(rest) {
                     Some(sweep) => sweep.run(workers),
@@ -87,7 +113,6 @@ impl Tiler {
                 };
                 rest = &rest[done..];
             }
-            chain.clear();
         }
     }
 }

@@ -33,7 +33,7 @@ pub(super) struct Model {
     pub cache_bytes: usize,
     threads: i64,
     /// Whether a sweep takes all the jobs that it can, whatever that costs.
-    is_forced: bool,
+    pub is_forced: bool,
     /// By a digest of the chain: a loop brings the same ones again and again.
     chosen: FxHashMap<u64, Option<(usize, Tiling)>>,
 }
@@ -209,7 +209,7 @@ impl Demand {
         let mut buffers = FxHashMap::<Address, Usage>::default();
         for (job, touches) in izip!(jobs, &touches) {
             for touch in touches {
-                let hull = touch.access.map.image(&touch.points).shift(&touch.frame.turn);
+                let hull = touch.extent();
                 let fresh = || Usage {
                     hull: hull.clone(),
                     element_size: touch.element_size() as f64,

@@ -6,7 +6,7 @@
 //! On a periodic axis the first point depends on the last. So each job starts a little further in than the one before,
 //! at its `start`, and comes round to the points that it skipped at the end: they count as `i + period`.
 
-use irc_ir::Interval;
+use irc_ir::{IndexBox, Interval};
 use rustc_hash::FxHashMap;
 
 use super::touch::{Axis, Touch};
@@ -50,17 +50,25 @@ impl Front {
     }
 }
 
+/// An access to an array that does not have the axis.
+struct Visit {
+    elements: IndexBox,
+    writes: bool,
+    last_place: i64,
+}
+
 /// The placing of a chain's first jobs along one axis.
 pub(super) struct Skews<'a> {
     pub axis: &'a Axis,
     pub placings: Vec<Placing>,
     /// Of the writes, and of all accesses.
     fronts: FxHashMap<Address, [Front; 2]>,
+    visits: FxHashMap<Address, Vec<Visit>>,
 }
 
 impl<'a> Skews<'a> {
     pub fn new(axis: &'a Axis) -> Self {
-        Self { axis, placings: Vec::new(), fronts: FxHashMap::default() }
+        Self { axis, placings: Vec::new(), fronts: FxHashMap::default(), visits: FxHashMap::default() }
     }
 
     /// Places the next job as early as it can go. Returns, for each touch of an array that has the axis, the range of
@@ -76,34 +84,40 @@ impl<'a> Skews<'a> {
         } as i64;
         let round_up = |value: i64| (value + unit - 1).div_euclid(unit) * unit;
         let offsets: Vec<_> = touches.iter().map(|touch| self.offsets(touch, dim, indices(touch))).collect();
-        let after = |touch: &Touch| {
+        let along = || touches.iter().zip(&offsets).filter_map(|(touch, offsets)| Some((touch, (*offsets)?)));
+        let front = |touch: &Touch| {
             let front = self.fronts.get(&touch.buffer).map_or(UNTOUCHED, |fronts| fronts[usize::from(touch.writes)]);
             // With nothing to wait for, a job keeps level with the array that it writes.
             if touch.writes { front.max(Front { lead: 0, start: 0 }) } else { front }
         };
-
-        let starts =
-            touches.iter().zip(&offsets).filter_map(|(touch, offsets)| Some(after(touch).start - (*offsets)?.lo));
-        let start = round_up(starts.max().filter(|&start| start > UNTOUCHED.start / 2).unwrap_or(0));
-        // An array without the axis counts as one element, at index 0, whatever the period.
-        let reach = |(touch, offsets): (&Touch, &Option<Interval>)| {
-            offsets.unwrap_or_else(|| {
-                let runs = Placing { skew: 0, start }.runs(indices(touch), self.axis.period);
-                difference(
-                    Interval::new(0, 1),
-                    runs.iter().fold(Interval::default(), |hull, (run, by)| hull.hull(run.shift(*by))),
-                )
-            })
+        // A bound that comes of `UNTOUCHED` is none.
+        let least = |bounds: &mut dyn Iterator<Item = i64>| {
+            round_up(bounds.max().filter(|&bound| bound > UNTOUCHED.lead / 2).unwrap_or(0))
         };
-        let reaches: Vec<_> = touches.iter().zip(&offsets).map(reach).collect();
-        let skew = round_up(
-            touches.iter().zip(&reaches).map(|(touch, reach)| after(touch).lead + reach.hi - 1).max().unwrap_or(0),
-        );
+        let start = least(&mut along().map(|(touch, offsets)| front(touch).start - offsets.lo));
 
-        for (touch, reach) in touches.iter().zip(&reaches) {
+        let unskewed = |touch: &Touch| {
+            let runs = Placing { skew: 0, start }.runs(indices(touch), self.axis.period);
+            runs.iter().fold(Interval::default(), |hull, (run, by)| hull.hull(run.shift(*by)))
+        };
+        let across = touches.iter().zip(&offsets).filter(|(_, offsets)| offsets.is_none());
+        let across: Vec<_> = across.map(|(touch, _)| (touch, touch.ranges(), unskewed(touch))).collect();
+        let after_visits = across.iter().flat_map(|(touch, elements, places)| {
+            let visits = self.visits.get(&touch.buffer).into_iter().flatten();
+            let conflicts =
+                visits.filter(|visit| (visit.writes || touch.writes) && !visit.elements.intersect(elements).is_empty());
+            conflicts.map(|visit| visit.last_place - places.lo)
+        });
+        let skew = least(&mut along().map(|(touch, offsets)| front(touch).lead + offsets.hi - 1).chain(after_visits));
+
+        for (touch, offsets) in along() {
             let fronts = self.fronts.entry(touch.buffer).or_insert([UNTOUCHED; 2]);
-            let front = Front { lead: skew - reach.lo, start: start + reach.hi - 1 };
+            let front = Front { lead: skew - offsets.lo, start: start + offsets.hi - 1 };
             fronts[usize::from(!touch.writes)..].iter_mut().for_each(|known| *known = known.max(front));
+        }
+        for (touch, elements, places) in across {
+            let visit = Visit { elements, writes: touch.writes, last_place: skew + places.hi - 1 };
+            self.visits.entry(touch.buffer).or_default().push(visit);
         }
         self.placings.push(Placing { skew, start });
         offsets.into_iter().map(|offsets| Some(difference(Interval::new(skew, skew + 1), offsets?))).collect()

@@ -39,9 +39,19 @@ impl<'a> Touch<'a> {
         self.job.routine.kernel.operands[self.access.operand].dtype.size()
     }
 
-    /// The index along a dimension of the array, unless it is known only at run time.
+    /// The index along a dimension of the array, unless it will be known only when the job runs.
     fn index(&self, dim: usize) -> Option<Affine> {
-        self.access.shifts.iter().all(|&(shifted, _)| shifted != dim).then(|| self.access.map[dim])
+        let Some((_, shift)) = self.access.shifts.iter().find(|(shifted, _)| *shifted == dim) else {
+            return Some(self.access.map[dim]);
+        };
+        let &(_, by) = self.job.shifts.iter().find(|(known, _)| known == shift)?;
+        // An index far out of range touches nothing, and says nothing of where the job belongs.
+        let bounds = self.job.bounds(self.access.operand, dim);
+        let index = self.access.map[dim];
+        (index.period.is_none()
+            && by.unsigned_abs() < 1 << 48
+            && !index.shifted(by).image(&self.points).intersect(bounds).is_empty())
+        .then(|| index.shifted(by))
     }
 
     /// That index, if it keeps step with a dimension of the job.
@@ -51,17 +61,24 @@ impl<'a> Touch<'a> {
 
     /// The buffer's indices that it may touch along `dim`.
     pub fn range(&self, dim: usize) -> Interval {
-        let (kernel, words) = (&self.job.routine.kernel, &self.job.words);
         let range = match self.index(dim) {
             Some(Affine { period: Some(period), .. }) => Interval::new(0, period),
             Some(index) => index.image(&self.points),
-            None => {
-                let position = kernel.bounded().binary_search(&(self.access.operand, dim)).expect("it is shifted");
-                let word = kernel.address_word(kernel.operands.len()) + 2 * position;
-                Interval::new(words[word], words[word + 1].max(words[word] + 1))
-            }
+            None => Some(self.job.bounds(self.access.operand, dim))
+                .filter(|bounds| !bounds.is_empty())
+                .unwrap_or(Interval::new(0, 1)),
         };
         range.shift(self.frame.turn[dim])
+    }
+
+    pub fn ranges(&self) -> IndexBox {
+        (0..self.access.map.len()).map(|dim| self.range(dim)).collect()
+    }
+
+    /// A box of about as many elements as it touches.
+    pub fn extent(&self) -> IndexBox {
+        let indices = (0..self.access.map.len()).map(|dim| self.index(dim).unwrap_or(self.access.map[dim]));
+        indices.map(|index| index.image(&self.points)).collect::<IndexBox>().shift(&self.frame.turn)
     }
 }
 
