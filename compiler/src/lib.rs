@@ -1,5 +1,88 @@
-//! compiler
+//! Whole-array simulations, written as if for one big device, and compiled for CPUs, GPUs and clusters.
+//!
+//! ```
+//! use irc::prelude::*;
+//!
+//! fn laplacian(u: Array) -> Array {
+//!     u.roll(1, 0) + u.roll(-1, 0) + u.roll(1, 1) + u.roll(-1, 1) - 4.0 * u
+//! }
+//!
+//! let compiler = Compiler::builder().mesh([("x", 2), ("y", 2)]).build()?;
+//! let u = compiler.array_from_fn([64, 64], ["x", "y"], |[i, j]| f64::from(i == 32 && j == 32))?;
+//!
+//! let advance = compiler.jit(|(u, dt): (Array, Array)| repeat(100, u, |u| u + dt * laplacian(u)));
+//! let u = advance.call((&u, 0.1))?; // Traces and compiles.
+//! let u = advance.call((u, 0.2))?; // Cached; `u` is given up, so its memory is reused.
+//!
+//! assert!((u.to_ndarray::<f64>()?.sum() - 1.0).abs() < 1e-12);
+//! # Ok::<(), irc::Error>(())
+//! ```
+//!
+//! The same source runs in one process, under `mpirun -n 4`, and on GPUs.
+//!
+//! | To | See |
+//! | --- | --- |
+//! | Choose devices and options | [`Compiler`], [`CompilerBuilder`] |
+//! | Write formulae | [`Array`], [`s!`], [`repeat`], [`while_loop`], [`if_else`] |
+//! | Compile and call them | [`Compiler::jit`], [`Jit`], [`Tree`](trait@Tree), [`Static`] |
+//! | Batch and differentiate them | [`vmap`], [`grad`], [`jvp`], [`vjp`] |
+//! | Move data | [`DeviceArray`], [`Sharding`] |
+//! | Work block by block | [`shard_map`], [`Grid`] |
+//! | Show, save and load functions | [`Program`] |
 
+#![warn(missing_docs)]
+
+mod builder;
+#[doc(hidden)]
 pub mod codegen;
+mod compiler;
+mod data;
 #[doc(hidden)]
 pub mod driver;
+mod dtype;
+mod error;
+mod grid;
+mod jit;
+mod memo;
+mod program;
+mod signature;
+mod trace;
+mod tree;
+mod types;
+
+pub use half;
+pub use irc_macros::Tree;
+#[cfg(feature = "mpi")]
+pub use mpi;
+pub use ndarray;
+
+pub use self::builder::{CompilerBuilder, Target, Transport};
+pub use self::compiler::{CacheStats, Compiler};
+pub use self::data::DeviceArray;
+pub use self::dtype::{DType, Element};
+pub use self::error::{Error, Result};
+pub use self::grid::{Grid, GridBlock};
+pub use self::jit::Jit;
+pub use self::program::Program;
+pub use self::trace::{
+    Array, Integer, Operand, Pad, RandomKey, Slice, axis_index, axis_size, concat, einsum, grad, if_else, jvp, repeat,
+    repeat_indexed, shard_map, stop_gradient, value_and_grad, vjp, vmap, vmap_axes, while_loop,
+};
+pub use self::tree::{Static, Traced, Tree};
+pub use self::types::{ArrayType, Sharding};
+
+/// What most programs need: `use irc::prelude::*;`.
+pub mod prelude {
+    #[doc(no_inline)]
+    pub use crate::{
+        Array, ArrayType, Compiler, DType, DeviceArray, Grid, Jit, Pad, Program, RandomKey, Sharding, Static, Target,
+        Tree, axis_index, axis_size, concat, einsum, grad, if_else, jvp, repeat, repeat_indexed, s, shard_map,
+        stop_gradient, value_and_grad, vjp, vmap, vmap_axes, while_loop,
+    };
+}
+
+/// For the code that `#[derive(Tree)]` writes.
+#[doc(hidden)]
+pub mod __private {
+    pub use crate::tree::{Flat, Parts};
+}

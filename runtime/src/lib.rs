@@ -14,6 +14,7 @@ mod memory;
 pub mod npy;
 mod partial_file;
 mod regions;
+mod rooted;
 mod runtime;
 
 pub use array::DeviceArray;

@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use irc_ir::schedule::{ArrayDecl, Target};
-use irc_ir::{Error, Mesh, Rank, Result, ensure};
+use irc_ir::{Error, Mesh, Rank, Result, Scalar, ensure};
 use itertools::Itertools;
 
 use crate::DeviceArray;
@@ -127,6 +127,17 @@ impl Runtime {
     /// An array to be filled by [`DeviceArray::write`]. A program's own declaration of an input spares a copy.
     pub fn allocate(&self, decl: Arc<ArrayDecl>) -> Result<DeviceArray> {
         let shards = self.allocate_shards(decl.layout.bytes(), &mut **self.backend())?;
+        Ok(DeviceArray { runtime: self.clone(), decl, shards })
+    }
+
+    /// An array with no dimensions, as `decl` declares it, that holds `value` on every device.
+    pub fn scalar(&self, decl: Arc<ArrayDecl>, value: Scalar) -> Result<DeviceArray> {
+        ensure!(decl.ty.ndim() == 0 && decl.ty.dtype == value.dtype(), "{value} is no {}", decl.ty);
+        let (backend, bytes) = (&mut **self.backend(), value.bits().to_le_bytes());
+        let shards = self.allocate_shards(decl.layout.bytes(), backend)?;
+        for (device, buffer) in shards.iter().enumerate() {
+            backend.upload(DeviceId(device), buffer.address(), &bytes[..value.dtype().size()])?;
+        }
         Ok(DeviceArray { runtime: self.clone(), decl, shards })
     }
 

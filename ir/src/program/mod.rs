@@ -1,7 +1,7 @@
 //! Programs as users write them: the ops of `program.json`, with names, literals and nested bodies.
 //!
 //! Reading checks only the form of a file. [`Program::desugar`] resolves names, checks types, and rewrites each op
-//! into primitives. Tracing records the same ops, and checks each at once with a [`Desugarer`].
+//! into primitives. A [`Tracer`] records the same ops, and checks each at once.
 
 mod desugar;
 mod json;
@@ -9,10 +9,12 @@ mod literal;
 mod operation;
 #[cfg(test)]
 mod tests;
+mod tracer;
 
 pub use desugar::{Closure, Desugarer, Operand, resolve_sharding};
 pub use literal::Literal;
 pub use operation::{AllReduction, Distribution, Extreme, Keyword, OneOrMore, Operation, PadMode, Reduction};
+pub use tracer::{Recording, Tracer, Var};
 
 use crate::{ArrayType, Mesh, SourceLoc};
 

@@ -3,6 +3,7 @@
 //! Boxes, addresses and messages are worked out when a program is loaded, so that a call only fills in buffers.
 
 mod exchange;
+mod ghosts;
 mod launch;
 mod machine;
 mod observer;

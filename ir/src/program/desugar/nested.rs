@@ -7,17 +7,17 @@ use crate::op::Transform;
 use crate::program::{MAX_NESTING, Operation, Spec};
 use crate::{ArrayType, Body, Error, Op, Result, Sharding, Value, bail, ensure};
 
-type Build<'a> = Box<dyn FnOnce(&[Value]) -> Result<Vec<Value>> + 'a>;
+type Build<'a, V> = Box<dyn FnOnce(&[V]) -> Result<Vec<V>> + 'a>;
 
 /// A body that has yet to be built.
-pub struct Closure<'a> {
-    params: usize,
-    build: Build<'a>,
+pub struct Closure<'a, V = Value> {
+    pub(crate) params: usize,
+    pub(crate) build: Build<'a, V>,
 }
 
-impl<'a> Closure<'a> {
+impl<'a, V> Closure<'a, V> {
     /// `build` is given exactly `params` values.
-    pub fn new(params: usize, build: impl FnOnce(&[Value]) -> Result<Vec<Value>> + 'a) -> Self {
+    pub fn new(params: usize, build: impl FnOnce(&[V]) -> Result<Vec<V>> + 'a) -> Self {
         Self { params, build: Box::new(build) }
     }
 }

@@ -6,8 +6,8 @@ use crate::program::{Literal, Operation};
 use crate::{Builder, DType, Error, Result, ScalarOp, Value, bail, ensure};
 
 #[derive(Clone, Copy, Debug)]
-pub enum Operand {
-    Value(Value),
+pub enum Operand<V = Value> {
+    Value(V),
     Literal(Literal),
 }
 

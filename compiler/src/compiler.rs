@@ -1,0 +1,146 @@
+//! The devices, and the code that has been loaded on them.
+
+use std::fmt;
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use irc_ir::{Module, schedule};
+use irc_runtime::comm::{Communicator, agree, gather};
+use irc_runtime::{Loaded, Runtime};
+use itertools::Itertools;
+
+use crate::driver::{Driver, Key};
+use crate::memo::Memo;
+use crate::{CompilerBuilder, Result, Target};
+
+/// A mesh of devices, with the means to compile functions for it and to put arrays on it.
+///
+/// It is a handle: clones share the devices and the caches. Under MPI every rank runs the same code, and must make the
+/// calls that are marked *collective* in the same order.
+#[derive(Clone)]
+pub struct Compiler(Arc<Shared>);
+
+struct Shared {
+    runtime: Runtime,
+    driver: Driver,
+    loaded: Memo<Key, Loaded>,
+    hits: AtomicU64,
+    misses: AtomicU64,
+}
+
+/// How often compiled code was found, from [`Compiler::cache_stats`].
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct CacheStats {
+    /// Calls whose code was already loaded.
+    pub memory_hits: u64,
+    /// Calls whose code had to be read from disk or compiled.
+    pub memory_misses: u64,
+    /// Graphs that were read from the disk cache. Under MPI only rank 0 uses it.
+    pub disk_hits: u64,
+    /// Graphs that the disk cache lacked.
+    pub disk_misses: u64,
+}
+
+impl Compiler {
+    /// One device, with the default options.
+    pub fn new() -> Result<Self> {
+        Self::builder().build()
+    }
+
+    /// The way to choose a mesh, a target and the other options.
+    pub fn builder() -> CompilerBuilder {
+        CompilerBuilder::new()
+    }
+
+    pub(crate) fn with(runtime: Runtime, driver: Driver, capacity: usize) -> Self {
+        Self(Arc::new(Shared { runtime, driver, loaded: Memo::new(capacity), hits: 0.into(), misses: 0.into() }))
+    }
+
+    /// The kind of device that was opened.
+    pub fn target(&self) -> Target {
+        match self.runtime().config().target {
+            schedule::Target::Cpu => Target::Cpu,
+            schedule::Target::Cuda => Target::Cuda,
+        }
+    }
+
+    /// The name and size of each axis of the mesh.
+    pub fn mesh(&self) -> Vec<(&str, usize)> {
+        crate::types::mesh_axes(self.runtime().mesh())
+    }
+
+    /// The number of devices in the mesh. Their *ranks* count from 0, in row-major order.
+    pub fn device_count(&self) -> usize {
+        self.runtime().mesh().devices()
+    }
+
+    /// The devices that this process drives: under MPI its own, and else all.
+    pub fn local_ranks(&self) -> Range<usize> {
+        let ranks = self.runtime().ranks();
+        ranks[0].0..ranks[0].0 + ranks.len()
+    }
+
+    /// Whether this process drives device 0, and so is the one to print.
+    pub fn is_root(&self) -> bool {
+        self.local_ranks().start == 0
+    }
+
+    /// What each device of the mesh is, for people to read. Collective.
+    pub fn describe_devices(&self) -> Result<Vec<String>> {
+        let mine = self.runtime().ranks().iter().map(|&rank| self.runtime().describe(rank)).collect_vec();
+        Ok(gather(self.world(), mine).into_iter().flatten().try_collect()?)
+    }
+
+    /// Waits until this process's devices are idle. Only a timing needs this: a GPU may still be at work when a call
+    /// returns, but reading an array waits for it.
+    pub fn synchronize(&self) -> Result<()> {
+        Ok(self.runtime().synchronize()?)
+    }
+
+    /// The hits and misses of this process since the compiler was built.
+    pub fn cache_stats(&self) -> CacheStats {
+        let disk = self.0.driver.cache.as_ref().map(|cache| cache.counts());
+        let (disk_hits, disk_misses) = disk.map_or((0, 0), |counts| (counts.hits, counts.misses));
+        let [memory_hits, memory_misses] = [&self.0.hits, &self.0.misses].map(|count| count.load(Ordering::Relaxed));
+        CacheStats { memory_hits, memory_misses, disk_hits, disk_misses }
+    }
+
+    pub(crate) fn runtime(&self) -> &Runtime {
+        &self.0.runtime
+    }
+
+    pub(crate) fn world(&self) -> Option<&dyn Communicator> {
+        self.runtime().config().communicator.as_deref()
+    }
+
+    pub(crate) fn memory_cache(&self) -> usize {
+        self.0.loaded.capacity()
+    }
+
+    pub(crate) fn count_hit(&self) {
+        self.0.hits.fetch_add(1, Ordering::Relaxed);
+    }
+
+    /// The module's code, from memory, from disk or from the compiler. Collective.
+    pub(crate) fn code_for(&self, module: &Module) -> Result<Arc<Loaded>> {
+        let (Shared { runtime, driver, .. }, mut counter) = (&*self.0, &self.0.hits);
+        let target = runtime.config().target;
+        let loaded = self.0.loaded.get_or_make(driver.key(module, target)?, || {
+            counter = &self.0.misses;
+            let mut warnings = Vec::new();
+            let compiled = driver.compile(module, target, self.world(), &mut warnings)?;
+            warnings.iter().filter(|_| self.is_root()).for_each(|warning| eprintln!("warning: {warning}"));
+            Ok(agree(self.world(), runtime.load(Arc::new(compiled)))?)
+        });
+        counter.fetch_add(1, Ordering::Relaxed);
+        loaded
+    }
+}
+
+impl fmt::Debug for Compiler {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.debug_struct("Compiler").field("target", &self.target()).field("mesh", &self.mesh()).finish_non_exhaustive()
+    }
+}

@@ -1,0 +1,69 @@
+//! The one error type of the public interface.
+
+use std::fmt;
+
+/// What went wrong, where in the traced source or the program file, and what to do about it.
+///
+/// It displays as `FILE:LINE:COLUMN: cause`, with any advice on a second line. `Debug` shows the same, so that `main`
+/// can return it.
+#[derive(Clone)]
+pub struct Error(Box<irc_ir::Error>);
+
+/// A result whose failure is an [`Error`].
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+impl Error {
+    /// The cause, without the place or the advice.
+    pub fn message(&self) -> &str {
+        self.0.message()
+    }
+
+    /// The file, line and column of the guilty op, if there is one. Lines and columns count from 1.
+    pub fn location(&self) -> Option<(&str, u32, u32)> {
+        self.0.loc().map(|loc| (&*loc.file, loc.line, loc.column))
+    }
+
+    /// The advice, if there is any.
+    pub fn help(&self) -> Option<&str> {
+        self.0.help()
+    }
+}
+
+#[doc(hidden)]
+impl From<irc_ir::Error> for Error {
+    fn from(error: irc_ir::Error) -> Self {
+        Self(Box::new(error))
+    }
+}
+
+impl fmt::Display for Error {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+impl fmt::Debug for Error {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+impl std::error::Error for Error {}
+
+/// As [`irc_ir::ensure`], in a function that may return either error type.
+macro_rules! ensure {
+    ($condition:expr, $($message:tt)+) => {
+        if !$condition {
+            Err(irc_ir::Error::new(format!($($message)+)))?
+        }
+    };
+}
+
+pub(crate) use ensure;
+
+/// The place of the outermost call in a chain of `#[track_caller]` functions.
+#[track_caller]
+pub(crate) fn caller() -> irc_ir::SourceLoc {
+    let caller = std::panic::Location::caller();
+    irc_ir::SourceLoc { file: caller.file().into(), line: caller.line(), column: caller.column() }
+}

@@ -1,0 +1,163 @@
+//! Functions that are traced, compiled and cached as they are called.
+
+use std::fmt;
+use std::path::Path;
+use std::sync::Arc;
+
+use irc_ir::SourceLoc;
+use irc_ir::program::Input;
+use irc_runtime::Loaded;
+use itertools::izip;
+use smallvec::SmallVec;
+
+use crate::error::{caller, ensure};
+use crate::memo::Memo;
+use crate::signature::{Signature, inputs, leaf_types};
+use crate::trace::{Function, trace};
+use crate::tree::{Flat, Leaf, Structure, leaf_names};
+use crate::{Array, ArrayType, Compiler, DeviceArray, Program, Result, Traced, Tree};
+
+/// A function from the tree `A` to the tree `R` that runs as compiled code, from [`Compiler::jit`] or
+/// [`Compiler::djit`].
+///
+/// It is `Send` and `Sync`, and clones share what has been compiled.
+pub struct Jit<A, R>(Arc<Shared<A, R>>);
+
+struct Shared<A, R> {
+    compiler: Compiler,
+    function: Box<dyn Fn(A) -> R + Send + Sync>,
+    /// `None` traces at each call.
+    versions: Option<Memo<Signature, Version>>,
+    /// Where it was made, for errors that have no better place.
+    loc: SourceLoc,
+}
+
+/// The function, compiled for one signature.
+struct Version {
+    code: Arc<Loaded>,
+    result: Structure,
+}
+
+/// # Functions
+impl Compiler {
+    /// A function that is traced and compiled once for each *signature*: the structure of its argument, with the dtype,
+    /// shape and sharding of each leaf.
+    ///
+    /// A number in the argument is passed at run time, so a new value compiles nothing; to fix one while tracing, wrap
+    /// it in [`Static`](crate::Static). What `f` captures is fixed when it is traced.
+    #[track_caller]
+    pub fn jit<A: Traced, R: Traced>(&self, f: impl Fn(A) -> R + Send + Sync + 'static) -> Jit<A, R> {
+        let versions = Some(Memo::new(self.memory_cache()));
+        Jit(Arc::new(Shared { compiler: self.clone(), function: Box::new(f), versions, loc: caller() }))
+    }
+
+    /// As [`jit`](Self::jit), but `f` is traced at every call, so it may depend on state that changes. Only a graph that
+    /// has not been seen is compiled.
+    #[track_caller]
+    pub fn djit<A: Traced, R: Traced>(&self, f: impl Fn(A) -> R + Send + Sync + 'static) -> Jit<A, R> {
+        Jit(Arc::new(Shared { compiler: self.clone(), function: Box::new(f), versions: None, loc: caller() }))
+    }
+
+    /// A `program.json` as a function. The argument's leaves are its inputs, in order, and the results its outputs.
+    ///
+    /// It runs on this compiler's mesh, which must have the axes that the program names.
+    #[track_caller]
+    pub fn load<A: Traced>(&self, path: impl AsRef<Path>) -> Result<Jit<A, Vec<Array>>> {
+        let (program, loc) = (Program::load(path)?, caller());
+        Ok(self.jit(move |args| program.inline_at(&args, &loc)))
+    }
+}
+
+impl<A: Traced, R: Traced> Jit<A, R> {
+    /// Runs the function on a tree like `A`, whose leaves are [`DeviceArray`]s and numbers. Collective.
+    ///
+    /// An array that is passed by value, and has no clone, gives up its memory for the results. One that is passed by
+    /// reference is left as it is.
+    pub fn call(&self, args: impl Tree<With<Array> = A>) -> Result<R::With<DeviceArray>> {
+        let flat = Flat::of(&args);
+        let version = self.version(&args, &flat)?;
+        // Leaves that came by value now have one owner again.
+        drop(args);
+        let results = run(&version.code, flat)?;
+        Ok(version.result.fill::<R, _>(results.into_iter().map(DeviceArray)))
+    }
+
+    /// Inside another traced function, applies this one. Its ops become part of the caller's graph.
+    pub fn inline(&self, args: A) -> R {
+        (self.0.function)(args)
+    }
+
+    /// Compiles ahead of time, so that a [`call`](Self::call) with such arguments finds its code, and returns the types
+    /// of the results. Any leaf may be an [`ArrayType`]. Collective.
+    pub fn compile(&self, args: impl Tree<With<Array> = A>) -> Result<R::With<ArrayType>> {
+        let (version, mesh) = (self.version(&args, &Flat::of(&args))?, self.0.compiler.runtime().mesh());
+        let outputs = version.code.outputs().iter();
+        let types = outputs.map(|decl| ArrayType::from_ir(mesh, &decl.ty, &decl.partition().sharding()));
+        Ok(version.result.fill::<R, _>(types))
+    }
+
+    /// The program that the function is for such arguments, to show or to save. Any leaf may be an [`ArrayType`].
+    /// Nothing is compiled.
+    pub fn trace(&self, args: impl Tree<With<Array> = A>) -> Result<Program> {
+        let flat = Flat::of(&args);
+        let function = self.record(&flat.structure, inputs(leaf_names("input", &args), &leaf_types(&flat)?))?;
+        Program::new(function.recording.into_program())
+    }
+
+    #[inline]
+    fn version(&self, args: &impl Tree, flat: &Flat) -> Result<Arc<Version>> {
+        let known = self.0.versions.as_ref().and_then(|versions| versions.find(|signature| signature.matches(flat)));
+        let known = known.inspect(|_| self.0.compiler.count_hit());
+        known.map_or_else(|| self.specialize(leaf_names("input", args), flat), Ok)
+    }
+
+    #[cold]
+    fn specialize(&self, names: Vec<String>, flat: &Flat) -> Result<Arc<Version>> {
+        let Shared { compiler, versions, .. } = &*self.0;
+        let mesh = compiler.runtime().mesh();
+        let signature = Signature::new(mesh, &flat.structure, &names, &leaf_types(flat)?)?;
+        let (inputs, mut is_hit) = (inputs(names, &signature.types(mesh)), true);
+        let make = || {
+            is_hit = false;
+            let function = self.record(&flat.structure, inputs)?;
+            Ok(Version { code: compiler.code_for(&function.module)?, result: function.structure })
+        };
+        let version = match versions {
+            Some(versions) => versions.get_or_make(signature, make)?,
+            None => Arc::new(make()?),
+        };
+        if is_hit {
+            compiler.count_hit();
+        }
+        Ok(version)
+    }
+
+    fn record(&self, structure: &Structure, inputs: Vec<Input>) -> Result<Function> {
+        Ok(trace(self.0.compiler.runtime().mesh(), (structure, inputs), &*self.0.function, &self.0.loc)?)
+    }
+}
+
+fn run(code: &Loaded, args: Flat) -> Result<Vec<irc_runtime::DeviceArray>> {
+    let mut arrays = SmallVec::<[_; 4]>::new();
+    for (leaf, decl) in izip!(args.leaves, code.inputs()) {
+        match leaf {
+            Leaf::Device(array) => arrays.push(array),
+            Leaf::Scalar(value) => arrays.push(code.runtime().scalar(decl.clone(), value)?),
+            Leaf::Traced(_) | Leaf::Type(_) => {}
+        }
+    }
+    ensure!(arrays.len() == code.inputs().len(), "an `ArrayType` has no data to call a function with");
+    Ok(code.call(arrays)?)
+}
+
+impl<A, R> Clone for Jit<A, R> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
+impl<A, R> fmt::Debug for Jit<A, R> {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "Jit({})", self.0.loc)
+    }
+}

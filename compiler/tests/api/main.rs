@@ -1,0 +1,12 @@
+//! The Rust API as a user sees it, in one binary. `cargo test -p irc-compiler` also builds the examples that it runs.
+
+mod caching;
+mod distributed;
+mod examples;
+mod mistakes;
+mod ops;
+mod processes;
+mod programs;
+mod support;
+mod transforms;
+mod trees;

@@ -1,0 +1,73 @@
+//! What needs several processes. Each test starts this binary again, with [`ROLE`] set.
+
+use std::env;
+use std::io::{BufRead, BufReader};
+use std::process::{Command, Stdio};
+
+use irc::prelude::*;
+
+use crate::support::{Launch, ROLE, builder, values};
+
+#[test]
+fn arrays_on_simulated_gpus() {
+    Launch { ranks: None, simulated_gpus: true }.tests("distributed::");
+}
+
+#[cfg(feature = "mpi")]
+#[test]
+fn arrays_under_mpi() {
+    Launch::ranks(4).tests("distributed::");
+    Launch { ranks: Some(4), simulated_gpus: true }.tests("distributed::");
+}
+
+#[cfg(feature = "mpi")]
+#[test]
+fn the_caller_s_communicator_is_the_mesh() {
+    use irc::mpi::topology::Color;
+    use irc::mpi::traits::Communicator;
+
+    if env::var_os(ROLE).is_none() {
+        return Launch::ranks(3).tests("the_caller_s_communicator");
+    }
+    let universe = irc::mpi::initialize().unwrap();
+    let team = universe.world().split_by_color(Color::with_value(universe.world().rank() % 2)).unwrap();
+    let error = builder().mesh([("x", 5)]).communicator(&team).build().unwrap_err();
+    assert_eq!(error.message(), format!("{} MPI ranks cannot run a mesh of 5", team.size()));
+
+    let compiler = builder().auto_mesh(["x"]).communicator(&team).build().unwrap();
+    assert_eq!((compiler.device_count(), compiler.local_ranks().start), (team.size() as usize, team.rank() as usize));
+    let u = compiler.array_from_fn([5 * compiler.device_count()], ["x"], |_| 1.0).unwrap();
+    assert_eq!(values(&compiler.jit(Array::sum).call(u).unwrap()), [5.0 * f64::from(team.size())]);
+}
+
+#[test]
+fn eight_processes_fill_one_cache_though_one_is_killed() {
+    const PROGRAMS: i32 = 6;
+    const MARK: &str = "compiled ";
+    if let Some(cache) = env::var_os(ROLE) {
+        let compiler = builder().threads(1).cache_dir(cache).build().unwrap();
+        let scale = compiler.jit(|(x, Static(k)): (Array, Static<i32>)| x * k);
+        for k in 0..PROGRAMS {
+            assert_eq!(values(&scale.call((1.5, Static(k))).unwrap()), [1.5 * f64::from(k)]);
+            println!("\n{MARK}{}", compiler.cache_stats().disk_misses);
+        }
+        return;
+    }
+    let cache = tempfile::tempdir().unwrap();
+    let mut command = Command::new(env::current_exe().unwrap());
+    command.args(["eight_processes", "--nocapture"]).env(ROLE, cache.path()).stdout(Stdio::piped());
+    let mut victim = command.spawn().unwrap();
+    let others = [(); 7].map(|()| command.spawn().unwrap());
+    // After its first program it is compiling the next, or waiting for a process that is.
+    let mut lines = BufReader::new(victim.stdout.take().unwrap()).lines();
+    assert!(lines.any(|line| line.unwrap().starts_with(MARK)));
+    victim.kill().and_then(|()| victim.wait()).unwrap();
+
+    let compilations = others.map(|child| {
+        let output = child.wait_with_output().unwrap();
+        assert!(output.status.success());
+        let report = String::from_utf8(output.stdout).unwrap();
+        report.lines().rev().find_map(|line| line.strip_prefix(MARK)?.parse::<i32>().ok()).unwrap()
+    });
+    assert!(compilations.iter().sum::<i32>() <= PROGRAMS, "{compilations:?}");
+}
