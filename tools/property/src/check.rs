@@ -8,8 +8,8 @@ use itertools::{Itertools, izip};
 use serde::{Deserialize, Serialize};
 
 use crate::case::Case;
-use crate::derivatives;
 use crate::reference::{Estimate, Undecided, reference};
+use crate::{derivatives, device};
 
 /// Why a case did not pass.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -56,6 +56,12 @@ pub fn check(case: &Case) -> Verdict {
     }
     for target in [Target::Cpu, Target::Cuda] {
         plan(&optimized, target, &options).map_err(|error| Stop::fault("plan", error))?;
+    }
+    for &target in &case.targets {
+        let stage = format!("{target:?}").to_lowercase();
+        let got =
+            device::run(&module, target, &options, case.tuning, &args).map_err(|error| Stop::fault(&stage, error))?;
+        compare(&stage, &module.outputs, &expected, &got)?;
     }
     let elements = expected.iter().map(|output| output.value.ty().len() as usize).sum();
     Ok(Evidence { elements, compared: expected.iter().map(Estimate::known).sum() })

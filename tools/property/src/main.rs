@@ -3,6 +3,7 @@
 mod case;
 mod check;
 mod derivatives;
+mod device;
 mod generate;
 mod reference;
 mod shrink;

@@ -6,7 +6,7 @@ mod manual;
 
 use std::cell::Cell;
 
-pub use estimate::Estimate;
+pub use estimate::{Estimate, same};
 use irc_ir::op::Transform;
 use irc_ir::{Builder, Graph, HostArray, IndexBox, Interval, Mesh, Node, Op, Rank, Scalar, Value};
 use itertools::{Itertools, izip};
