@@ -7,6 +7,15 @@
 //! Files in `filecheck/` and `programs/` are found by themselves. `IRC_FILES=TEXT` keeps only those whose path holds
 //! the text.
 
+mod arrays_on_disk;
+mod cache;
+mod command_line;
+mod communicator;
+mod docs;
+mod executables;
+mod faults;
 mod filecheck;
+mod large;
 mod programs;
+mod reports;
 mod support;

@@ -2,28 +2,38 @@
 
 use std::fs::{self, File};
 use std::io::{Read, Seek};
+use std::os::unix::fs::symlink;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, ExitStatus, Stdio};
 use std::time::{Duration, Instant};
 use std::{env, thread};
 
+use itertools::Itertools;
 use tempfile::TempDir;
 
 use super::root;
 
 pub const IRC: &str = env!("CARGO_BIN_EXE_irc");
 
+/// In a line that a launcher's `bash -c` runs: the rank.
+pub const RANK: &str = "${OMPI_COMM_WORLD_RANK:-$PMI_RANK}";
+
+/// Before a command: it fails if it compiles for the CPU.
+pub const NO_LINKER: &str = "BEFORE_LINKING='exit 1'";
+
 /// Only a hang takes this long, even on a busy machine.
 const PATIENCE: Duration = Duration::from_secs(300);
 
-/// A scratch folder with its own disk cache. Commands run in it, and find `irc`, `irc-run`, LLVM's tools and `ptxas` on
-/// their path. `$SIM` runs a command on the simulated GPU.
+/// A scratch folder with the examples and its own disk cache. Commands run in it, and find `irc`, `irc-run`, LLVM's tools and `ptxas` on
+/// their path. `$SIM` runs a command on the simulated GPU. The file `links` gains a line for each compilation.
 pub struct Sandbox(TempDir);
 
 impl Sandbox {
     pub fn new() -> Self {
-        Self(TempDir::new().unwrap())
+        let sandbox = Self(TempDir::new().unwrap());
+        symlink(root().join("examples"), sandbox.path("examples")).unwrap();
+        sandbox
     }
 
     pub fn path(&self, name: impl AsRef<Path>) -> PathBuf {
@@ -51,6 +61,21 @@ impl Sandbox {
         outcome.stdout
     }
 
+    /// As [`run`](Self::run), for a line that must fail with status 1, say all these things, and not panic.
+    #[track_caller]
+    pub fn refused(&self, line: &str, words: &[&str]) -> Outcome {
+        let outcome = self.run(line);
+        assert!(outcome.status.code() == Some(1) && !outcome.stderr.contains("panicked"), "{outcome}");
+        words.iter().for_each(|word| assert!(outcome.stderr.contains(word), "no {word:?} in:\n{outcome}"));
+        outcome
+    }
+
+    /// The names in a folder, hidden ones too, in order. A folder that is not there is empty.
+    pub fn list(&self, folder: &str) -> Vec<String> {
+        let entries = fs::read_dir(self.path(folder)).into_iter().flatten().flatten();
+        entries.map(|entry| entry.file_name().into_string().unwrap()).sorted().collect()
+    }
+
     pub fn start(&self, line: &str) -> Running {
         let llvm = Path::new(env!("MLIR_SYS_220_PREFIX"));
         let ours =
@@ -64,6 +89,7 @@ impl Sandbox {
             .env("SIM", root().join("tools/cuda-sim/run"))
             .env("IRC_CACHE_DIR", self.path("cache"))
             .env_remove("IRC_CACHE_SIZE")
+            .env("LINK_LOG", self.path("links"))
             // A real GPU would change what `--target auto` means.
             .env("CUDA_VISIBLE_DEVICES", "")
             .envs(["OMPI_ALLOW_RUN_AS_ROOT", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM"].map(|name| (name, "1")))
@@ -113,6 +139,13 @@ impl Drop for Running {
     fn drop(&mut self) {
         self.signal(libc::SIGTERM);
     }
+}
+
+/// In a rank of a job, gives nothing. Otherwise runs the calling test again as such a job, after `prefix`.
+pub fn relaunch_under_mpi(prefix: &str, ranks: usize) -> Option<Outcome> {
+    let (binary, test) = (env::current_exe().unwrap(), thread::current().name().unwrap().to_owned());
+    let line = format!("{prefix} mpirun -n {ranks} '{}' --exact {test} --nocapture", binary.display());
+    (!irc_runtime::comm::launched()).then(|| Sandbox::new().run(&line))
 }
 
 /// Polls until there is something.

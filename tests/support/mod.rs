@@ -2,13 +2,14 @@
 
 pub mod arrays;
 mod command;
+pub mod sample;
 
 use std::panic::catch_unwind;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::{env, fs, thread};
 
-pub use command::{IRC, Outcome, Sandbox};
+pub use command::{IRC, NO_LINKER, RANK, Sandbox, relaunch_under_mpi, wait_for};
 
 /// The root of the repository.
 pub fn root() -> PathBuf {

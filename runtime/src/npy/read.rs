@@ -97,7 +97,9 @@ fn open_plain(mut file: File) -> Result<(Header, Data)> {
 
 fn open_member(file: File, member: &str) -> Result<(Header, Data)> {
     let mut archive = ZipArchive::new(file).map_err(damaged_archive)?;
-    let Some(index) = archive.index_for_name(&format!("{member}.npy")) else {
+    // `numpy.savez(file, array)` calls its one array so.
+    let unnamed = || archive.index_for_name("arr_0.npy").filter(|_| archive.len() == 1);
+    let Some(index) = archive.index_for_name(&format!("{member}.npy")).or_else(unnamed) else {
         let members = archive.file_names().filter_map(|name| name.strip_suffix(".npy")).collect_vec();
         return Err(Error::new(format!("it has no member {member:?}, only {members:?}"))
             .with_help(format!("save it by name: numpy.savez(file, {member}=array)")));

@@ -61,6 +61,10 @@ pub fn elements(dtype: DType, bytes: &[u8]) -> impl Iterator<Item = Scalar> {
     bytes.chunks_exact(dtype.size()).map(move |element| Scalar::from_bits(dtype, bits(element)))
 }
 
+fn words<const N: usize>(bytes: &[u8]) -> impl Iterator<Item = [u8; N]> + Clone {
+    bytes.as_chunks().0.iter().copied()
+}
+
 /// The least and the greatest of some values, apart from NaNs.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 struct Range {
@@ -70,15 +74,25 @@ struct Range {
 
 impl Range {
     fn of(dtype: DType, bytes: &[u8]) -> Self {
-        // Fields of these two can be most of a machine's memory.
+        // An output can be most of a machine's memory, so there is a loop for each width.
         match dtype {
-            DType::F64 => Self::of_floats(dtype, bytes.as_chunks().0.iter().map(|&word| f64::from_le_bytes(word))),
-            DType::F32 => {
-                Self::of_floats(dtype, bytes.as_chunks().0.iter().map(|&word| f32::from_le_bytes(word).into()))
-            }
-            _ if dtype.is_float() => Self::of_floats(dtype, elements(dtype, bytes).map(Scalar::to_f64)),
-            _ => elements(dtype, bytes).map(|x| Self { ends: Some((x, x)), nans: 0 }).fold(Self::default(), Self::join),
+            DType::F64 => Self::of_floats(dtype, words(bytes).map(f64::from_le_bytes)),
+            DType::F32 => Self::of_floats(dtype, words(bytes).map(f32::from_le_bytes).map(f64::from)),
+            DType::F16 | DType::BF16 => Self::of_floats(dtype, elements(dtype, bytes).map(Scalar::to_f64)),
+            DType::Bool | DType::U8 => Self::of_integers(dtype, words(bytes).map(u8::from_le_bytes)),
+            DType::U16 => Self::of_integers(dtype, words(bytes).map(u16::from_le_bytes)),
+            DType::U32 => Self::of_integers(dtype, words(bytes).map(u32::from_le_bytes)),
+            DType::U64 => Self::of_integers(dtype, words(bytes).map(u64::from_le_bytes)),
+            DType::I8 => Self::of_integers(dtype, words(bytes).map(i8::from_le_bytes)),
+            DType::I16 => Self::of_integers(dtype, words(bytes).map(i16::from_le_bytes)),
+            DType::I32 => Self::of_integers(dtype, words(bytes).map(i32::from_le_bytes)),
+            DType::I64 => Self::of_integers(dtype, words(bytes).map(i64::from_le_bytes)),
         }
+    }
+
+    fn of_integers<T: Ord + Into<i128>>(dtype: DType, values: impl Iterator<Item = T> + Clone) -> Self {
+        let scalar = |value: T| Scalar::from_int(dtype, value.into());
+        Self { ends: values.clone().min().map(scalar).zip(values.max().map(scalar)), nans: 0 }
     }
 
     fn of_floats(dtype: DType, values: impl Iterator<Item = f64>) -> Self {

@@ -11,6 +11,7 @@ use crate::outputs::elements;
 /// A larger slice is sampled at every few cells, and a smaller one's cells are enlarged, to about this many pixels.
 const SIDE: i64 = 768;
 
+const THINNEST: i64 = 64;
 const CURVE_HEIGHT: usize = 384;
 const WHITE: [u8; 3] = [255; 3];
 
@@ -56,7 +57,9 @@ fn sample(job: &Job, array: &DeviceArray) -> Result<Samples> {
     let mut long = (0..shape.len()).rev().filter(|&dim| shape[dim] > 1);
     let (across, down) = (long.next(), long.next());
     let extent = |dim: Option<usize>| dim.map_or(1, |dim| shape[dim]);
-    let count = |dim| extent(dim).min(SIDE);
+    // Cells stay square, unless that would leave a thin slice too few of them.
+    let stride = (extent(across).max(extent(down)) + SIDE - 1) / SIDE;
+    let count = |dim| (extent(dim) / stride).max(extent(dim).min(THINNEST));
     let index = |dim, sample: i64| sample * extent(dim) / count(dim);
     let read = |region: &IndexBox| {
         let mut mine = Vec::new();

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use irc_ir::schedule::{Schedule, Target};
+use irc_ir::schedule::Schedule;
 use irc_ir::{Error, Result};
 use irc_runtime::{Loaded, Runtime};
 
@@ -53,13 +53,7 @@ fn check_memory(schedule: &Schedule, runtime: &Runtime, arguments: Arguments) ->
         Arguments::GivenUp => 0,
         Arguments::Kept => schedule.main.params.iter().map(|&input| schedule.array(input).layout.bytes() as u64).sum(),
     };
-    // Devices on one host's cores share its memory.
-    let sharers = match (schedule.target, &runtime.config().communicator) {
-        (Target::Cpu, Some(world)) => world.on_node().1,
-        (Target::Cpu, None) => runtime.ranks().len(),
-        (Target::Cuda, _) => 1,
-    };
-    let (needed, available) = (schedule.peak_bytes().saturating_add(kept), runtime.available_memory() / sharers as u64);
+    let (needed, available) = (schedule.peak_bytes().saturating_add(kept), runtime.available_memory());
     if needed <= available {
         return Ok(());
     }
