@@ -18,7 +18,7 @@ demo: build
 	$(IRC) compile examples/heat3d.json --emit ptx -o out/heat3d.ptx
 	mpirun -n 4 $(IRC) run examples/heat3d.json --output-dir out
 
-test: build
+test: setup
 	cargo test --release --locked
 
 lint: setup
@@ -31,6 +31,7 @@ lint: setup
 
 install: setup
 	cargo install --locked --path tools/irc
+	cargo install --locked --path tools/irc-run
 
 setup:
 	@tools/setup system wheels
