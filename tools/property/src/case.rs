@@ -15,6 +15,10 @@ pub struct Tuning {
     pub time_tile: Option<u32>,
     pub cache_bytes: Option<usize>,
     pub checkpoint_memory: Option<u64>,
+    /// Whether each device is a rank of a job.
+    pub as_ranks: bool,
+    /// Compiles for `x86-64-v2` or `-v3`, whose vectors may be narrower than the host's.
+    pub x86_level: Option<u8>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -36,6 +40,8 @@ impl Case {
             time_tile: rng.choice([None, None, Some(1), Some(2), Some(2), Some(3), Some(4), Some(7)]).flatten(),
             cache_bytes: rng.choice([None, Some(256), Some(2 << 10), Some(8 << 10), Some(64 << 10)]).flatten(),
             checkpoint_memory: rng.choice([None, Some(1), Some(20 << 10)]).flatten(),
+            as_ranks: rng.bool(),
+            x86_level: rng.choice([None, None, None, Some(2), Some(3), Some(3)]).flatten().filter(|_| has_avx2()),
         };
         Self { seed, text: program.to_json(), tuning, targets: targets.to_vec(), check_derivatives }
     }
@@ -51,6 +57,13 @@ impl Case {
         let element =
             |_| if has_edges && rng.u8(..6) == 0 { edge(&mut rng, ty.dtype) } else { ordinary(&mut rng, ty.dtype) };
         HostArray::from_elements(ty.clone(), (0..ty.len()).map(element))
+    }
+}
+
+fn has_avx2() -> bool {
+    cfg_select! {
+        target_arch = "x86_64" => { is_x86_feature_detected!("avx2") }
+        _ => { false }
     }
 }
 

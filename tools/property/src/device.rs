@@ -4,16 +4,20 @@ use std::sync::Arc;
 
 use irc::driver::Driver;
 use irc_ir::schedule::{ArrayDecl, Target};
-use irc_ir::{HostArray, IndexBox, Module, Result, Scalar, ensure};
+use irc_ir::{ArrayType, DType, HostArray, IndexBox, Module, Result, Scalar, ensure};
 use irc_passes::Options;
-use irc_runtime::{Config, DeviceArray, Runtime};
+use irc_runtime::{Compiled, Config, DeviceArray, Runtime};
 use itertools::{Itertools, izip};
 
 use crate::case::Tuning;
+use crate::ranks;
 use crate::reference::same;
 
-/// The outputs of a module. It runs as tuned and keeps its arguments; again on used buffers, giving them up; and on the
-/// CPU once more with one thread and no time tiles. All runs and all replicas must have the same bits.
+/// What one device holds of an array.
+type Shard = (IndexBox, HostArray);
+
+/// The outputs of a module. It runs as tuned, and again plainly: in one process, with one thread and no time tiles. All
+/// runs and all replicas must have the same bits.
 pub fn run(
     module: &Module,
     target: Target,
@@ -21,58 +25,85 @@ pub fn run(
     tuning: Tuning,
     args: &[HostArray],
 ) -> Result<Vec<HostArray>> {
-    let driver = Driver { options: options.clone(), ..Driver::default() };
-    let compiled = Arc::new(driver.compile(module, target, None, &mut Vec::new())?);
-    let load = |Tuning { threads, time_tile, cache_bytes, .. }| {
-        let runtime =
-            Runtime::new(module.mesh.clone(), Config { threads, time_tile, cache_bytes, ..Config::new(target) })?;
-        let loaded = runtime.load(compiled.clone())?;
-        let resident: Vec<_> =
-            izip!(loaded.inputs(), args).map(|(decl, arg)| upload(&runtime, decl, arg)).try_collect()?;
-        Result::<_>::Ok((loaded, resident))
+    let driver = Driver {
+        options: options.clone(),
+        cpu: tuning.x86_level.map(|level| format!("x86-64-v{level}")),
+        ..Driver::default()
     };
-    let (loaded, resident) = load(tuning)?;
-    let outputs = download_all(&loaded.call(resident.clone())?)?;
-    expect_same("the call changed its arguments", args, &download_all(&resident)?)?;
-    expect_same("a second call differs", &outputs, &download_all(&loaded.call(resident)?)?)?;
+    let compiled = Arc::new(driver.compile(module, target, None, &mut Vec::new())?);
+    let (outputs, inputs) = (module.graph.result_types(), module.graph.param_types());
+    let Tuning { threads, time_tile, cache_bytes, .. } = tuning;
+    let config = Config { threads, time_tile, cache_bytes, ..Config::new(target) };
+    let processes =
+        if tuning.as_ranks { as_ranks(&compiled, &config, args) } else { vec![two_calls(&compiled, config, args)?] };
+    let whole = |k: usize, types| join_all(types, processes.iter().map(|seen| &seen[k]));
+    let first = whole(0, &outputs)?;
+    expect_same("the call changed its arguments", args, &whole(1, &inputs)?)?;
+    expect_same("a second call differs", &first, &whole(2, &outputs)?)?;
     if target == Target::Cpu {
-        let (loaded, resident) = load(Tuning { threads: Some(1), time_tile: Some(1), ..Tuning::default() })?;
-        expect_same("threads or tiles change the bits", &download_all(&loaded.call(resident)?)?, &outputs)?;
+        let [plain, ..] =
+            two_calls(&compiled, Config { threads: Some(1), time_tile: Some(1), ..Config::new(target) }, args)?;
+        expect_same("the tuning changes the bits", &join_all(&outputs, [&plain])?, &first)?;
     }
-    Ok(outputs)
+    Ok(first)
+}
+
+/// The outputs of a call that must keep its arguments, those arguments afterwards, and the outputs of one that takes them.
+fn two_calls(compiled: &Arc<Compiled>, config: Config, args: &[HostArray]) -> Result<[Vec<Vec<Shard>>; 3]> {
+    let runtime = Runtime::new(compiled.schedule.mesh.clone(), config)?;
+    let loaded = runtime.load(compiled.clone())?;
+    let resident: Vec<_> = izip!(loaded.inputs(), args).map(|(decl, arg)| upload(&runtime, decl, arg)).try_collect()?;
+    let read = |arrays: &[DeviceArray]| arrays.iter().map(download).collect::<Result<Vec<_>>>();
+    Ok([read(&loaded.call(resident.clone())?)?, read(&resident)?, read(&loaded.call(resident)?)?])
+}
+
+/// A failure is a panic, as the other ranks would wait for ever.
+fn as_ranks(compiled: &Arc<Compiled>, config: &Config, args: &[HostArray]) -> Vec<[Vec<Vec<Shard>>; 3]> {
+    std::thread::scope(|scope| {
+        let start = |member| {
+            let config = Config { communicator: Some(Arc::new(member)), ..config.clone() };
+            scope.spawn(move || two_calls(compiled, config, args).unwrap_or_else(|error| panic!("{error}")))
+        };
+        let ranks = ranks::job(compiled.schedule.mesh.devices()).into_iter().map(start).collect_vec();
+        ranks.into_iter().map(|rank| rank.join().expect("a panic ends the process")).collect()
+    })
 }
 
 fn upload(runtime: &Runtime, decl: &Arc<ArrayDecl>, whole: &HostArray) -> Result<DeviceArray> {
     let mut array = runtime.allocate(decl.clone())?;
     for &rank in runtime.ranks() {
         let owned = array.owned(rank);
-        array.write(rank, &owned, part(whole, &owned).bytes())?;
+        let elements = owned.points().map(|index| whole.at(&index));
+        array.write(rank, &owned, HostArray::from_elements(whole.ty().with_shape(&owned.shape()), elements).bytes())?;
     }
     Ok(array)
 }
 
-fn part(whole: &HostArray, region: &IndexBox) -> HostArray {
-    HostArray::from_elements(whole.ty().with_shape(&region.shape()), region.points().map(|index| whole.at(&index)))
-}
-
-fn download_all(arrays: &[DeviceArray]) -> Result<Vec<HostArray>> {
-    arrays.iter().map(download).collect()
-}
-
-fn download(array: &DeviceArray) -> Result<HostArray> {
-    let ty = array.ty();
-    let mut elements: Vec<Option<Scalar>> = vec![None; ty.len() as usize];
-    for &rank in array.runtime().ranks() {
+fn download(array: &DeviceArray) -> Result<Vec<Shard>> {
+    let shard = |&rank| {
         let owned = array.owned(rank);
-        let shard = ty.with_shape(&owned.shape());
-        let mut bytes = vec![0; shard.bytes() as usize];
+        let ty = array.ty().with_shape(&owned.shape());
+        let mut bytes = vec![0; ty.bytes() as usize];
         array.read(rank, &owned, &mut bytes)?;
-        ensure!(ty.dtype != irc_ir::DType::Bool || bytes.iter().all(|&byte| byte <= 1), "a bool is neither 0 nor 1");
-        for (index, element) in izip!(owned.points(), HostArray::from_bytes(shard, bytes).elements()) {
-            let position = izip!(&index, &ty.shape).fold(0, |position, (i, n)| position * n + i);
-            let first = *elements[position as usize].get_or_insert(element);
-            ensure!(same(first, element), "replicas of {ty} have {first} and {element} at {index:?}");
-        }
+        ensure!(ty.dtype != DType::Bool || bytes.iter().all(|&byte| byte <= 1), "a bool is neither 0 nor 1");
+        Ok((owned, HostArray::from_bytes(ty, bytes)))
+    };
+    array.runtime().ranks().iter().map(shard).collect()
+}
+
+fn join_all<'a>(
+    types: &[ArrayType],
+    processes: impl IntoIterator<Item = &'a Vec<Vec<Shard>>> + Clone,
+) -> Result<Vec<HostArray>> {
+    izip!(0.., types).map(|(k, ty)| join(ty, processes.clone().into_iter().flat_map(|arrays| &arrays[k]))).collect()
+}
+
+fn join<'a>(ty: &ArrayType, shards: impl Iterator<Item = &'a Shard>) -> Result<HostArray> {
+    let mut elements: Vec<Option<Scalar>> = vec![None; ty.len() as usize];
+    for (index, element) in shards.flat_map(|(owned, values)| izip!(owned.points(), values.elements())) {
+        let position = izip!(&index, &ty.shape).fold(0, |position, (i, n)| position * n + i);
+        let first = *elements[position as usize].get_or_insert(element);
+        ensure!(same(first, element), "replicas of {ty} have {first} and {element} at {index:?}");
     }
     Ok(HostArray::from_elements(ty.clone(), elements.into_iter().flatten()))
 }

@@ -4,7 +4,9 @@ mod case;
 mod check;
 mod derivatives;
 mod device;
+mod fence;
 mod generate;
+mod ranks;
 mod reference;
 mod shrink;
 mod worker;
@@ -22,6 +24,9 @@ use itertools::Itertools;
 use crate::case::Case;
 use crate::check::{Evidence, Stop};
 use crate::worker::Worker;
+
+#[global_allocator]
+static ALLOCATOR: fence::Fenced = fence::Fenced;
 
 /// Checks irc against its reference interpreter on random programs.
 #[derive(Parser)]

@@ -45,6 +45,8 @@ fn smaller(case: &Case) -> Vec<Case> {
     let programs = programs.map(|program| Case { text: pruned(program).to_json(), ..case.clone() });
     let tunings = [
         Tuning { threads: Some(1), ..old },
+        Tuning { as_ranks: false, ..old },
+        Tuning { x86_level: None, ..old },
         Tuning { time_tile: None, ..old },
         Tuning { cache_bytes: None, ..old },
         Tuning { checkpoint_memory: None, ..old },

@@ -1,0 +1,21 @@
+//! A few seeds on each target. Each test has its own, so that together they cover more programs.
+
+use std::process::Command;
+
+const PROPERTY: &str = env!("CARGO_BIN_EXE_irc-property");
+
+fn check(command: &mut Command, arguments: &str) {
+    let failures = concat!(env!("CARGO_TARGET_TMPDIR"), "/property");
+    let output = command.args(arguments.split(' ')).args(["--output-dir", failures]).output().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&[output.stdout, output.stderr].concat()));
+}
+
+#[test]
+fn random_programs_keep_their_values_through_the_passes() {
+    check(&mut Command::new(PROPERTY), "--seed 0 --count 400");
+}
+
+#[test]
+fn random_programs_are_right_on_the_cpu() {
+    check(&mut Command::new(PROPERTY), "--seed 400 --count 200 --target cpu");
+}
