@@ -8,7 +8,7 @@ export OMPI_ALLOW_RUN_AS_ROOT := 1
 export OMPI_ALLOW_RUN_AS_ROOT_CONFIRM := 1
 export OMPI_MCA_rmaps_base_oversubscribe := 1
 
-.PHONY: build demo test lint install setup
+.PHONY: build demo test bench lint install setup
 
 build: setup
 	cargo build --release --locked
@@ -20,6 +20,11 @@ demo: build
 
 test: setup
 	cargo test --release --locked
+
+# For example, make bench BENCH="--quick heat". BENCH=--help lists the options.
+bench: build
+	tools/setup peers
+	.tools/bench/bin/python tools/bench/bench.py --irc $(IRC) $(BENCH)
 
 lint: setup
 	tools/setup linters
