@@ -3,6 +3,8 @@
 use irc_ir::schedule::Schedule;
 use serde::{Deserialize, Serialize};
 
+use crate::cuda::Geometry;
+
 /// A schedule with the code of its kernels.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Compiled {
@@ -26,9 +28,11 @@ pub struct CpuCode {
     pub shared_object: Vec<u8>,
 }
 
-/// PTX. Each kernel takes its argument words as parameters.
+/// PTX. Each kernel takes its argument words as parameters, and then those that its [`Geometry`] adds.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct CudaCode {
     pub arch: String,
     pub ptx: String,
+    /// One for each kernel.
+    pub geometries: Vec<Geometry>,
 }

@@ -8,6 +8,7 @@ pub mod comm;
 mod compiled;
 mod cpu;
 mod exec;
+pub mod cuda;
 mod host_features;
 pub mod ircx;
 mod memory;

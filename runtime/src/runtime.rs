@@ -11,6 +11,7 @@ use crate::array::Shards;
 use crate::backend::{Backend, DeviceId};
 use crate::comm::{Communicator, agree};
 use crate::cpu::Cpu;
+use crate::cuda::Cuda;
 use crate::memory::{Buffer, Pool};
 
 /// How GPU memory reaches other processes.
@@ -79,7 +80,7 @@ impl Runtime {
         };
         let backend: Box<dyn Backend> = match config.target {
             Target::Cpu => Box::new(Cpu::new(&config, ranks.len())?),
-            Target::Cuda => return Err(Error::new("this build has no CUDA device")),
+            Target::Cuda => Box::new(Cuda::new(&config, ranks.len())?),
         };
         let pools = (0..ranks.len()).map(|device| Pool::new(backend.heap(DeviceId(device)))).collect();
         Ok(Self(Arc::new(Devices { mesh, config, ranks, backend: Mutex::new(backend), pools })))

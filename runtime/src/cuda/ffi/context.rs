@@ -1,0 +1,151 @@
+//! GPUs, their contexts and their memory.
+
+use std::sync::Arc;
+
+use cudarc::driver::sys::{self, CUdevice_attribute::*};
+use irc_ir::Result;
+
+use super::{Handle, c_text, check, output};
+use crate::backend::Address;
+use crate::cuda::{GpuInfo, Version};
+
+/// A GPU of an initialised driver. Asking about it takes none of its memory.
+#[derive(Clone, Copy)]
+pub struct Device {
+    ordinal: usize,
+    raw: sys::CUdevice,
+}
+
+impl Device {
+    pub(super) fn get(ordinal: i32) -> Result<Self> {
+        // SAFETY: only an initialised `Driver` calls this.
+        let raw = output("cuDeviceGet", |device| unsafe { sys::cuDeviceGet(device, ordinal) })?;
+        Ok(Self { ordinal: ordinal as usize, raw })
+    }
+
+    pub fn info(self) -> Result<GpuInfo> {
+        let mut name = [0u8; 256];
+        // SAFETY: the buffer has the length given.
+        check("cuDeviceGetName", unsafe { sys::cuDeviceGetName(name.as_mut_ptr().cast(), 256, self.raw) })?;
+        // SAFETY: the device is valid.
+        let memory = output("cuDeviceTotalMem", |bytes| unsafe { sys::cuDeviceTotalMem_v2(bytes, self.raw) })?;
+        let capability = Version {
+            major: self.attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?,
+            minor: self.attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?,
+        };
+        Ok(GpuInfo { ordinal: self.ordinal, name: c_text(&name), capability, memory: memory as u64 })
+    }
+
+    fn attribute(self, which: sys::CUdevice_attribute) -> Result<u32> {
+        // SAFETY: the device is valid.
+        Ok(output("cuDeviceGetAttribute", |value| unsafe { sys::cuDeviceGetAttribute(value, which, self.raw) })? as u32)
+    }
+}
+
+/// A GPU's primary context, which MPI and cuBLAS also use.
+pub struct Context {
+    device: Device,
+    pub(super) raw: Handle<sys::CUctx_st>,
+}
+
+impl Context {
+    pub fn new(device: Device) -> Result<Arc<Self>> {
+        // SAFETY: the device is valid.
+        let raw = output("cuDevicePrimaryCtxRetain", |raw| unsafe { sys::cuDevicePrimaryCtxRetain(raw, device.raw) })?;
+        Ok(Arc::new(Self { device, raw: Handle(raw) }))
+    }
+
+    /// Makes it the calling thread's context.
+    pub fn bind(&self) -> Result<()> {
+        // SAFETY: the context is retained.
+        check("cuCtxSetCurrent", unsafe { sys::cuCtxSetCurrent(self.raw.0) })
+    }
+
+    /// Frees a handle from `drop`, where a failure has no one to hear of it.
+    pub(super) fn release<T>(&self, destroy: impl FnOnce() -> T) {
+        if self.bind().is_ok() {
+            destroy();
+        }
+    }
+
+    /// Lets copies from `peer` bypass the host, if the hardware can. They work either way.
+    pub fn link_to(&self, peer: &Self) -> Result<()> {
+        self.bind()?;
+        let (this, other) = (self.device.raw, peer.device.raw);
+        // SAFETY: both devices are valid.
+        if output("cuDeviceCanAccessPeer", |can| unsafe { sys::cuDeviceCanAccessPeer(can, this, other) })? != 0 {
+            // SAFETY: both contexts are retained. It fails harmlessly if they are linked already, or to too many.
+            unsafe { sys::cuCtxEnablePeerAccess(peer.raw.0, 0) };
+        }
+        Ok(())
+    }
+
+    /// `None` if the GPU has too little memory. CUDA-aware MPI cannot take the memory of `cuMemAllocAsync`.
+    pub fn allocate(&self, bytes: usize) -> Result<Option<Address>> {
+        const OUT_OF_MEMORY: u32 = 2;
+        self.bind()?;
+        let mut address = 0;
+        // SAFETY: the context is current.
+        let status = unsafe { sys::cuMemAlloc_v2(&mut address, bytes) };
+        if status as u32 == OUT_OF_MEMORY {
+            return Ok(None);
+        }
+        check("cuMemAlloc", status).map(|()| Some(Address(address)))
+    }
+
+    pub fn free(&self, address: Address) {
+        // SAFETY: the driver refuses an address that it did not give.
+        self.release(|| unsafe { sys::cuMemFree_v2(address.0) });
+    }
+
+    pub fn free_memory(&self) -> Result<u64> {
+        self.bind()?;
+        let mut total = 0;
+        // SAFETY: the context is current.
+        Ok(output("cuMemGetInfo", |free| unsafe { sys::cuMemGetInfo_v2(free, &mut total) })? as u64)
+    }
+}
+
+impl Drop for Context {
+    fn drop(&mut self) {
+        // SAFETY: this balances the retain in `new`, and everything made in the context has been dropped.
+        unsafe { sys::cuDevicePrimaryCtxRelease_v2(self.device.raw) };
+    }
+}
+
+/// Page-locked host memory, which a GPU copies to and from while it computes.
+pub struct Pinned {
+    context: Arc<Context>,
+    start: Handle<u8>,
+    len: usize,
+}
+
+impl Pinned {
+    /// At least one byte. It is not write-combined, as the processor reads such memory very slowly.
+    pub fn new(context: &Arc<Context>, bytes: usize) -> Result<Self> {
+        context.bind()?;
+        let len = bytes.max(1);
+        // SAFETY: the context is current.
+        let start = output("cuMemHostAlloc", |start| unsafe { sys::cuMemHostAlloc(start, len, 0) })?;
+        Ok(Self { context: context.clone(), start: Handle(start.cast()), len })
+    }
+
+    pub fn capacity(&self) -> usize {
+        self.len
+    }
+
+    pub fn as_ptr(&self) -> *mut u8 {
+        self.start.0
+    }
+}
+
+impl Drop for Pinned {
+    fn drop(&mut self) {
+        self.context.release(|| {
+            // SAFETY: the context is current.
+            unsafe { sys::cuCtxSynchronize() };
+            // SAFETY: the memory came from `cuMemHostAlloc`, and no copy is in flight after the wait.
+            unsafe { sys::cuMemFreeHost(self.start.0.cast()) }
+        });
+    }
+}

@@ -1,0 +1,18 @@
+//! NVIDIA GPUs, through a driver that is loaded at run time.
+//!
+//! [`Geometry`] and [`copy`] are the contract with the code generator.
+
+mod blas;
+pub mod copy;
+mod device;
+mod ffi;
+mod geometry;
+mod heap;
+mod probe;
+mod program;
+mod staging;
+
+pub(crate) use device::Cuda;
+use geometry::Grid;
+pub use geometry::{Axis, Geometry};
+pub use probe::{GpuInfo, Survey, Version, probe};
