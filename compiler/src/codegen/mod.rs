@@ -6,7 +6,9 @@
 mod analysis;
 mod arithmetic;
 pub mod cpu;
+pub mod cuda;
 mod halves;
+mod llvm;
 mod mlir;
 mod specialize;
 

@@ -18,6 +18,7 @@ use self::artifact::Artifact;
 pub use self::cache::{CacheCounts, CacheUsage, DiskCache};
 use crate::codegen::Stage;
 use crate::codegen::cpu::{self, CpuOptions};
+use crate::codegen::cuda::{self, CudaOptions};
 
 /// Names all the code that decides what a program compiles to.
 pub fn compiler_build() -> String {
@@ -106,7 +107,9 @@ impl Driver {
             Target::Cpu => {
                 Generator::Cpu(self.cpu.as_deref().map_or_else(|| Ok(CpuOptions::host()), CpuOptions::named)?)
             }
-            Target::Cuda => Generator::Cuda(self.arch.clone()),
+            Target::Cuda => {
+                Generator::Cuda(self.arch.as_deref().map_or_else(|| Ok(CudaOptions::default()), CudaOptions::named)?)
+            }
         })
     }
 }
@@ -115,21 +118,21 @@ impl Driver {
 #[derive(Hash)]
 enum Generator {
     Cpu(CpuOptions),
-    Cuda(Option<String>),
+    Cuda(CudaOptions),
 }
 
 impl Generator {
     fn compile(&self, schedule: &Schedule) -> Result<Code> {
         match self {
             Self::Cpu(options) => cpu::compile(schedule, options).map(Code::Cpu),
-            Self::Cuda(_options) => Err(Error::new("this build has no CUDA code generator")),
+            Self::Cuda(options) => cuda::compile(schedule, options).map(Code::Cuda),
         }
     }
 
     fn emit(&self, schedule: &Schedule, stage: Stage) -> Result<String> {
         match self {
             Self::Cpu(options) => cpu::emit(schedule, options, stage),
-            Self::Cuda(_options) => Err(Error::new("this build has no CUDA code generator")),
+            Self::Cuda(options) => cuda::emit(schedule, options, stage),
         }
     }
 }

@@ -4,16 +4,16 @@
 
 use std::sync::Arc;
 
-use irc_ir::schedule::KernelId;
 use irc_ir::{Result, bail};
 use itertools::Itertools;
+use smallvec::SmallVec;
 
 use super::ffi::{Context, Cublas, CublasLibrary, Device, Driver, Event, Stream};
 use super::heap::GpuHeap;
 use super::program::{Functions, Program, check_support};
 use super::staging::{Courier, Mailbox};
-use super::{GpuInfo, blas, copy};
-use crate::backend::{Address, Backend, BoxCopy, DeviceId, Gemm, Heap, Kernels, Transporter};
+use super::{GpuInfo, blas, copy, stash};
+use crate::backend::{Address, Backend, BoxCopy, Call, DeviceId, Gemm, Heap, Kernels, Transporter};
 use crate::{Code, Compiled, Config, Transport};
 
 struct Gpu {
@@ -117,11 +117,16 @@ impl Backend for Cuda {
         }))
     }
 
-    fn launch(&mut self, device: DeviceId, kernels: &Kernels, kernel: KernelId, words: &[i64]) -> Result<()> {
+    fn launch(&mut self, device: DeviceId, kernels: &Kernels, Call { kernel, words, .. }: Call) -> Result<()> {
         let program = program(kernels);
         let Some((grid, tiling)) = program.geometries[kernel.0].grid(words)? else { return Ok(()) };
-        let function = &program.functions[self.position(device)].kernels[kernel.0];
-        self.gpu(device).stream.launch(function, grid, words.chunks(1).chain(tiling.chunks(1)))
+        let (functions, stream) = (&program.functions[self.position(device)], &self.gpu(device).stream);
+        let words: SmallVec<[i64; 32]> = words.iter().copied().chain(tiling).collect();
+        let (direct, stashed) = words.split_at(words.len().min(stash::DIRECT_WORDS));
+        if let Some(function) = &functions.stash {
+            stash::launches(stashed, |grid, table| stream.launch(function, grid, [table].into_iter()))?;
+        }
+        stream.launch(&functions.kernels[kernel.0], grid, direct.chunks(1))
     }
 
     fn gemm(&mut self, device: DeviceId, gemm: &Gemm) -> Result<bool> {

@@ -1,11 +1,12 @@
 //! How a kernel's threads are laid over a box: the contract between the code generator and the runtime.
 //!
-//! The grid's `x` counts the tiles of the box, first axis fastest, so no extent meets the low limits of `y` and `z`. Its
-//! `y` counts the parts of a reduction. A tile's shape is settled at launch, so that the thin boxes along a shard's
+//! The grid's `x` counts the tiles of the box, first axis fastest, so no extent meets the low limits of `y` and `z`.
+//! Several parts count as one more axis. A tile's shape is settled at launch, so that the thin boxes along a shard's
 //! faces fill their blocks too. After the words of [`Kernel`](irc_ir::schedule::Kernel)'s calling convention, a
 //! kernel takes two more for each axis: the base-2 logarithm of its lanes, and its number of tiles as a [`Divisor`].
 
 use irc_ir::{Error, Interval, Result};
+use itertools::izip;
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
@@ -19,7 +20,8 @@ pub struct Geometry {
     /// The teams in a block: a power of two. They are shared out among the axes as *lanes*, and any left over idle.
     pub teams: u32,
     pub axes: Vec<Axis>,
-    pub parts: u32,
+    /// The teams that share each piece of the axes, as the parts of a reduction do.
+    pub parts: i64,
 }
 
 /// A dimension of the domain that is spread over teams. One that is not an axis is walked whole by each team.
@@ -35,8 +37,13 @@ pub struct Axis {
 }
 
 impl Axis {
+    /// One index to a team, and only the lanes that no other axis can use.
+    pub fn single(dim: usize) -> Self {
+        Self { dim, cells: 1, phase: None, lanes: 1 }
+    }
+
     /// The teams that `range` needs.
-    pub fn teams_for(&self, range: Interval) -> i64 {
+    fn teams_for(&self, range: Interval) -> i64 {
         let lead = self.phase.map_or(0, |phase| (range.lo - phase).rem_euclid(self.cells));
         (lead + range.len() + self.cells - 1) / self.cells
     }
@@ -54,13 +61,24 @@ impl Geometry {
         self.team * self.teams
     }
 
+    /// How many words it adds to a kernel's own.
+    pub fn word_count(&self) -> usize {
+        2 * (self.axes.len() + usize::from(self.parts > 1))
+    }
+
     /// The grid for the box in `words`, and the words to add. `None` if there is nothing to do.
     pub(super) fn grid(&self, words: &[i64]) -> Result<Option<(Grid, SmallVec<[i64; 8]>)>> {
         let range = |axis: &Axis| Interval::new(words[2 * axis.dim], words[2 * axis.dim + 1]);
         if self.axes.iter().any(|axis| range(axis).is_empty()) {
             return Ok(None);
         }
-        let needs: SmallVec<[u64; 4]> = self.axes.iter().map(|axis| axis.teams_for(range(axis)) as u64).collect();
+        let needs: SmallVec<[u64; 4]> = self
+            .axes
+            .iter()
+            .map(|axis| axis.teams_for(range(axis)))
+            .chain((self.parts > 1).then_some(self.parts))
+            .map(|need| need as u64)
+            .collect();
         let (mut blocks, mut extra) = (1, SmallVec::new());
         for (need, bits) in needs.iter().zip(self.lane_bits(&needs)) {
             let tiles = need.div_ceil(1 << bits) as i64;
@@ -70,16 +88,16 @@ impl Geometry {
             })?;
             extra.extend([bits.into(), Divisor::new(tiles as u32).word()]);
         }
-        Ok(Some((Grid { blocks: [blocks as u32, self.parts], threads: self.threads() }, extra)))
+        Ok(Some((Grid { blocks: [blocks as u32, 1], threads: self.threads() }, extra)))
     }
 
     /// Gives each axis the lanes that it asks for and can use, and then those that others could not use.
     fn lane_bits(&self, needs: &[u64]) -> SmallVec<[u32; 4]> {
         let (mut bits, mut spare) = (SmallVec::from_elem(0, needs.len()), self.teams.ilog2());
         for leftovers in [false, true] {
-            for ((bits, need), axis) in bits.iter_mut().zip(needs).zip(&self.axes) {
+            for (bits, need, lanes) in izip!(&mut bits, needs, self.axes.iter().map(|axis| axis.lanes).chain([1])) {
                 let useful = need.next_power_of_two().ilog2();
-                let wanted = if leftovers { useful } else { useful.min(axis.lanes.ilog2()) };
+                let wanted = if leftovers { useful } else { useful.min(lanes.ilog2()) };
                 let more = spare.min(wanted - *bits);
                 *bits += more;
                 spare -= more;
@@ -94,14 +112,14 @@ impl Geometry {
 /// The low half of its word is the number `d`, and the high half is `m`. Then `n / d` is `n · m >> s`, where `s` is 63
 /// less the leading zeros of `d - 1` as 32 bits.
 #[derive(Clone, Copy, Debug)]
-pub(super) struct Divisor(u32);
+pub struct Divisor(u32);
 
 impl Divisor {
-    pub fn new(divisor: u32) -> Self {
+    pub(super) fn new(divisor: u32) -> Self {
         Self(divisor)
     }
 
-    pub fn word(self) -> i64 {
+    pub(super) fn word(self) -> i64 {
         let shift = 63 - (self.0 - 1).leading_zeros();
         ((1u64 << shift).div_ceil(self.0.into()) << 32 | u64::from(self.0)) as i64
     }

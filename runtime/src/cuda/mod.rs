@@ -1,6 +1,6 @@
 //! NVIDIA GPUs, through a driver that is loaded at run time.
 //!
-//! [`Geometry`] and [`copy`] are the contract with the code generator.
+//! [`Geometry`], [`copy`] and [`stash`] are the contract with the code generator.
 
 mod blas;
 pub mod copy;
@@ -11,8 +11,9 @@ mod heap;
 mod probe;
 mod program;
 mod staging;
+pub mod stash;
 
 pub(crate) use device::Cuda;
 use geometry::Grid;
-pub use geometry::{Axis, Geometry};
+pub use geometry::{Axis, Divisor, Geometry};
 pub use probe::{GpuInfo, Survey, Version, probe};

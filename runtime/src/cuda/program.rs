@@ -7,7 +7,7 @@ use irc_ir::{Error, Result};
 use itertools::Itertools;
 
 use super::ffi::{Context, Function, Module};
-use super::{Geometry, GpuInfo, Version, copy};
+use super::{Geometry, GpuInfo, Version, copy, stash};
 use crate::CudaCode;
 
 pub(super) struct Program {
@@ -19,13 +19,16 @@ pub(super) struct Program {
 pub(super) struct Functions {
     pub kernels: Vec<Function>,
     pub copy: Function,
+    /// Only if some kernel needs it.
+    pub stash: Option<Function>,
 }
 
 impl Functions {
     pub fn load(context: &Arc<Context>, code: &CudaCode) -> Result<Self> {
         let module = Module::load(context, &code.ptx)?;
         let kernels = (0..code.geometries.len()).map(|id| module.function(&KernelId(id).to_string())).try_collect()?;
-        Ok(Self { kernels, copy: module.function(copy::KERNEL)? })
+        let stash = code.ptx.contains(stash::KERNEL).then(|| module.function(stash::KERNEL)).transpose()?;
+        Ok(Self { kernels, copy: module.function(copy::KERNEL)?, stash })
     }
 }
 
@@ -54,7 +57,7 @@ fn ptx_version(ptx: &str) -> Option<Version> {
 /// The first CUDA release that takes a PTX version. They move in step, but for CUDA 12.6 and 12.7.
 fn least_driver(ptx: Version) -> Version {
     match (ptx.major, ptx.minor) {
-        (..7, _) => Version { major: 10, minor: 2 },
+        (..=6, _) => Version { major: 10, minor: 2 },
         (8, minor @ 6..) => Version { major: 12, minor: minor + 1 },
         (major, minor) => Version { major: major + 4, minor },
     }

@@ -3,8 +3,8 @@
 use irc_ir::{Error, Result};
 use melior::ir::Module;
 
-use super::ffi;
 use super::maths::Library;
+use crate::codegen::llvm;
 use crate::codegen::mlir::Session;
 
 /// A processor of the host's architecture.
@@ -25,7 +25,7 @@ impl Default for CpuOptions {
 impl CpuOptions {
     /// The processor that this process runs on.
     pub fn host() -> Self {
-        let (cpu, features) = ffi::host_cpu();
+        let (cpu, features) = llvm::host_cpu();
         let mut features: Vec<String> = features.split_terminator(',').map(str::to_owned).collect();
         features.sort();
         Self { cpu, features }
@@ -56,7 +56,7 @@ impl CpuOptions {
 /// LLVM's C interface does not list a processor's features, but an MLIR pass writes them into an attribute.
 fn features_of(cpu: &str) -> Result<Vec<String>> {
     let session = Session::new(&[]);
-    let target = format!("#llvm.target<triple = {:?}, chip = {cpu:?}>", ffi::triple());
+    let target = format!("#llvm.target<triple = {:?}, chip = {cpu:?}>", llvm::triple());
     let mut module = Module::parse(session.context(), &format!("module attributes {{llvm.target = {target}}} {{}}"))
         .ok_or_else(|| session.failure("the target's description is not valid"))?;
     session.run(&mut module, "llvm-target-to-target-features")?;

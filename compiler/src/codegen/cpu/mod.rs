@@ -28,13 +28,13 @@ use irc_runtime::CpuCode;
 use itertools::{Itertools, izip};
 use melior::ir::Module;
 
-use self::ffi::{Output, Unit};
 pub use self::link::find_linker;
 pub use self::machine::CpuOptions;
 use self::machine::Machine;
 use self::plan::Plan;
 use self::usage::Usage;
 use super::Stage;
+use super::llvm::{Output, Processor, Unit};
 use super::mlir::Session;
 
 const TO_LLVM_DIALECT: &str = "convert-scf-to-cf, convert-to-llvm";
@@ -105,8 +105,8 @@ fn build_module<'s, 'a>(
 
 fn lower(session: &Session, mut module: Module, options: &CpuOptions) -> Result<Unit> {
     session.run(&mut module, TO_LLVM_DIALECT)?;
-    let unit =
-        Unit::translate(&module, options)?.ok_or_else(|| session.failure("MLIR did not translate to LLVM IR"))?;
+    let unit = Unit::translate(&module.as_operation(), &Processor::cpu(&options.cpu, &options.features))?
+        .ok_or_else(|| session.failure("MLIR did not translate to LLVM IR"))?;
     unit.optimize(LLVM_PASSES)?;
     Ok(unit)
 }

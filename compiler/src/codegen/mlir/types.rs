@@ -13,6 +13,8 @@ pub(crate) enum Elem {
     Float(u32),
     /// A pointer into an address space.
     Ptr(u32),
+    /// What the `gpu` dialect counts threads in.
+    Index,
 }
 
 impl Elem {
@@ -39,7 +41,7 @@ impl Elem {
     pub fn bits(self) -> u32 {
         match self {
             Self::Int(bits) | Self::Float(bits) => bits,
-            Self::Ptr(_) => 64,
+            Self::Ptr(_) | Self::Index => 64,
         }
     }
 
@@ -81,6 +83,7 @@ impl Ty {
             Elem::Float(16) => Type::float16(context),
             Elem::Float(32) => Type::float32(context),
             Elem::Float(_) => Type::float64(context),
+            Elem::Index => Type::index(context),
             Elem::Ptr(space) => llvm::r#type::pointer(context, space),
         };
         if self.lanes == 1 { elem } else { Type::vector(&[self.lanes as u64], elem) }

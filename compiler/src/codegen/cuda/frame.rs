@@ -1,0 +1,197 @@
+//! A kernel's parameters, and the part of the box that its [`Geometry`] gives to a thread.
+
+use std::cell::Cell;
+
+use irc_ir::schedule::{Expr, Kernel, KernelId};
+use irc_ir::{Affine, IndexBox, Interval};
+use irc_runtime::cuda::{Axis, Geometry, stash};
+use itertools::{Itertools, chain, izip};
+
+use super::libdevice::Libdevice;
+use super::service;
+use super::thread::{SHARED, Shared, coordinate, divide, global_pointer, variable};
+use crate::codegen::arithmetic::Arithmetic;
+use crate::codegen::mlir::{Builder, Cmp, Elem, Ty, Val};
+
+/// Indices below this fit in 32 bits, with room for the threads that overhang a box.
+const NARROW: i64 = 1 << 30;
+
+/// The indices `lo..hi`.
+#[derive(Clone, Copy)]
+pub(super) struct Span<'b> {
+    pub lo: Val<'b>,
+    pub hi: Val<'b>,
+}
+
+impl<'b> Span<'b> {
+    pub fn contains(self, index: Val<'b>) -> Val<'b> {
+        index.cmp(Cmp::Ge, self.lo) & index.cmp(Cmp::Lt, self.hi)
+    }
+
+    /// The last index up to `lo` that is `phase` modulo `width`, a power of two.
+    pub fn aligned_start(self, width: i64, phase: i64) -> Val<'b> {
+        if width == 1 { self.lo } else { self.lo - ((self.lo - phase) & (width - 1)) }
+    }
+
+    /// The same where `condition` holds, else empty.
+    pub fn only_if(self, condition: Val<'b>) -> Self {
+        Self { hi: condition.select(self.hi, self.lo), ..self }
+    }
+}
+
+/// A point from which a thread's cells are counted, and the box outside which they do not count.
+#[derive(Clone)]
+pub(super) struct Spot<'b> {
+    pub index: Vec<Val<'b>>,
+    pub bounds: Vec<Span<'b>>,
+}
+
+impl<'b> Spot<'b> {
+    pub fn with(&self, dim: usize, index: Val<'b>) -> Self {
+        let mut moved = self.clone();
+        moved.index[dim] = index;
+        moved
+    }
+
+    /// `by` is not negative.
+    pub fn moved(&self, dim: usize, by: Val<'b>) -> Self {
+        self.with(dim, self.index[dim] + by.resize(self.index[dim].elem(), false))
+    }
+}
+
+pub(super) struct Frame<'a, 'b> {
+    pub b: &'b Builder<'b>,
+    pub kernel: &'a Kernel,
+    pub arithmetic: Arithmetic<'static, 'b>,
+    /// The type of indices of the domain.
+    pub index: Elem,
+    /// The team's first index along each axis, and the box's along other dimensions.
+    pub spot: Spot<'b>,
+    /// The thread's number in the block and in its team, as `i32`.
+    pub thread: Val<'b>,
+    pub member: Val<'b>,
+    /// Which of [`Geometry::parts`] the team makes.
+    pub part: Val<'b>,
+    /// Whether the team has any of the box.
+    pub active: Val<'b>,
+    words: Vec<Val<'b>>,
+    id: KernelId,
+    shared_arrays: Cell<usize>,
+}
+
+impl<'a, 'b> Frame<'a, 'b> {
+    /// Appends the function of a kernel, whose body `fill` makes.
+    pub fn define(b: &'b Builder<'b>, id: KernelId, kernel: &'a Kernel, geometry: &Geometry, fill: impl FnOnce(&Self)) {
+        let count = kernel.word_count() + geometry.word_count();
+        let params = vec![Ty::from(Elem::I64); count.min(stash::DIRECT_WORDS)];
+        let body = b.function_body(&params, |params| {
+            let stashed = (0..count - params.len()).map(|position| service::stashed_word(b, position));
+            fill(&Self::new(b, id, kernel, geometry, chain(params.iter().copied(), stashed).collect()));
+            b.effect("gpu.return", &[], &[]);
+        });
+        let attrs = [
+            ("sym_name", b.string_attr(&id.to_string())),
+            ("function_type", b.signature_attr(&params, &[])),
+            ("gpu.kernel", b.attr("unit")),
+            ("known_block_size", b.i32s_attr(&[geometry.threads() as i32, 1, 1])),
+        ];
+        b.op("gpu.func", &[], &[], &attrs, vec![body]);
+    }
+
+    fn new(b: &'b Builder<'b>, id: KernelId, kernel: &'a Kernel, geometry: &Geometry, words: Vec<Val<'b>>) -> Self {
+        let index = if is_narrow(kernel) { Elem::I32 } else { Elem::I64 };
+        let ends = words[..kernel.step_word()].iter().map(|word| word.resize(index, true));
+        let bounds = ends.tuples().map(|(lo, hi)| Span { lo, hi }).collect_vec();
+        let mut spot = Spot { index: bounds.iter().map(|span| span.lo).collect(), bounds };
+
+        let thread = coordinate(b, "gpu.thread_id", 'x');
+        let team = thread.shr_unsigned(i64::from(geometry.team.ilog2()));
+        let (mut positions, mut active) = locate(team, &words[kernel.word_count()..], index);
+        let part = if geometry.parts > 1 { positions.pop().expect("parts are the last axis") } else { b.zero(index) };
+        active = active & part.cmp(Cmp::Lt, geometry.parts);
+        for (&Axis { dim, cells, phase, .. }, position) in izip!(&geometry.axes, positions) {
+            let span = spot.bounds[dim];
+            spot.index[dim] = phase.map_or(span.lo, |phase| span.aligned_start(cells, phase)) + position * cells;
+            active = active & spot.index[dim].cmp(Cmp::Lt, span.hi);
+        }
+        let (arithmetic, member) = (Arithmetic { b, maths: &Libdevice }, thread & i64::from(geometry.team - 1));
+        Self {
+            b,
+            kernel,
+            arithmetic,
+            index,
+            spot,
+            thread,
+            member,
+            part,
+            active,
+            words,
+            id,
+            shared_arrays: Cell::new(0),
+        }
+    }
+
+    /// An index of the domain.
+    pub fn int(&self, value: i64) -> Val<'b> {
+        self.b.int(self.index, value)
+    }
+
+    pub fn step(&self) -> Val<'b> {
+        self.words[self.kernel.step_word()]
+    }
+
+    /// Where an operand's global index 0 would lie.
+    pub fn origin(&self, operand: usize) -> Val<'b> {
+        global_pointer(self.words[self.kernel.address_word(operand)])
+    }
+
+    /// What the device holds of a dimension that some access shifts, as `i64`.
+    pub fn held(&self, operand: usize, dim: usize) -> Span<'b> {
+        let position = self.kernel.bounded().binary_search(&(operand, dim)).expect("a shifted dimension is bounded");
+        let word = self.kernel.address_word(self.kernel.operands.len()) + 2 * position;
+        Span { lo: self.words[word], hi: self.words[word + 1] }
+    }
+
+    /// A new array in shared memory.
+    pub fn shared(&self, elem: Elem, len: i64) -> Shared<'b> {
+        let name = format!("{}_shared{}", self.id, self.shared_arrays.replace(self.shared_arrays.get() + 1));
+        Shared { start: variable(self.b, &name, SHARED, len * elem.bytes()), elem }
+    }
+
+    /// The value of `index` at the point `at`. Before wrapping, it lies in `reach` wherever the result matters.
+    pub fn affine(&self, index: Affine, at: &[Val<'b>], reach: Interval) -> Val<'b> {
+        let mut value = index.dim.map_or(self.int(index.offset), |dim| at[dim] * index.scale + index.offset);
+        let Some(period) = index.period else { return value };
+        if !Interval::new(-period, 2 * period).covers(reach) {
+            value = value % period;
+        } else if reach.hi > period {
+            value = value.cmp(Cmp::Ge, period).select(value - period, value);
+        }
+        if reach.lo < 0 { value.cmp(Cmp::Lt, 0).select(value + period, value) } else { value }
+    }
+}
+
+/// The team's position along each axis, counted in teams, and whether it was given a lane at all.
+fn locate<'b>(team: Val<'b>, tiling: &[Val<'b>], index: Elem) -> (Vec<Val<'b>>, Val<'b>) {
+    let (mut lanes, mut tiles) = (team, coordinate(team.b, "gpu.block_id", 'x'));
+    let position = |(axis, words): (usize, &[Val<'b>])| {
+        let bits = words[0].resize(Elem::I32, false);
+        let (lane, tile);
+        (lanes, lane) = (lanes.shr_unsigned(bits), lanes & ((team.b.int(Elem::I32, 1) << bits) - 1));
+        (tiles, tile) = if 2 * axis + 2 == tiling.len() { (tiles, tiles) } else { divide(tiles, words[1]) };
+        let [tile, bits, lane] = [tile, bits, lane].map(|value| value.resize(index, false));
+        tile << bits | lane
+    };
+    let positions = tiling.chunks(2).enumerate().map(position).collect();
+    (positions, lanes.cmp(Cmp::Eq, 0))
+}
+
+/// Whether every index of the domain and of the operands fits in 32 bits.
+fn is_narrow(kernel: &Kernel) -> bool {
+    let fits = |index: Affine, bounds: &IndexBox| {
+        Interval::new(-NARROW, NARROW).covers(index.image(bounds)) && index.period.is_none_or(|period| period < NARROW)
+    };
+    let counters = kernel.exprs.iter().filter_map(|(expr, _)| if let Expr::Index(it) = expr { Some(it) } else { None });
+    let (bounds, mut indices) = (kernel.bounds(), kernel.accesses().flat_map(|it| it.map.iter()).chain(counters));
+    kernel.shape.iter().all(|&extent| extent < NARROW) && indices.all(|&index| fits(index, &bounds))
+}

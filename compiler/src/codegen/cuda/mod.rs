@@ -1,0 +1,154 @@
+//! The CUDA back end: each kernel becomes a `gpu.func`, then `nvvm`, then an entry of one PTX module.
+//!
+//! A [`Strategy`] lays threads over a kernel's box, and gives each a *tile* of cells. What the tile touches, its
+//! *footprint*, is worked out at compile time. `docs/gpus.md` describes the code that comes out.
+
+mod cells;
+mod condition;
+mod footprint;
+mod frame;
+mod guards;
+mod libdevice;
+mod memory;
+mod parallel;
+mod product;
+mod reduce;
+mod scan;
+mod scatter;
+mod service;
+mod team;
+mod thread;
+mod tile;
+mod transpose;
+
+use irc_ir::schedule::{Kernel, KernelId, Schedule, Walk};
+use irc_ir::{Error, Result, bail};
+use irc_runtime::CudaCode;
+use irc_runtime::cuda::{Geometry, stash};
+use itertools::{Itertools, izip};
+use melior::ir::{BlockLike, Module};
+
+use self::frame::Frame;
+pub use self::libdevice::find_libdevice;
+use self::parallel::Parallel;
+use self::product::TiledProduct;
+use self::reduce::Reduction;
+use self::scan::Scan;
+use self::scatter::{Atomic, Owners};
+use self::transpose::Transpose;
+use super::Stage;
+use super::llvm::{Output, Processor, Unit};
+use super::mlir::Session;
+
+const TO_NVVM: &str =
+    "gpu.module(cse, convert-scf-to-cf, convert-gpu-to-nvvm{index-bitwidth=32}, reconcile-unrealized-casts)";
+const LLVM_PASSES: &str = "default<O2>";
+
+/// The compute capabilities that LLVM knows, from the first with independent threads in a warp.
+const ARCHITECTURES: [u32; 14] = [70, 72, 75, 80, 86, 87, 88, 89, 90, 100, 103, 110, 120, 121];
+
+/// What GPUs the code is for.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct CudaOptions {
+    /// Such as `sm_80`. The driver compiles the PTX for the GPU at hand, which may be any from this one on.
+    pub arch: String,
+}
+
+impl Default for CudaOptions {
+    /// For every GPU that irc supports. The kernels use nothing that later ones added.
+    fn default() -> Self {
+        Self { arch: format!("sm_{}", ARCHITECTURES[0]) }
+    }
+}
+
+impl CudaOptions {
+    /// For an architecture such as `sm_90`. One that is newer than LLVM gets the code of the last before it.
+    pub fn named(arch: &str) -> Result<Self> {
+        let number = arch.strip_prefix("sm_").and_then(|number| number.parse::<u32>().ok());
+        let is_known = |number: &u32| ARCHITECTURES.contains(number) || (ARCHITECTURES[13]..200).contains(number);
+        let Some(number) = number.filter(is_known) else {
+            let known = ARCHITECTURES.iter().map(|number| format!("sm_{number}")).join(", ");
+            return Err(
+                Error::new(format!("unknown GPU architecture `{arch}`")).with_help(format!("use one of {known}"))
+            );
+        };
+        Ok(Self { arch: format!("sm_{}", number.min(ARCHITECTURES[13])) })
+    }
+}
+
+/// A way to lay threads over a kernel's box.
+trait Strategy {
+    fn geometry(&self) -> Geometry;
+
+    /// The body of the kernel's function.
+    fn emit(&self, frame: &Frame);
+}
+
+fn strategy<'a>(kernel: &'a Kernel) -> Box<dyn Strategy + 'a> {
+    fn boxed<'a>(strategy: impl Strategy + 'a) -> Box<dyn Strategy + 'a> {
+        Box::new(strategy)
+    }
+    match (&kernel.walk, &kernel.product) {
+        (Walk::Parallel, _) => Transpose::new(kernel).map_or_else(|| boxed(Parallel::new(kernel)), boxed),
+        (Walk::Reduce { dims, .. }, Some(product)) => boxed(TiledProduct::new(kernel, product, dims)),
+        (Walk::Reduce { dims, parts }, None) => boxed(Reduction::new(kernel, dims, *parts)),
+        (&Walk::Scan { dim, reverse }, _) => boxed(Scan::new(kernel, dim, reverse)),
+        (Walk::Ordered { dims }, _) => Atomic::new(kernel).map_or_else(|| boxed(Owners::new(kernel, dims)), boxed),
+    }
+}
+
+/// Compiles a schedule's kernels to PTX. It needs no GPU.
+pub fn compile(schedule: &Schedule, options: &CudaOptions) -> Result<CudaCode> {
+    let (session, CudaOptions { arch }) = (Session::new(&["gpu", "nvvm"]), CudaOptions::named(&options.arch)?);
+    let (module, geometries) = build_module(&session, schedule)?;
+    let ptx = lower(&session, module, &arch)?.generate(Output::Assembly)?;
+    Ok(CudaCode { arch, ptx: String::from_utf8_lossy(&ptx).into(), geometries })
+}
+
+/// The text of a schedule's kernels at one stage.
+pub fn emit(schedule: &Schedule, options: &CudaOptions, stage: Stage) -> Result<String> {
+    let session = Session::new(&["gpu", "nvvm"]);
+    let module = || build_module(&session, schedule).map(|(module, _)| module);
+    match stage {
+        Stage::Mlir => Ok(module()?.as_operation().to_string()),
+        Stage::Nvvm => {
+            let mut module = module()?;
+            session.run(&mut module, TO_NVVM)?;
+            Ok(module.as_operation().to_string())
+        }
+        Stage::Llvm => Ok(lower(&session, module()?, &CudaOptions::named(&options.arch)?.arch)?.text()),
+        Stage::Ptx => Ok(compile(schedule, options)?.ptx),
+        Stage::Asm => bail!("the cuda target has no asm stage; its last is ptx"),
+    }
+}
+
+fn build_module<'s>(session: &'s Session, schedule: &Schedule) -> Result<(Module<'s>, Vec<Geometry>)> {
+    let kernels = guards::widened(schedule);
+    let strategies = kernels.iter().map(strategy).collect_vec();
+    let geometries = strategies.iter().map(|strategy| strategy.geometry()).collect_vec();
+    let most_words = izip!(&kernels, &geometries).map(|(kernel, geometry)| kernel.word_count() + geometry.word_count());
+    let stashed = stash::capacity(most_words.max().unwrap_or(0));
+    let module = session.build(|b| {
+        let body = b.region(&[], |_| {
+            if stashed > 0 {
+                service::define_stash(b, stashed);
+            }
+            for (id, kernel, strategy, geometry) in izip!(0.., &kernels, &strategies, &geometries) {
+                Frame::define(b, KernelId(id), kernel, geometry, |frame| strategy.emit(frame));
+            }
+            service::define_copy(b);
+        });
+        b.op("gpu.module", &[], &[], &[("sym_name", b.string_attr("kernels"))], vec![body]);
+    })?;
+    Ok((module, geometries))
+}
+
+fn lower(session: &Session, mut module: Module, arch: &str) -> Result<Unit> {
+    session.run(&mut module, TO_NVVM)?;
+    let kernels = module.body().first_operation().expect("the module holds a gpu.module");
+    let unit = Unit::translate(&kernels, &Processor::gpu(arch))?;
+    let unit = unit.ok_or_else(|| session.failure("MLIR did not translate to LLVM IR"))?;
+    libdevice::link(&unit)?;
+    unit.optimize(LLVM_PASSES)?;
+    Ok(unit)
+}
