@@ -112,7 +112,12 @@ pub(crate) trait Backend: Send {
     }
 
     /// Starts the launches that it holds back.
-    fn flush(&mut self) {}
+    fn flush(&mut self) -> Result<()>;
+
+    /// Notes the end of a loop's round, after which the same work is likely to come again.
+    fn lap(&mut self) -> Result<()> {
+        Ok(())
+    }
 
     /// Whether a copy on one device may read another's memory.
     fn shares_memory(&self) -> bool {

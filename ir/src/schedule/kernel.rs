@@ -174,6 +174,10 @@ impl Kernel {
         self.stores.iter().any(|store| store.access.operand == operand)
     }
 
+    pub fn reads_step(&self) -> bool {
+        self.exprs.iter().any(|(expr, _)| *expr == Expr::Step)
+    }
+
     /// Each `(operand, dimension)` that some access shifts, in increasing order.
     pub fn bounded(&self) -> Vec<(usize, usize)> {
         let shifted = self.accesses().flat_map(|access| access.shifts.iter().map(|&(dim, _)| (access.operand, dim)));

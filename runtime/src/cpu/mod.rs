@@ -64,7 +64,7 @@ impl Backend for Cpu {
         } else if self.tiler.wants(routine, call.words) {
             self.tiler.push(device, Job::new(routine, call), &mut self.workers);
         } else {
-            self.flush();
+            self.flush()?;
             spread::run(routine, call.words, self.host.cache_bytes, &mut self.workers);
         }
         Ok(())
@@ -74,8 +74,9 @@ impl Backend for Cpu {
         self.tiler.held_back()
     }
 
-    fn flush(&mut self) {
+    fn flush(&mut self) -> Result<()> {
         self.tiler.flush(&mut self.workers);
+        Ok(())
     }
 
     fn shares_memory(&self) -> bool {
@@ -83,18 +84,18 @@ impl Backend for Cpu {
     }
 
     fn gemm(&mut self, _: DeviceId, product: &Gemm) -> Result<bool> {
-        self.flush();
+        self.flush()?;
         Ok(gemm::multiply(product, &mut self.workers))
     }
 
     fn copy(&mut self, _: DeviceId, _: &Kernels, copies: &[BoxCopy]) -> Result<()> {
-        self.flush();
+        self.flush()?;
         copy::boxes(copies, &mut self.workers);
         Ok(())
     }
 
     fn copy_between(&mut self, from: (DeviceId, Address), to: (DeviceId, Address), bytes: usize) -> Result<()> {
-        self.flush();
+        self.flush()?;
         copy::bytes(from.1, to.1, bytes, &mut self.workers);
         Ok(())
     }
@@ -108,7 +109,7 @@ impl Backend for Cpu {
     }
 
     fn synchronize(&mut self) -> Result<()> {
-        self.flush();
+        self.flush()?;
         Ok(())
     }
 
@@ -119,7 +120,7 @@ impl Backend for Cpu {
         interior: &mut dyn FnMut(&mut dyn Backend) -> Result<()>,
         transport: &mut Transporter,
     ) -> Result<()> {
-        self.flush();
+        self.flush()?;
         self.interior = Some(Vec::new());
         let queued = interior(self);
         let jobs = self.interior.take().unwrap_or_default();

@@ -9,6 +9,7 @@ use smallvec::SmallVec;
 
 use super::Grid;
 use super::geometry::Divisor;
+use super::queue::{self, Command};
 use crate::backend::{Address, BoxCopy};
 
 pub const KERNEL: &str = "copy_boxes";
@@ -100,18 +101,20 @@ impl Entry {
     }
 }
 
-/// Calls `launch` with each grid and table.
-pub(super) fn launches<E>(copies: &[BoxCopy], mut launch: impl FnMut(Grid, &[i64]) -> Result<(), E>) -> Result<(), E> {
+/// The launches that make these copies.
+pub(super) fn commands(copies: &[BoxCopy]) -> Vec<Command> {
     let mut entries = Vec::with_capacity(copies.len());
     copies.iter().for_each(|copy| Entry::new(copy).split_into(&mut entries));
-    entries.chunks(BOXES).try_for_each(|entries| {
-        let mut table = [0; TABLE_WORDS];
+    let command = |entries: &[Entry]| {
+        let mut table = vec![0; TABLE_WORDS];
         izip!(entries, table.chunks_mut(ENTRY_WORDS)).for_each(|(entry, words)| entry.write(words));
         // The mean, not the most, or the corners of a halo would get as many blocks as its faces.
         let units = entries.iter().map(|entry| entry.units() as u64).sum::<u64>();
         let blocks = units.div_ceil(entries.len() as u64 * u64::from(THREADS));
-        launch(Grid { blocks: [blocks as u32, entries.len() as u32], threads: THREADS }, &table)
-    })
+        let grid = Grid { blocks: [blocks as u32, entries.len() as u32], threads: THREADS };
+        Command { entry: queue::Entry::Copy, grid, words: table }
+    };
+    entries.chunks(BOXES).map(command).collect()
 }
 
 #[cfg(test)]

@@ -5,12 +5,12 @@
 use std::sync::Arc;
 
 use irc_ir::{Result, bail};
-use itertools::Itertools;
-use smallvec::SmallVec;
+use itertools::{Itertools, izip};
 
 use super::ffi::{Context, Cublas, CublasLibrary, Device, Driver, Event, Stream};
 use super::heap::GpuHeap;
-use super::program::{Functions, Program, check_support};
+use super::program::{Functions, Program, Signature, check_support};
+use super::queue::{Batch, Command, Entry, Queue, Resident};
 use super::staging::{Courier, Mailbox};
 use super::{GpuInfo, blas, copy, stash};
 use crate::backend::{Address, Backend, BoxCopy, Call, DeviceId, Gemm, Heap, Kernels, Transporter};
@@ -22,7 +22,7 @@ struct Gpu {
     heap: Arc<GpuHeap>,
     /// Made at the first large product: it takes time and memory.
     cublas: Option<Cublas>,
-    stream: Stream,
+    queue: Queue,
     mark: Event,
 }
 
@@ -33,7 +33,7 @@ impl Gpu {
         Ok(Self {
             heap: Arc::new(GpuHeap::new(context.clone(), info.clone(), shards)),
             cublas: None,
-            stream: Stream::new(&context)?,
+            queue: Queue::new(Stream::new(&context)?),
             mark: Event::new(&context)?,
             info,
             context,
@@ -41,9 +41,9 @@ impl Gpu {
     }
 
     /// Holds its later work back until `other`'s earlier work is done.
-    fn follow(&self, other: &Gpu) -> Result<()> {
-        other.stream.record(&other.mark)?;
-        self.stream.wait_for(&other.mark)
+    fn follow(&mut self, other: &mut Gpu) -> Result<()> {
+        other.queue.stream()?.record(&other.mark)?;
+        self.queue.stream()?.wait_for(&other.mark)
     }
 }
 
@@ -87,8 +87,18 @@ impl Cuda {
         &self.gpus[self.position(device)]
     }
 
-    fn courier(&mut self) -> (&mut Courier, &Stream) {
-        (self.courier.as_mut().expect("only a runtime with a communicator exchanges"), &self.gpus[0].stream)
+    fn stream(&mut self, device: DeviceId) -> Result<&Stream> {
+        let position = self.position(device);
+        self.gpus[position].queue.stream()
+    }
+
+    fn batch(&mut self, device: DeviceId, kernels: &Kernels) -> Result<Batch<'_>> {
+        let position = self.position(device);
+        self.gpus[position].queue.batch_of(&program(kernels).residents[position])
+    }
+
+    fn courier(&mut self) -> Result<(&mut Courier, &Stream)> {
+        Ok((self.courier.as_mut().expect("only a runtime with a communicator exchanges"), self.gpus[0].queue.stream()?))
     }
 }
 
@@ -105,28 +115,46 @@ impl Backend for Cuda {
         self.gpu(device).heap.clone()
     }
 
-    fn load(&mut self, compiled: &Compiled) -> Result<Kernels> {
-        let Code::Cuda(code) = &compiled.code else { bail!("a GPU cannot run code compiled for the CPU") };
+    fn load(&mut self, Compiled { schedule, code }: &Compiled) -> Result<Kernels> {
+        let Code::Cuda(code) = code else { bail!("a GPU cannot run code compiled for the CPU") };
+        let kernels = || izip!(&schedule.kernels, &code.geometries);
+        let has_stash = kernels().any(|(kernel, geometry)| stash::capacity(kernel, geometry) > 0);
         let load = |gpu: &Gpu| {
             check_support(code, self.driver.version, &gpu.info)?;
-            Functions::load(&gpu.context, code)
+            Functions::load(&gpu.context, code, has_stash).map(|functions| Arc::new(Resident::new(functions)))
         };
-        Ok(Arc::new(Program {
-            geometries: code.geometries.clone(),
-            functions: self.gpus.iter().map(load).try_collect()?,
-        }))
+        let signatures = kernels().map(|(kernel, geometry)| Signature {
+            geometry: geometry.clone(),
+            step_word: kernel.step_word(),
+            reads_step: kernel.reads_step(),
+        });
+        Ok(Arc::new(Program { kernels: signatures.collect(), residents: self.gpus.iter().map(load).try_collect()? }))
     }
 
     fn launch(&mut self, device: DeviceId, kernels: &Kernels, Call { kernel, words, .. }: Call) -> Result<()> {
-        let program = program(kernels);
-        let Some((grid, tiling)) = program.geometries[kernel.0].grid(words)? else { return Ok(()) };
-        let (functions, stream) = (&program.functions[self.position(device)], &self.gpu(device).stream);
-        let words: SmallVec<[i64; 32]> = words.iter().copied().chain(tiling).collect();
-        let (direct, stashed) = words.split_at(words.len().min(stash::DIRECT_WORDS));
-        if let Some(function) = &functions.stash {
-            stash::launches(stashed, |grid, table| stream.launch(function, grid, [table].into_iter()))?;
-        }
-        stream.launch(&functions.kernels[kernel.0], grid, direct.chunks(1))
+        let &Signature { ref geometry, step_word, reads_step } = &program(kernels).kernels[kernel.0];
+        let Some((grid, tiling)) = geometry.grid(words)? else { return Ok(()) };
+        let (mut batch, mut words) = (self.batch(device, kernels)?, [words, &tiling].concat());
+        words[step_word] = if reads_step { batch.step_word(words[step_word]) } else { 0 };
+        let overflow = words.split_off(words.len().min(stash::DIRECT_WORDS));
+        batch.extend(stash::commands(stash::OVERFLOW, &overflow).chain([Command {
+            entry: Entry::Kernel(kernel),
+            grid,
+            words,
+        }]));
+        Ok(())
+    }
+
+    fn lap(&mut self) -> Result<()> {
+        self.gpus.iter_mut().try_for_each(|gpu| gpu.queue.lap())
+    }
+
+    fn flush(&mut self) -> Result<()> {
+        self.gpus.iter_mut().try_for_each(|gpu| gpu.queue.stream().map(drop))
+    }
+
+    fn shares_memory(&self) -> bool {
+        self.gpus.len() == 1
     }
 
     fn gemm(&mut self, device: DeviceId, gemm: &Gemm) -> Result<bool> {
@@ -134,38 +162,45 @@ impl Backend for Cuda {
         let Some(library) = CublasLibrary::find(self.driver) else { return Ok(false) };
         let position = self.position(device);
         let gpu = &mut self.gpus[position];
+        let stream = gpu.queue.stream()?;
         let cublas = match &mut gpu.cublas {
             Some(cublas) => cublas,
-            empty => empty.insert(Cublas::new(library, &gpu.stream)?),
+            empty => empty.insert(Cublas::new(library, stream)?),
         };
         cublas.gemm(gemm.dtype, extents, matrices, gemm.accumulate).map(|()| true)
     }
 
     fn copy(&mut self, device: DeviceId, kernels: &Kernels, copies: &[BoxCopy]) -> Result<()> {
-        let function = &program(kernels).functions[self.position(device)].copy;
-        copy::launches(copies, |grid, table| self.gpu(device).stream.launch(function, grid, [table].into_iter()))
+        self.batch(device, kernels).map(|batch| batch.extend(copy::commands(copies)))
     }
 
     fn copy_between(&mut self, from: (DeviceId, Address), to: (DeviceId, Address), bytes: usize) -> Result<()> {
-        let (source, target) = (self.gpu(from.0), self.gpu(to.0));
-        let copy = || target.stream.copy(&source.context, from.1, to.1, bytes);
-        match bytes {
-            0 => Ok(()),
-            _ if std::ptr::eq(source, target) => copy(),
-            _ => target.follow(source).and_then(|()| copy()).and_then(|()| source.follow(target)),
+        let (positions, context) =
+            ([from.0, to.0].map(|device| self.position(device)), self.gpu(from.0).context.clone());
+        match self.gpus.get_disjoint_mut(positions) {
+            _ if bytes == 0 => Ok(()),
+            Ok([source, target]) => {
+                target.follow(source)?;
+                target.queue.stream()?.copy(&context, from.1, to.1, bytes)?;
+                source.follow(target)
+            }
+            Err(_) => self.stream(to.0)?.copy(&context, from.1, to.1, bytes),
         }
     }
 
     fn upload(&mut self, device: DeviceId, to: Address, bytes: &[u8]) -> Result<()> {
-        self.gpu(device).stream.upload(to, bytes)
+        self.stream(device)?.upload(to, bytes)
     }
 
     fn download(&mut self, device: DeviceId, from: Address, bytes: &mut [u8]) -> Result<()> {
-        self.gpu(device).stream.download(from, bytes)
+        // The other GPUs should not idle meanwhile.
+        self.flush()?;
+        self.stream(device)?.download(from, bytes)
     }
 
     fn synchronize(&mut self) -> Result<()> {
-        self.gpus.iter().try_for_each(|gpu| gpu.stream.synchronize())
+        self.flush()?;
+        self.gpus.iter_mut().try_for_each(|gpu| gpu.queue.stream()?.synchronize())
     }
 
     fn exchange(
@@ -175,10 +210,10 @@ impl Backend for Cuda {
         interior: &mut dyn FnMut(&mut dyn Backend) -> Result<()>,
         transport: &mut Transporter,
     ) -> Result<()> {
-        let (courier, stream) = self.courier();
+        let (courier, stream) = self.courier()?;
         courier.begin(stream, outbox, inbox)?;
         interior(self)?;
-        let (courier, stream) = self.courier();
+        let (courier, stream) = self.courier()?;
         courier.finish(stream, outbox, inbox, transport)
     }
 }

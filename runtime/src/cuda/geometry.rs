@@ -50,7 +50,7 @@ impl Axis {
 }
 
 /// The size of a launch.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Grid {
     pub blocks: [u32; 2],
     pub threads: u32,

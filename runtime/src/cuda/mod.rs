@@ -10,6 +10,7 @@ mod geometry;
 mod heap;
 mod probe;
 mod program;
+mod queue;
 mod staging;
 pub mod stash;
 

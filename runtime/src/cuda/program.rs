@@ -7,13 +7,21 @@ use irc_ir::{Error, Result};
 use itertools::Itertools;
 
 use super::ffi::{Context, Function, Module};
+use super::queue::Resident;
 use super::{Geometry, GpuInfo, Version, copy, stash};
 use crate::CudaCode;
 
 pub(super) struct Program {
-    pub geometries: Vec<Geometry>,
+    pub kernels: Vec<Signature>,
     /// One for each GPU in use.
-    pub functions: Vec<Functions>,
+    pub residents: Vec<Arc<Resident>>,
+}
+
+/// What launching a kernel takes.
+pub(super) struct Signature {
+    pub geometry: Geometry,
+    pub step_word: usize,
+    pub reads_step: bool,
 }
 
 pub(super) struct Functions {
@@ -24,10 +32,10 @@ pub(super) struct Functions {
 }
 
 impl Functions {
-    pub fn load(context: &Arc<Context>, code: &CudaCode) -> Result<Self> {
+    pub fn load(context: &Arc<Context>, code: &CudaCode, has_stash: bool) -> Result<Self> {
         let module = Module::load(context, &code.ptx)?;
         let kernels = (0..code.geometries.len()).map(|id| module.function(&KernelId(id).to_string())).try_collect()?;
-        let stash = code.ptx.contains(stash::KERNEL).then(|| module.function(stash::KERNEL)).transpose()?;
+        let stash = has_stash.then(|| module.function(stash::KERNEL)).transpose()?;
         Ok(Self { kernels, copy: module.function(copy::KERNEL)?, stash })
     }
 }

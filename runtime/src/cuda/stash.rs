@@ -1,27 +1,34 @@
-//! Argument words past the limit on a kernel's parameters.
+//! Words that kernels read from a variable of their module, and not from their parameters.
 //!
-//! They wait in a variable of the module, which a small kernel fills just before the launch. Unlike an upload, that
-//! needs no host memory to stay alive, so a graph can hold it. Its one parameter is a table: the position of the first
-//! word, and then [`BATCH`] words, one for each thread.
+//! A small kernel writes them. Unlike an upload, that needs no host memory to stay alive, so a graph can hold it. Its one
+//! parameter is a table: the position of the first word, and then up to [`BATCH`] words, one for each thread.
 
-use super::Grid;
+use irc_ir::schedule::Kernel;
+
+use super::queue::{Command, Entry};
+use super::{Geometry, Grid};
 
 pub const KERNEL: &str = "stash_words";
-/// The words that are parameters: 4 KiB, which every driver takes.
-pub const DIRECT_WORDS: usize = 512;
 pub const BATCH: usize = 256;
 
-/// The words that the variable must hold for a kernel that takes `words`.
-pub fn capacity(words: usize) -> usize {
-    words.saturating_sub(DIRECT_WORDS).next_multiple_of(BATCH)
+/// The position of a number that kernels add to their step word, so that one graph serves any stretch of a loop.
+pub const STEP: usize = 0;
+/// The position of the argument words that follow the first [`DIRECT_WORDS`].
+pub const OVERFLOW: usize = 1;
+/// The words that may be parameters: 4 KiB, which every driver takes.
+pub const DIRECT_WORDS: usize = 512;
+
+/// The words that a kernel needs the variable to have. If none needs any, the module has neither it nor [`KERNEL`].
+pub fn capacity(kernel: &Kernel, geometry: &Geometry) -> usize {
+    let overflow = (kernel.word_count() + geometry.word_count()).saturating_sub(DIRECT_WORDS);
+    if overflow > 0 || kernel.reads_step() { OVERFLOW + overflow } else { 0 }
 }
 
-/// Calls `launch` with each grid and table that stash `words`.
-pub(super) fn launches<E>(words: &[i64], mut launch: impl FnMut(Grid, &[i64]) -> Result<(), E>) -> Result<(), E> {
-    words.chunks(BATCH).enumerate().try_for_each(|(position, batch)| {
-        let mut table = [0; BATCH + 1];
-        table[0] = (position * BATCH) as i64;
-        table[1..=batch.len()].copy_from_slice(batch);
-        launch(Grid { blocks: [1, 1], threads: BATCH as u32 }, &table)
+/// The launches that put `words` at `position` and after.
+pub(super) fn commands(position: usize, words: &[i64]) -> impl Iterator<Item = Command> {
+    words.chunks(BATCH).zip((position as i64..).step_by(BATCH)).map(|(batch, position)| {
+        let mut table = [&[position], batch].concat();
+        table.resize(1 + BATCH, 0);
+        Command { entry: Entry::Stash, grid: Grid { blocks: [1, 1], threads: batch.len() as u32 }, words: table }
     })
 }

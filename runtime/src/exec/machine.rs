@@ -218,10 +218,11 @@ impl<'a, 'o> Machine<'a, 'o> {
                 state =
                     self.block(body, plan, state, Time { step, remaining: (end - step - 1) as usize }, step == first)?;
                 if time_tile.is_some_and(|steps| (step + 1) % steps.max(1) == 0) {
-                    self.backend.flush();
+                    self.backend.flush()?;
                 }
                 self.report(step as u64 + 1, Some(count as u64));
             }
+            self.backend.lap()?;
         }
         self.nesting -= 1;
         Ok(state)

@@ -114,7 +114,7 @@ impl Loaded {
         let args: Values =
             args.into_iter().enumerate().map(|(position, arg)| self.admit(position, arg, backend)).try_collect()?;
         let results = Machine::new(self, backend, observer).main(args);
-        backend.flush();
+        backend.flush()?;
         let array = |(shards, decl): (Shards, &Arc<ArrayDecl>)| DeviceArray {
             runtime: self.runtime.clone(),
             decl: decl.clone(),

@@ -4,7 +4,7 @@ use std::thread::available_parallelism;
 
 use irc_ir::schedule::Target;
 use irc_ir::{Error, Result, ensure};
-use irc_runtime::{Config, Runtime, Transport};
+use irc_runtime::{Config, Runtime, Transport, cuda};
 
 use crate::args::{DeviceArgs, TransportChoice};
 use crate::{Job, Program, text};
@@ -14,7 +14,7 @@ pub fn devices_at_hand(job: &Job, target: Option<Target>) -> usize {
     match job.world() {
         Some(world) => world.size(),
         None if target == Some(Target::Cpu) => 1,
-        None => 1,
+        None => cuda::probe().map_or(1, |survey| survey.gpus.len()),
     }
 }
 

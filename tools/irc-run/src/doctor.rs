@@ -3,7 +3,7 @@
 use std::env;
 
 use irc_ir::{Error, Result, ensure};
-use irc_runtime::comm;
+use irc_runtime::{comm, cuda};
 use itertools::Itertools;
 
 use crate::{Job, text};
@@ -32,6 +32,7 @@ pub fn runtime_findings() -> Vec<Finding> {
     let no_mpi = || Error::new("this build has none").with_help("build it with the `mpi` feature");
     vec![
         Finding::needed("CPU", Ok(format!("{}, {}", env::consts::ARCH, text::count(threads, "thread")))),
+        Finding::optional("GPU", cuda::probe().map(|survey| survey.to_string())),
         Finding::optional("MPI", comm::library().ok_or_else(no_mpi)),
         Finding::optional("launcher", launcher()),
     ]

@@ -85,7 +85,8 @@ impl<'a, 'b> Frame<'a, 'b> {
         let count = kernel.word_count() + geometry.word_count();
         let params = vec![Ty::from(Elem::I64); count.min(stash::DIRECT_WORDS)];
         let body = b.function_body(&params, |params| {
-            let stashed = (0..count - params.len()).map(|position| service::stashed_word(b, position));
+            let stashed =
+                (0..count - params.len()).map(|position| service::stashed_word(b, stash::OVERFLOW + position));
             fill(&Self::new(b, id, kernel, geometry, chain(params.iter().copied(), stashed).collect()));
             b.effect("gpu.return", &[], &[]);
         });
@@ -137,7 +138,7 @@ impl<'a, 'b> Frame<'a, 'b> {
     }
 
     pub fn step(&self) -> Val<'b> {
-        self.words[self.kernel.step_word()]
+        self.words[self.kernel.step_word()] + service::stashed_word(self.b, stash::STEP)
     }
 
     /// Where an operand's global index 0 would lie.

@@ -40,8 +40,8 @@ use super::Stage;
 use super::llvm::{Output, Processor, Unit};
 use super::mlir::Session;
 
-const TO_NVVM: &str =
-    "gpu.module(cse, convert-scf-to-cf, convert-gpu-to-nvvm{index-bitwidth=32}, reconcile-unrealized-casts)";
+const TO_NVVM: &str = "gpu.module(cse, convert-scf-to-cf, convert-gpu-to-nvvm{index-bitwidth=32}, \
+    convert-math-to-llvm, reconcile-unrealized-casts)";
 const LLVM_PASSES: &str = "default<O2>";
 
 /// The compute capabilities that LLVM knows, from the first with independent threads in a warp.
@@ -126,12 +126,11 @@ fn build_module<'s>(session: &'s Session, schedule: &Schedule) -> Result<(Module
     let kernels = guards::widened(schedule);
     let strategies = kernels.iter().map(strategy).collect_vec();
     let geometries = strategies.iter().map(|strategy| strategy.geometry()).collect_vec();
-    let most_words = izip!(&kernels, &geometries).map(|(kernel, geometry)| kernel.word_count() + geometry.word_count());
-    let stashed = stash::capacity(most_words.max().unwrap_or(0));
+    let stashed = izip!(&kernels, &geometries).map(|(kernel, geometry)| stash::capacity(kernel, geometry)).max();
     let module = session.build(|b| {
         let body = b.region(&[], |_| {
-            if stashed > 0 {
-                service::define_stash(b, stashed);
+            if let Some(words @ 1..) = stashed {
+                service::define_stash(b, words);
             }
             for (id, kernel, strategy, geometry) in izip!(0.., &kernels, &strategies, &geometries) {
                 Frame::define(b, KernelId(id), kernel, geometry, |frame| strategy.emit(frame));

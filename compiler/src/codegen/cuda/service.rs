@@ -48,7 +48,7 @@ fn stash_slot<'b>(b: &'b Builder<'b>, position: Val<'b>, words: usize) -> Val<'b
     variable(b, "stash", GLOBAL, 8 * words as i64).offset(Elem::I64, position)
 }
 
-/// Keeps up to `words` that do not fit in a kernel's parameters, as [`stash`] describes. It must be defined first.
+/// Fills the [`stash`], which has room for `words`. It must be defined before any kernel reads that.
 pub(super) fn define_stash<'b>(b: &'b Builder<'b>, words: usize) {
     define(b, stash::KERNEL, stash::BATCH + 1, |table| {
         let thread = coordinate(b, "gpu.thread_id", 'x');

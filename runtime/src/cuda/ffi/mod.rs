@@ -5,6 +5,7 @@
 
 mod context;
 mod cublas;
+mod graph;
 mod module;
 mod stream;
 
@@ -14,9 +15,10 @@ use std::mem::MaybeUninit;
 pub(super) use context::{Context, Device, Pinned};
 pub(super) use cublas::{Cublas, CublasLibrary, Matrices};
 use cudarc::driver::sys;
+pub(super) use graph::Graph;
 use irc_ir::{Error, Result};
 pub(super) use module::{Function, Module};
-pub(super) use stream::{Event, Stream};
+pub(super) use stream::{Event, Launch, Stream};
 
 use super::Version;
 

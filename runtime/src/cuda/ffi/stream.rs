@@ -11,6 +11,22 @@ use super::{Context, Function, Handle, Pinned, check, output};
 use crate::backend::Address;
 use crate::cuda::Grid;
 
+/// A kernel with its grid and arguments.
+#[derive(Clone, Copy)]
+pub struct Launch<'a> {
+    pub function: &'a Function,
+    pub grid: Grid,
+    pub words: &'a [i64],
+    /// The words of each parameter.
+    pub param_words: usize,
+}
+
+impl Launch<'_> {
+    pub(super) fn params(self) -> SmallVec<[*mut c_void; 32]> {
+        self.words.chunks(self.param_words).map(|words| words.as_ptr().cast_mut().cast()).collect()
+    }
+}
+
 /// It does not order with the legacy default stream, so no synchronous copy or memset may be mixed in.
 pub struct Stream {
     pub(super) context: Arc<Context>,
@@ -51,11 +67,9 @@ impl Stream {
         check("cuStreamWaitEvent", unsafe { sys::cuStreamWaitEvent(stream, event.raw.0, 0) })
     }
 
-    /// `params` are the kernel's parameters in order, each as whole words.
-    pub fn launch<'a>(&self, function: &Function, grid: Grid, params: impl Iterator<Item = &'a [i64]>) -> Result<()> {
-        let stream = self.bound()?;
-        let mut params: SmallVec<[*mut c_void; 32]> = params.map(|words| words.as_ptr().cast_mut().cast()).collect();
-        let (Grid { blocks: [x, y], threads }, none) = (grid, std::ptr::null_mut());
+    pub fn launch(&self, launch: Launch) -> Result<()> {
+        let (stream, mut params, none) = (self.bound()?, launch.params(), std::ptr::null_mut());
+        let Launch { function, grid: Grid { blocks: [x, y], threads }, .. } = launch;
         // SAFETY: the driver copies the parameters that the PTX declares, and the compiler declared these.
         check("cuLaunchKernel", unsafe {
             sys::cuLaunchKernel(function.raw.0, x, y, 1, threads, 1, 1, 0, stream, params.as_mut_ptr(), none)

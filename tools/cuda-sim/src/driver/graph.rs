@@ -9,6 +9,7 @@ use std::thread::{self, ThreadId};
 use super::work::Work;
 use super::{Driver, Handle, StreamHandle};
 use crate::error::{Error, Result, Status, bail, ensure};
+use crate::exec::Launch;
 
 pub(super) struct Capture {
     origin: Handle,
@@ -18,11 +19,14 @@ pub(super) struct Capture {
     is_valid: bool,
 }
 
-struct Node {
+#[derive(Clone)]
+pub(super) struct Node {
+    /// Only a node that was added by hand has one.
+    handle: Option<Handle>,
     /// Indices of earlier nodes.
     after: Vec<usize>,
     device: usize,
-    work: Work,
+    work: Arc<Work>,
 }
 
 /// The nodes that the next work of a capturing stream will follow.
@@ -33,7 +37,7 @@ pub(super) struct Frontier {
 }
 
 /// Work, each with its device, in the order in which it runs.
-pub(super) struct Graph(pub Vec<(usize, Work)>);
+pub(super) struct Graph(pub Vec<(usize, Arc<Work>)>);
 
 impl Driver {
     pub fn begin_capture(&mut self, named: StreamHandle, relaxed: bool) -> Result {
@@ -78,7 +82,7 @@ impl Driver {
         let capture = self.captures.get(frontier.capture)?;
         ensure!(capture.is_valid, CaptureInvalidated, "an earlier error invalidated the capture");
         let after = std::mem::replace(&mut frontier.nodes, vec![capture.nodes.len()]);
-        capture.nodes.push(Node { after, device: stream.device, work });
+        capture.nodes.push(Node { handle: None, after, device: stream.device, work: Arc::new(work) });
         Ok(())
     }
 
@@ -113,13 +117,31 @@ impl Driver {
         ensure!(is_valid, CaptureInvalidated, "an earlier error invalidated the capture");
         ensure!(all_precede(&nodes, &last.nodes), CaptureUnjoined, "a forked stream has not rejoined");
         let handle = self.new_handle();
-        self.graphs.0.insert(handle, Arc::new(schedule(nodes)));
+        self.graphs.0.insert(handle, nodes);
+        Ok(handle)
+    }
+
+    pub fn create_graph(&mut self) -> Handle {
+        let handle = self.new_handle();
+        self.graphs.0.insert(handle, Vec::new());
+        handle
+    }
+
+    pub fn add_launch(&mut self, graph: Handle, after: &[Handle], function: Handle, launch: Launch) -> Result<Handle> {
+        let (device, handle) = (self.current_device()?, self.new_handle());
+        let work = Arc::new(self.checked_launch(device, function, launch)?);
+        let nodes = self.graphs.get(graph)?;
+        let position = |&earlier: &Handle| nodes.iter().position(|node| node.handle == Some(earlier));
+        let Some(after) = after.iter().map(position).collect() else {
+            bail!(InvalidValue, "a dependency is not a node of this graph")
+        };
+        nodes.push(Node { handle: Some(handle), after, device, work });
         Ok(handle)
     }
 
     pub fn instantiate(&mut self, graph: Handle) -> Result<Handle> {
         self.current_device()?;
-        let (graph, handle) = (Arc::clone(self.graphs.get(graph)?), self.new_handle());
+        let (graph, handle) = (Arc::new(schedule(self.graphs.get(graph)?.clone())), self.new_handle());
         self.executables.0.insert(handle, graph);
         Ok(handle)
     }

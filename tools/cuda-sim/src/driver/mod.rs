@@ -87,7 +87,7 @@ pub struct Driver {
     modules: Table<module::Module>,
     functions: Table<module::Function>,
     captures: Table<graph::Capture>,
-    graphs: Table<Arc<graph::Graph>>,
+    graphs: Table<Vec<graph::Node>>,
     executables: Table<Arc<graph::Graph>>,
     blas_contexts: Table<blas::BlasContext>,
 }

@@ -127,6 +127,11 @@ impl Driver {
 
     pub fn launch(&mut self, function: Handle, launch: Launch, stream: StreamHandle) -> Result {
         let current = self.own_stream(stream)?;
+        let work = self.checked_launch(current, function, launch)?;
+        self.submit(stream, work)
+    }
+
+    pub(super) fn checked_launch(&mut self, current: usize, function: Handle, launch: Launch) -> Result<Work> {
         let &mut Function { device, max_dynamic_shared, .. } = self.functions.get(function)?;
         ensure!(device == current, InvalidHandle, "its module is GPU {device}'s, but GPU {current} is current");
         check_limits(&launch, max_dynamic_shared)?;
@@ -140,7 +145,7 @@ impl Driver {
                 slot.name
             );
         }
-        self.submit(stream, Work::Launch { function, launch })
+        Ok(Work::Launch { function, launch })
     }
 }
 
