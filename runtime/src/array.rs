@@ -7,7 +7,7 @@ use irc_ir::{ArrayType, IndexBox, Partition, Rank, Result, ensure};
 use smallvec::SmallVec;
 
 use crate::Runtime;
-use crate::backend::{Address, DeviceId};
+use crate::backend::{Address, BoxCopy, DeviceId, Strided};
 use crate::memory::Buffer;
 
 /// Rows are moved through the host in runs of at most this many bytes, gaps included.
@@ -69,9 +69,18 @@ impl DeviceArray {
     /// Reads `region`, which one of this process's ranks owns, into row-major bytes.
     pub fn read(&self, rank: Rank, region: &IndexBox, bytes: &mut [u8]) -> Result<()> {
         let (device, origin) = self.locate(rank, region, bytes.len())?;
-        let mut backend = self.runtime.backend();
+        let (layout, mut backend) = (&self.decl.layout, self.runtime.backend());
+        let copy = BoxCopy {
+            from: Strided { start: origin.offset(layout.offset(&region.start())), strides: layout.strides.clone() },
+            to: Strided { start: Address(0), strides: Layout::dense(layout.dtype, &region.shape()).strides },
+            shape: region.shape(),
+            element_size: layout.dtype.size(),
+        };
+        if region.is_empty() || backend.download_box(device, &copy, bytes)? {
+            return Ok(());
+        }
         let mut staging = Vec::new();
-        for run in runs(&self.decl.layout, region, true) {
+        for run in runs(layout, region, true) {
             let packed = &mut bytes[run.packed.clone()];
             if run.span == packed.len() {
                 backend.download(device, origin.offset(run.start), packed)?;

@@ -139,6 +139,12 @@ pub(crate) trait Backend: Send {
     /// Waits for the device's earlier work, and for the copy.
     fn download(&mut self, device: DeviceId, from: Address, bytes: &mut [u8]) -> Result<()>;
 
+    /// Likewise for a box with gaps, which are left unread. `copy.to` counts from the start of `bytes`. Returns false,
+    /// having done nothing, if it cannot.
+    fn download_box(&mut self, _device: DeviceId, _copy: &BoxCopy, _bytes: &mut [u8]) -> Result<bool> {
+        Ok(false)
+    }
+
     fn synchronize(&mut self) -> Result<()>;
 
     /// Exchanges the first device's outbox and inbox, each an address and a size that may be zero, with other processes.

@@ -3,11 +3,12 @@
 //! The kernel's one parameter is a table of [`BOXES`] entries, and the grid's `y` picks the entry. Its threads stride
 //! over the entry's *units*: runs of 1, 2, 4, 8 or 16 bytes, as wide as alignment allows.
 
-use irc_ir::Interval;
+use irc_ir::{IndexBox, Interval, Shape};
 use itertools::izip;
 use smallvec::SmallVec;
 
 use super::Grid;
+use super::ffi::Plane;
 use super::geometry::Divisor;
 use super::queue::{self, Command};
 use crate::backend::{Address, BoxCopy};
@@ -31,6 +32,8 @@ pub const TABLE_WORDS: usize = BOXES * ENTRY_WORDS;
 
 /// Leaves room below 2³¹ for a thread's last stride.
 const MAX_UNITS: i64 = 1 << 30;
+/// The most bytes between the rows of a plane that the driver takes.
+const MAX_PITCH: i64 = i32::MAX as i64;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 struct Dim {
@@ -99,6 +102,23 @@ impl Entry {
             words.copy_from_slice(&[Divisor::new(dim.extent as u32).word(), dim.from, dim.to]);
         }
     }
+}
+
+/// The box as the fewest planes that the driver can copy.
+pub(super) fn planes(copy: &BoxCopy) -> Vec<Plane> {
+    let Entry { from, to, unit, mut dims } = Entry::new(copy);
+    let is_row = dims.first().is_some_and(|dim| (dim.from, dim.to) == (unit, unit));
+    let width = if is_row { unit * dims.remove(0).extent } else { unit };
+    let can_stack = |&position: &usize| dims[position].from.max(dims[position].to) <= MAX_PITCH;
+    let tallest = (0..dims.len()).filter(can_stack).max_by_key(|&position| dims[position].extent);
+    let rows = tallest.map_or(Dim { extent: 1, from: width, to: width }, |position| dims.remove(position));
+    let plane = |index: Shape| {
+        let (by, to_by) =
+            izip!(index, &dims).fold((0, 0), |(from, to), (i, dim)| (from + i * dim.from, to + i * dim.to));
+        let [width, height, from_pitch, to_pitch] = [width, rows.extent, rows.from, rows.to].map(|size| size as usize);
+        Plane { from: from.offset(by), to: to.offset(to_by).0 as usize, width, height, from_pitch, to_pitch }
+    };
+    IndexBox::of_shape(&dims.iter().map(|dim| dim.extent).collect::<Shape>()).points().map(plane).collect()
 }
 
 /// The launches that make these copies.

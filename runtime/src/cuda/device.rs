@@ -198,6 +198,11 @@ impl Backend for Cuda {
         self.stream(device)?.download(from, bytes)
     }
 
+    fn download_box(&mut self, device: DeviceId, copy: &BoxCopy, bytes: &mut [u8]) -> Result<bool> {
+        self.flush()?;
+        self.stream(device)?.download_planes(&copy::planes(copy), bytes).map(|()| true)
+    }
+
     fn synchronize(&mut self) -> Result<()> {
         self.flush()?;
         self.gpus.iter_mut().try_for_each(|gpu| gpu.queue.stream()?.synchronize())

@@ -27,7 +27,7 @@ impl Loaded {
         let flows = [None, Some(halo)].map(|halo| Flow { mesh, from: &plain.decl, to: &inner, halo });
         let plan = ExchangePlan::new(&self.runtime, &flows, None, backend.shares_memory());
         let filled = plan.run(self, backend, &[(&plain.shards, &ghosted.shards); 2], &mut |_| Ok(()));
-        backend.flush();
+        backend.flush()?;
         filled
     }
 
@@ -68,7 +68,7 @@ impl Loaded {
         let flow = Flow { mesh: self.runtime.mesh(), from, to: &to, halo: None };
         let plan = ExchangePlan::new(&self.runtime, &[flow], None, backend.shares_memory());
         let shards = plan.copy(self, backend, &array.shards, to.layout.bytes());
-        backend.flush();
+        backend.flush()?;
         Ok(DeviceArray { runtime: self.runtime.clone(), decl: Arc::new(to), shards: shards? })
     }
 }

@@ -8,7 +8,7 @@ use itertools::chain;
 
 use crate::codegen::arithmetic::Maths;
 use crate::codegen::llvm::Unit;
-use crate::codegen::mlir::{Elem, Val};
+use crate::codegen::mlir::Val;
 
 const VARIABLE: &str = "IRC_LIBDEVICE";
 const IN_TOOLKIT: &str = "nvvm/libdevice/libdevice.10.bc";
@@ -26,13 +26,17 @@ const INSTRUCTIONS: [(&str, &str); 7] = [
     ("rint", "roundeven"),
 ];
 
+/// Emits the ops that MLIR turns into calls of the library.
 pub(super) struct Libdevice;
 
 impl Maths for Libdevice {
     fn call<'b>(&self, op: ScalarOp, args: &[Val<'b>]) -> Val<'b> {
-        let name = if op == ScalarOp::Rem { "fmod".into() } else { op.to_string() };
-        let suffix = if args[0].elem() == Elem::F32 { "f" } else { "" };
-        args[0].b.call(&format!("{PREFIX}{name}{suffix}"), args, args[0].ty)
+        let name = match op {
+            ScalarOp::Rem => "arith.remf".into(),
+            ScalarOp::Pow => "math.powf".into(),
+            _ => format!("math.{op}"),
+        };
+        args[0].map(&name, &args[1..])
     }
 
     fn converts_f16(&self) -> bool {

@@ -42,7 +42,10 @@ use super::mlir::Session;
 
 const TO_NVVM: &str = "gpu.module(cse, convert-scf-to-cf, convert-gpu-to-nvvm{index-bitwidth=32}, \
     convert-math-to-llvm, reconcile-unrealized-casts)";
-const LLVM_PASSES: &str = "default<O2>";
+/// LLVM's default pipelines would split wide loads into scalars, which then lose their read-only mark. The driver's
+/// compiler does the rest.
+const LLVM_PASSES: &str = "nvvm-reflect, always-inline, globaldce, function(sroa, early-cse, simplifycfg, \
+    instcombine<no-verify-fixpoint>, loop-mssa(loop-rotate, licm), early-cse, simplifycfg, adce)";
 
 /// The compute capabilities that LLVM knows, from the first with independent threads in a warp.
 const ARCHITECTURES: [u32; 14] = [70, 72, 75, 80, 86, 87, 88, 89, 90, 100, 103, 110, 120, 121];

@@ -30,6 +30,8 @@ const PLAIN_STEPS: i64 = 8;
 /// How a team covers one reduced dimension.
 struct Stride {
     dim: usize,
+    /// The parts that it is cut into.
+    parts: i64,
     /// The members that lie along it.
     lanes: i64,
     /// The indices that the team covers at once.
@@ -43,8 +45,6 @@ pub(super) struct Reduction<'a> {
     tile: Tile,
     /// Fastest first.
     strides: Vec<Stride>,
-    /// The dimension that is cut into parts, if there are several.
-    cut: Option<usize>,
     compensated: bool,
     geometry: Geometry,
 }
@@ -58,18 +58,24 @@ impl<'a> Reduction<'a> {
         let across = fastest.filter(|dim| !dims.contains(dim) && kernel.shard[*dim] >= FEWEST_COLUMNS);
         let vector = across.or(fastest.filter(|dim| dims.contains(dim))).and_then(|dim| Vector::along(kernel, dim));
         let mut tile = Tile::new(kernel, vector).loose_in(dims.iter().copied());
-        let cut = dims.iter().copied().rev().max_by_key(|&dim| kernel.shard[dim]).filter(|_| parts > 1);
+        let is_fastest = |dim: usize| Some(dim) == fastest;
+        // Cutting the slowest dimensions first leaves each part long contiguous runs.
+        let (mut cuts, mut uncut) = (vec![1; kernel.shape.len()], parts);
+        for dim in dims.iter().copied().sorted_by_key(|&dim| (is_fastest(dim), dim)) {
+            cuts[dim] = uncut.min(kernel.shard[dim]).max(1);
+            uncut /= cuts[dim];
+        }
         let units = |dim: usize, extent: i64| {
             let covered =
                 vector.filter(|it| it.dim == dim).map(|it| it.cover(Interval::new(0, extent)).len() / it.width);
             covered.unwrap_or(extent).max(1)
         };
-        let share = |dim: usize| pieces(units(dim, kernel.shard[dim]), if cut == Some(dim) { parts } else { 1 });
+        let share = |dim: usize| pieces(units(dim, kernel.shard[dim]), cuts[dim]);
         let row: i64 = dims.iter().map(|&dim| share(dim)).product();
         let (team, mut runs) = team_and_runs(kernel, row, vector.map_or(1, |it| it.width), across.is_some());
 
         let (mut spare, mut steps, mut strides) = (team, 1, Vec::new());
-        for dim in dims.iter().copied().sorted_by_key(|&dim| (Some(dim) == fastest, dim)).rev() {
+        for dim in dims.iter().copied().sorted_by_key(|&dim| (is_fastest(dim), dim)).rev() {
             let lanes = spare.min(round_up(share(dim)));
             let count = runs.min(pieces(share(dim), lanes));
             (spare, runs, steps) = (spare / lanes, runs / count, steps * pieces(share(dim), lanes * count));
@@ -77,6 +83,7 @@ impl<'a> Reduction<'a> {
             tile = tile.repeated(dim, count, spacing);
             strides.push(Stride {
                 dim,
+                parts: cuts[dim],
                 lanes,
                 step: count * spacing,
                 loops: lanes * count < units(dim, kernel.shape[dim]),
@@ -84,7 +91,7 @@ impl<'a> Reduction<'a> {
         }
         let axes = spread_dims(kernel, fastest, dims).into_iter().map(|dim| tile.axis(dim, BLOCK)).collect();
         let geometry = Geometry { team: team as u32, teams: (BLOCK / team).max(1) as u32, axes, parts };
-        Self { kernel, tile, strides, cut, compensated: steps > PLAIN_STEPS, geometry }
+        Self { kernel, tile, strides, compensated: steps > PLAIN_STEPS, geometry }
     }
 
     /// The vector, if its lanes are different rows.
@@ -94,19 +101,21 @@ impl<'a> Reduction<'a> {
 
     /// The thread's first spot, and its team's part of the box.
     fn start<'b>(&self, frame: &Frame<'_, 'b>) -> Spot<'b> {
-        let (mut spot, mut member) = (frame.spot.clone(), frame.member);
-        for &Stride { dim, lanes, .. } in &self.strides {
+        let (mut spot, mut member, mut part) = (frame.spot.clone(), frame.member, frame.part);
+        let has_work =
+            frame.active & part.cmp(Cmp::Lt, self.strides.iter().map(|stride| stride.parts).product::<i64>());
+        for &Stride { dim, parts, lanes, .. } in &self.strides {
             let (span, width) = (spot.bounds[dim], self.tile.width(dim));
             let mut first = span.aligned_start(width, self.tile.vector.map_or(0, |vector| vector.phase));
-            if self.cut == Some(dim) {
+            if parts > 1 {
                 // Whole steps of a warp keep its accesses aligned.
-                let (parts, grain) = (self.geometry.parts, width * lanes.min(WARP));
+                let grain = width * lanes.min(WARP);
                 let each = (span.hi - first + (parts * grain - 1)) / (parts * grain) * grain;
-                first = first + frame.part * each;
+                (first, part) = (first + part % parts * each, part / parts);
                 spot.bounds[dim] = Span { lo: span.lo.max(first), hi: span.hi.min(first + each) };
             }
             // An idle team must still meet the others at shuffles and barriers.
-            spot.bounds[dim] = spot.bounds[dim].only_if(frame.active);
+            spot.bounds[dim] = spot.bounds[dim].only_if(has_work);
             spot = spot.with(dim, first).moved(dim, (member & (lanes - 1)) * width);
             member = member / lanes;
         }
@@ -191,9 +200,9 @@ impl<'a> Reduction<'a> {
         let reads = Reads::of(self.kernel, &Tile::new(self.kernel, self.rows()), roots);
         let mut cells = Cells::new(frame, &reads, frame.spot.clone());
         self.supply(&mut cells, totals);
-        cells.store_moved(&stores, |operand, pointer| match (self.cut, &self.kernel.operands[operand]) {
-            (None, _) => pointer,
-            (Some(_), layout) => {
+        cells.store_moved(&stores, |operand, pointer| match (self.geometry.parts, &self.kernel.operands[operand]) {
+            (1, _) => pointer,
+            (_, layout) => {
                 pointer.offset(Elem::in_memory(layout.dtype), frame.part.resize(Elem::I64, false) * layout.strides[0])
             }
         });

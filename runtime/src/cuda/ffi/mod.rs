@@ -18,7 +18,7 @@ use cudarc::driver::sys;
 pub(super) use graph::Graph;
 use irc_ir::{Error, Result};
 pub(super) use module::{Function, Module};
-pub(super) use stream::{Event, Launch, Stream};
+pub(super) use stream::{Event, Launch, Plane, Stream};
 
 use super::Version;
 

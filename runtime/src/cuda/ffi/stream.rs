@@ -27,6 +27,17 @@ impl Launch<'_> {
     }
 }
 
+/// Rows on a GPU, and their places in the host's buffer. All sizes are in bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Plane {
+    pub from: Address,
+    pub to: usize,
+    pub width: usize,
+    pub height: usize,
+    pub from_pitch: usize,
+    pub to_pitch: usize,
+}
+
 /// It does not order with the legacy default stream, so no synchronous copy or memset may be mixed in.
 pub struct Stream {
     pub(super) context: Arc<Context>,
@@ -98,6 +109,39 @@ impl Stream {
         // SAFETY: `bytes` is borrowed until the copy is done.
         unsafe { self.queue_download(from, bytes.as_mut_ptr(), bytes.len()) }?;
         self.synchronize()
+    }
+
+    pub fn download_planes(&self, planes: &[Plane], bytes: &mut [u8]) -> Result<()> {
+        let (stream, start) = (self.bound()?, bytes.as_mut_ptr());
+        assert!(planes.iter().all(|plane| plane.to + (plane.height - 1) * plane.to_pitch + plane.width <= bytes.len()));
+        let queued = planes.iter().try_for_each(|plane| {
+            let to = start.wrapping_add(plane.to);
+            if plane.height == 1 {
+                // SAFETY: the row lies in `bytes`, which is borrowed until the copy is done.
+                return unsafe { self.queue_download(plane.from, to, plane.width) };
+            }
+            let copy = sys::CUDA_MEMCPY2D {
+                srcXInBytes: 0,
+                srcY: 0,
+                srcMemoryType: sys::CUmemorytype::CU_MEMORYTYPE_DEVICE,
+                srcHost: std::ptr::null(),
+                srcDevice: plane.from.0,
+                srcArray: std::ptr::null_mut(),
+                srcPitch: plane.from_pitch,
+                dstXInBytes: 0,
+                dstY: 0,
+                dstMemoryType: sys::CUmemorytype::CU_MEMORYTYPE_HOST,
+                dstHost: to.cast(),
+                dstDevice: 0,
+                dstArray: std::ptr::null_mut(),
+                dstPitch: plane.to_pitch,
+                WidthInBytes: plane.width,
+                Height: plane.height,
+            };
+            // SAFETY: as above, for every row.
+            check("cuMemcpy2DAsync", unsafe { sys::cuMemcpy2DAsync_v2(&copy, stream) })
+        });
+        self.synchronize().and(queued)
     }
 
     /// Does not wait.

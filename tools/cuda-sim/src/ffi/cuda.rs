@@ -148,6 +148,18 @@ export! { driver;
         // SAFETY: the caller lends that many bytes until it has waited for the stream.
         driver.download(unsafe { HostBuffer::new(to, len) }?, from, stream)
     }
+    fn cuMemcpy2DAsync_v2(copy: Option<&Copy2D>, stream: StreamHandle) {
+        let Some(Copy2D { from, to, width, height }) = copy else { bail!(InvalidValue, "the copy is null") };
+        ensure!((from.kind, to.kind) == (DEVICE_MEMORY, HOST_MEMORY), NotSupported, "only downloads are simulated");
+        let fits = |side: &CopySide| (side.x + width..=i32::MAX as usize).contains(&side.pitch);
+        ensure!(fits(from) && fits(to), InvalidValue, "a pitch is less than the width, or over the limit");
+        (0..*height).try_for_each(|row| {
+            let offset = |side: &CopySide| (side.y + row) * side.pitch + side.x;
+            // SAFETY: the caller lends every row until it has waited for the stream.
+            let buffer = unsafe { HostBuffer::new(to.host.wrapping_byte_add(offset(to)), *width) }?;
+            driver.download(buffer, from.device + offset(from) as u64, stream)
+        })
+    }
     fn cuMemcpyDtoDAsync_v2(to: u64, from: u64, len: usize, stream: StreamHandle) { driver.copy(to, from, len, stream) }
     fn cuMemcpyPeerAsync(to: u64, to_context: Context, from: u64, from_context: Context, len: usize, stream: StreamHandle) {
         driver.check_owner(to, to_context).and(driver.check_owner(from, from_context))?;
@@ -215,6 +227,28 @@ struct KernelNode {
     extra: *const c_void,
 }
 
+/// `CUDA_MEMCPY2D`.
+#[repr(C)]
+struct Copy2D {
+    from: CopySide,
+    to: CopySide,
+    width: usize,
+    height: usize,
+}
+
+#[repr(C)]
+struct CopySide {
+    x: usize,
+    y: usize,
+    kind: u32,
+    host: *mut c_void,
+    device: u64,
+    array: *const c_void,
+    pitch: usize,
+}
+
+const HOST_MEMORY: u32 = 1;
+const DEVICE_MEMORY: u32 = 2;
 const NON_BLOCKING: c_uint = 1;
 const DISABLE_TIMING: c_uint = 2;
 const RELAXED_CAPTURE: u32 = 2;
