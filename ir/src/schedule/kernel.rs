@@ -135,6 +135,7 @@ pub struct Kernel {
     /// The extents of the largest shard, as a hint: a box is usually smaller, and with deep halos a little larger.
     pub shard: Shape,
     /// Those that it loads, then those that it stores. None is both, and none overlaps another but as `aliases` say.
+    /// Several stores may go to disjoint parts of one operand.
     pub operands: Vec<Layout>,
     /// `(loaded, stored)` operands that may be one buffer. Each point then loads only the element that it stores, and
     /// must do so first, and once.

@@ -14,6 +14,7 @@ use std::sync::Arc;
 pub use flow::{Flow, Piece};
 pub use kernel::{Access, Expr, ExprId, Fold, Kernel, Product, Store, Walk};
 pub use layout::{ArrayDecl, Layout, Margins, Placement, Window};
+use rustc_hash::FxHashSet;
 use serde::{Deserialize, Serialize};
 
 use crate::{HostArray, IndexBox, Mesh, MeshAxis, Partition, SourceLoc};
@@ -204,6 +205,11 @@ impl Schedule {
 }
 
 impl Block {
+    /// All that it and the blocks within it read or return.
+    pub fn all_reads(&self) -> FxHashSet<ArrayId> {
+        self.steps.iter().flat_map(Step::all_reads).chain(self.results.iter().copied()).collect()
+    }
+
     /// Its steps and those of nested blocks, each before those that it contains.
     pub fn all_steps(&self) -> Vec<&Step> {
         let nested = |step| std::iter::once(step).chain(Step::blocks(step).into_iter().flat_map(Block::all_steps));
@@ -250,6 +256,11 @@ impl Step {
             Action::Repeat { state, .. } | Action::While { state, .. } => state.clone(),
             Action::If { condition, args, .. } => [args, &[*condition][..]].concat(),
         }
+    }
+
+    /// Those, and all that its blocks read or return.
+    pub fn all_reads(&self) -> FxHashSet<ArrayId> {
+        self.blocks().into_iter().flat_map(Block::all_reads).chain(self.reads()).collect()
     }
 
     /// The arrays that it brings into being.

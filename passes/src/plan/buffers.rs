@@ -7,6 +7,7 @@ use itertools::{Itertools, izip};
 use rustc_hash::FxHashSet;
 
 use super::declare;
+use super::updates::misses;
 
 pub(super) fn assign_buffers(schedule: &mut Schedule) {
     let mut main = std::mem::take(&mut schedule.main);
@@ -40,15 +41,7 @@ fn protect_update(schedule: &mut Schedule, mut step: Step) -> Vec<Step> {
 
     let (kernel, shape) = (schedule.kernel(launch.kernel), &schedule.array(from).ty.shape);
     let (store, loads) = (&kernel.stores[0].access, kernel.loads().filter(|load| load.operand == input).collect_vec());
-    let written = store.map.image(&launch.region);
-    // Ghost cells stand for the cells that they are images of.
-    let misses = |load: &Access| {
-        let apart = |dim: usize| {
-            load.map[dim].image(&load.guard).unwrap(shape[dim]).all(|(read, _)| read.intersect(written[dim]).is_empty())
-        };
-        (0..shape.len())
-            .any(|dim| load.shifts.iter().chain(&store.shifts).all(|&(shifted, _)| shifted != dim) && apart(dim))
-    };
+    let misses = |load: &Access| misses(load, store, &launch.region, shape);
     if loads.iter().all(|load| misses(load)) {
         return vec![step];
     }
@@ -69,7 +62,7 @@ fn protect_update(schedule: &mut Schedule, mut step: Step) -> Vec<Step> {
 /// Writing over a line that was just read spares the cache from fetching another.
 fn reuse_inputs(schedule: &mut Schedule, launch: &mut Launch, last_uses: &[ArrayId]) {
     let kernel = &mut schedule.kernels[launch.kernel.0];
-    if !is_one_sweep(kernel) {
+    if !is_one_sweep(kernel) || kernel.stores.len() != launch.outputs.len() {
         return;
     }
     for (store, output) in izip!(&kernel.stores, &mut launch.outputs)

@@ -53,7 +53,8 @@ fn gather_wishes(
             Action::Launch(launch) => {
                 let Some(overlap) = &launch.overlap else { continue };
                 let widest = overlap.margins.plus(depth - 1, &overlap.growth);
-                for (output, store) in izip!(&launch.outputs, &schedule.kernel(launch.kernel).stores) {
+                for store in &schedule.kernel(launch.kernel).stores {
+                    let output = launch.outputs[store.access.operand - launch.inputs.len()];
                     let margins = store.access.map.iter().map(|index| index.dim.map_or((0, 0), |dim| widest.0[dim]));
                     note(output.array, Some(&Margins(margins.collect())), false);
                 }

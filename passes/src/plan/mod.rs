@@ -4,6 +4,7 @@ mod buffers;
 mod fuse;
 mod halos;
 mod layouts;
+mod updates;
 
 use irc_ir::schedule::{ArrayDecl, ArrayId, Schedule, Target};
 use irc_ir::{Error, Module, Result, Stage, verify};

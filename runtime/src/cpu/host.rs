@@ -8,10 +8,19 @@ use crate::Config;
 /// Assumed where the system does not say.
 const USUAL_CACHE_BYTES: usize = 512 << 10;
 
+/// A virtual machine may see a whole last-level cache and none of the other tenants, so a thread counts on no more
+/// than this many times its own cache.
+const LARGEST_SHARE: usize = 8;
+
+#[derive(Clone, Copy)]
 pub(super) struct Host {
     pub threads: usize,
-    /// The cache that one thread can count on having to itself.
+    /// The second-level cache that one thread can count on having to itself.
     pub cache_bytes: usize,
+    /// That, and its share of the last level.
+    pub outer_cache_bytes: usize,
+    /// What a byte from the last level delays a kernel by, where one from memory counts 1.
+    pub outer_cache_cost: f64,
 }
 
 impl Host {
@@ -21,7 +30,14 @@ impl Host {
         // A launcher may have bound each process to cores of its own, or left them all the whole machine.
         let online = read_to_string("/sys/devices/system/cpu/online").ok().and_then(|list| count_cpus(&list));
         let threads = config.threads.unwrap_or(allowed.min(online.unwrap_or(allowed) / processes)).max(1);
-        Self { threads, cache_bytes: config.cache_bytes.or_else(second_level_cache).unwrap_or(USUAL_CACHE_BYTES) }
+        let cache_bytes = config.cache_bytes.or_else(|| cache_share("2")).unwrap_or(USUAL_CACHE_BYTES);
+        let outer_cache_bytes = (cache_bytes + cache_share("3").unwrap_or(0)).min(LARGEST_SHARE * cache_bytes);
+        Self {
+            threads,
+            cache_bytes,
+            outer_cache_bytes,
+            outer_cache_cost: if has_fast_last_level() { 0.15 } else { 0.6 },
+        }
     }
 }
 
@@ -45,9 +61,18 @@ fn room_in_control_group() -> Option<u64> {
     Some(limit.saturating_sub(statistics.lines().find_map(|line| line.strip_prefix("anon ")?.parse().ok())?))
 }
 
-fn second_level_cache() -> Option<usize> {
+/// AMD's serves a few cores, nearly as fast as they compute. Intel's and most others serve one core little faster than memory.
+fn has_fast_last_level() -> bool {
+    #[cfg(target_arch = "x86_64")]
+    return std::arch::x86_64::__cpuid(0).ebx == u32::from_le_bytes(*b"Auth");
+    #[cfg(not(target_arch = "x86_64"))]
+    false
+}
+
+/// The bytes of a level of cache, over the threads that share it.
+fn cache_share(wanted: &str) -> Option<usize> {
     let read = |index, name| read_to_string(format!("/sys/devices/system/cpu/cpu0/cache/index{index}/{name}")).ok();
-    let index = (0..8).find(|&index| read(index, "level").is_some_and(|level| level.trim() == "2"))?;
+    let index = (0..8).find(|&index| read(index, "level").is_some_and(|level| level.trim() == wanted))?;
     let kib: usize = read(index, "size")?.trim().strip_suffix('K')?.parse().ok()?;
     Some((kib << 10) / count_cpus(&read(index, "shared_cpu_list")?)?)
 }

@@ -141,7 +141,7 @@ pub(super) fn wait_until(mut condition: impl FnMut() -> bool) {
     let mut tries = 0u32;
     while !condition() {
         tries = tries.saturating_add(1);
-        if tries < 200 { std::hint::spin_loop() } else { thread::yield_now() }
+        if tries < 1000 { std::hint::spin_loop() } else { thread::yield_now() }
     }
 }
 

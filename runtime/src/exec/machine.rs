@@ -105,7 +105,7 @@ impl<'a, 'o> Machine<'a, 'o> {
         for &array in arrays {
             let shards = self.slots.take(array);
             if held_back > 0 && SMALL * self.bytes(array) <= held_back {
-                self.parked.extend(shards);
+                self.parked.extend(shards.filter(|shards| Arc::strong_count(shards) == 1));
             }
         }
     }

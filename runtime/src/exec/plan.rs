@@ -51,7 +51,7 @@ impl<'a> Planner<'a> {
         let before = std::iter::once(None).chain(block.steps.iter().map(Some));
         let steps =
             block.steps.iter().zip(before).map(|(step, before)| self.step(step, before, rounds)).try_collect()?;
-        let read = arrays_read(block);
+        let read = block.all_reads();
         let own: FxHashSet<_> =
             block.steps.iter().flat_map(Step::defines).chain(block.params.iter().copied()).collect();
         Ok(BlockPlan {
@@ -84,7 +84,7 @@ impl<'a> Planner<'a> {
             }
             Action::Repeat { .. } | Action::While { .. } | Action::If { .. } => {
                 let rounds = if let Action::Repeat { rounds, .. } = &step.action { rounds.as_ref() } else { None };
-                let captured: FxHashSet<_> = step.blocks().into_iter().flat_map(arrays_read).collect();
+                let captured: FxHashSet<_> = step.blocks().into_iter().flat_map(Block::all_reads).collect();
                 StepPlan::Control {
                     blocks: step.blocks().into_iter().map(|inner| self.block(inner, rounds)).try_collect()?,
                     given_up: step
@@ -123,10 +123,4 @@ impl<'a> Planner<'a> {
         let is_dense = decl.layout == Layout { align: decl.layout.align, ..dense.clone() };
         ArrayDecl { layout: if is_dense { decl.layout.clone() } else { dense }, ..decl.clone() }
     }
-}
-
-/// All that a block and those within it read or return.
-fn arrays_read(block: &Block) -> FxHashSet<ArrayId> {
-    let nested = block.steps.iter().flat_map(Step::blocks).flat_map(arrays_read);
-    block.steps.iter().flat_map(Step::reads).chain(block.results.iter().copied()).chain(nested).collect()
 }

@@ -5,7 +5,9 @@
 
 use irc_ir::op::{Gather, Overlay, Reduce, Subscript};
 use irc_ir::schedule::{Expr, Target};
-use irc_ir::{Affine, Cut, Graph, IndexBox, IndexMap, Mesh, MeshAxis, NodeId, Op, Partition, SourceLoc, ValueId};
+use irc_ir::{
+    Affine, Cut, Graph, IndexBox, IndexMap, Interval, Mesh, MeshAxis, NodeId, Op, Partition, SourceLoc, ValueId,
+};
 use itertools::{Itertools, izip};
 use rustc_hash::FxHashMap;
 
@@ -59,6 +61,12 @@ pub(super) enum Kind {
         base: ValueId,
         region: IndexBox,
         part: ReadId,
+    },
+    /// Makes `value`, a few equal slabs along `dim`, by storing a point of each at once.
+    Stack {
+        value: ValueId,
+        dim: usize,
+        slabs: Vec<(i64, ReadId)>,
     },
     /// The reads are the updates and the indices.
     Scatter {
@@ -254,8 +262,36 @@ impl<'a> Grouping<'a> {
         match &node.op {
             _ if !kept => {}
             Op::Overlay(overlay) if self.is_patch(id, overlay) => self.place_patches(id, overlay),
+            Op::Overlay(overlay) if let Some(dim) = self.stacked_along(id, overlay) => {
+                self.place_stack(id, overlay, dim)
+            }
             _ => self.place_stored(id),
         }
+    }
+
+    /// The components of a field, such as a lattice's populations, share most of their arithmetic. A kernel over the
+    /// whole stack would do it again for each.
+    fn stacked_along(&self, id: NodeId, overlay: &Overlay) -> Option<usize> {
+        let (slabs, slab) = (&overlay.boxes, overlay.boxes.first()?);
+        let dim = (0..slab.len()).filter(|&dim| slab[dim].len() != overlay.shape[dim]).exactly_one().ok()?;
+        let thickness = slab[dim].len();
+        let is_stack = slabs
+            .iter()
+            .zip(0..)
+            .all(|(place, k)| *place == slab.with(dim, Interval::new(k * thickness, (k + 1) * thickness)));
+        let fits =
+            thickness * slabs.len() as i64 == overlay.shape[dim] && slabs.len() <= Budget::of(self.target).stores;
+        (is_stack && fits && !slab.is_empty() && !self.partition(id.result(0)).0[dim].is_split()).then_some(dim)
+    }
+
+    fn place_stack(&mut self, id: NodeId, overlay: &Overlay, dim: usize) {
+        let mut domain = self.partition(id.result(0));
+        domain.0[dim] = Cut::whole(overlay.boxes[0][dim].len());
+        let group = self.open(id, domain, Kind::Cells);
+        let slabs = izip!(&overlay.boxes, &self.graph.node(id).operands)
+            .map(|(place, &slab)| (place[dim].lo, self.read_whole(group, slab)));
+        let slabs = slabs.collect();
+        self.fusion(group).kind = Kind::Stack { value: id.result(0), dim, slabs };
     }
 
     fn place_stored(&mut self, id: NodeId) {

@@ -82,6 +82,16 @@ impl BlockBuilder<'_> {
                 draft.formula.store(place, exprs[part]);
                 self.update(draft, *base, *value, Walk::Parallel);
             }
+            Kind::Stack { value, dim, slabs } => {
+                for (start, slab) in slabs {
+                    let place = draft.identity().with(*dim, Affine::new(*dim, 1, *start));
+                    draft.formula.store(place, exprs[slab]).access.operand = 0;
+                }
+                let array = self.declare(self.graph.ty(*value).dtype, self.partition(*value));
+                draft.outputs.push(Output { array, buffer: Buffering::Fresh });
+                self.arrays.insert(*value, array);
+                self.launch(draft, Walk::Parallel, None);
+            }
             Kind::Scatter { node, reads } => {
                 self.scatter(draft, *node, &reads.iter().map(|read| exprs[read]).collect_vec())
             }

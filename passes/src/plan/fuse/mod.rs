@@ -86,7 +86,7 @@ impl<'a> BlockBuilder<'a> {
             }
         }
         let results = self.arrays_as(graph.results(), results);
-        Block { params, steps: self.steps, results }
+        Block { params, steps: super::updates::free_bases(self.schedule, self.steps), results }
     }
 
     fn partition(&self, value: ValueId) -> Partition {

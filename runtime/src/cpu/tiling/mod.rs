@@ -6,6 +6,8 @@
 //! ([`model`]); threads take columns of tiles, each a little behind its neighbour ([`sweep`]). Only the order of the
 //! points changes, so the bits do not. It knows nothing of loops: any run of launches will do.
 
+mod axis;
+mod demand;
 mod inspect;
 mod model;
 mod skew;
@@ -107,7 +109,7 @@ impl Tiler {
                 let done = match self.model.next_sweep(rest) {
                     Some(sweep) => sweep.run(workers),
                     None => {
-                        spread::run(&first.routine, &first.words, self.model.cache_bytes, workers);
+                        spread::run(&first.routine, &first.words, self.model.host.cache_bytes, workers);
                         1
                     }
                 };

@@ -1,37 +1,33 @@
-//! Chooses how many jobs share a sweep, and its tiles, for the least traffic between a core's cache and what lies beyond.
+//! Chooses how many jobs share a sweep, and its tiles, for the least cost.
 //!
-//! All costs are in bytes of such traffic. No choice made here can change a result.
+//! Tiles that fit a core's own cache are the fastest to compute, but larger ones in its share of the last level take more
+//! steps at a time, and make longer runs. Both are tried. No choice made here can change a result.
 
 use std::hash::{Hash, Hasher};
 
-use irc_ir::{IndexBox, Interval, Shape};
+use irc_ir::Shape;
 use itertools::{Itertools, izip};
 use rustc_hash::{FxHashMap, FxHasher};
 
+use super::axis::Axis;
+use super::demand::{Demand, Extent};
 use super::skew::Skews;
 use super::sweep::{ROW_UNIT, Sweep, Tiling};
-use super::touch::{Axis, Touch};
-use crate::backend::Address;
+use super::touch::Touch;
 use crate::cpu::host::Host;
 use crate::cpu::program::Job;
 
 /// The share of the cache that tiles may fill.
 const FILL: f64 = 0.75;
-/// Entering a kernel.
-const CALL_COST: f64 = 1000.0;
-/// Starting on a row of a kernel's box.
-const ROW_COST: f64 = 40.0;
-/// Starting on a run of memory, before the prefetcher has noticed.
-const STREAM_COST: f64 = 1500.0;
-/// A unit of a routine's weight.
-const WORK_COST: f64 = 0.05;
+
+/// Kernels may compute two planes at once.
+const THINNEST: i64 = 2;
 
 /// The most choices that are remembered.
 const MEMORY: usize = 256;
 
 pub(super) struct Model {
-    pub cache_bytes: usize,
-    threads: i64,
+    pub host: Host,
     /// Whether a sweep takes all the jobs that it can, whatever that costs.
     pub is_forced: bool,
     /// By a digest of the chain: a loop brings the same ones again and again.
@@ -40,7 +36,7 @@ pub(super) struct Model {
 
 impl Model {
     pub fn new(host: &Host, is_forced: bool) -> Self {
-        Self { cache_bytes: host.cache_bytes, threads: host.threads as i64, is_forced, chosen: FxHashMap::default() }
+        Self { host: *host, is_forced, chosen: FxHashMap::default() }
     }
 
     /// A sweep over the first two or more jobs, unless the first is better run alone.
@@ -65,7 +61,7 @@ impl Model {
             skews.iter_mut().for_each(|skews| drop(skews.push(job, touches)));
         }
         // Two axes must not cut one dimension of a job.
-        let is_sound = (0..jobs.len()).all(|job| axes.iter().filter_map(|axis| axis.job_dims[job]).all_unique());
+        let is_sound = (0..jobs.len()).all(|job| axes.iter().filter_map(|axis| axis.jobs[job].dim).all_unique());
         (is_sound && tiling.columns.len() == axes.len()).then(|| Sweep::new(jobs, &skews, tiling))
     }
 
@@ -86,7 +82,7 @@ impl Model {
             (count < jobs.len()).then_some(next.min(jobs.len()))
         };
         // The cost of a job on its own, which says how much of the chain a sweep has got through.
-        let alone = jobs.iter().map(|job| Demand::of(std::slice::from_ref(job)).least_cost()).collect_vec();
+        let alone = jobs.iter().map(|job| Demand::of(std::slice::from_ref(job)).untiled_cost()).collect_vec();
         let mut best = (1.0, 1);
         for count in std::iter::successors(Some(1), longer).skip(1) {
             let Some((cost, _)) = self.best_tiling(&Demand::of(&jobs[..count])) else { continue };
@@ -108,21 +104,24 @@ impl Model {
 
     fn best_tiling(&self, demand: &Demand) -> Option<(f64, Tiling)> {
         let waves = (0..demand.axes.len()).filter(|&axis| !demand.axes[axis].is_row).map(Some).chain([None]);
-        let fitted =
-            waves.map(|wave| self.fit(demand, wave)).filter(|tiling| self.is_forced || self.fits(demand, tiling));
-        let ranked = fitted.map(|tiling| (!self.fits(demand, &tiling), demand.cost(&tiling, self.threads), tiling));
-        ranked.min_by(|a, b| a.0.cmp(&b.0).then(a.1.total_cmp(&b.1))).map(|(_, cost, tiling)| (cost, tiling))
+        let host = &self.host;
+        let levels = [(host.cache_bytes, 0.0), (host.outer_cache_bytes, host.outer_cache_cost)];
+        let candidates = waves.cartesian_product(levels).filter_map(|(wave, (bytes, byte_cost))| {
+            let (tiling, room) = (self.fit(demand, wave, FILL * bytes as f64), FILL * bytes as f64);
+            let byte_cost =
+                if demand.footprint(&tiling) <= room { byte_cost } else { self.is_forced.then_some(f64::INFINITY)? };
+            Some((demand.cost(&tiling, host.threads as i64) + byte_cost * demand.untiled_traffic, tiling))
+        });
+        candidates.min_by(|a, b| a.0.total_cmp(&b.0))
     }
 
-    fn fits(&self, demand: &Demand, tiling: &Tiling) -> bool {
-        demand.footprint(tiling) <= FILL * self.cache_bytes as f64
-    }
-
-    /// Cuts ever more columns, along the axis where that is cheapest, until they fit and go round the threads evenly.
-    /// Then thickens the tiles for as long as that pays.
-    fn fit(&self, demand: &Demand, wave: Option<usize>) -> Tiling {
-        let mut tiling = Tiling { wave: wave.map(|axis| (axis, 1)), columns: Shape::from_elem(1, demand.axes.len()) };
-        let cost = |tiling: &Tiling| demand.cost(tiling, self.threads);
+    /// Cuts ever more columns, along the axis where that is cheapest, until a tile needs no more than `room` and they go
+    /// round the threads evenly. Then thickens the tiles for as long as that pays.
+    fn fit(&self, demand: &Demand, wave: Option<usize>, room: f64) -> Tiling {
+        let mut tiling =
+            Tiling { wave: wave.map(|axis| (axis, THINNEST)), columns: Shape::from_elem(1, demand.axes.len()) };
+        let cost = |tiling: &Tiling| demand.cost(tiling, self.host.threads as i64);
+        let fits = |tiling: &Tiling| demand.footprint(tiling) <= room;
         loop {
             let finer = (0..demand.axes.len()).filter(|&axis| Some(axis) != wave).filter_map(|axis| {
                 let (mut finer, Extent { len, is_row }) = (tiling.clone(), demand.axes[axis]);
@@ -133,13 +132,13 @@ impl Model {
             let price =
                 |finer: &Tiling| (demand.cost(finer, 1) - now) / (footprint - demand.footprint(finer)).max(1e-9);
             match finer.min_by(|a, b| price(a).total_cmp(&price(b))) {
-                Some(finer) if !self.fits(demand, &tiling) || cost(&finer) < cost(&tiling) => tiling = finer,
+                Some(finer) if !fits(&tiling) || cost(&finer) < cost(&tiling) => tiling = finer,
                 _ => break,
             }
         }
         while let Some((axis, thickness)) = tiling.wave {
             let thicker = Tiling { wave: Some((axis, 2 * thickness)), ..tiling.clone() };
-            if !self.fits(demand, &thicker) || cost(&thicker) >= cost(&tiling) {
+            if !fits(&thicker) || cost(&thicker) >= cost(&tiling) {
                 break;
             }
             tiling = thicker;
@@ -166,151 +165,4 @@ fn digest(jobs: &[Job]) -> u64 {
         (std::sync::Arc::as_ptr(&job.routine), &job.words[..job.routine.kernel.step_word()]).hash(&mut hasher)
     });
     hasher.finish()
-}
-
-#[derive(Clone, Copy)]
-struct Extent {
-    len: i64,
-    is_row: bool,
-}
-
-/// What a sweep over some jobs asks of the memory system.
-struct Demand {
-    axes: Vec<Extent>,
-    buffers: Vec<Usage>,
-    work: f64,
-    /// The jobs' points, in units of the largest job's.
-    passes: f64,
-}
-
-struct Usage {
-    /// The indices that are touched.
-    hull: IndexBox,
-    element_size: f64,
-    is_written: bool,
-    /// For each axis that the array has.
-    along: Vec<Option<Spread>>,
-}
-
-#[derive(Clone, Copy)]
-struct Spread {
-    dim: usize,
-    /// The range of (place − index) over all touches: how long an element stays in use as the tiles pass…
-    leads: Interval,
-    /// …and the longest such range within one job.
-    reach: i64,
-}
-
-impl Demand {
-    fn of(jobs: &[Job]) -> Self {
-        let touches = jobs.iter().map(Touch::all).collect_vec();
-        let axes = Axis::all(jobs, &touches);
-        let mut skews = axes.iter().map(Skews::new).collect_vec();
-        let mut buffers = FxHashMap::<Address, Usage>::default();
-        for (job, touches) in izip!(jobs, &touches) {
-            for touch in touches {
-                let hull = touch.extent();
-                let fresh = || Usage {
-                    hull: hull.clone(),
-                    element_size: touch.element_size() as f64,
-                    is_written: false,
-                    along: vec![None; axes.len()],
-                };
-                let usage = buffers.entry(touch.buffer).or_insert_with(fresh);
-                usage.hull = usage.hull.hull(&hull);
-                usage.is_written |= touch.writes;
-            }
-            for (axis, skews) in skews.iter_mut().enumerate() {
-                let leads = izip!(touches, skews.push(job, touches))
-                    .filter_map(|(touch, leads)| Some(((touch.buffer, touch.frame.class), leads?)));
-                for ((buffer, class), leads) in leads.into_grouping_map().reduce(|a, _, b| a.hull(b)) {
-                    let (along, dim) = (
-                        &mut buffers.get_mut(&buffer).expect("entered above").along[axis],
-                        skews.axis.class_dims[&class],
-                    );
-                    let known = along.unwrap_or(Spread { dim, leads, reach: 0 });
-                    *along =
-                        Some(Spread { dim, leads: known.leads.hull(leads), reach: known.reach.max(leads.len() - 1) });
-                }
-            }
-        }
-        let points = jobs.iter().map(|job| job.routine.points(&job.words) as f64).collect_vec();
-        Self {
-            axes: axes.iter().map(|axis| Extent { len: axis.extent, is_row: axis.is_row }).collect(),
-            buffers: buffers.into_values().collect(),
-            work: jobs.iter().map(|job| job.routine.work(&job.words) as f64).sum(),
-            passes: points.iter().sum::<f64>() / points.iter().copied().fold(1.0, f64::max),
-        }
-    }
-
-    /// A tile's size along an axis.
-    fn side(&self, tiling: &Tiling, axis: usize) -> f64 {
-        match tiling.wave {
-            Some((wave, thickness)) if wave == axis => thickness as f64,
-            _ => self.axes[axis].len as f64 / tiling.columns[axis] as f64,
-        }
-    }
-
-    /// The bytes that are touched between two uses of an element.
-    fn footprint(&self, tiling: &Tiling) -> f64 {
-        let bytes = |usage: &Usage| {
-            let shares = usage.along.iter().enumerate().filter_map(|(axis, spread)| {
-                let Spread { dim, leads, reach } = (*spread)?;
-                let margin = if tiling.wave.is_some_and(|(wave, _)| wave == axis) { leads.len() - 1 } else { reach };
-                Some(((self.side(tiling, axis) + margin as f64) / usage.hull[dim].len() as f64).min(1.0))
-            });
-            usage.bytes() * shares.product::<f64>()
-        };
-        self.buffers.iter().map(bytes).sum()
-    }
-
-    /// With each buffer crossing the cache's boundary just once.
-    fn least_cost(&self) -> f64 {
-        WORK_COST * self.work + self.buffers.iter().map(Usage::traffic).sum::<f64>()
-    }
-
-    /// If the tiles fit in cache.
-    fn cost(&self, tiling: &Tiling, threads: i64) -> f64 {
-        let traffic = |usage: &Usage| {
-            let (mut passes, mut run) = (1.0, usage.bytes());
-            for (axis, spread) in usage.along.iter().enumerate().filter(|&(axis, _)| tiling.columns[axis] > 1) {
-                let Some(Spread { dim, leads, .. }) = *spread else { continue };
-                // What lies near the border of two columns is fetched by both.
-                let side = self.side(tiling, axis);
-                passes *= 1.0 + (leads.len() - 1) as f64 / side;
-                run = run.min(
-                    side * usage.element_size
-                        * usage.hull[dim + 1..].iter().map(|range| range.len() as f64).product::<f64>(),
-                );
-            }
-            usage.traffic() * passes * (1.0 + STREAM_COST / run)
-        };
-        let tiles = |axis: usize| (self.axes[axis].len as f64 / self.side(tiling, axis)).max(1.0);
-        let calls = self.passes * (0..self.axes.len()).map(tiles).product::<f64>();
-        let rows = self.passes
-            * self
-                .axes
-                .iter()
-                .enumerate()
-                .map(|(axis, extent)| if extent.is_row { tiles(axis) } else { extent.len as f64 })
-                .product::<f64>();
-        let total =
-            WORK_COST * self.work + CALL_COST * calls + ROW_COST * rows + self.buffers.iter().map(traffic).sum::<f64>();
-
-        // Threads take the columns in turns, and each starts one call after the last.
-        let columns: i64 = tiling.columns.iter().product();
-        let turns = (columns + threads - 1) / threads;
-        total * ((turns * threads) as f64 / columns as f64 + (threads * (threads - 1)) as f64 / calls)
-    }
-}
-
-impl Usage {
-    fn bytes(&self) -> f64 {
-        self.hull.volume() as f64 * self.element_size
-    }
-
-    /// A line that is written is fetched and put back.
-    fn traffic(&self) -> f64 {
-        self.bytes() * if self.is_written { 2.0 } else { 1.0 }
-    }
 }

@@ -1,15 +1,16 @@
 //! Places the points of each job along an axis, so that none lies before a point that it depends on.
 //!
-//! A point with index `i` lies at `i + skew`. Tiles are ranges of places, and within a tile jobs run in order. So if
+//! A point with coordinate `i` lies at `i + skew`. Tiles are ranges of places, and within a tile jobs run in order. So if
 //! this holds along every axis, tiles may run in any order that has each after those below it.
 //!
 //! On a periodic axis the first point depends on the last. So each job starts a little further in than the one before,
 //! at its `start`, and comes round to the points that it skipped at the end: they count as `i + period`.
 
-use irc_ir::{IndexBox, Interval};
+use irc_ir::{Affine, IndexBox, Interval};
 use rustc_hash::FxHashMap;
 
-use super::touch::{Axis, Touch};
+use super::axis::Axis;
+use super::touch::Touch;
 use crate::backend::Address;
 use crate::cpu::program::Job;
 
@@ -22,10 +23,10 @@ pub(super) struct Placing {
 }
 
 impl Placing {
-    /// Cuts a range of indices into runs, each with what is added to its indices to give their places.
-    pub fn runs(self, indices: Interval, period: Option<i64>) -> Vec<(Interval, i64)> {
-        let Some(period) = period else { return vec![(indices, self.skew)] };
-        indices
+    /// Cuts a range of coordinates into runs, each with what is added to them to give their places.
+    pub fn runs(self, range: Interval, period: Option<i64>) -> Vec<(Interval, i64)> {
+        let Some(period) = period else { return vec![(range, self.skew)] };
+        range
             .shift(-self.start)
             .unwrap(period)
             .map(|(run, turn)| (run.shift(self.start + turn), self.skew - turn))
@@ -36,9 +37,9 @@ impl Placing {
 /// Bounds on the accesses so far to one buffer, of one kind.
 #[derive(Clone, Copy)]
 struct Front {
-    /// No element with index `x` was touched from a place past `x + lead`…
+    /// No element with coordinate `x` was touched from a place past `x + lead`…
     lead: i64,
-    /// …nor by a job whose round of the array began past this index.
+    /// …nor by a job whose round of the array began past this coordinate.
     start: i64,
 }
 
@@ -72,32 +73,30 @@ impl<'a> Skews<'a> {
     }
 
     /// Places the next job as early as it can go. Returns, for each touch of an array that has the axis, the range of
-    /// its points' places less its elements' indices.
+    /// its points' places less its elements' coordinates.
     pub fn push(&mut self, job: &Job, touches: &[Touch]) -> Vec<Option<Interval>> {
-        let dim = self.axis.job_dims[self.placings.len()];
-        let indices = |touch: &Touch| dim.map_or(Interval::new(0, 1), |dim| touch.points[dim]);
-        let unit = match dim {
+        let coordinate = self.axis.jobs[self.placings.len()];
+        // Tiles that start on a vector's boundary stay on one.
+        let unit = match coordinate.dim {
             Some(dim) if self.axis.is_row && job.region()[dim].len() >= 32 => {
                 touches.first().map_or(1, |store| VECTOR_BYTES / store.element_size())
             }
             _ => 1,
         } as i64;
         let round_up = |value: i64| (value + unit - 1).div_euclid(unit) * unit;
-        let offsets: Vec<_> = touches.iter().map(|touch| self.offsets(touch, dim, indices(touch))).collect();
+        let offsets: Vec<_> = touches.iter().map(|touch| self.offsets(touch, coordinate)).collect();
         let along = || touches.iter().zip(&offsets).filter_map(|(touch, offsets)| Some((touch, (*offsets)?)));
+        let writes_along = along().any(|(touch, _)| touch.writes);
         let front = |touch: &Touch| {
             let front = self.fronts.get(&touch.buffer).map_or(UNTOUCHED, |fronts| fronts[usize::from(touch.writes)]);
-            // With nothing to wait for, a job keeps level with the array that it writes.
-            if touch.writes { front.max(Front { lead: 0, start: 0 }) } else { front }
+            // With nothing to wait for, a job keeps level with the arrays that it writes, or else with those that it reads.
+            if touch.writes || !writes_along { front.max(Front { lead: 0, start: 0 }) } else { front }
         };
-        // A bound that comes of `UNTOUCHED` is none.
-        let least = |bounds: &mut dyn Iterator<Item = i64>| {
-            round_up(bounds.max().filter(|&bound| bound > UNTOUCHED.lead / 2).unwrap_or(0))
-        };
+        let least = |bounds: &mut dyn Iterator<Item = i64>| round_up(bounds.max().unwrap_or(0));
         let start = least(&mut along().map(|(touch, offsets)| front(touch).start - offsets.lo));
 
         let unskewed = |touch: &Touch| {
-            let runs = Placing { skew: 0, start }.runs(indices(touch), self.axis.period);
+            let runs = Placing { skew: 0, start }.runs(coordinate.image(&touch.points), self.axis.period);
             runs.iter().fold(Interval::default(), |hull, (run, by)| hull.hull(run.shift(*by)))
         };
         let across = touches.iter().zip(&offsets).filter(|(_, offsets)| offsets.is_none());
@@ -123,14 +122,16 @@ impl<'a> Skews<'a> {
         offsets.into_iter().map(|offsets| Some(difference(Interval::new(skew, skew + 1), offsets?))).collect()
     }
 
-    /// The range of an element's index less the index of a point that touches it, modulo the axis's period.
-    fn offsets(&self, touch: &Touch, job_dim: Option<usize>, indices: Interval) -> Option<Interval> {
-        let dim = *self.axis.class_dims.get(&touch.frame.class)?;
-        Some(match touch.following(dim) {
-            Some(index) if index.dim == job_dim && (index.period.is_none() || index.period == self.axis.period) => {
-                Interval::new(0, 1).shift(index.offset + touch.frame.turn[dim])
-            }
-            _ => difference(touch.range(dim), indices),
+    /// The range of an element's coordinate less that of a point that touches it, modulo the axis's period.
+    fn offsets(&self, touch: &Touch, coordinate: Affine) -> Option<Interval> {
+        let class = self.axis.classes.get(&touch.frame.class)?;
+        let keeps_step = |index: &Affine| {
+            (index.dim, index.scale * class.scale) == (coordinate.dim, coordinate.scale)
+                && index.period.is_none_or(|period| Some(period * class.scale) == self.axis.period)
+        };
+        Some(match touch.index(class.dim?).filter(keeps_step) {
+            Some(index) => Interval::new(0, 1).shift(class.scale * (index.offset + touch.frame.turn[class.dim?])),
+            None => difference(class.image(&touch.ranges()), coordinate.image(&touch.points)),
         })
     }
 }

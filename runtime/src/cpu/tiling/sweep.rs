@@ -6,7 +6,7 @@
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicI64, AtomicUsize};
 
-use irc_ir::{IndexBox, Interval, Shape};
+use irc_ir::{Affine, IndexBox, Interval, Shape};
 use itertools::{Itertools, izip};
 
 use super::skew::Skews;
@@ -25,11 +25,31 @@ pub(super) struct Tiling {
     pub columns: Shape,
 }
 
-/// A box of a job whose places are its indices plus constants.
+/// A box of a job whose places are its coordinates plus constants.
 struct Strand<'a> {
     job: &'a Job,
-    /// Along each cut: the job's dimension, the indices, and what is added to them.
-    runs: Vec<(Option<usize>, Interval, i64)>,
+    /// One along each cut.
+    runs: Vec<Run>,
+}
+
+#[derive(Clone, Copy)]
+struct Run {
+    coordinate: Affine,
+    places: Interval,
+    /// What is added to a coordinate to give its place.
+    by: i64,
+}
+
+impl Run {
+    /// Narrows a call to the points whose places are in `tile`. Returns whether there are any.
+    fn restrict(&self, words: &mut [i64], tile: Interval) -> bool {
+        let mut range = self.places.intersect(tile).shift(-self.by);
+        if self.coordinate.scale > 1 {
+            range = self.coordinate.preimage(range);
+        }
+        self.coordinate.dim.into_iter().for_each(|dim| narrow(words, dim, range));
+        !range.is_empty()
+    }
 }
 
 /// Equal ranges of places along one axis.
@@ -65,20 +85,17 @@ impl<'a> Sweep<'a> {
         let strands_of = |(position, job): (usize, &'a Job)| {
             let runs = axes.iter().map(|axis| {
                 let Some(Skews { axis, placings, .. }) = axis.map(|axis| &skews[axis]) else {
-                    return vec![(None, Interval::new(0, 1), 0)];
+                    return vec![Run { coordinate: Affine::fixed(0), places: Interval::new(0, 1), by: 0 }];
                 };
-                let dim = axis.job_dims[position];
-                let runs =
-                    placings[position].runs(dim.map_or(Interval::new(0, 1), |dim| job.region()[dim]), axis.period);
-                runs.into_iter().map(|(run, by)| (dim, run, by)).collect()
+                let coordinate = axis.jobs[position];
+                let runs = placings[position].runs(coordinate.image(&job.region()), axis.period);
+                runs.into_iter().map(|(range, by)| Run { coordinate, places: range.shift(by), by }).collect()
             });
             runs.multi_cartesian_product().map(move |runs| Strand { job, runs }).collect_vec()
         };
         let strands = jobs.iter().enumerate().flat_map(strands_of).collect_vec();
         let cut = |(k, axis): (usize, &Option<usize>)| {
-            let places = strands
-                .iter()
-                .fold(Interval::default(), |hull, strand| hull.hull(strand.runs[k].1.shift(strand.runs[k].2)));
+            let places = strands.iter().fold(Interval::default(), |hull, strand| hull.hull(strand.runs[k].places));
             let unit = if axis.is_some_and(|axis| skews[axis].axis.is_row && places.len() >= 4 * ROW_UNIT) {
                 ROW_UNIT
             } else {
@@ -120,7 +137,7 @@ impl<'a> Sweep<'a> {
         let clip = |(position, strand): (usize, &'_ Strand<'a>)| {
             let mut words: Words = strand.job.words.clone();
             for (cut, &index, &run) in izip!(across, indices, &strand.runs) {
-                restrict(&mut words, run, cut.tile(index)).then_some(())?;
+                run.restrict(&mut words, cut.tile(index)).then_some(())?;
             }
             Some((position as i64, &*strand.job.routine, strand.runs[across.len()], words))
         };
@@ -137,7 +154,7 @@ impl<'a> Sweep<'a> {
         let strands = self.strands.len() as i64;
         for index in 0..wave.count {
             for (position, routine, run, words) in &mut mine {
-                if restrict(words, *run, wave.tile(index)) {
+                if run.restrict(words, wave.tile(index)) {
                     follow(index * strands + *position + 1);
                     routine.call(words);
                     progress.store(index * strands + *position + 1, Release);
@@ -147,11 +164,4 @@ impl<'a> Sweep<'a> {
             progress.store((index + 1) * strands, Release);
         }
     }
-}
-
-/// Narrows a call to the points of a run whose places are in `tile`. Returns whether there are any.
-fn restrict(words: &mut [i64], (dim, indices, by): (Option<usize>, Interval, i64), tile: Interval) -> bool {
-    let indices = indices.intersect(tile.shift(-by));
-    dim.into_iter().for_each(|dim| narrow(words, dim, indices));
-    !indices.is_empty()
 }

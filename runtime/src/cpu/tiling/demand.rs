@@ -1,0 +1,172 @@
+//! What a sweep asks of the memory system, and what that costs. The unit is the time for a byte to come from memory.
+
+use irc_ir::{Affine, IndexBox, Interval};
+use itertools::{Itertools, izip};
+use rustc_hash::FxHashMap;
+
+use super::axis::Axis;
+use super::skew::Skews;
+use super::sweep::Tiling;
+use super::touch::Touch;
+use crate::backend::Address;
+use crate::cpu::program::Job;
+
+/// Entering a kernel.
+const CALL_COST: f64 = 1000.0;
+/// A jump to another stretch of memory. The prefetchers run on past the end of one, and are late for the next.
+const RUN_COST: f64 = 3000.0;
+/// A unit of a routine's weight.
+const WORK_COST: f64 = 0.03;
+
+#[derive(Clone, Copy)]
+pub(super) struct Extent {
+    pub len: i64,
+    pub is_row: bool,
+}
+
+pub(super) struct Demand {
+    pub axes: Vec<Extent>,
+    buffers: Vec<Usage>,
+    /// With each job fetching its own operands.
+    pub untiled_traffic: f64,
+    work: f64,
+    /// The jobs' points, in units of the largest job's.
+    passes: f64,
+}
+
+struct Usage {
+    /// The indices that are touched.
+    hull: IndexBox,
+    element_size: f64,
+    is_written: bool,
+    /// For each axis that the array has.
+    along: Vec<Option<Spread>>,
+}
+
+#[derive(Clone, Copy)]
+struct Spread {
+    coordinate: Affine,
+    /// The range of (place − coordinate) over all touches: how long an element stays in use as the tiles pass…
+    leads: Interval,
+    /// …and the longest such range within one job.
+    reach: i64,
+}
+
+impl Demand {
+    pub fn of(jobs: &[Job]) -> Self {
+        let touches = jobs.iter().map(Touch::all).collect_vec();
+        let axes = Axis::all(jobs, &touches);
+        let mut skews = axes.iter().map(Skews::new).collect_vec();
+        let mut buffers = FxHashMap::<Address, Usage>::default();
+        for (job, touches) in izip!(jobs, &touches) {
+            for touch in touches {
+                let hull = touch.extent();
+                let fresh = || Usage {
+                    hull: hull.clone(),
+                    element_size: touch.element_size() as f64,
+                    is_written: false,
+                    along: vec![None; axes.len()],
+                };
+                let usage = buffers.entry(touch.buffer).or_insert_with(fresh);
+                usage.hull = usage.hull.hull(&hull);
+                usage.is_written |= touch.writes;
+            }
+            for (axis, skews) in skews.iter_mut().enumerate() {
+                let leads = izip!(touches, skews.push(job, touches))
+                    .filter_map(|(touch, leads)| Some(((touch.buffer, touch.frame.class), leads?)));
+                for ((buffer, class), leads) in leads.into_grouping_map().reduce(|a, _, b| a.hull(b)) {
+                    let (along, coordinate) =
+                        (&mut buffers.get_mut(&buffer).expect("entered above").along[axis], skews.axis.classes[&class]);
+                    let known = along.unwrap_or(Spread { coordinate, leads, reach: 0 });
+                    *along = Some(Spread {
+                        coordinate,
+                        leads: known.leads.hull(leads),
+                        reach: known.reach.max(leads.len() - 1),
+                    });
+                }
+            }
+        }
+        let points = jobs.iter().map(|job| job.routine.points(&job.words) as f64).collect_vec();
+        Self {
+            axes: axes.iter().map(|axis| Extent { len: axis.extent, is_row: axis.is_row }).collect(),
+            buffers: buffers.into_values().collect(),
+            untiled_traffic: touches.iter().map(|touches| traffic_alone(touches)).sum(),
+            work: jobs.iter().map(|job| job.routine.work(&job.words) as f64).sum(),
+            passes: points.iter().sum::<f64>() / points.iter().copied().fold(1.0, f64::max),
+        }
+    }
+
+    /// A tile's size along an axis.
+    fn side(&self, tiling: &Tiling, axis: usize) -> f64 {
+        match tiling.wave {
+            Some((wave, thickness)) if wave == axis => thickness as f64,
+            _ => self.axes[axis].len as f64 / tiling.columns[axis] as f64,
+        }
+    }
+
+    /// The bytes that are touched between two uses of an element.
+    pub fn footprint(&self, tiling: &Tiling) -> f64 {
+        let bytes = |usage: &Usage| {
+            let shares = usage.along.iter().enumerate().filter_map(|(axis, spread)| {
+                let Spread { coordinate, leads, reach } = (*spread)?;
+                let margin = if tiling.wave.is_some_and(|(wave, _)| wave == axis) { leads.len() - 1 } else { reach };
+                Some(((self.side(tiling, axis) + margin as f64) / coordinate.image(&usage.hull).len() as f64).min(1.0))
+            });
+            usage.bytes() * shares.product::<f64>()
+        };
+        self.buffers.iter().map(bytes).sum()
+    }
+
+    pub fn untiled_cost(&self) -> f64 {
+        WORK_COST * self.work + self.untiled_traffic
+    }
+
+    /// If the tiles fit in cache.
+    pub fn cost(&self, tiling: &Tiling, threads: i64) -> f64 {
+        let traffic = |usage: &Usage| {
+            // What lies near the border of two columns is fetched by both.
+            let spreads = usage.along.iter().enumerate().filter(|&(axis, _)| tiling.columns[axis] > 1);
+            let passes = spreads
+                .filter_map(|(axis, spread)| Some(1.0 + ((*spread)?.leads.len() - 1) as f64 / self.side(tiling, axis)));
+            crossings(usage.is_written) * usage.bytes() * passes.product::<f64>()
+        };
+        let tiles = (0..self.axes.len())
+            .map(|axis| (self.axes[axis].len as f64 / self.side(tiling, axis)).max(1.0))
+            .collect_vec();
+        let calls = self.passes * tiles.iter().product::<f64>();
+        // A tile has a run for each index along the axes outside the innermost that is cut.
+        let runs = tiles
+            .iter()
+            .rposition(|&count| count > 1.0)
+            .map_or(1.0, |cut| tiles[cut] * self.axes[..cut].iter().map(|extent| extent.len as f64).product::<f64>());
+        let total = WORK_COST * self.work
+            + CALL_COST * calls
+            + RUN_COST * self.passes * runs
+            + self.buffers.iter().map(traffic).sum::<f64>();
+
+        // Threads take the columns in turns, and each starts one call after the last.
+        let columns: i64 = tiling.columns.iter().product();
+        let turns = (columns + threads - 1) / threads;
+        total * ((turns * threads) as f64 / columns as f64 + (threads * (threads - 1)) as f64 / calls)
+    }
+}
+
+impl Usage {
+    fn bytes(&self) -> f64 {
+        self.hull.volume() as f64 * self.element_size
+    }
+}
+
+/// A line that is written is fetched and put back.
+fn crossings(is_written: bool) -> f64 {
+    if is_written { 2.0 } else { 1.0 }
+}
+
+fn traffic_alone(touches: &[Touch]) -> f64 {
+    let traffic = |touches: Vec<&Touch>| {
+        let hull = touches.iter().map(|touch| touch.extent()).reduce(|a, b| a.hull(&b)).map_or(0, |hull| hull.volume());
+        let elements = hull.min(touches.iter().map(|touch| touch.extent().volume()).sum());
+        crossings(touches[0].writes) * elements as f64 * touches[0].element_size() as f64
+    };
+    touches.iter().into_group_map_by(|touch| touch.buffer).into_values().map(traffic).sum()
+}
