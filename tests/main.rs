@@ -19,3 +19,4 @@ mod large;
 mod programs;
 mod reports;
 mod support;
+mod tiling;

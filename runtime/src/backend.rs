@@ -80,6 +80,14 @@ pub(crate) struct Frame {
     pub turn: Shape,
 }
 
+/// How much time tiling there has been.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Sweeps {
+    pub count: u64,
+    /// Those that ran in a sweep, together with others.
+    pub launches: u64,
+}
+
 /// A backend's own handle on loaded code. Dropping the last one unloads it.
 pub(crate) type Kernels = Arc<dyn Any + Send + Sync>;
 
@@ -117,6 +125,10 @@ pub(crate) trait Backend: Send {
     /// Notes the end of a loop's round, after which the same work is likely to come again.
     fn lap(&mut self) -> Result<()> {
         Ok(())
+    }
+
+    fn sweeps(&self) -> Sweeps {
+        Sweeps::default()
     }
 
     /// Whether a copy on one device may read another's memory.

@@ -19,6 +19,7 @@ mod rooted;
 mod runtime;
 
 pub use array::DeviceArray;
+pub use backend::Sweeps;
 pub use compiled::{Code, Compiled, CpuCode, CudaCode};
 pub use exec::{Loaded, Observer};
 pub use partial_file::{PartialFile, file_error, remove_partial_files, write_atomically};

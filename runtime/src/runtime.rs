@@ -8,7 +8,7 @@ use itertools::Itertools;
 
 use crate::DeviceArray;
 use crate::array::Shards;
-use crate::backend::{Backend, DeviceId};
+use crate::backend::{Backend, DeviceId, Sweeps};
 use crate::comm::{Communicator, agree};
 use crate::cpu::Cpu;
 use crate::cuda::Cuda;
@@ -140,6 +140,10 @@ impl Runtime {
             backend.upload(DeviceId(device), buffer.address(), &bytes[..value.dtype().size()])?;
         }
         Ok(DeviceArray { runtime: self.clone(), decl, shards })
+    }
+
+    pub fn sweeps(&self) -> Sweeps {
+        self.backend().sweeps()
     }
 
     /// Waits for all queued work.

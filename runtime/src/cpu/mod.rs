@@ -18,7 +18,7 @@ use self::host::Host;
 use self::program::{Job, Program};
 use self::tiling::Tiler;
 use self::workers::Workers;
-use crate::backend::{Address, Backend, BoxCopy, Call, DeviceId, Gemm, Heap, Kernels, Transporter};
+use crate::backend::{Address, Backend, BoxCopy, Call, DeviceId, Gemm, Heap, Kernels, Sweeps, Transporter};
 use crate::{Code, Compiled, Config};
 
 /// How often MPI may advance during the interior of a launch.
@@ -77,6 +77,10 @@ impl Backend for Cpu {
     fn flush(&mut self) -> Result<()> {
         self.tiler.flush(&mut self.workers);
         Ok(())
+    }
+
+    fn sweeps(&self) -> Sweeps {
+        self.tiler.sweeps
     }
 
     fn shares_memory(&self) -> bool {

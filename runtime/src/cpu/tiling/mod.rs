@@ -21,7 +21,7 @@ use super::host::Host;
 use super::program::{Job, Routine};
 use super::spread;
 use super::workers::Workers;
-use crate::backend::DeviceId;
+use crate::backend::{DeviceId, Sweeps};
 
 /// A device holds back at most this many jobs…
 const MOST_JOBS: usize = 2048;
@@ -44,6 +44,7 @@ pub(super) struct Tiler {
     /// A chain starts at a launch that touches more bytes than this.
     threshold: Option<usize>,
     model: Model,
+    pub sweeps: Sweeps,
 }
 
 #[derive(Clone, Default)]
@@ -65,6 +66,7 @@ impl Tiler {
             largest: 0,
             threshold,
             model: Model::new(host, time_tile.is_some()),
+            sweeps: Sweeps::default(),
         }
     }
 
@@ -107,7 +109,12 @@ impl Tiler {
             let mut rest = &jobs[..];
             while let [first, ..] = rest {
                 let done = match self.model.next_sweep(rest) {
-                    Some(sweep) => sweep.run(workers),
+                    Some(sweep) => {
+                        sweep.run(workers);
+                        self.sweeps =
+                            Sweeps { count: self.sweeps.count + 1, launches: self.sweeps.launches + sweep.jobs as u64 };
+                        sweep.jobs
+                    }
                     None => {
                         spread::run(&first.routine, &first.words, self.model.host.cache_bytes, workers);
                         1

@@ -67,7 +67,8 @@ impl Cut {
 }
 
 pub(super) struct Sweep<'a> {
-    jobs: usize,
+    /// How many it covers.
+    pub jobs: usize,
     strands: Vec<Strand<'a>>,
     /// The columns', then the wave's.
     cuts: Vec<Cut>,
@@ -113,8 +114,7 @@ impl<'a> Sweep<'a> {
         Self { jobs: jobs.len(), cuts: axes.iter().enumerate().map(cut).collect(), strands }
     }
 
-    /// Returns the number of jobs.
-    pub fn run(&self, workers: &mut Workers) -> usize {
+    pub fn run(&self, workers: &mut Workers) {
         let counts: Shape = self.cuts[..self.cuts.len() - 1].iter().map(|cut| cut.count).collect();
         let columns = IndexBox::of_shape(&counts).points().collect_vec();
         // For each column, how many (tile, strand) pairs it and all before it have done.
@@ -129,7 +129,6 @@ impl<'a> Sweep<'a> {
                 self.column(&columns[column], &leaders, &progress[column].0);
             }
         });
-        self.jobs
     }
 
     fn column(&self, indices: &[i64], leaders: &[&AtomicI64], progress: &AtomicI64) {

@@ -1,0 +1,52 @@
+//! Left to its cache model, the CPU tiles each solver in `programs/solvers` in time, and the bits do not change.
+
+use std::fs;
+use std::sync::Arc;
+
+use irc::driver::Driver;
+use irc_ir::program::Program;
+use irc_ir::schedule::{Action, Target};
+use irc_ir::{Mesh, Rank};
+use irc_runtime::{Compiled, Config, DeviceArray, Runtime, Sweeps};
+use itertools::{Itertools, izip};
+
+use crate::support::arrays::random;
+use crate::support::{check_each, files_in};
+
+#[test]
+fn solvers_are_tiled_in_time() {
+    check_each(files_in("tests/programs/solvers"), |file| {
+        let text = fs::read_to_string(file).unwrap().replace("37, 45]", "2037, 1045]");
+        let program = Program::from_json("solver.json", text.as_bytes()).unwrap();
+        let module = program.desugar(Some(&Mesh::new([("x", 1), ("y", 1)]).unwrap())).unwrap();
+        let compiled = Arc::new(Driver::default().compile(&module, Target::Cpu, None, &mut Vec::new()).unwrap());
+        let (want, untiled) = run(&compiled, Config { time_tile: Some(1), ..Config::new(Target::Cpu) });
+        assert_eq!(untiled.count, 0);
+
+        let loops = compiled.schedule.main.steps.iter().filter(|step| matches!(step.action, Action::Repeat { .. }));
+        let launches_a_step = loops.flat_map(|step| step.blocks()).map(|body| body.steps.len() as u64).sum::<u64>();
+        for threads in [1, 3] {
+            let config = Config { threads: Some(threads), cache_bytes: Some(512 << 10), ..Config::new(Target::Cpu) };
+            let (got, sweeps) = run(&compiled, config);
+            assert!(got == want, "the bits differ on {threads} threads");
+            // The solvers take 16 steps.
+            assert!(sweeps.launches >= 14 * launches_a_step && sweeps.count <= 4, "{sweeps:?} on {threads} threads");
+        }
+    });
+}
+
+fn run(compiled: &Arc<Compiled>, config: Config) -> (Vec<Vec<u8>>, Sweeps) {
+    let runtime = Runtime::new(compiled.schedule.mesh.clone(), config).unwrap();
+    let loaded = runtime.load(compiled.clone()).unwrap();
+    let args = izip!(loaded.inputs(), 0..).map(|(decl, seed)| {
+        let mut array = runtime.allocate(decl.clone()).unwrap();
+        array.write(Rank(0), &decl.ty.bounds(), random(&decl.ty, seed).bytes()).unwrap();
+        array
+    });
+    let bytes = |array: &DeviceArray| {
+        let mut bytes = vec![0; array.ty().len() as usize * array.ty().dtype.size()];
+        array.read(Rank(0), &array.ty().bounds(), &mut bytes).unwrap();
+        bytes
+    };
+    (loaded.call(args).unwrap().iter().map(bytes).collect_vec(), runtime.sweeps())
+}
