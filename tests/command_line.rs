@@ -140,6 +140,16 @@ fn compiling_never_overwrites_the_program() {
 }
 
 #[test]
+fn pipes_and_open_files_are_written_to_and_never_replaced() {
+    let sandbox = sandbox();
+    sandbox.ok("mkfifo pipe.png; irc compile program.json --target cpu -o pipe.png & cat pipe.png > a.ircx; wait $!");
+    sandbox.ok("irc compile program.json --target cpu -o /dev/fd/1 > b.ircx; cmp a.ircx b.ircx");
+    sandbox.refused("irc run a.ircx -i field=1 --plot pipe.png", &["pipe.png", "not a regular file"]);
+    sandbox.refused("irc compile <(cat program.json)", &["give -o"]);
+    sandbox.ok("test -p pipe.png");
+}
+
+#[test]
 fn opt_names_the_nearest_pass_and_keeps_plan_passes_last() {
     let sandbox = sandbox();
     sandbox.refused("irc opt program.json --passes insert-halo", &["did you mean \"insert-halos\""]);

@@ -22,5 +22,5 @@ pub use array::DeviceArray;
 pub use backend::Sweeps;
 pub use compiled::{Code, Compiled, CpuCode, CudaCode};
 pub use exec::{Loaded, Observer};
-pub use partial_file::{PartialFile, file_error, remove_partial_files, write_atomically};
+pub use partial_file::{PartialFile, file_error, is_stream, remove_partial_files, write_atomically};
 pub use runtime::{Config, Runtime, Transport};

@@ -21,10 +21,15 @@ pub fn file_error(verb: &str, path: &Path) -> impl Fn(io::Error) -> Error {
     move |cause| Error::new(format!("cannot {verb} {}: {cause}", path.display()))
 }
 
+/// Whether `path` is a device, a pipe or an open file such as `/dev/stdout`: something to write to, but never to replace.
+pub fn is_stream(path: &Path) -> bool {
+    let is_open_file = path.starts_with("/proc") || path.starts_with("/dev/fd") || path.parent() == Some("/dev".as_ref());
+    is_open_file || fs::metadata(path).is_ok_and(|found| !found.is_file() && !found.is_dir())
+}
+
 /// Gives `path` these contents, or leaves it as it was.
 pub fn write_atomically(path: &Path, bytes: &[u8]) -> Result<()> {
-    if fs::metadata(path).is_ok_and(|found| !found.is_file() && !found.is_dir()) {
-        // A device or a pipe, such as /dev/stdout, is to be written to and not replaced.
+    if is_stream(path) {
         return fs::write(path, bytes).map_err(file_error("write", path));
     }
     let partial = PartialFile::create(path)?;
@@ -49,6 +54,7 @@ pub struct PartialFile {
 impl PartialFile {
     pub fn create(destination: &Path) -> Result<Self> {
         ensure!(!destination.is_dir(), "cannot write {}: it is a directory", destination.display());
+        ensure!(!is_stream(destination), "cannot write {}: it is not a regular file", destination.display());
         let folder = destination.parent().unwrap_or(Path::new("."));
         let mut paths = unfinished();
         let temporary = tempfile::Builder::new()

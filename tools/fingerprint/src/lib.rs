@@ -25,3 +25,25 @@ fn digest(path: &Path, hasher: &mut DefaultHasher) -> io::Result<()> {
     entries.sort();
     entries.iter().try_for_each(|entry| digest(entry, hasher))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_digest_follows_sources_but_not_hidden_files() {
+        let folder = tempfile::tempdir().unwrap();
+        fs::create_dir(folder.path().join("inner")).unwrap();
+        let after_writing = |name: &str, contents: &str| {
+            let mut hasher = DefaultHasher::new();
+            fs::write(folder.path().join(name), contents).unwrap();
+            digest(folder.path(), &mut hasher).unwrap();
+            hasher.finish()
+        };
+        let first = after_writing("inner/a.rs", "1");
+        assert_eq!(after_writing(".a.rs.swp", "2"), first);
+        assert_ne!(after_writing("inner/a.rs", "2"), first);
+        assert_eq!(after_writing("inner/a.rs", "1"), first);
+        assert_ne!(after_writing("b.rs", ""), first);
+    }
+}

@@ -9,7 +9,7 @@ use irc_ir::schedule::Target;
 use irc_ir::{Result, ensure};
 use irc_run::{Job, Program, ProgramArgs, devices_at_hand, text};
 use irc_runtime::ircx::Container;
-use irc_runtime::{Code, Compiled, write_atomically};
+use irc_runtime::{Code, Compiled, is_stream, write_atomically};
 use itertools::Itertools;
 
 use crate::source::Source;
@@ -87,6 +87,7 @@ impl CompileArgs {
     }
 
     fn write_executable(&self, job: &Job, source: Source) -> Result<()> {
+        ensure!(self.output.is_some() || !is_stream(&self.program.program), "the program has no file name: give -o");
         let mut targets = Vec::new();
         for target in self.targets(&[Target::Cpu, Target::Cuda]) {
             match source.compiled(job, target) {
@@ -102,7 +103,7 @@ impl CompileArgs {
         let path = self.output.clone().unwrap_or_else(|| self.program.program.with_extension("ircx"));
         let bytes = source.into_container(targets).to_bytes();
         job.on_root(|| self.write(&path, &bytes))?;
-        if !path.is_file() || path.starts_with("/dev") {
+        if is_stream(&path) {
             return Ok(());
         }
         job.print(format_args!("{} ({}) for {mesh}\n{summaries}", path.display(), text::bytes(bytes.len() as u64)))
