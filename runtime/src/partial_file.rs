@@ -23,7 +23,8 @@ pub fn file_error(verb: &str, path: &Path) -> impl Fn(io::Error) -> Error {
 
 /// Whether `path` is a device, a pipe or an open file such as `/dev/stdout`: something to write to, but never to replace.
 pub fn is_stream(path: &Path) -> bool {
-    let is_open_file = path.starts_with("/proc") || path.starts_with("/dev/fd") || path.parent() == Some("/dev".as_ref());
+    let is_open_file =
+        path.starts_with("/proc") || path.starts_with("/dev/fd") || path.parent() == Some("/dev".as_ref());
     is_open_file || fs::metadata(path).is_ok_and(|found| !found.is_file() && !found.is_dir())
 }
 

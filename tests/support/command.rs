@@ -78,8 +78,12 @@ impl Sandbox {
 
     pub fn start(&self, line: &str) -> Running {
         let llvm = Path::new(env!("MLIR_SYS_220_PREFIX"));
-        let ours =
-            [Path::new(IRC).with_file_name(""), llvm.join("bin"), root().join(".tools/wheels/nvidia/cuda_nvcc/bin")];
+        let ours = [
+            root().join("tests/support/bin"),
+            Path::new(IRC).with_file_name(""),
+            llvm.join("bin"),
+            root().join(".tools/wheels/nvidia/cuda_nvcc/bin"),
+        ];
         let path = env::join_paths(ours.into_iter().chain(env::split_paths(&env::var_os("PATH").unwrap()))).unwrap();
         let streams = [(); 2].map(|()| tempfile::tempfile().unwrap());
         let child = Command::new("bash")
