@@ -35,12 +35,15 @@ impl Schedule {
 impl Flow<'_> {
     /// All that `reader` gets, from itself too.
     pub fn pieces(&self, reader: Rank) -> Vec<Piece> {
-        self.pieces_within(&self.from.ty.bounds(), reader)
+        match &self.from.placement {
+            Placement::Excerpt(_, region) => self.pieces_within(region, reader),
+            _ => self.pieces_within(&self.from.ty.bounds(), reader),
+        }
     }
 
     /// Those of the [`pieces`](Self::pieces) that `owner` supplies, in the same order.
     pub fn pieces_from(&self, owner: Rank, reader: Rank) -> Vec<Piece> {
-        let mut pieces = self.pieces_within(&self.from.partition().owned(self.mesh, owner), reader);
+        let mut pieces = self.pieces_within(&self.from.placement.held(self.mesh, owner), reader);
         pieces.retain(|piece| piece.owner == owner);
         pieces
     }
@@ -84,7 +87,7 @@ impl Flow<'_> {
         match (self.halo, &self.to.placement) {
             (Some(halo), _) => halo.periodic[dim],
             (None, Placement::Fetched(window)) => window.map[dim].period.is_some(),
-            (None, Placement::Owned(_)) => false,
+            (None, Placement::Owned(_) | Placement::Excerpt(..)) => false,
         }
     }
 

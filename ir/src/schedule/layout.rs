@@ -113,6 +113,8 @@ impl Window {
 pub enum Placement {
     /// Its own shard, perhaps with ghost cells around it.
     Owned(Partition),
+    /// The part of its shard that lies in a box.
+    Excerpt(Partition, IndexBox),
     /// A copy of what one kernel reads, where that is not near what the device owns.
     Fetched(Window),
 }
@@ -135,7 +137,7 @@ impl ArrayDecl {
     /// For a fetched copy, which only the kernel that it was made for may read.
     pub fn partition(&self) -> &Partition {
         match &self.placement {
-            Placement::Owned(partition) => partition,
+            Placement::Owned(partition) | Placement::Excerpt(partition, _) => partition,
             Placement::Fetched(_) => panic!("a fetched copy has no owner"),
         }
     }
@@ -146,6 +148,7 @@ impl Placement {
     pub fn held(&self, mesh: &Mesh, rank: Rank) -> IndexBox {
         match self {
             Self::Owned(partition) => partition.owned(mesh, rank),
+            Self::Excerpt(partition, region) => partition.owned(mesh, rank).intersect(region),
             Self::Fetched(window) => window.image(&window.domain.owned(mesh, rank)),
         }
     }
@@ -154,6 +157,9 @@ impl Placement {
     pub fn largest(&self, mesh: &Mesh) -> Shape {
         match self {
             Self::Owned(partition) => partition.largest(mesh),
+            Self::Excerpt(partition, region) => {
+                izip!(partition.largest(mesh), region.shape()).map(|(a, b)| a.min(b)).collect()
+            }
             Self::Fetched(window) => {
                 window.image(&IndexBox::at(&window.guard.start(), &window.domain.largest(mesh))).shape()
             }

@@ -1,6 +1,6 @@
 //! How much memory a schedule needs.
 
-use super::{Action, ArrayId, Block, Buffering, Schedule, Step};
+use super::{Action, ArrayId, Block, Buffering, Rounds, Schedule, Step};
 
 impl Schedule {
     /// The most bytes of arrays that one device holds at once, if the caller gives up the inputs. Message buffers and
@@ -18,7 +18,13 @@ impl Schedule {
         let mut peak = live;
         for step in &block.steps {
             let made = self.bytes(&step.defines());
-            let inner = step.blocks().into_iter().map(|inner| self.peak_in(inner)).max();
+            let peaks = step.blocks().into_iter().map(|inner| self.peak_in(inner));
+            let inner = match &step.action {
+                Action::Repeat { rounds: Some(Rounds { depth, tail: Some(tail) }), .. } => {
+                    Some(peaks.fold(self.bytes(&tail.handed).saturating_mul(*depth as u64), u64::saturating_add))
+                }
+                _ => peaks.max(),
+            };
             peak = peak.max(live.saturating_sub(self.bytes(&taken_over(step))).saturating_add(inner.unwrap_or(made)));
             live = live.saturating_add(made).saturating_sub(self.bytes(&step.last_uses));
         }

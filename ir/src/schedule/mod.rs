@@ -120,6 +120,16 @@ pub enum Count {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Rounds {
     pub depth: i64,
+    pub tail: Option<Tail>,
+}
+
+/// Steps that the body does not depend on. They run for each step of a round, once the body has been through it all.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Tail {
+    /// The arrays of the body that it reads. They follow the body's own state among the body's results.
+    pub handed: Vec<ArrayId>,
+    /// Its state is the last of the loop's.
+    pub block: Block,
 }
 
 /// A kernel, run by each device on its part of `domain`.
@@ -224,6 +234,7 @@ impl Step {
 
     pub fn blocks(&self) -> Vec<&Block> {
         match &self.action {
+            Action::Repeat { body, rounds: Some(Rounds { tail: Some(tail), .. }), .. } => vec![body, &tail.block],
             Action::Repeat { body, .. } => vec![body],
             Action::While { cond, body, .. } => vec![cond, body],
             Action::If { then, otherwise, .. } => vec![then, otherwise],
@@ -233,6 +244,7 @@ impl Step {
 
     pub fn blocks_mut(&mut self) -> Vec<&mut Block> {
         match &mut self.action {
+            Action::Repeat { body, rounds: Some(Rounds { tail: Some(tail), .. }), .. } => vec![body, &mut tail.block],
             Action::Repeat { body, .. } => vec![body],
             Action::While { cond, body, .. } => vec![cond, body],
             Action::If { then, otherwise, .. } => vec![then, otherwise],
@@ -283,6 +295,15 @@ impl Step {
 }
 
 impl Launch {
+    pub fn operand(&self, position: usize) -> ArrayId {
+        self.inputs.get(position).copied().unwrap_or_else(|| self.outputs[position - self.inputs.len()].array)
+    }
+
+    /// Whether each device makes this load only from what it owns.
+    pub fn serves(&self, load: &Access) -> bool {
+        self.served == Some(self.inputs[load.operand]) && !load.shifts.is_empty()
+    }
+
     /// The array of each of the kernel's operands.
     pub fn operands(&self) -> impl Iterator<Item = ArrayId> + Clone {
         self.inputs.iter().copied().chain(self.outputs.iter().map(|output| output.array))

@@ -49,6 +49,7 @@ impl Schedule {
             let decl = self.array(array);
             let place = match &decl.placement {
                 Placement::Owned(partition) => cuts(&self.mesh, partition),
+                Placement::Excerpt(partition, region) => format!("{} only {region}", cuts(&self.mesh, partition)),
                 Placement::Fetched(window) => {
                     format!(" window {} of {:?}", window.map, decl.placement.largest(&self.mesh))
                 }
@@ -79,7 +80,7 @@ impl Schedule {
                     Count::Array(array) => array,
                 };
                 let rounds = rounds.as_ref().map_or(String::new(), |rounds| format!(" in rounds of {}", rounds.depth));
-                (format!("{made} = repeat {count}{rounds} from {}", state.iter().format(", ")), &["body"])
+                (format!("{made} = repeat {count}{rounds} from {}", state.iter().format(", ")), &["body", "tail"])
             }
             Action::While { state, .. } => {
                 (format!("{made} = while from {}", state.iter().format(", ")), &["cond", "body"])

@@ -54,14 +54,15 @@ fn gather_wishes(
                 let Some(overlap) = &launch.overlap else { continue };
                 let widest = overlap.margins.plus(depth - 1, &overlap.growth);
                 for store in &schedule.kernel(launch.kernel).stores {
-                    let output = launch.outputs[store.access.operand - launch.inputs.len()];
+                    let output = launch.operand(store.access.operand);
                     let margins = store.access.map.iter().map(|index| index.dim.map_or((0, 0), |dim| widest.0[dim]));
-                    note(output.array, Some(&Margins(margins.collect())), false);
+                    note(output, Some(&Margins(margins.collect())), false);
                 }
             }
             Action::Reshape { from, to } => [from, to].into_iter().for_each(|&array| note(array, None, true)),
-            Action::Repeat { body, rounds, .. } => {
-                gather_wishes(schedule, body, rounds.as_ref().map_or(1, |rounds| rounds.depth), note)
+            Action::Repeat { rounds, .. } => {
+                let depth = rounds.as_ref().map_or(1, |rounds| rounds.depth);
+                step.blocks().into_iter().for_each(|inner| gather_wishes(schedule, inner, depth, note))
             }
             Action::While { .. } | Action::If { .. } => {
                 step.blocks().into_iter().for_each(|inner| gather_wishes(schedule, inner, 1, note))

@@ -139,16 +139,8 @@ impl Site<'_> {
         self.launch.domain.owned(self.planner.runtime.mesh(), self.rank)
     }
 
-    fn operand(&self, operand: usize) -> ArrayId {
-        self.launch
-            .inputs
-            .get(operand)
-            .copied()
-            .unwrap_or_else(|| self.launch.outputs[operand - self.launch.inputs.len()].array)
-    }
-
     fn held(&self, operand: usize) -> IndexBox {
-        self.planner.schedule.array(self.operand(operand)).placement.held(self.planner.runtime.mesh(), self.rank)
+        self.planner.schedule.array(self.launch.operand(operand)).placement.held(self.planner.runtime.mesh(), self.rank)
     }
 
     fn parts(&self, remaining: i64) -> Vec<Result<Part>> {
@@ -187,7 +179,7 @@ impl Site<'_> {
     }
 
     fn frame(&self, operand: usize, domain_turn: &[i64]) -> Frame {
-        let (array, held) = (self.operand(operand), self.held(operand));
+        let (array, held) = (self.launch.operand(operand), self.held(operand));
         let decl = self.planner.schedule.array(array);
         let mut turn = Shape::from_elem(0, held.len());
         if let Placement::Owned(partition) = &decl.placement {
@@ -217,7 +209,7 @@ impl Site<'_> {
                 room[dim].covers(touched),
                 "rank {} holds {room} of {}, but {} reaches {touched}",
                 self.rank.0,
-                self.operand(access.operand),
+                self.launch.operand(access.operand),
                 access.map
             );
         }
@@ -234,7 +226,7 @@ impl Site<'_> {
         let whole = self.owned().intersect(&self.launch.region);
         let mut interior = whole.clone();
         for access in self.kernel.loads() {
-            match exchange.transfers.iter().find(|transfer| transfer.ends().1 == self.operand(access.operand)) {
+            match exchange.transfers.iter().find(|transfer| transfer.ends().1 == self.launch.operand(access.operand)) {
                 None => {}
                 Some(Transfer::Copy { .. }) => return None,
                 Some(Transfer::Halo { halo, .. }) => {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use irc_ir::Result;
-use irc_ir::schedule::{Action, ArrayId, Block, Buffering, Count, Exchange, Launch, Step, Transfer};
+use irc_ir::schedule::{Action, ArrayId, Block, Buffering, Count, Exchange, Launch, Rounds, Step, Transfer};
 use itertools::izip;
 use smallvec::SmallVec;
 
@@ -184,7 +184,7 @@ impl<'a, 'o> Machine<'a, 'o> {
                     Count::Array(count) => i64::from_ne_bytes(self.read(&self.slots[count].clone())?),
                 };
                 let state = enter(self, state);
-                (results, self.repeat(body, &plans[0], count, rounds.as_ref().map(|rounds| rounds.depth), state)?)
+                (results, self.repeat(body, plans, count, rounds.as_ref(), state)?)
             }
             Action::While { state, cond, body, results } => {
                 let state = enter(self, state);
@@ -205,26 +205,39 @@ impl<'a, 'o> Machine<'a, 'o> {
     fn repeat(
         &mut self,
         body: &Block,
-        plan: &BlockPlan,
+        plans: &[BlockPlan],
         count: i64,
-        depth: Option<i64>,
+        rounds: Option<&Rounds>,
         mut state: Values,
     ) -> Result<Values> {
-        let (depth, time_tile) = (depth.unwrap_or(1), self.program.runtime.config().time_tile.map(i64::from));
+        let (depth, tail) = rounds.map_or((1, None), |rounds| (rounds.depth, rounds.tail.as_ref()));
+        let time_tile = self.program.runtime.config().time_tile.map(i64::from);
+        let mut tail_state: Values = state.drain(body.params.len()..).collect();
+        let mut handed = Vec::new();
         self.nesting += 1;
         for first in (0..count).step_by(depth as usize) {
             let end = first.saturating_add(depth).min(count);
             for step in first..end {
-                state =
-                    self.block(body, plan, state, Time { step, remaining: (end - step - 1) as usize }, step == first)?;
+                let time = Time { step, remaining: (end - step - 1) as usize };
+                state = self.block(body, &plans[0], state, time, step == first)?;
+                handed.extend(state.drain(body.params.len()..));
                 if time_tile.is_some_and(|steps| (step + 1) % steps.max(1) == 0) {
                     self.backend.flush()?;
                 }
                 self.report(step as u64 + 1, Some(count as u64));
             }
+            if let Some(tail) = tail {
+                let mut handed = handed.drain(..);
+                for step in first..end {
+                    izip!(&tail.handed, &mut handed).for_each(|(&array, shards)| self.slots.set(array, shards));
+                    tail_state = self.block(&tail.block, &plans[1], tail_state, Time { step, remaining: 0 }, true)?;
+                    self.release(&tail.handed);
+                }
+            }
             self.backend.lap()?;
         }
         self.nesting -= 1;
+        state.extend(tail_state);
         Ok(state)
     }
 

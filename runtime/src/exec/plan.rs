@@ -86,7 +86,12 @@ impl<'a> Planner<'a> {
                 let rounds = if let Action::Repeat { rounds, .. } = &step.action { rounds.as_ref() } else { None };
                 let captured: FxHashSet<_> = step.blocks().into_iter().flat_map(Block::all_reads).collect();
                 StepPlan::Control {
-                    blocks: step.blocks().into_iter().map(|inner| self.block(inner, rounds)).try_collect()?,
+                    blocks: step
+                        .blocks()
+                        .into_iter()
+                        .zip([rounds, None])
+                        .map(|(inner, rounds)| self.block(inner, rounds))
+                        .try_collect()?,
                     given_up: step
                         .reads()
                         .into_iter()

@@ -35,8 +35,11 @@ fn visit_block<'a>(block: &'a Block, depth: usize, (steps, exchanges): (u64, u64
             }
             _ => (1, 1),
         };
-        let inner = (times.saturating_mul(trips), times.saturating_mul(trips.div_ceil(round)));
-        step.blocks().into_iter().for_each(|block| visit_block(block, depth + 1, inner, visits));
+        // A loop's tail exchanges at every step.
+        for (block, round) in step.blocks().into_iter().zip([round, 1]) {
+            let inner = (times.saturating_mul(trips), times.saturating_mul(trips.div_ceil(round)));
+            visit_block(block, depth + 1, inner, visits);
+        }
     }
 }
 

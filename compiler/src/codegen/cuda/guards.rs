@@ -30,7 +30,7 @@ fn whole_rows(schedule: &Schedule) -> Vec<Vec<i64>> {
         for (row, array) in rows[kernel].iter_mut().zip(launch.operands()) {
             let whole = match &schedule.array(array).placement {
                 Placement::Owned(partition) => partition.0.last().filter(|cut| !cut.is_split()).map(|cut| cut.extent),
-                Placement::Fetched(_) => None,
+                Placement::Excerpt(..) | Placement::Fetched(_) => None,
             };
             *row = whole.unwrap_or(0).min(*row);
         }

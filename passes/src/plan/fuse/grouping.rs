@@ -24,6 +24,9 @@ const SPARSE_UPDATE: i64 = 8;
 /// How far back a value looks for a kernel to share.
 const SHARING_REACH: usize = 16;
 
+/// How many nodes are searched to see that a part of an update avoids the earlier parts.
+const MOST_VISITS: u32 = 256;
+
 /// Groups are numbered from the end of the block: a greater one runs earlier.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub(super) struct GroupId(pub usize);
@@ -239,10 +242,12 @@ impl<'a> Grouping<'a> {
         if let Kind::Reduce(Folding { product: Some(product), .. }) = &fusion.kind {
             return product.fused.contains(&id);
         }
-        // Fetching one result beats fetching all that it is made from.
+        // Fetching one result beats fetching all that it is made from, unless that means storing far more than is read.
         let own = self.partition(read_at.value);
-        let is_remote = izip!(&own.0, read_at.map.iter())
-            .any(|(cut, index)| cut.is_split() && index.dim.is_some_and(|dim| fusion.domain.0[dim].axes != cut.axes));
+        let is_remote = read_at.guard.volume() > node.types[0].len() / SPARSE_UPDATE
+            && izip!(&own.0, read_at.map.iter()).any(|(cut, index)| {
+                cut.is_split() && index.dim.is_some_and(|dim| fusion.domain.0[dim].axes != cut.axes)
+            });
         let is_trivial = self.costs.is_free(id) || matches!(node.op, Op::View(_) | Op::Param(_));
         (matches!(node.op, Op::Param(_)) || self.reads.can_expand(self.graph, read))
             && (is_trivial
@@ -334,8 +339,14 @@ impl<'a> Grouping<'a> {
             let base = if k == 1 { operands[0] } else { value };
             self.fusion(first).kind = Kind::Patch { value, base, region: region.clone(), part };
         }
-        // A later part that still read the original would force a copy of it.
-        self.require(&operands[2..], first);
+        // A later part that still read what an earlier one overwrites would force a copy of the original.
+        for (k, &part) in operands.iter().enumerate().skip(2) {
+            if !avoids(self.graph, part, &self.graph.ty(part).bounds(), operands[0], &overlay.boxes[1..k], &mut {
+                MOST_VISITS
+            }) {
+                self.require(&[part], first);
+            }
+        }
         self.require(&operands[..1], first);
     }
 
@@ -409,4 +420,29 @@ fn aligned_with(array: &Partition, subscripts: &[Subscript], mut domain: Partiti
         }
     }
     domain
+}
+
+/// Whether `region` of `value` is sure to be made without reading `base` in any of the `holes`.
+fn avoids(
+    graph: &Graph,
+    value: ValueId,
+    region: &IndexBox,
+    base: ValueId,
+    holes: &[IndexBox],
+    visits: &mut u32,
+) -> bool {
+    if value == base {
+        return holes.iter().all(|hole| hole.intersect(region).is_empty());
+    }
+    let (node, Some(left)) = (graph.node(value.node), visits.checked_sub(1)) else { return false };
+    *visits = left;
+    match &node.op {
+        _ if value.node <= base.node => true,
+        Op::Constant(_) | Op::Iota { .. } => true,
+        Op::Map(_) => node.operands.iter().all(|&operand| avoids(graph, operand, region, base, holes, visits)),
+        Op::View(view) if view.map.iter().all(|index| index.period.is_none()) => {
+            avoids(graph, node.operands[0], &view.map.image(region), base, holes, visits)
+        }
+        _ => false,
+    }
 }

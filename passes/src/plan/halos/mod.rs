@@ -3,7 +3,9 @@
 //! not change it.
 
 mod deep;
+mod needs;
 mod reach;
+mod tail;
 
 use irc_ir::schedule::{
     Action, ArrayDecl, ArrayId, Block, Count, Exchange, Expr, Halo, Launch, Placement, Rounds, Schedule, Step,
@@ -80,18 +82,28 @@ impl Inserter<'_> {
                 exchange.group = self.group(&exchange.transfers);
                 Vec::new()
             }
-            Action::Repeat { count, body, rounds, .. } => {
+            Action::Repeat { count, state, body, results, rounds } => {
                 let count = if let Count::Fixed(count) = *count { Some(count) } else { None };
-                let Some(deep) = deep::plan(self.schedule, body, count, self.time_tile) else {
-                    return self.block(body, &[], Vec::new());
-                };
-                *rounds = Some(Rounds { depth: deep.depth });
+                let (mut tail, mut plan) = (None, deep::plan(self.schedule, body, count, self.time_tile));
+                if plan.is_none()
+                    && let Some(split) = tail::split(self.schedule, body)
+                    && let Some(deep) = deep::plan(self.schedule, &split.body, count, self.time_tile)
+                {
+                    for arrays in [state, results] {
+                        *arrays = split.order.iter().map(|&k| arrays[k]).collect();
+                    }
+                    (*body, tail, plan) = (split.body, Some(split.tail), Some(deep));
+                }
+                let Some(deep) = plan else { return self.block(body, &[], Vec::new()) };
                 for (step, overlap) in izip!(&mut body.steps, deep.overlaps) {
                     if let Action::Launch(launch) = &mut step.action {
                         launch.overlap = overlap;
                     }
                 }
-                self.block(body, &[], deep.halos)
+                let mut outer = self.block(body, &[], deep.halos);
+                outer.extend(tail.iter_mut().flat_map(|tail| self.block(&mut tail.block, &tail.handed, Vec::new())));
+                *rounds = Some(Rounds { depth: deep.depth, tail });
+                outer
             }
             Action::Reshape { .. } | Action::While { .. } | Action::If { .. } => {
                 step.blocks_mut().into_iter().flat_map(|block| self.block(block, &[], Vec::new())).collect()
@@ -110,10 +122,15 @@ impl Inserter<'_> {
             let Expr::Load(access) = expr else { continue };
             let array = launch.inputs[access.operand];
             let partition = self.schedule.array(array).partition();
-            let is_served = launch.served == Some(array) && !access.shifts.is_empty();
-            let source = if is_served || access.guard.is_empty() {
+            // An excerpt has no room for ghost cells.
+            let has_room = |halo: &Halo| {
+                halo.widths.is_none() || matches!(self.schedule.array(array).placement, Placement::Owned(_))
+            };
+            let source = if launch.serves(access) || access.guard.is_empty() {
                 Ok(array)
-            } else if let Some(halo) = reach::halo_for(&self.schedule.mesh, &launch.domain, access, partition) {
+            } else if let Some(halo) =
+                reach::halo_for(&self.schedule.mesh, &launch.domain, access, partition).filter(has_room)
+            {
                 izip!(access.map.iter_mut(), &partition.0)
                     .filter(|(_, cut)| cut.is_split())
                     .for_each(|(index, _)| index.period = None);
@@ -152,7 +169,7 @@ impl Inserter<'_> {
             let Transfer::Copy { from, to } = *transfer else { return None };
             let window = match &self.schedule.array(to).placement {
                 Placement::Fetched(window) => window.clone(),
-                Placement::Owned(cuts) => {
+                Placement::Owned(cuts) | Placement::Excerpt(cuts, _) => {
                     let (map, spread) = (IndexMap::identity(cuts.ndim()), Shape::from_elem(0, cuts.ndim()));
                     Window { domain: cuts.clone(), guard: cuts.bounds(), map, spread }
                 }

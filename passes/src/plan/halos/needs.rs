@@ -1,0 +1,184 @@
+//! Which ghost cells the launches of a loop's body must compute, if nothing is exchanged between them.
+//!
+//! Margins here are counted along *directions*: the lists of mesh axes that split some dimension. Staggered fields of
+//! slightly different extents are cut differently, but along the same directions.
+
+use irc_ir::schedule::{Access, Action, ArrayId, Block, Buffering, Launch, Margins, Schedule, Walk};
+use irc_ir::{Affine, Cut, MeshAxis, Partition};
+use itertools::{Itertools, izip};
+use rustc_hash::FxHashMap;
+
+use super::reach::halo_for;
+
+/// The ghost cells of an array that must be right, or that a launch computes.
+#[derive(Clone)]
+pub(super) struct Need {
+    /// In the last step of a round.
+    pub margins: Margins,
+    /// Whether later steps depend on it too.
+    pub grows: bool,
+}
+
+impl Need {
+    fn include(&mut self, other: &Need) {
+        self.margins.include(&other.margins);
+        self.grows |= other.grows;
+    }
+
+    pub fn is_some(&self) -> bool {
+        self.grows || !self.margins.is_none()
+    }
+}
+
+pub(super) type Needs = FxHashMap<ArrayId, Need>;
+
+struct Direction<'a> {
+    axes: &'a [MeshAxis],
+    /// The longest shard along it.
+    shard: i64,
+    periodic: bool,
+}
+
+pub(super) struct Grid<'a> {
+    schedule: &'a Schedule,
+    pub launches: Vec<&'a Launch>,
+    directions: Vec<Direction<'a>>,
+}
+
+impl<'a> Grid<'a> {
+    /// The body must have only launches.
+    pub fn of(schedule: &'a Schedule, body: &'a Block) -> Option<Self> {
+        let launches =
+            body.steps.iter().map(|step| if let Action::Launch(launch) = &step.action { Some(launch) } else { None });
+        let mut grid = Self { schedule, launches: launches.collect::<Option<_>>()?, directions: Vec::new() };
+        for launch in grid.launches.clone() {
+            for access in schedule.kernel(launch.kernel).accesses() {
+                for (cut, index) in
+                    izip!(&grid.partition(launch, access).0, access.map.iter()).filter(|(cut, _)| cut.is_split())
+                {
+                    let position = grid.position(cut).unwrap_or_else(|| {
+                        grid.directions.push(Direction { axes: &cut.axes, shard: 1, periodic: false });
+                        grid.directions.len() - 1
+                    });
+                    let direction = &mut grid.directions[position];
+                    direction.shard = direction.shard.max(cut.block(&schedule.mesh, 0).len());
+                    direction.periodic |= index.period.is_some();
+                }
+            }
+        }
+        Some(grid)
+    }
+
+    fn partition(&self, launch: &Launch, access: &Access) -> &'a Partition {
+        self.schedule.array(launch.operand(access.operand)).partition()
+    }
+
+    fn position(&self, cut: &Cut) -> Option<usize> {
+        self.directions.iter().position(|direction| direction.axes == cut.axes)
+    }
+
+    pub fn nothing(&self) -> Need {
+        Need { margins: Margins::none(self.directions.len()), grows: false }
+    }
+
+    /// Margins along the directions, as margins along a partition's dimensions.
+    pub fn along(&self, partition: &Partition, margins: &Margins) -> Margins {
+        Margins(partition.0.iter().map(|cut| self.position(cut).map_or((0, 0), |k| margins.0[k])).collect())
+    }
+
+    pub fn wraps(&self, partition: &Partition) -> Vec<bool> {
+        partition.0.iter().map(|cut| self.position(cut).is_some_and(|k| self.directions[k].periodic)).collect()
+    }
+
+    /// The cells in these margins, as a share of a shard's.
+    pub fn overhead(&self, margins: &Margins) -> f64 {
+        izip!(&self.directions, &margins.0)
+            .map(|(direction, (low, high))| (low + high) as f64 / direction.shard as f64)
+            .sum()
+    }
+
+    /// What is needed of each array, and what each launch computes; `None` if a launch cannot compute its share. A
+    /// result's ghosts matter only if the next step needs them, so a history that is only written gets none.
+    pub fn needs(&self, body: &Block) -> Option<(Needs, Vec<Need>)> {
+        let mut carried = Vec::new();
+        loop {
+            let mut needs: Needs =
+                carried.iter().map(|&result| (result, Need { grows: true, ..self.nothing() })).collect();
+            let computed = self.launches.iter().rev().map(|launch| self.pull_back(launch, &mut needs));
+            let computed = computed.collect::<Option<Vec<_>>>()?;
+            let is_needed = |param: &ArrayId| {
+                self.schedule.array(*param).partition().is_split() && needs.get(param).is_some_and(Need::is_some)
+            };
+            let next = izip!(&body.params, &body.results)
+                .filter(|(param, _)| is_needed(param))
+                .map(|(_, &result)| result)
+                .collect_vec();
+            if next == carried {
+                return Some((needs, computed.into_iter().rev().collect()));
+            }
+            carried = next;
+        }
+    }
+
+    /// Adds what the launch reads to `needs`, and returns what it computes.
+    fn pull_back(&self, launch: &Launch, needs: &mut Needs) -> Option<Need> {
+        let (kernel, mut computed) = (self.schedule.kernel(launch.kernel), self.nothing());
+        let split = launch.outputs.iter().filter(|output| self.schedule.array(output.array).partition().is_split());
+        split.filter_map(|output| needs.get(&output.array)).for_each(|need| computed.include(need));
+        let is_pointwise = |access: &Access| {
+            let lands = |(dim, cut): (usize, &Cut)| {
+                let is_shifted = access.shifts.iter().any(|&(shifted, _)| shifted == dim);
+                !cut.is_split()
+                    || (!is_shifted
+                        && access.map[dim].dim.is_some_and(|along| {
+                            access.map[dim] == Affine::along(along) && launch.domain.0[along] == *cut
+                        }))
+            };
+            self.partition(launch, access).0.iter().enumerate().all(lands)
+        };
+        if computed.is_some()
+            && (kernel.walk != Walk::Parallel || !kernel.stores.iter().all(|store| is_pointwise(&store.access)))
+        {
+            return None;
+        }
+        let mut require =
+            |array: ArrayId, need: &Need| needs.entry(array).or_insert_with(|| self.nothing()).include(need);
+        for output in &launch.outputs {
+            if let Buffering::Update(array) = output.buffer {
+                require(array, &computed);
+            }
+        }
+        for access in kernel.loads().filter(|access| computed.is_some() || !launch.serves(access)) {
+            let array = self.partition(launch, access);
+            let halo = halo_for(&self.schedule.mesh, &launch.domain, access, array)?;
+            let mut need = Need { grows: computed.grows, ..self.nothing() };
+            for (cut, index, &widths) in izip!(&array.0, access.map.iter(), &halo.widths.0) {
+                let Some(k) = self.position(cut) else { continue };
+                need.margins.0[k] = if computed.is_some() {
+                    let ((low, high), beyond) = (computed.margins.0[k], self.overhang(&launch.domain, *index, cut)?);
+                    (low + beyond.0, high + beyond.1)
+                } else {
+                    widths
+                };
+            }
+            require(launch.inputs[access.operand], &need);
+        }
+        Some(computed)
+    }
+
+    /// How much further than a launch's margins its load reaches, beyond the array's shard. Ghost cells can be anywhere,
+    /// so unlike for a plain halo the load's guard is no help.
+    fn overhang(&self, domain: &Partition, index: Affine, cut: &Cut) -> Option<(i64, i64)> {
+        let (mesh, along) = (&self.schedule.mesh, &domain.0[index.dim.filter(|_| index.scale == 1)?]);
+        if along == cut {
+            return Some(((-index.offset).max(0), index.offset.max(0)));
+        }
+        if self.directions[self.position(cut)?].periodic {
+            return None;
+        }
+        (0..mesh.blocks(&cut.axes)).try_fold((0, 0), |(low, high), block| {
+            let (read, owned) = (along.block(mesh, block).shift(index.offset), cut.block(mesh, block));
+            (!read.is_empty() && !owned.is_empty()).then(|| (low.max(owned.lo - read.lo), high.max(read.hi - owned.hi)))
+        })
+    }
+}
