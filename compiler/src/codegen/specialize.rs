@@ -177,7 +177,7 @@ fn without_dead(kernel: &Kernel) -> (Kernel, Vec<ExprId>) {
     (with_exprs(kernel, exprs, &moved), moved)
 }
 
-fn renumbered(expr: &Expr, moved: &[ExprId]) -> Expr {
+pub(crate) fn renumbered(expr: &Expr, moved: &[ExprId]) -> Expr {
     let mut expr = expr.clone();
     match &mut expr {
         Expr::Apply(_, args) => renumber(args.iter_mut(), moved),
@@ -188,7 +188,7 @@ fn renumbered(expr: &Expr, moved: &[ExprId]) -> Expr {
 }
 
 /// `kernel` with other expressions, given where each of its own went.
-fn with_exprs(kernel: &Kernel, exprs: Vec<(Expr, DType)>, moved: &[ExprId]) -> Kernel {
+pub(crate) fn with_exprs(kernel: &Kernel, exprs: Vec<(Expr, DType)>, moved: &[ExprId]) -> Kernel {
     let mut kernel = Kernel { exprs, product: None, ..kernel.clone() };
     renumber(kernel.folds.iter_mut().flat_map(|fold| &mut fold.inputs), moved);
     for store in &mut kernel.stores {

@@ -13,9 +13,13 @@ use crate::codegen::analysis::store_inputs;
 use crate::codegen::arithmetic::Arithmetic;
 use crate::codegen::mlir::{Builder, Cmp, Elem, Val};
 
+/// A case of MLIR's `AtomicOrdering`.
+const SEQUENTIALLY_CONSISTENT: i64 = 7;
+
 /// What stays the same throughout a call.
 pub(super) struct Frame<'a, 'b> {
     pub plan: &'a Plan<'a>,
+    pub machine: &'a Machine,
     pub arithmetic: Arithmetic<'a, 'b>,
     pub step: Val<'b>,
     /// For each operand, the address of its global index 0.
@@ -33,11 +37,14 @@ pub(super) fn emit<'b>(b: &'b Builder<'b>, machine: &Machine, plan: &Plan) {
         let span = |first: usize| Span { lo: word(first, Elem::I64), hi: word(first + 1, Elem::I64) };
         let first_bound = kernel.address_word(kernel.operands.len());
         let is_narrow = |dim: usize, count: usize| plan.kernel.shape[dim] < 1 << 30 && 8 * count > machine.vector_bytes;
+        let origins = (0..kernel.operands.len()).map(|operand| word(kernel.address_word(operand), Elem::PTR));
+        let stashes = plan.kernel.operands[kernel.operands.len()..].iter().map(|layout| b.stack(layout.bytes() as i64));
         let frame = Frame {
             plan,
+            machine,
             arithmetic: Arithmetic { b, maths: machine },
             step: word(kernel.step_word(), Elem::I64),
-            origins: (0..kernel.operands.len()).map(|operand| word(kernel.address_word(operand), Elem::PTR)).collect(),
+            origins: origins.chain(stashes).collect(),
             held: kernel
                 .bounded()
                 .into_iter()
@@ -49,6 +56,10 @@ pub(super) fn emit<'b>(b: &'b Builder<'b>, machine: &Machine, plan: &Plan) {
         let mut spans = (0..kernel.shape.len()).map(|dim| span(2 * dim)).collect_vec();
         plan.merges.iter().for_each(|&merge| merge_spans(&mut spans, merge));
         walk(Point::new(&frame, spans));
+        if !plan.streamed.is_empty() {
+            // Nothing weaker orders streaming stores before whatever tells another thread that the box is done.
+            b.effect("llvm.fence", &[], &[("ordering", b.int_attr(Elem::I64, SEQUENTIALLY_CONSISTENT))]);
+        }
     });
 }
 
@@ -64,15 +75,19 @@ fn walk(point: Point) {
     match kernel.walk {
         // Loops in the domain's order keep an ordered walk's promise.
         Walk::Parallel | Walk::Ordered { .. } => {
-            let stores = (0..kernel.stores.len()).collect_vec();
             let nest = Nest {
                 roots: &|kernel: &Kernel| kernel.stores.iter().flat_map(store_inputs).collect(),
                 body: &|mut point, _| {
-                    point.store(&stores);
+                    point.frame.plan.lookahead.into_iter().for_each(|ahead| point.prefetch(ahead));
+                    point.store(&(0..point.kernel.stores.len()).collect_vec());
                     vec![]
                 },
             };
-            nest.run(point, &Loop::all_but(kernel, &[]), &[]);
+            let plan = point.frame.plan;
+            let innermost = plan.lanes.zip(plan.turned).map_or(vec![], |(lanes, rows)| vec![lanes.dim, rows]);
+            let loops =
+                [Loop::all_but(kernel, &innermost), innermost.iter().copied().map(Loop::over).collect()].concat();
+            nest.run(point, &loops, &[]);
         }
         Walk::Reduce { ref dims, .. } => reduce::walk(point, dims),
         Walk::Scan { dim, reverse } => scan::walk(point, dim, reverse),

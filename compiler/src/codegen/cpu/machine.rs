@@ -5,7 +5,7 @@ use melior::ir::Module;
 
 use super::maths::Library;
 use crate::codegen::llvm;
-use crate::codegen::mlir::Session;
+use crate::codegen::mlir::{Session, Ty};
 
 /// A processor of the host's architecture.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -68,6 +68,10 @@ pub(super) struct Machine {
     pub vector_bytes: usize,
     /// The narrowest element that fills a vector. Narrower ones have no masked moves, which would be unrolled.
     pub least_lane_bytes: usize,
+    /// Whether it has masked loads and stores at all.
+    pub has_masks: bool,
+    /// Whether it has stores that go around the caches.
+    pub can_stream: bool,
     pub converts_f16: bool,
     pub library: Library,
 }
@@ -85,8 +89,15 @@ impl Machine {
         Self {
             vector_bytes,
             least_lane_bytes: if has("avx512bw") { 1 } else { 4 },
+            has_masks: has("avx"),
+            can_stream: has("sse2"),
             converts_f16: has("f16c") || has("fp-armv8"),
             library: Library::find(abi, vector_bytes),
         }
+    }
+
+    /// Whether a load of `ty` is a whole cache line, and one instruction takes any run of lanes from two such vectors.
+    pub fn realigns(&self, ty: Ty) -> bool {
+        self.vector_bytes == 64 && ty.bytes() == 64 && ty.elem.bytes() >= 4
     }
 }

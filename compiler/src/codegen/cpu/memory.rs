@@ -42,8 +42,32 @@ struct Place<'b> {
 
 impl<'b> Point<'_, 'b> {
     pub fn read(&mut self, access: &Access) -> Val<'b> {
-        let place = self.locate(access, false);
-        self.frame.arithmetic.decode(self.dtype(access), place.load())
+        let stored = match (self.tiles.iter().find(|tile| tile.access == *access), self.lanes()) {
+            (Some(tile), Some(lanes)) => {
+                let ty = Elem::in_memory(self.dtype(access)).times(lanes.count);
+                let position = (self.index(tile.dim) - tile.first) * lanes.count as i64;
+                tile.vectors.offset(ty.elem, position).load(ty, ty.elem.bytes())
+            }
+            _ => self.realigned(access).unwrap_or_else(|| self.locate(access, false).load()),
+        };
+        self.frame.arithmetic.decode(self.dtype(access), stored)
+    }
+
+    /// Where the first lane of an access lies. Shifts are left out.
+    pub fn first_address(&mut self, access: &Access) -> Val<'b> {
+        let layout = &self.frame.plan.kernel.operands[access.operand];
+        let (mut terms, mut constant) = (Vec::new(), 0);
+        for (&index, &stride) in izip!(access.map.iter(), &layout.strides) {
+            if index.period.is_some() {
+                terms.push((index, stride));
+            } else {
+                terms.extend(index.dim.map(|dim| (Affine::along(dim), index.scale * stride)));
+                constant += index.offset * stride;
+            }
+        }
+        terms.sort();
+        let base = self.address(access.operand, &terms);
+        if constant == 0 { base } else { base.offset(Elem::in_memory(layout.dtype), self.b().i64(constant)) }
     }
 
     pub fn write(&mut self, store: &Store) {
@@ -53,7 +77,22 @@ impl<'b> Point<'_, 'b> {
         if let Some(combiner) = &store.combiner {
             value = arithmetic.combine(combiner, &[arithmetic.decode(dtype, place.load())], &[value])[0];
         }
-        place.store(arithmetic.encode(dtype, value).splat(place.ty.lanes));
+        let value = arithmetic.encode(dtype, value).splat(place.ty.lanes);
+        match (place.addresses, place.condition) {
+            (Addresses::Run { first, stride: 1 }, None) if self.frame.plan.streamed.contains(&store.access.operand) => {
+                self.stream(store.access.operand, first, value);
+            }
+            _ => place.store(value),
+        }
+    }
+
+    /// A streaming store must be aligned, and gains nothing in place, where the line has just been loaded.
+    fn stream(&self, operand: usize, at: Val<'b>, value: Val<'b>) {
+        let origin = |operand: usize| self.frame.origins[operand].address();
+        let is_aligned = (at.address() & (value.ty.bytes().min(64) - 1)).cmp(Cmp::Eq, 0);
+        let aliases = self.kernel.aliases.iter().filter(|alias| alias.1 == operand);
+        let pays = aliases.fold(is_aligned, |pays, alias| pays & origin(alias.0).cmp(Cmp::Ne, origin(operand)));
+        at.b.either(pays, || at.store_streaming(value), || at.store(value, value.elem().bytes()));
     }
 
     fn dtype(&self, access: &Access) -> DType {
@@ -100,8 +139,8 @@ impl<'b> Point<'_, 'b> {
                 && lanes.is_some_and(|lanes| index.period >= Some(lanes.count as i64))
         };
 
-        // The offset is a sum of shared scalar terms, a constant, a step from lane to lane, and irregular terms.
-        let (mut terms, mut constant, mut step, mut irregular, mut seam) = (Vec::new(), 0, 0, Vec::new(), None);
+        // From lane to lane the address takes a fixed step, to which irregular offsets may add.
+        let (mut regular, mut step, mut irregular, mut seam) = (access.clone(), 0, Vec::new(), None);
         for (dim, &index, &stride) in izip!(0.., access.map.iter(), &layout.strides) {
             let shifts = access.shifts.iter().filter(|shift| shift.0 == dim).map(|shift| self.value(shift.1));
             if let Some(shift) = shifts.reduce(|a, b| a + b) {
@@ -109,23 +148,17 @@ impl<'b> Point<'_, 'b> {
                 irregular.push(shift * stride);
             }
             match index.period {
-                None => {
-                    terms.extend(index.dim.map(|dim| (Affine::along(dim), index.scale * stride)));
-                    constant += index.offset * stride;
-                    step += if moves(index) { index.scale * stride } else { 0 };
+                _ if !moves(index) => {}
+                None => step += index.scale * stride,
+                Some(period) if is_seam(index, stride) => seam = Some((index, period)),
+                Some(_) => {
+                    irregular.push(self.affine(index) * stride);
+                    regular.map[dim] = Affine::fixed(0);
                 }
-                Some(_) if !moves(index) => terms.push((index, stride)),
-                Some(period) if is_seam(index, stride) => {
-                    terms.push((index, 1));
-                    seam = Some((index, period));
-                }
-                Some(_) => irregular.push(self.affine(index) * stride),
             }
         }
-        terms.sort();
         let (uniform, mut varying): (Vec<_>, Vec<_>) = irregular.into_iter().partition(|term| term.lanes() == 1);
-        let offsets = uniform.into_iter().chain((constant != 0).then(|| self.b().i64(constant))).collect_vec();
-        let first = offsets.into_iter().fold(self.address(access.operand, &terms), |at, by| at.offset(elem, by));
+        let first = uniform.into_iter().fold(self.first_address(&regular), |at, by| at.offset(elem, by));
 
         if let Some((index, period)) = seam {
             let count = lanes.map_or(1, |lanes| lanes.count as i64);

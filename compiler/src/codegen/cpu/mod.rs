@@ -5,6 +5,7 @@
 
 mod ffi;
 mod function;
+mod jam;
 mod link;
 mod machine;
 mod maths;
@@ -12,10 +13,15 @@ mod memory;
 mod nest;
 mod plan;
 mod point;
+mod prefetch;
+mod realign;
 mod reduce;
+mod row;
 mod scan;
+mod stash;
 #[cfg(test)]
 mod tests;
+mod transpose;
 mod usage;
 
 use std::cmp::Reverse;

@@ -1,20 +1,16 @@
-//! Loops over a box, split so that most points run code with no mask, select or modulo.
+//! Loops over a box, with each expression in the outermost loop that it can be.
 //!
-//! The loop over vectors has up to three bodies. The *interior* takes whole vectors where every condition is decided.
-//! The *fringe* takes the ends of the same rows, under a mask. The *general* body takes rows that are themselves on a
-//! boundary. Where no one case dominates a dimension, as in a concatenation, each gets a nest of its own.
+//! Where no one case dominates a dimension, as in a concatenation, each gets a nest of its own.
 
 use irc_ir::Interval;
 use irc_ir::schedule::{ExprId, Kernel};
 use itertools::Itertools;
 
-use super::plan::Lanes;
+use super::jam::jam;
 use super::point::{Point, Span};
+use super::row::Row;
 use crate::codegen::mlir::{Cmp, Val};
 use crate::codegen::specialize::{Zone, longest_stretch, specialize, stretches, typical};
-
-/// Above this many expressions, the general body serves for the fringe too.
-const LARGEST_WITH_FRINGE: usize = 400;
 
 /// Limits on the cases of one dimension, and on their expressions in all.
 const MOST_CASES: usize = 32;
@@ -61,7 +57,7 @@ impl<'a, 'b> Nest<'_, 'a, 'b> {
         })
     }
 
-    fn hoisted(&self, mut point: Point<'a, 'b>) -> Point<'a, 'b> {
+    pub fn hoisted(&self, mut point: Point<'a, 'b>) -> Point<'a, 'b> {
         point.hoist((self.roots)(&point.kernel));
         point
     }
@@ -73,107 +69,57 @@ impl<'a, 'b> Nest<'_, 'a, 'b> {
         }
         let point = self.hoisted(point);
         match point.lanes_along(dim) {
-            Some(lanes) if this.reverse => {
-                b.for_loop([lo, hi, b.i64(lanes.count as i64)], carried, |index, carried| {
-                    self.run(point.at_masked(dim, lo + hi - index - lanes.count as i64), inner, carried)
-                })
-            }
-            Some(lanes) => self.vectors(&point, lanes, inner, carried),
+            Some(lanes) if this.reverse => Row { nest: self, lanes, inner }.backwards(&point, carried),
+            Some(lanes) => Row { nest: self, lanes, inner }.forwards(&point, carried),
+            None if point.frame.plan.jammed == Some(dim) && point.versions == 1 => self.pairs(&point, dim, inner),
+            None if point.frame.plan.turned == Some(dim) && point.mask.is_none() => self.tiles(&point, dim, carried),
             None => b.for_loop([lo, hi, b.i64(1)], carried, |index, carried| {
                 self.run(point.at(dim, if this.reverse { lo + hi - index - 1 } else { index }), inner, carried)
             }),
         }
     }
 
-    fn vectors(&self, point: &Point<'a, 'b>, lanes: Lanes, inner: &[Loop], carried: &[Val<'b>]) -> Carried<'b> {
-        let plan = point.frame.plan;
-        let (zone, is_typical) = typical_rows(point);
-        let rows = point.knowing(&zone);
-        let stretch = longest_stretch(&rows.kernel, lanes.dim);
-        if !plan.is_tuned || stretch.len().min(plan.extents[lanes.dim]) < lanes.count as i64 {
-            return self.masked(point, lanes, inner, carried);
-        }
-        let interior = Interior { stretch, point: rows.knowing(&slab(&rows.kernel, lanes.dim, vec![stretch])) };
-        match is_typical {
-            Some(is_typical) if point.kernel.exprs.len() * point.versions <= LARGEST_WITH_FRINGE => point.b().if_else(
-                is_typical,
-                || self.split(&self.hoisted(rows), interior, None, lanes, inner, carried),
-                || self.masked(point, lanes, inner, carried),
-            ),
-            _ => self.split(point, interior, is_typical, lanes, inner, carried),
-        }
-    }
-
-    fn masked(&self, point: &Point<'a, 'b>, lanes: Lanes, inner: &[Loop], carried: &[Val<'b>]) -> Carried<'b> {
-        let (b, span) = (point.b(), point.spans[lanes.dim]);
-        b.for_loop([lanes.start(span.lo), span.hi, b.i64(lanes.count as i64)], carried, |index, carried| {
-            self.run(point.at_masked(lanes.dim, index), inner, carried)
-        })
-    }
-
-    /// One loop takes the masked vectors at both ends of the row, and runs the interior's when it comes to them.
-    fn split(
-        &self,
-        fringe: &Point<'a, 'b>,
-        interior: Interior<'a, 'b>,
-        has_interior: Option<Val<'b>>,
-        lanes: Lanes,
-        inner: &[Loop],
-        carried: &[Val<'b>],
-    ) -> Carried<'b> {
-        let (b, span, count) = (fringe.b(), fringe.spans[lanes.dim], lanes.count as i64);
-        let (start, clean) = (lanes.start(span.lo), span.clamp(interior.stretch));
-        let whole =
-            Span { lo: start + ((clean.lo - start + (count - 1)) & -count), hi: start + ((clean.hi - start) & -count) };
-        let entry = has_interior.map_or(whole.is_inhabited(), |it| it & whole.is_inhabited()).select(whole.lo, span.hi);
+    /// Takes two planes at a time where both are in the interior and the rows are whole.
+    fn pairs(&self, point: &Point<'a, 'b>, dim: usize, inner: &[Loop]) -> Carried<'b> {
+        let (b, span, stretch) = (point.b(), point.spans[dim], longest_stretch(&point.kernel, dim));
+        let inside = point.knowing(&slab(&point.kernel, dim, vec![stretch]));
+        let mut pair = inside.becoming(jam(&inside.kernel, dim));
+        (pair.planes, pair.has_whole_rows) = (2, true);
+        let mut single = point.clone();
+        single.is_rare = true;
+        let (clean, lanes) = (span.clamp(stretch), point.frame.plan.lanes.expect("only vectors are jammed"));
+        let (firsts, is_whole) = (Span { lo: clean.lo, hi: clean.hi - 1 }, point.covers(lanes.dim));
         let step = |state: &[Val<'b>]| {
-            let (index, carried) = (state[0], &state[1..]);
-            let run_interior = || {
-                let point = self.hoisted(interior.point);
-                let each = |index, carried: &[Val<'b>]| self.run(point.at(lanes.dim, index), inner, carried);
-                [vec![whole.hi], b.for_loop([whole.lo, whole.hi, b.i64(count)], carried, each)].concat()
+            let take = |point: &Point<'a, 'b>| {
+                self.run(point.at(dim, state[0]), inner, &[]);
+                vec![state[0] + point.planes as i64]
             };
-            let run_fringe =
-                || [vec![index + count], self.run(fringe.at_masked(lanes.dim, index), inner, carried)].concat();
-            b.if_else(index.cmp(Cmp::Eq, entry), run_interior, run_fringe)
+            b.if_else(is_whole & firsts.contains(state[0]), || take(&pair), || take(&single))
         };
-        b.while_loop(&[&[start], carried].concat(), |state| state[0].cmp(Cmp::Lt, span.hi), step).split_off(1)
+        b.while_loop(&[span.lo], |state| state[0].cmp(Cmp::Lt, span.hi), step).split_off(1)
     }
-}
 
-/// The part of a typical row in which no condition changes.
-struct Interior<'a, 'b> {
-    stretch: Interval,
-    point: Point<'a, 'b>,
-}
-
-impl Lanes {
-    /// The first lane of the first vector of a row that starts at `lo`.
-    pub fn start(self, lo: Val<'_>) -> Val<'_> {
-        self.phase.map_or(lo, |phase| lo - ((lo + phase) & (self.count as i64 - 1)))
+    /// The innermost loop, a tile at a time.
+    fn tiles(&self, point: &Point<'a, 'b>, dim: usize, carried: &[Val<'b>]) -> Carried<'b> {
+        let (b, Span { lo, hi }) = (point.b(), point.spans[dim]);
+        let lanes = point.lanes().expect("tiles lie inside the loop over vectors");
+        let side = lanes.count as i64;
+        b.for_loop([lo & -side, hi, b.i64(side)], carried, |first, carried| {
+            let (mut tile, span) = (point.clone(), Span { lo: first.max(lo), hi: (first + side).min(hi) });
+            tile.spans[dim] = span;
+            tile.turn_tiles(lanes, dim, first);
+            b.for_loop([span.lo, span.hi, b.i64(1)], carried, |index, carried| {
+                (self.body)(tile.at(dim, index), carried)
+            })
+        })
     }
 }
 
 /// The part of the domain whose index along `dim` lies in `pieces`.
-fn slab(kernel: &Kernel, dim: usize, pieces: Vec<Interval>) -> Zone {
+pub(super) fn slab(kernel: &Kernel, dim: usize, pieces: Vec<Interval>) -> Zone {
     let mut zone = Zone::from(&kernel.bounds());
     zone.0[dim] = pieces;
     zone
-}
-
-/// The commonest kind of row, and whether this is one, unless all are.
-fn typical_rows<'b>(point: &Point<'_, 'b>) -> (Zone, Option<Val<'b>>) {
-    let bounds = point.kernel.bounds();
-    let (mut zone, mut tests) = (Zone::from(&bounds), Vec::new());
-    for dim in (0..bounds.len()).filter(|&dim| point.is_bound(dim)) {
-        let pieces = typical(&point.kernel, dim);
-        if !pieces.is_empty() && pieces != [bounds[dim]] {
-            let test = |piece: &Interval| (point.index(dim) - piece.lo).cmp_unsigned(Cmp::Lt, piece.len());
-            tests.extend(pieces.iter().map(test).reduce(|a, b| a | b));
-            zone.0[dim] = pieces;
-        }
-    }
-    (zone, tests.into_iter().reduce(|a, b| a & b))
 }
 
 /// The stretches of a loop, if no kind of them dominates and each needs only a part of the kernel.

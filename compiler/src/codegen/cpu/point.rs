@@ -2,13 +2,14 @@
 
 use std::rc::Rc;
 
-use irc_ir::schedule::{Expr, ExprId, Kernel};
+use irc_ir::schedule::{Access, Expr, ExprId, Kernel};
 use irc_ir::{Affine, Interval};
 use itertools::{Itertools, izip};
 use rustc_hash::FxHashMap;
 
 use super::function::Frame;
 use super::plan::Lanes;
+use super::transpose::Tile;
 use crate::codegen::analysis::{guarded_dims, needed, store_inputs};
 use crate::codegen::arithmetic::Values;
 use crate::codegen::mlir::{Builder, Cmp, Elem, Val};
@@ -22,6 +23,10 @@ pub(super) struct Span<'b> {
 }
 
 impl<'b> Span<'b> {
+    pub fn constant(b: &'b Builder<'b>, range: Interval) -> Self {
+        Self { lo: b.i64(range.lo), hi: b.i64(range.hi) }
+    }
+
     pub fn is_inhabited(self) -> Val<'b> {
         self.lo.cmp(Cmp::Lt, self.hi)
     }
@@ -35,7 +40,7 @@ impl<'b> Span<'b> {
     }
 }
 
-/// A piece of index arithmetic that is emitted once.
+/// Something other than an expression that is emitted once.
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(super) enum Shared {
     LaneIndices,
@@ -44,6 +49,8 @@ pub(super) enum Shared {
     First(Affine),
     /// An operand's origin, moved by a stride for each of some indices.
     Address(usize, Vec<(Affine, i64)>),
+    /// Some lanes of an aligned vector.
+    Aligned(Access, Interval),
 }
 
 /// A nested block works on a clone, so that nothing made inside it is used outside.
@@ -62,6 +69,13 @@ pub(super) struct Point<'a, 'b> {
     pub folded: Vec<Option<Vec<Val<'b>>>>,
     /// How many versions of the code around it there are.
     pub versions: usize,
+    /// Whether few points come here, so that it gets as few further versions as it can.
+    pub is_rare: bool,
+    /// Whether the box is known to cover the vectors' dimension.
+    pub has_whole_rows: bool,
+    /// How many planes the kernel computes [at once](super::jam).
+    pub planes: usize,
+    pub tiles: Vec<Tile<'b>>,
     values: Values<'b>,
     shared: FxHashMap<Shared, Val<'b>>,
 }
@@ -70,7 +84,21 @@ impl<'a, 'b> Point<'a, 'b> {
     pub fn new(frame: &'a Frame<'a, 'b>, spans: Vec<Span<'b>>) -> Self {
         let kernel = Rc::new(frame.plan.kernel.clone());
         let (indices, folded, values) = (vec![None; spans.len()], vec![None; kernel.folds.len()], Values::new(&kernel));
-        Self { frame, kernel, spans, indices, mask: None, folded, versions: 1, values, shared: FxHashMap::default() }
+        Self {
+            frame,
+            kernel,
+            spans,
+            indices,
+            mask: None,
+            folded,
+            versions: 1,
+            is_rare: false,
+            has_whole_rows: false,
+            planes: 1,
+            tiles: Vec::new(),
+            values,
+            shared: FxHashMap::default(),
+        }
     }
 
     pub fn b(&self) -> &'b Builder<'b> {
@@ -95,6 +123,11 @@ impl<'a, 'b> Point<'a, 'b> {
         self.indices[dim].expect("an index is bound before it is read")
     }
 
+    /// Whether the loop over `dim` will cover the domain.
+    pub fn covers(&self, dim: usize) -> Val<'b> {
+        (self.spans[dim].hi - self.spans[dim].lo).cmp(Cmp::Eq, self.kernel.shape[dim])
+    }
+
     /// Inside the loop over `dim`.
     pub fn at(&self, dim: usize, index: Val<'b>) -> Self {
         let mut inner = self.clone();
@@ -112,7 +145,11 @@ impl<'a, 'b> Point<'a, 'b> {
 
     /// The same place, given that all the points to come lie in `zone`.
     pub fn knowing(&self, zone: &Zone) -> Self {
-        let (kernel, moved) = specialize_and_trace(&self.kernel, zone);
+        self.becoming(specialize_and_trace(&self.kernel, zone))
+    }
+
+    /// The same place in another kernel, given where each expression went.
+    pub fn becoming(&self, (kernel, moved): (Kernel, Vec<Option<ExprId>>)) -> Self {
         let mut values = Values::new(&kernel);
         for (old, new) in izip!((0..).map(ExprId), moved) {
             if let (Some(value), Some(new)) = (self.values.get(old), new)

@@ -8,7 +8,8 @@ use itertools::{Itertools, izip};
 
 use super::nest::{Carried, Loop, Nest};
 use super::point::{Point, Span};
-use crate::codegen::analysis::{Sweep, store_inputs, sweeps};
+use super::prefetch::Lookahead;
+use crate::codegen::analysis::{Sweep, store_inputs};
 use crate::codegen::arithmetic::Arithmetic;
 use crate::codegen::mlir::{Cmp, Elem, Val};
 
@@ -20,13 +21,14 @@ const WAYS: usize = 4;
 
 pub(super) fn walk(point: Point, dims: &[usize]) {
     let kernel = &point.frame.plan.kernel;
-    let (sweeps, per_row) = (sweeps(kernel), kernel.stores.iter().positions(|store| store.per_row).collect_vec());
+    let (sweeps, per_row) =
+        (&point.frame.plan.sweeps, kernel.stores.iter().positions(|store| store.per_row).collect_vec());
     let loops = dims.iter().copied().sorted().map(Loop::over).collect_vec();
     let nest = Nest {
         // What only the sweeps read stays inside them, as it may not exist if the row is empty.
         roots: &|kernel: &Kernel| per_row.iter().flat_map(|&store| store_inputs(&kernel.stores[store])).collect(),
         body: &|mut point, _| {
-            for sweep in &sweeps {
+            for sweep in sweeps {
                 let mut results = Sweeper::new(&point, sweep, &loops).run(&point).into_iter();
                 for &fold in &sweep.folds {
                     point.folded[fold] = Some(results.by_ref().take(kernel.folds[fold].inputs.len()).collect());
@@ -52,6 +54,7 @@ struct Sweeper<'a, 'b> {
     /// Whether those lie along the row, and so must be folded into one at the end.
     is_across: bool,
     ways: usize,
+    lookahead: Option<Lookahead>,
 }
 
 impl<'a, 'b> Sweeper<'a, 'b> {
@@ -67,7 +70,9 @@ impl<'a, 'b> Sweeper<'a, 'b> {
             (is_across || plan.lanes.is_none()) && trips.iter().fold(1, |all, &n| n.saturating_mul(all)) >= 16;
         let ways = if is_chain { (WAYS / members.max(1)).max(1) } else { 1 };
         let lanes = plan.lanes.map_or(1, |lanes| lanes.count);
-        Self { arithmetic: point.frame.arithmetic, sweep, loops, combiners, trips, lanes, is_across, ways }
+        // A second sweep finds its own row in cache, and would leave the memory idle.
+        let lookahead = plan.lookahead.filter(|_| plan.sweeps.iter().take(2).next_back() == Some(sweep));
+        Self { arithmetic: point.frame.arithmetic, sweep, loops, combiners, trips, lanes, is_across, ways, lookahead }
     }
 
     fn run(&self, point: &Point<'a, 'b>) -> Carried<'b> {
@@ -111,6 +116,7 @@ impl<'a, 'b> Sweeper<'a, 'b> {
                 let inputs = self.sweep.folds.iter().flat_map(|&fold| point.kernel.folds[fold].inputs.clone());
                 let terms = point.evaluate(&inputs.collect_vec());
                 point.store(&self.sweep.stores);
+                self.lookahead.into_iter().for_each(|ahead| point.prefetch(ahead));
                 let (first, rest) = carried.split_at(identity.len());
                 let mask = point.mask.filter(|_| self.is_across);
                 let next = izip!(self.combine(first, &terms), first);

@@ -1,25 +1,56 @@
 //! What a schedule's launches tell about a kernel, beyond the kernel itself.
 
 use irc_ir::IndexBox;
-use irc_ir::schedule::{Action, Schedule};
+use irc_ir::schedule::{Action, ArrayId, Kernel, Launch, Schedule, Walk};
+use itertools::Itertools;
+use rustc_hash::FxHashSet;
+
+/// About what the second-level caches of a few cores hold.
+const LARGEST_NEAR_BYTES: usize = 4 << 20;
+
+/// A kernel that moves this much has pushed its first results out of the cache before it ends.
+const LARGEST_CACHED_BYTES: usize = 32 << 20;
 
 #[derive(Clone)]
 pub(super) struct Usage {
     /// Every box that it is called on lies in this part of its domain.
     pub region: IndexBox,
+    /// Whether its operands are too large for a core's own caches.
+    pub is_large: bool,
+    /// Whether they are too large for any cache.
+    pub is_huge: bool,
+    /// Whether it may share time tiles with a launch that reads what it stores.
+    pub is_tiled: bool,
 }
 
 /// The usage of each kernel.
 pub(super) fn survey(schedule: &Schedule) -> Vec<Usage> {
-    let mut regions = vec![None::<IndexBox>; schedule.kernels.len()];
-    for step in schedule.main.all_steps() {
-        if let Action::Launch(launch) = &step.action {
-            let region = &mut regions[launch.kernel.0];
-            *region = Some(region.as_ref().unwrap_or(&launch.region).hull(&launch.region));
-        }
+    let launches = schedule.main.all_steps().into_iter().filter_map(|step| match &step.action {
+        Action::Launch(launch) => Some(launch),
+        _ => None,
+    });
+    let launches = launches.collect_vec();
+    // The runtime may tile launches of independent points together, so that one finds another's results in cache.
+    let is_parallel = |launch: &Launch| schedule.kernel(launch.kernel).walk == Walk::Parallel;
+    let mut warm: FxHashSet<ArrayId> =
+        launches.iter().filter(|it| is_parallel(it)).flat_map(|it| it.operands().take(it.inputs.len())).collect();
+    for step in schedule.main.all_steps().into_iter().filter(|step| !step.blocks().is_empty()) {
+        warm.extend(step.reads().into_iter().chain(step.blocks().into_iter().flat_map(|block| block.results.clone())));
     }
-    let usage = |(region, kernel): (Option<IndexBox>, &irc_ir::schedule::Kernel)| Usage {
-        region: region.filter(|region| !region.is_empty()).unwrap_or_else(|| kernel.bounds()),
+    let by_kernel = launches.iter().copied().into_group_map_by(|launch| launch.kernel.0);
+    let usage = |(id, kernel): (usize, &Kernel)| {
+        let launches = by_kernel.get(&id).map_or(&[][..], Vec::as_slice);
+        let region = launches.iter().map(|launch| launch.region.clone()).reduce(|a, b| a.hull(&b));
+        let region = region.filter(|region| !region.is_empty()).unwrap_or_else(|| kernel.bounds());
+        let feeds_tiles =
+            |launch: &&Launch| is_parallel(launch) && launch.outputs.iter().any(|it| warm.contains(&it.array));
+        let bytes: usize = kernel.operands.iter().map(|layout| layout.bytes()).sum();
+        Usage {
+            region,
+            is_large: bytes > LARGEST_NEAR_BYTES,
+            is_huge: bytes > LARGEST_CACHED_BYTES,
+            is_tiled: launches.iter().any(feeds_tiles),
+        }
     };
-    regions.into_iter().zip(&schedule.kernels).map(usage).collect()
+    schedule.kernels.iter().enumerate().map(usage).collect()
 }

@@ -271,6 +271,12 @@ impl<'b> Builder<'b> {
         self.op("scf.if", &[condition], &[], &[], vec![first, Region::new()]);
     }
 
+    /// Runs one branch or the other.
+    pub fn either(&'b self, condition: Val<'b>, then: impl FnOnce(), otherwise: impl FnOnce()) {
+        let nothing = |()| Vec::new();
+        self.if_else(condition, || nothing(then()), || nothing(otherwise()));
+    }
+
     fn yield_as(&'b self, types: &[Ty], values: &[Val<'b>]) {
         self.effect("scf.yield", &izip!(types, values).map(|(ty, value)| value.splat(ty.lanes)).collect_vec(), &[]);
     }

@@ -188,6 +188,25 @@ impl<'b> Val<'b> {
         self.b.effect("llvm.store", &[value, self], &[("alignment", self.b.int_attr(Elem::I64, align))]);
     }
 
+    /// Writes a vector around the caches, at this pointer, which is a multiple of its size or of a cache line.
+    pub fn store_streaming(self, value: Self) {
+        let align = self.b.int_attr(Elem::I64, value.ty.bytes().min(64));
+        self.b.effect("llvm.store", &[value, self], &[("alignment", align), ("nontemporal", self.b.attr("unit"))]);
+    }
+
+    /// Asks for the cache line at this pointer, which need not be valid.
+    pub fn prefetch(self) {
+        // For reading, into every level of the data cache.
+        let attrs =
+            [("rw", 0), ("hint", 3), ("cache", 1)].map(|(name, value)| (name, self.b.int_attr(Elem::I32, value)));
+        self.b.effect("llvm.intr.prefetch", &[self], &attrs);
+    }
+
+    /// This pointer as an `i64`.
+    pub fn address(self) -> Self {
+        self.convert("llvm.ptrtoint", Elem::I64)
+    }
+
     /// Reads the lanes of `mask` from this pointer on, or from each of these. The other lanes are `otherwise`'s.
     pub fn load_masked(self, mask: Self, otherwise: Self) -> Self {
         let name = if self.lanes() == 1 { "llvm.intr.masked.load" } else { "llvm.intr.masked.gather" };

@@ -44,7 +44,9 @@ impl Case {
 
     /// A dense operand.
     fn operand(&mut self, dtype: DType, held: IndexBox) -> usize {
-        self.kernel.operands.push(Layout::dense(dtype, &held.shape()));
+        // Alignment is only a hint on the CPU, and this one moves nothing.
+        let align = if held.last().is_some_and(|row| row.lo == 0) { 16 } else { 1 };
+        self.kernel.operands.push(Layout { align, ..Layout::dense(dtype, &held.shape()) });
         self.held.push(held);
         self.held.len() - 1
     }
@@ -97,7 +99,14 @@ fn machines() -> Vec<CpuOptions> {
 
 fn load(cases: &[Case], options: &CpuOptions) -> Loaded {
     let kernels = cases.iter().map(|case| case.kernel.clone()).collect_vec();
-    let usages = kernels.iter().map(|kernel| Usage { region: kernel.bounds() }).collect_vec();
+    let usages = izip!(0.., &kernels)
+        .map(|(id, kernel)| Usage {
+            region: kernel.bounds(),
+            is_large: id % 4 < 2,
+            is_tiled: false,
+            is_huge: id % 2 == 1,
+        })
+        .collect_vec();
     Loaded::new(&compile_kernels(&kernels, &usages, options).unwrap())
 }
 

@@ -22,6 +22,9 @@ pub fn case(rng: &mut Rng) -> Case {
     let ndim = pick(rng, &[0, 1, 1, 2, 2, 2, 2, 3, 3, 3, 4]);
     let shapes = std::iter::repeat_with(|| (0..ndim).map(|_| pick(rng, &extents)).collect_vec());
     let shape = { shapes }.find(|shape| shape.iter().product::<i64>() <= 12_000).unwrap();
+    // Few of those are thick enough in three dimensions.
+    let shape =
+        if rng.usize(..2) == 0 && ndim == 3 { vec![rng.i64(8..14), rng.i64(3..11), rng.i64(20..90)] } else { shape };
     let dims = (0..ndim).filter(|_| rng.bool()).collect_vec();
     let walk = match rng.usize(..8) {
         0..3 if !dims.is_empty() => Walk::Reduce { dims, parts: 1 },
@@ -67,7 +70,12 @@ impl Maker<'_> {
     }
 
     fn finish(&mut self) {
-        let (ndim, value) = (self.bounds().len(), self.sum());
+        let (ndim, mut value) = (self.bounds().len(), self.sum());
+        // A remainder of floats is slow enough to be kept from one sweep to the next.
+        if self.rng.usize(..3) == 0 {
+            let seven = self.case.push(Expr::Constant(Scalar::from_int(self.dtype, 7)), self.dtype);
+            value = self.case.apply(Rem, &[value, seven]);
+        }
         match self.case.kernel.walk.clone() {
             Walk::Parallel if self.is_plain => {
                 let old = self.case.load(self.dtype);

@@ -1,0 +1,69 @@
+//! Loads that run across the vectors: square tiles of them are read along their own rows, turned with shuffles, and
+//! left on the stack for the loop that follows.
+
+use irc_ir::schedule::{Access, Kernel};
+use itertools::Itertools;
+
+use super::memory::WIDEST_SHUFFLED_STRIDE;
+use super::plan::Lanes;
+use super::point::{Point, Span};
+use crate::codegen::analysis::guarded_dims;
+use crate::codegen::mlir::{Elem, Val};
+
+/// The most loads of one kernel that are turned.
+const MOST_TILES: usize = 8;
+
+/// A turned tile of a load: one vector for each index along `dim`, from `first` on.
+#[derive(Clone)]
+pub(super) struct Tile<'b> {
+    pub access: Access,
+    pub dim: usize,
+    pub first: Val<'b>,
+    pub vectors: Val<'b>,
+}
+
+/// The dimension that a load's rows lie along, if vectors along `lanes` would have to gather it.
+pub(super) fn row_dim(kernel: &Kernel, access: &Access, lanes: usize) -> Option<usize> {
+    let stride = |dim| kernel.operands[access.operand].stride_along(&access.map, dim);
+    let is_plain = access.shifts.is_empty() && access.map.iter().all(|index| index.period.is_none());
+    let dim = access.map.last()?.dim?;
+    (is_plain && stride(dim) == 1 && stride(lanes).abs() > WIDEST_SHUFFLED_STRIDE).then_some(dim)
+}
+
+impl<'b> Point<'_, 'b> {
+    /// Turns the tiles that start at `first` along `dim`. All other dimensions are bound, and no lane is masked off.
+    pub fn turn_tiles(&mut self, lanes: Lanes, dim: usize, first: Val<'b>) {
+        let (b, kernel, count) = (self.b(), self.kernel.clone(), lanes.count as i64);
+        let suits = |access: &&Access| {
+            row_dim(&kernel, access, lanes.dim) == Some(dim) && guarded_dims(&kernel, access).next().is_none()
+        };
+        let [lo, hi] = [self.spans[dim].lo, self.spans[dim].hi].map(|end| (end - first).resize(Elem::I32, true));
+        let mask = Span { lo, hi }.contains(self.ramp(Elem::I32, 1));
+        for access in kernel.loads().filter(suits).take(MOST_TILES) {
+            let layout = &kernel.operands[access.operand];
+            let (ty, stride) =
+                (Elem::in_memory(layout.dtype).times(lanes.count), layout.stride_along(&access.map, lanes.dim));
+            let corner = self.at(dim, first).first_address(access);
+            let row = |lane: i64| corner.offset(ty.elem, b.i64(lane * stride));
+            let rows = (0..count).map(|lane| row(lane).load_masked(mask, b.zero(ty))).collect();
+            // Each of these rows is too short for the processor to fetch ahead, so ask for those of the next vector.
+            (count..2 * count).for_each(|lane| row(lane).prefetch());
+            let vectors = b.stack(count * ty.bytes());
+            for (position, column) in (0..).zip(transposed(rows)) {
+                vectors.offset(ty.elem, b.i64(position * count)).store(column, ty.elem.bytes());
+            }
+            self.tiles.push(Tile { access: access.clone(), dim, first, vectors });
+        }
+    }
+}
+
+/// A perfect shuffle of all the elements rotates their positions' bits by one, so `log n` of them swap row and column.
+fn transposed(mut rows: Vec<Val>) -> Vec<Val> {
+    let n = rows.len();
+    let zipped = |half: usize| (half * n / 2..).flat_map(move |lane| [lane, n + lane]).take(n);
+    for _ in 0..n.ilog2() {
+        let pairs = (0..n / 2).cartesian_product(0..2);
+        rows = pairs.map(|(row, half)| rows[row].shuffle(rows[row + n / 2], zipped(half))).collect();
+    }
+    rows
+}
