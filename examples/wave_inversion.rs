@@ -38,7 +38,7 @@ fn record(speed: Array) -> Array {
 /// One step down the gradient of the misfit, with momentum. Also returns the misfit before the step.
 fn descend((speed, velocity, observed): (Array, Array, Array)) -> (Array, Array, Array) {
     let (loss, gradient) = value_and_grad(|speed| (record(speed) - observed).pow(2.0).sum())(speed);
-    let velocity = 0.8 * velocity - 0.5 * gradient;
+    let velocity = 0.8 * velocity - 0.1 * gradient;
     (speed + velocity, velocity, loss)
 }
 

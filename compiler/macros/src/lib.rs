@@ -37,7 +37,7 @@ fn expand(DeriveInput { ident: name, mut generics, data, .. }: DeriveInput) -> R
         impl #declared ::irc::Tree for #name #used #conditions {
             type With<__Leaf> = #name<#(#replaced),*>;
 
-            fn flatten(&self, flat: &mut ::irc::__private::Flat) {
+            fn flatten_into(&self, flat: &mut ::irc::__private::Flat) {
                 #(flat.child(#labels, &self.#members);)*
             }
 

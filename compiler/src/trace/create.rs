@@ -20,6 +20,10 @@ impl Array {
     #[track_caller]
     pub fn constant<'a, T: Element, D: Dimension>(data: impl AsArray<'a, T, D>) -> Array {
         let data = data.into();
+        if data.is_empty() {
+            // Nested lists in a saved program could not show the extents after the first 0.
+            return Self::zeros(T::DTYPE, data.shape());
+        }
         let ty = irc_ir::ArrayType::new(T::DTYPE.to_ir(), &shape_to_ir(data.shape()));
         let bytes = data.iter().flat_map(bytemuck::bytes_of).copied().collect();
         let (dtype, value) = (ty.dtype, Arc::new(HostArray::from_bytes(ty, bytes)));

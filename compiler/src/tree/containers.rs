@@ -11,8 +11,8 @@ use super::{Flat, Parts, Tree};
 impl<T: Tree + ?Sized> Tree for &T {
     type With<L> = T::With<L>;
 
-    fn flatten(&self, flat: &mut Flat) {
-        T::flatten(self, flat);
+    fn flatten_into(&self, flat: &mut Flat) {
+        T::flatten_into(self, flat);
     }
 
     fn rebuild<L>(parts: &mut Parts<'_, L>) -> Self::With<L> {
@@ -23,7 +23,7 @@ impl<T: Tree + ?Sized> Tree for &T {
 impl<T: Tree> Tree for [T] {
     type With<L> = Vec<T::With<L>>;
 
-    fn flatten(&self, flat: &mut Flat) {
+    fn flatten_into(&self, flat: &mut Flat) {
         flat.length(self.len());
         self.iter().enumerate().for_each(|(position, item)| flat.child(position, item));
     }
@@ -36,8 +36,8 @@ impl<T: Tree> Tree for [T] {
 impl<T: Tree> Tree for Vec<T> {
     type With<L> = Vec<T::With<L>>;
 
-    fn flatten(&self, flat: &mut Flat) {
-        Tree::flatten(self.as_slice(), flat);
+    fn flatten_into(&self, flat: &mut Flat) {
+        Tree::flatten_into(self.as_slice(), flat);
     }
 
     fn rebuild<L>(parts: &mut Parts<'_, L>) -> Self::With<L> {
@@ -48,7 +48,7 @@ impl<T: Tree> Tree for Vec<T> {
 impl<T: Tree, const N: usize> Tree for [T; N] {
     type With<L> = [T::With<L>; N];
 
-    fn flatten(&self, flat: &mut Flat) {
+    fn flatten_into(&self, flat: &mut Flat) {
         self.iter().enumerate().for_each(|(position, item)| flat.child(position, item));
     }
 
@@ -60,9 +60,9 @@ impl<T: Tree, const N: usize> Tree for [T; N] {
 impl<T: Tree> Tree for Option<T> {
     type With<L> = Option<T::With<L>>;
 
-    fn flatten(&self, flat: &mut Flat) {
+    fn flatten_into(&self, flat: &mut Flat) {
         flat.length(self.is_some().into());
-        self.iter().for_each(|item| item.flatten(flat));
+        self.iter().for_each(|item| item.flatten_into(flat));
     }
 
     fn rebuild<L>(parts: &mut Parts<'_, L>) -> Self::With<L> {
@@ -73,7 +73,7 @@ impl<T: Tree> Tree for Option<T> {
 impl<K: Clone + Debug + Ord + Send + Sync + 'static, T: Tree> Tree for BTreeMap<K, T> {
     type With<L> = BTreeMap<K, T::With<L>>;
 
-    fn flatten(&self, flat: &mut Flat) {
+    fn flatten_into(&self, flat: &mut Flat) {
         flatten_entries(self.iter().collect(), flat);
     }
 
@@ -88,7 +88,7 @@ where
 {
     type With<L> = HashMap<K, T::With<L>, S>;
 
-    fn flatten(&self, flat: &mut Flat) {
+    fn flatten_into(&self, flat: &mut Flat) {
         // Hash order differs between processes, and all ranks must trace the same graph.
         flatten_entries(self.iter().sorted_by_key(|&(key, _)| key).collect(), flat);
     }
@@ -111,7 +111,7 @@ macro_rules! tuples {
         impl<$($item: Tree),*> Tree for ($($item,)*) {
             type With<Leaf> = ($($item::With<Leaf>,)*);
 
-            fn flatten(&self, flat: &mut Flat) {
+            fn flatten_into(&self, flat: &mut Flat) {
                 $(flat.child($position, &self.$position);)*
             }
 

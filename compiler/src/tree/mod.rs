@@ -49,7 +49,7 @@ pub trait Tree {
     type With<L>;
 
     #[doc(hidden)]
-    fn flatten(&self, flat: &mut Flat);
+    fn flatten_into(&self, flat: &mut Flat);
 
     /// `parts` must come from a tree with the same containers.
     #[doc(hidden)]
@@ -78,7 +78,7 @@ impl<T> Deref for Static<T> {
 impl<T: Clone + Eq + Send + Sync + 'static> Tree for Static<T> {
     type With<L> = Self;
 
-    fn flatten(&self, flat: &mut Flat) {
+    fn flatten_into(&self, flat: &mut Flat) {
         flat.fix(self.0.clone());
     }
 
@@ -100,7 +100,7 @@ macro_rules! leaves {
             type With<L> = L;
 
             #[inline]
-            fn flatten(&self, flat: &mut Flat) {
+            fn flatten_into(&self, flat: &mut Flat) {
                 let $leaf = self;
                 flat.leaf($flat);
             }
@@ -178,7 +178,7 @@ impl Flat {
     #[inline]
     pub(crate) fn of(tree: &impl Tree) -> Self {
         let mut flat = Self::default();
-        tree.flatten(&mut flat);
+        tree.flatten_into(&mut flat);
         flat
     }
 
@@ -186,7 +186,7 @@ impl Flat {
     #[inline]
     pub fn child(&mut self, label: impl Display, tree: &impl Tree) {
         self.paths.iter_mut().for_each(|paths| paths.open.push(label.to_string()));
-        tree.flatten(self);
+        tree.flatten_into(self);
         self.paths.iter_mut().for_each(|paths| drop(paths.open.pop()));
     }
 
@@ -208,7 +208,7 @@ impl Flat {
 /// A name for each leaf: its labels with dots between, after `root` unless they start with a word.
 pub(crate) fn leaf_names(root: &str, tree: &impl Tree) -> Vec<String> {
     let mut flat = Flat { paths: Some(Paths::default()), ..Flat::default() };
-    tree.flatten(&mut flat);
+    tree.flatten_into(&mut flat);
     let name = |path: String| if path.starts_with(char::is_alphabetic) { path } else { format!("{root}{path}") };
     flat.paths.into_iter().flat_map(|paths| paths.of_leaves).map(name).collect()
 }

@@ -66,7 +66,8 @@ fn wave_inversion() {
             output.lines().map(|line| number(line).unwrap()).collect()
         };
         let (losses, errors) = (column("loss "), column("speed "));
-        assert!(losses.is_sorted_by(|a, b| a > b) && losses[4] < 0.01 * losses[0], "{output}");
-        assert!(errors[4] < 0.5 * errors[0], "{output}");
+        // These are the figures of the same descent in JAX.
+        assert_eq!(losses, [1.202, 8.975e-2, 1.309e-2, 4.232e-3, 2.054e-3]);
+        assert_eq!([errors[0], errors[4]], [3.655e-2, 1.026e-2]);
     }
 }

@@ -2,7 +2,7 @@
 
 use std::f64::consts::{E, FRAC_PI_4, LN_2};
 
-use irc::ndarray::array;
+use irc::ndarray::{Array2, array};
 use irc::prelude::*;
 use irc::{Operand, Slice};
 
@@ -62,6 +62,17 @@ fn creation() {
             draw(key.fold_in(3)).equal(draw(key.fold_in(Array::scalar(3)))).all() => [1],
             differ(draw(key.fold_in(3)), draw(key.clone())) => [1], differ(draw(RandomKey::new(8)), draw(key.clone())) => [1],
             draw(key.clone()).less(0.0).any() => [0], key.normal(DType::F64, [50]).less(0.0).any() => [1],
+        ]
+    });
+}
+
+#[test]
+fn what_json_cannot_spell_is_saved_too() {
+    check(|| {
+        let (v, empty) = (vector().cast(DType::F32), Array::constant(&Array2::<f64>::zeros((0, 3))));
+        cases![
+            v.min(f64::INFINITY) => [1, 2, 4], v.less(2.0).select(f64::NAN, v).is_finite() => [0, 1, 1],
+            (f64::NEG_INFINITY * v).less(-1e38) => [1, 1, 1], empty.sum_axes([0]) => [0, 0, 0],
         ]
     });
 }

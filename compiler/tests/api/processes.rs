@@ -41,6 +41,26 @@ fn the_caller_s_communicator_is_the_mesh() {
 }
 
 #[test]
+fn an_argument_passed_by_value_lends_its_memory() {
+    const KIB: usize = 64 << 10;
+    if env::var_os(ROLE).is_none() {
+        return Launch::ALONE.tests("lends_its_memory");
+    }
+    let peak = || {
+        let status = std::fs::read_to_string("/proc/self/status").unwrap();
+        status.split_once("VmHWM:").unwrap().1.split_whitespace().next().unwrap().parse::<usize>().unwrap()
+    };
+    let compiler = builder().build().unwrap();
+    let (double, u) = (compiler.jit(|u: Array| u + u), compiler.array_from_fn([KIB << 7], [], |_| 1.0).unwrap());
+    double.compile(&u).unwrap();
+    let before = peak();
+    let u = double.call(u).unwrap();
+    assert!(peak() - before < KIB / 2);
+    drop(double.call(&u).unwrap());
+    assert!(peak() - before > KIB / 2);
+}
+
+#[test]
 fn eight_processes_fill_one_cache_though_one_is_killed() {
     const PROGRAMS: i32 = 6;
     const MARK: &str = "compiled ";

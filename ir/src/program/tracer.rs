@@ -4,12 +4,13 @@
 //! as they were written, and get names only if the function is saved as a program.
 
 use std::cell::RefCell;
+use std::sync::Arc;
 
 use itertools::{Itertools, izip};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{Arg, Body, Closure, Desugarer, Input, Name, Node, Operand, Operation, Program};
-use crate::{ArrayType, DType, Error, Mesh, Module, Result, SourceLoc, Value};
+use super::{Arg, Body, Closure, Desugarer, Input, Literal, Name, Node, Operand, Operation, Program};
+use crate::{ArrayType, DType, Error, Mesh, Module, Result, Scalar, SourceLoc, Value};
 
 /// An input, a parameter or a result of a traced op. Several may stand for one [`Value`], since an op may do nothing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -68,6 +69,7 @@ impl Tracer {
         loc: &SourceLoc,
     ) -> Result<Vec<Var>> {
         let in_op = |error: Error| error.context(op.name()).at(loc);
+        let args: Vec<_> = args.iter().map(|&arg| self.writable(arg, args, loc)).try_collect()?;
         let operand = |arg: &Operand<Var>| match *arg {
             Operand::Value(var) => self.value(var).map(Operand::Value).map_err(in_op),
             Operand::Literal(literal) => Ok(Operand::Literal(literal)),
@@ -84,7 +86,7 @@ impl Tracer {
             })
         });
         let results = self.define(&self.desugarer.apply(&op, &operands, recorded.collect(), loc)?);
-        let step = Step { op, args: args.to_vec(), bodies, results: results.clone(), loc: loc.clone() };
+        let step = Step { op, args, bodies, results: results.clone(), loc: loc.clone() };
         self.steps.borrow_mut().push(step);
         Ok(results)
     }
@@ -107,6 +109,18 @@ impl Tracer {
         let dtypes = module.graph.result_types().iter().map(|ty| ty.dtype).collect();
         let recording = Recording { mesh: module.mesh.clone(), inputs: self.inputs, outputs, dtypes, main };
         Ok((module, recording))
+    }
+
+    /// A file has no literal for an infinity or a NaN, so one becomes a constant, with the dtype of the floats beside it.
+    fn writable(&self, arg: Operand<Var>, beside: &[Operand<Var>], loc: &SourceLoc) -> Result<Operand<Var>> {
+        let Operand::Literal(Literal::Float(value)) = arg else { return Ok(arg) };
+        let float = |other: &Operand<Var>| match *other {
+            Operand::Value(var) if !value.is_finite() => Some(self.ty(var).dtype).filter(|dtype| dtype.is_float()),
+            _ => None,
+        };
+        let Some(dtype) = beside.iter().find_map(float) else { return Ok(arg) };
+        let value = Arc::new(Scalar::from_f64(dtype, value).into());
+        Ok(Operand::Value(self.apply(Operation::Constant { dtype, value, shape: None }, &[], Vec::new(), loc)?[0]))
     }
 
     fn record(&self, closure: Closure<Var>, params: &[Value]) -> Result<Block> {
