@@ -8,7 +8,7 @@ export OMPI_ALLOW_RUN_AS_ROOT := 1
 export OMPI_ALLOW_RUN_AS_ROOT_CONFIRM := 1
 export OMPI_MCA_rmaps_base_oversubscribe := 1
 
-.PHONY: build demo test bench lint install setup
+.PHONY: build demo test bench bench-calls lint install setup
 
 build: setup
 	cargo build --release --locked
@@ -25,6 +25,9 @@ test: setup
 bench: build
 	tools/setup peers
 	.tools/bench/bin/python tools/bench/bench.py --irc $(IRC) $(BENCH)
+
+bench-calls: setup
+	cargo bench --locked -p irc-call-bench
 
 lint: setup
 	tools/setup linters

@@ -1,4 +1,4 @@
-//! Jacobi sweeps written by hand on ghosted blocks, as with PETSc's DMDA, on any number of ranks.
+//! Jacobi sweeps written by hand on ghosted blocks, as with PETSc's DMDA, on up to ten ranks.
 //!
 //! The strip is periodic in x. Its two walls in y are held at 0 and 1 by ghost cells, which no exchange touches.
 //!

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use irc_ir::{Mesh, schedule};
 use irc_runtime::comm::{self, Communicator, agree};
-use irc_runtime::{Config, Runtime};
+use irc_runtime::{Config, Runtime, cuda};
 
 use crate::driver::{DiskCache, Driver};
 use crate::error::ensure;
@@ -41,7 +41,7 @@ pub enum Transport {
 #[must_use]
 pub struct CompilerBuilder {
     axes: Vec<String>,
-    /// `None` spreads the ranks over the axes.
+    /// `None` spreads the devices at hand over the axes.
     sizes: Option<Vec<usize>>,
     target: Option<Target>,
     transport: Transport,
@@ -73,8 +73,8 @@ impl CompilerBuilder {
         Self { axes, sizes: Some(sizes), ..self }
     }
 
-    /// A mesh with these axes and one device for each MPI rank, however many there are, with sizes as even as can be.
-    /// Without MPI it has one device.
+    /// A mesh with these axes and sizes as even as can be, for the devices at hand: the MPI ranks, or else the GPUs.
+    /// The CPU is best used as one device.
     pub fn auto_mesh(self, axes: impl IntoIterator<Item = impl Into<String>>) -> Self {
         Self { axes: axes.into_iter().map(Into::into).collect(), sizes: None, ..self }
     }
@@ -174,7 +174,9 @@ impl CompilerBuilder {
         for axis in &self.axes {
             ensure!(Sharding::can_name(axis), "{axis:?} cannot name a mesh axis: shardings use \"_\" and \"*\"");
         }
-        let sizes = self.sizes.clone().unwrap_or_else(|| even_factors(ranks.unwrap_or(1), self.axes.len()));
+        let gpus = || (self.target != Some(Target::Cpu)).then(cuda::probe)?.ok().map(|survey| survey.gpus.len());
+        let at_hand = || ranks.or_else(gpus).unwrap_or(1).max(1);
+        let sizes = self.sizes.clone().unwrap_or_else(|| even_factors(at_hand(), self.axes.len()));
         let mesh = Mesh::new(self.axes.iter().zip(crate::types::shape_to_ir(&sizes)))?;
         match ranks.filter(|&ranks| ranks != mesh.devices()) {
             Some(ranks) => {

@@ -129,13 +129,13 @@ impl<const N: usize> Grid<N> {
         ensure!(is_alike && local.dtype() == global.dtype(), "{local:?} cannot hold the points of {global:?}");
         let periodic = self.periodic.into_iter().chain(components.iter().map(|_| false)).collect();
         let halo = Halo { widths: self.margins(&components), periodic, corners: true };
-        Ok(self.code.fill_ghosted(&global.0, &halo, &mut local.0)?)
+        Ok(self.code.fill_ghosted(&global.buffers(), &halo, &mut local.buffers_mut())?)
     }
 
     /// The global array of the points that each block of `local` owns. Its ghosts are ignored.
     pub fn local_to_global(&self, local: &DeviceArray) -> Result<DeviceArray> {
         let components = self.components("local", local, self.ghosted_shape())?;
-        Ok(DeviceArray(self.code.strip_ghosts(&local.0, &self.margins(&components))?))
+        Ok(DeviceArray::new(self.code.strip_ghosts(&local.buffers(), &self.margins(&components))?))
     }
 
     fn mesh(&self) -> &Mesh {
@@ -149,7 +149,7 @@ impl<const N: usize> Grid<N> {
 
     /// The further dimensions of an array, which must start with `shape` and be cut as the grid is.
     fn components(&self, kind: &str, array: &DeviceArray, shape: [usize; N]) -> Result<Vec<usize>> {
-        ensure!(array.0.runtime().is(self.compiler.runtime()), "the {kind} array belongs to another compiler");
+        ensure!(array.lock().runtime().is(self.compiler.runtime()), "the {kind} array belongs to another compiler");
         let (found, sharding) = (array.shape(), Sharding::from_ir(self.mesh(), &self.partition.sharding()));
         let fits = found.starts_with(&shape) && array.sharding() == sharding;
         ensure!(fits, "a {kind} array of this grid is {shape:?} {sharding:?}, but this one is {:?}", array.ty());

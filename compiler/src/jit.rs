@@ -4,13 +4,12 @@ use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 
-use irc_ir::SourceLoc;
 use irc_ir::program::Input;
+use irc_ir::{Error, SourceLoc};
 use irc_runtime::Loaded;
-use itertools::izip;
 use smallvec::SmallVec;
 
-use crate::error::{caller, ensure};
+use crate::error::caller;
 use crate::memo::Memo;
 use crate::signature::{Signature, inputs, leaf_types};
 use crate::trace::{Function, trace};
@@ -79,7 +78,7 @@ impl<A: Traced, R: Traced> Jit<A, R> {
         // Leaves that came by value now have one owner again.
         drop(args);
         let results = run(&version.code, flat)?;
-        Ok(version.result.fill::<R, _>(results.into_iter().map(DeviceArray)))
+        Ok(version.result.fill::<R, _>(results.into_iter().map(DeviceArray::new)))
     }
 
     /// Inside another traced function, applies this one. Its ops become part of the caller's graph.
@@ -139,14 +138,13 @@ impl<A: Traced, R: Traced> Jit<A, R> {
 
 fn run(code: &Loaded, args: Flat) -> Result<Vec<irc_runtime::DeviceArray>> {
     let mut arrays = SmallVec::<[_; 4]>::new();
-    for (leaf, decl) in izip!(args.leaves, code.inputs()) {
-        match leaf {
-            Leaf::Device(array) => arrays.push(array),
-            Leaf::Scalar(value) => arrays.push(code.runtime().scalar(decl.clone(), value)?),
-            Leaf::Traced(_) | Leaf::Type(_) => {}
-        }
+    for (position, leaf) in args.leaves.into_iter().enumerate() {
+        arrays.push(match leaf {
+            Leaf::Device(array) => array.into_argument(code, position)?,
+            Leaf::Scalar(value) => code.runtime().scalar(code.inputs()[position].clone(), value)?,
+            Leaf::Traced(_) | Leaf::Type(_) => Err(Error::new("an `ArrayType` has no data to call a function with"))?,
+        });
     }
-    ensure!(arrays.len() == code.inputs().len(), "an `ArrayType` has no data to call a function with");
     Ok(code.call(arrays)?)
 }
 

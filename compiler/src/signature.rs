@@ -24,7 +24,10 @@ impl Signature {
     /// Whether these arguments have this signature. It is on the path of every call, and allocates nothing.
     pub fn matches(&self, args: &Flat) -> bool {
         let fits = |((ty, partition), leaf): (&(irc_ir::ArrayType, Partition), &Leaf)| match leaf {
-            Leaf::Device(array) => array.ty().dtype == ty.dtype && array.partition() == partition,
+            Leaf::Device(array) => {
+                let array = array.lock();
+                array.ty().dtype == ty.dtype && array.partition() == partition
+            }
             Leaf::Scalar(value) => value.dtype() == ty.dtype && ty.ndim() == 0,
             Leaf::Traced(_) | Leaf::Type(_) => false,
         };
@@ -39,7 +42,7 @@ impl Signature {
 
 pub(crate) fn leaf_types(args: &Flat) -> Result<Vec<ArrayType>> {
     let ty = |leaf: &Leaf| match leaf {
-        Leaf::Device(array) => Ok(crate::DeviceArray(array.clone()).ty()),
+        Leaf::Device(array) => Ok(array.ty()),
         Leaf::Scalar(value) => Ok(ArrayType::new(DType::from_ir(value.dtype()), [], [])),
         Leaf::Type(ty) => Ok(ArrayType::clone(ty)),
         Leaf::Traced(_) => Err(Error::new("an `Array` has no data outside its trace")

@@ -30,6 +30,10 @@ impl DeviceArray {
         &self.runtime
     }
 
+    pub fn decl(&self) -> &ArrayDecl {
+        &self.decl
+    }
+
     pub fn ty(&self) -> &ArrayType {
         &self.decl.ty
     }

@@ -120,7 +120,7 @@ impl Compiler {
         let decl = ty.partition(mesh).map(|partition| ArrayDecl::new(mesh, ty.to_ir(), Placement::Owned(partition)));
         let mut array = agree(self.world(), decl.and_then(|decl| runtime.allocate(Arc::new(decl))))?;
         agree(self.world(), fill(&mut array))?;
-        Ok(DeviceArray(array))
+        Ok(DeviceArray::new(array))
     }
 }
 

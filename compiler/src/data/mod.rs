@@ -5,9 +5,10 @@ mod create;
 use std::fmt;
 use std::ops::Range;
 use std::path::Path;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use irc_ir::{IndexBox, Rank};
-use irc_runtime::{Runtime, npy};
+use irc_runtime::{Loaded, Runtime, npy};
 use ndarray::ArrayD;
 
 use crate::error::ensure;
@@ -31,22 +32,26 @@ use crate::{ArrayType, DType, Element, Result, Sharding};
 /// # Ok::<(), irc::Error>(())
 /// ```
 #[derive(Clone)]
-pub struct DeviceArray(pub(crate) irc_runtime::DeviceArray);
+pub struct DeviceArray(Arc<Mutex<Buffers>>);
+
+/// The values never change, but a call may move them to the layout that its kernels want.
+type Buffers = irc_runtime::DeviceArray;
 
 impl DeviceArray {
     /// The type of the elements.
     pub fn dtype(&self) -> DType {
-        DType::from_ir(self.0.ty().dtype)
+        DType::from_ir(self.lock().ty().dtype)
     }
 
     /// The extents of the whole array, outermost first.
     pub fn shape(&self) -> Vec<usize> {
-        extents(&self.0.ty().shape)
+        extents(&self.lock().ty().shape)
     }
 
     /// How it is split. Mesh axes of one device split nothing, and are left out.
     pub fn sharding(&self) -> Sharding {
-        Sharding::from_ir(self.0.runtime().mesh(), &self.0.partition().sharding())
+        let array = self.lock();
+        Sharding::from_ir(array.runtime().mesh(), &array.partition().sharding())
     }
 
     /// Its dtype, shape and sharding.
@@ -56,19 +61,21 @@ impl DeviceArray {
 
     /// For each dimension, the indices that a device owns. Any process may ask about any device.
     pub fn shard_ranges(&self, rank: usize) -> Result<Vec<Range<usize>>> {
-        Ok(ranges(&self.0.owned(check_rank(self.0.runtime(), rank)?)))
+        let array = self.lock();
+        Ok(ranges(&array.owned(check_rank(array.runtime(), rank)?)))
     }
 
     /// A copy of the shard of one of this process's [devices](crate::Compiler::local_ranks).
     pub fn shard<T: Element>(&self, rank: usize) -> Result<ArrayD<T>> {
-        let rank = check_rank(self.0.runtime(), rank)?;
-        let owned = self.0.owned(rank);
-        self.to_host(&owned.shape(), |bytes| self.0.read(rank, &owned, bytes))
+        let array = self.buffers();
+        let rank = check_rank(array.runtime(), rank)?;
+        let owned = array.owned(rank);
+        self.to_host(extents(&owned.shape()), |bytes| array.read(rank, &owned, bytes))
     }
 
     /// The whole array, in every process. Collective.
     pub fn to_ndarray<T: Element>(&self) -> Result<ArrayD<T>> {
-        self.to_host(&self.0.ty().shape, |bytes| self.0.gather_everywhere(bytes))
+        self.to_host(self.shape(), |bytes| self.buffers().gather_everywhere(bytes))
     }
 
     /// All elements in row-major order, in every process. Collective.
@@ -78,30 +85,63 @@ impl DeviceArray {
 
     /// The element of an array that has no dimensions.
     pub fn to_scalar<T: Element>(&self) -> Result<T> {
-        ensure!(self.0.ty().ndim() == 0, "{} is not a scalar", self.0.ty());
+        ensure!(self.shape().is_empty(), "{} is not a scalar", self.buffers().ty());
         Ok(self.to_vec()?[0])
     }
 
     /// The whole array in the process that drives the device `root`, and `None` in the others. Collective.
     pub fn gather<T: Element>(&self, root: usize) -> Result<Option<ArrayD<T>>> {
-        let root = check_rank(self.0.runtime(), root)?;
-        let is_root = self.0.runtime().ranks().contains(&root);
-        let shape = if is_root { &self.0.ty().shape[..] } else { &[0] };
-        Ok(is_root.then_some(self.to_host(shape, |bytes| self.0.gather(root, bytes))?))
+        let array = self.buffers();
+        let root = check_rank(array.runtime(), root)?;
+        let is_root = array.runtime().ranks().contains(&root);
+        let shape = if is_root { self.shape() } else { vec![0] };
+        Ok(is_root.then_some(self.to_host(shape, |bytes| array.gather(root, bytes))?))
     }
 
     /// Writes a `.npy` file, whole or not at all. Each process writes its own part. Collective.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
-        Ok(npy::save(&[(path.as_ref(), &self.0)])?)
+        Ok(npy::save(&[(path.as_ref(), &self.buffers())])?)
+    }
+
+    pub(crate) fn new(buffers: Buffers) -> Self {
+        Self(Arc::new(Mutex::new(buffers)))
+    }
+
+    pub(crate) fn lock(&self) -> MutexGuard<'_, Buffers> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(crate) fn buffers(&self) -> Buffers {
+        self.lock().clone()
+    }
+
+    /// Buffers that no clone of this array will see replaced.
+    pub(crate) fn buffers_mut(&mut self) -> MutexGuard<'_, Buffers> {
+        if Arc::strong_count(&self.0) > 1 {
+            *self = Self::new(self.buffers());
+        }
+        self.lock()
+    }
+
+    /// The last owner gives up its memory. An array that lives on keeps the layout that `code` wants, so that one which
+    /// is passed to every step of a loop is copied once at most.
+    pub(crate) fn into_argument(self, code: &Loaded, position: usize) -> Result<Buffers> {
+        match Arc::try_unwrap(self.0).map_err(Self) {
+            Ok(sole) => Ok(sole.into_inner().unwrap_or_else(PoisonError::into_inner)),
+            Err(shared) => {
+                let mut buffers = shared.lock();
+                code.prepare(position, &mut buffers)?;
+                Ok(buffers.clone())
+            }
+        }
     }
 
     fn to_host<T: Element>(
         &self,
-        shape: &[i64],
+        shape: Vec<usize>,
         read: impl FnOnce(&mut [u8]) -> irc_ir::Result<()>,
     ) -> Result<ArrayD<T>> {
         ensure!(self.dtype() == T::DTYPE, "the array holds {}, not {}", self.dtype(), T::DTYPE);
-        let shape = extents(shape);
         let mut raw = vec![<T::Raw as bytemuck::Zeroable>::zeroed(); shape.iter().product()];
         read(bytemuck::cast_slice_mut(&mut raw))?;
         Ok(ArrayD::from_shape_vec(shape, raw.into_iter().map(T::from_raw).collect()).expect("one for each index"))
@@ -122,4 +162,18 @@ pub(crate) fn check_rank(runtime: &Runtime, rank: usize) -> Result<Rank> {
 
 pub(crate) fn ranges(region: &IndexBox) -> Vec<Range<usize>> {
     region.iter().map(|range| range.lo as usize..range.hi as usize).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::{Array, Compiler, Target};
+
+    #[test]
+    fn a_borrowed_array_keeps_the_room_for_ghosts_that_a_call_gave_it() {
+        let compiler = Compiler::builder().target(Target::Cpu).mesh([("x", 2)]).no_disk_cache().build().unwrap();
+        let u = compiler.array(&[1, 2, 3, 4, 5, 6], ["x"]).unwrap();
+        let sum = compiler.jit(|u: Array| u + u.roll(1, 0)).call(&u).unwrap();
+        assert!(!u.lock().decl().layout.margins.is_none());
+        assert_eq!([u, sum].map(|array| array.to_vec::<i32>().unwrap()), [[1, 2, 3, 4, 5, 6], [7, 3, 5, 7, 9, 11]]);
+    }
 }

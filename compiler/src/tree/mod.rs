@@ -89,7 +89,7 @@ impl<T: Clone + Eq + Send + Sync + 'static> Tree for Static<T> {
 
 pub(crate) enum Leaf {
     Traced(Array),
-    Device(irc_runtime::DeviceArray),
+    Device(DeviceArray),
     Scalar(Scalar),
     Type(Box<ArrayType>),
 }
@@ -115,7 +115,7 @@ macro_rules! leaves {
 
 leaves! {
     for Array: |array| Leaf::Traced(*array);
-    for DeviceArray: |array| Leaf::Device(array.0.clone());
+    for DeviceArray: |array| Leaf::Device(array.clone());
     for ArrayType: |ty| Leaf::Type(Box::new(ty.clone()));
 }
 leaves!(bool, i8, i16, i32, i64, u8, u16, u32, u64, half::f16, half::bf16, f32, f64);

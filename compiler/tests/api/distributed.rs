@@ -53,6 +53,13 @@ fn scalars_empty_arrays_and_flags_travel() {
 }
 
 #[test]
+fn an_automatic_mesh_has_the_devices_at_hand() {
+    // Only with a role are there ranks or GPUs.
+    let side = if std::env::var_os(ROLE).is_some() { 2 } else { 1 };
+    assert_eq!(builder().auto_mesh(["x", "y"]).build().unwrap().mesh(), [("x", side), ("y", side)]);
+}
+
+#[test]
 fn one_rank_s_failure_is_everyone_s() {
     let compiler = two_by_two();
     let error =

@@ -133,6 +133,18 @@ impl ArrayDecl {
         Self { layout: Layout::dense(ty.dtype, &placement.largest(mesh)), ty, placement }
     }
 
+    /// Whether the buffers of either would serve for the other. Alignment moves nothing where rows start at index 0.
+    pub fn is_stored_as(&self, other: &Self) -> bool {
+        let (Layout { dtype: _, margins, strides, align, len }, theirs) = (&self.layout, &other.layout);
+        let rows_start_at_zero = || {
+            matches!(&self.placement, Placement::Owned(cuts) if cuts.0.last().is_none_or(|cut| !cut.is_split()))
+                && margins.0.last().is_none_or(|&(low, _)| low == 0)
+        };
+        (&self.ty, &self.placement) == (&other.ty, &other.placement)
+            && (margins, strides, len) == (&theirs.margins, &theirs.strides, &theirs.len)
+            && (*align == theirs.align || rows_start_at_zero())
+    }
+
     /// # Panics
     /// For a fetched copy, which only the kernel that it was made for may read.
     pub fn partition(&self) -> &Partition {

@@ -20,10 +20,10 @@ impl Loaded {
     pub fn fill_ghosted(&self, plain: &DeviceArray, halo: &Halo, ghosted: &mut DeviceArray) -> Result<()> {
         let (mesh, backend) = (self.runtime.mesh(), &mut **self.runtime.backend());
         let dense = self.dense(&ghosted.decl);
-        if *ghosted.decl != dense || Arc::strong_count(&ghosted.shards) > 1 {
+        if !ghosted.decl.is_stored_as(&dense) || Arc::strong_count(&ghosted.shards) > 1 {
             *ghosted = self.copy(ghosted, &ghosted.decl, dense, backend)?;
         }
-        let inner = self.within_margins(&ghosted.decl, &halo.widths);
+        let inner = self.within_margins(&self.dense(&ghosted.decl), &halo.widths);
         let flows = [None, Some(halo)].map(|halo| Flow { mesh, from: &plain.decl, to: &inner, halo });
         let plan = ExchangePlan::new(&self.runtime, &flows, None, backend.shares_memory());
         let filled = plan.run(self, backend, &[(&plain.shards, &ghosted.shards); 2], &mut |_| Ok(()));
@@ -35,8 +35,8 @@ impl Loaded {
     pub fn strip_ghosts(&self, ghosted: &DeviceArray, margins: &Margins) -> Result<DeviceArray> {
         let (backend, dense) = (&mut **self.runtime.backend(), self.dense(&ghosted.decl));
         let inner = self.within_margins(&dense, margins);
-        let ghosted =
-            if *ghosted.decl == dense { ghosted.clone() } else { self.copy(ghosted, &ghosted.decl, dense, backend)? };
+        let is_dense = ghosted.decl.is_stored_as(&dense);
+        let ghosted = if is_dense { ghosted.clone() } else { self.copy(ghosted, &ghosted.decl, dense, backend)? };
         self.copy(&ghosted, &inner, self.dense(&inner), backend)
     }
 

@@ -123,10 +123,20 @@ impl Loaded {
         Ok(results?.into_iter().zip(&self.outputs).map(array).collect())
     }
 
+    /// Makes the copy that each call with this argument would otherwise make, and puts it in the argument's place.
+    pub fn prepare(&self, position: usize, arg: &mut DeviceArray) -> Result<()> {
+        let wanted = &self.inputs[position];
+        if !Arc::ptr_eq(&arg.decl, wanted) {
+            arg.shards = self.admit(position, arg.clone(), &mut **self.runtime.backend())?;
+            arg.decl = wanted.clone();
+        }
+        Ok(())
+    }
+
     fn admit(&self, position: usize, arg: DeviceArray, backend: &mut dyn Backend) -> Result<Shards> {
         let wanted = &self.inputs[position];
         ensure!(arg.runtime.is(&self.runtime), "argument {position} is on other devices than the program");
-        if arg.decl == *wanted {
+        if Arc::ptr_eq(&arg.decl, wanted) || arg.decl.is_stored_as(wanted) {
             return Ok(arg.shards);
         }
         ensure!(arg.decl.ty == wanted.ty, "argument {position} is {}, not {}", arg.decl.ty, wanted.ty);

@@ -1,5 +1,7 @@
 //! The processor that code is made for.
 
+use std::sync::LazyLock;
+
 use irc_ir::{Error, Result};
 use melior::ir::Module;
 
@@ -25,10 +27,14 @@ impl Default for CpuOptions {
 impl CpuOptions {
     /// The processor that this process runs on.
     pub fn host() -> Self {
-        let (cpu, features) = llvm::host_cpu();
-        let mut features: Vec<String> = features.split_terminator(',').map(str::to_owned).collect();
-        features.sort();
-        Self { cpu, features }
+        // Each `djit` call asks, and under a hypervisor the answer takes tens of microseconds.
+        static HOST: LazyLock<CpuOptions> = LazyLock::new(|| {
+            let (cpu, features) = llvm::host_cpu();
+            let mut features: Vec<String> = features.split_terminator(',').map(str::to_owned).collect();
+            features.sort();
+            CpuOptions { cpu, features }
+        });
+        HOST.clone()
     }
 
     /// The processor that LLVM knows by this name, or the host for `native`.
