@@ -60,7 +60,7 @@ mod tests {
         let warning = Warning { message: "careful".into(), loc: schedule.main.steps[0].loc.clone() };
         assert_eq!((&*warning.loc.file, warning.loc.line), ("a.json", 3));
 
-        let code = Code::Cuda(CudaCode { arch: String::new(), ptx: String::new() });
+        let code = Code::Cuda(CudaCode { arch: String::new(), ptx: String::new(), geometries: Vec::new() });
         let mut warnings = Vec::new();
         let opened = Artifact::new(&first, Compiled { schedule, code }, vec![warning]).open(&second, &mut warnings);
         for loc in [&opened.schedule.main.steps[0].loc, &warnings[0].loc] {
