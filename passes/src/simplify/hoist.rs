@@ -53,7 +53,10 @@ fn worth_hoisting(body: &Graph, first: usize) -> Vec<ValueId> {
         }
         let (facts, len) = (facts[id.index()], node.types[0].len());
         let pays = match node.op {
-            Op::Param(_) | Op::Constant(_) | Op::Iota { .. } | Op::View(_) | Op::Overlay(_) => false,
+            Op::Param(_) | Op::Constant(_) => false,
+            // What is gathered from is stored whole, however cheap its elements are.
+            _ if facts.is_free() && is_gathered_from(body, id.result(0)) => true,
+            Op::Iota { .. } | Op::View(_) | Op::Overlay(_) => false,
             _ if facts.is_free() || len > largest => false,
             _ => facts.is_costly() || facts.fields == Fields::Many || len <= (largest / SMALL).max(1),
         };
@@ -64,6 +67,10 @@ fn worth_hoisting(body: &Graph, first: usize) -> Vec<ValueId> {
         }
     }
     chosen
+}
+
+fn is_gathered_from(body: &Graph, value: ValueId) -> bool {
+    body.uses(value).any(|(user, position)| position == 0 && matches!(body.node(user).op, Op::Gather(_)))
 }
 
 fn may_not_end(op: &Op) -> bool {

@@ -98,11 +98,12 @@ impl<'a> Indices<'a> {
         if let Some(constant) = known.or(b.splat(self.value)) {
             return b.constant(constant);
         }
-        b.view(
-            self.value,
-            self.domain,
-            self.dims.iter().map(|dim| dim.map_or(Affine::fixed(k), Affine::along)).collect(),
-        )
+        // Read from the joined array, a component would seem to vary wherever any does, and so to follow no line.
+        let (source, k) = match self.site.lowering.stacks.borrow().get(&self.value) {
+            Some((dim, slabs)) if self.dims[*dim].is_none() => (slabs[k as usize], 0),
+            _ => (self.value, k),
+        };
+        b.view(source, self.domain, self.dims.iter().map(|dim| dim.map_or(Affine::fixed(k), Affine::along)).collect())
     }
 }
 

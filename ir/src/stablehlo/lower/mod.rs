@@ -41,8 +41,8 @@ pub fn is_supported(op: &str) -> bool {
 
 pub fn module(program: &Program, resized: Option<&Mesh>) -> Result<Module> {
     let (main, b) = (program.main()?, Builder::new());
-    let (constants, device_numbers, has_blamed) = Default::default();
-    let lowering = Lowering { program, meshes: Meshes::read(program)?, constants, device_numbers, has_blamed };
+    let (constants, stacks, device_numbers, has_blamed) = Default::default();
+    let lowering = Lowering { program, meshes: Meshes::read(program)?, constants, stacks, device_numbers, has_blamed };
     let mesh = lowering.meshes.resized(resized)?;
     let results = lowering.main(&b, main).map_err(|error| error.at(&main.start.loc()))?;
     let names = |prefix: &str, count: usize| (0..count).map(|k| format!("{prefix}{k}")).collect();
@@ -55,6 +55,8 @@ struct Lowering<'a> {
     meshes: Meshes<'a>,
     /// The values of small constants.
     constants: RefCell<FxHashMap<Value, HostArray>>,
+    /// The values that join slabs one element thick, with the dimension and the slabs. JAX makes indices so.
+    stacks: RefCell<FxHashMap<Value, (usize, Vec<Value>)>>,
     /// The values that number the devices along some mesh axes, major first.
     device_numbers: RefCell<FxHashMap<Value, Vec<MeshAxis>>>,
     /// Whether the error on its way out already names an op.
@@ -90,6 +92,8 @@ struct Site<'a> {
     origin: Option<&'a SourceLoc>,
     scope: &'a Scope<'a>,
     lowering: &'a Lowering<'a>,
+    /// Whether `b` is a scratch builder, of whose values `lowering` must keep none.
+    is_folding: bool,
 }
 
 impl<'a> Lowering<'a> {
@@ -126,7 +130,8 @@ impl<'a> Lowering<'a> {
                 return Ok(args);
             }
             let (attributes, origin) = (&op.attributes, origin.as_ref());
-            let site = Site { b, op, attributes, args: &args, origin, scope: &scope, lowering: self };
+            let site =
+                Site { b, op, attributes, args: &args, origin, scope: &scope, lowering: self, is_folding: false };
             let mut results = site.lower().map_err(blame)?.into_iter();
             for &(name, count) in &op.results {
                 if scope.names.insert(name, results.by_ref().take(count).collect()).is_some() {
@@ -188,7 +193,7 @@ impl<'a> Site<'a> {
         };
         let b = Builder::new();
         let args: Vec<_> = known.into_iter().map(|array| b.constant(array)).try_collect()?;
-        let scratch = Site { b: &b, args: &args, ..*self };
+        let scratch = Site { b: &b, args: &args, is_folding: true, ..*self };
         let results = rule.apply(&scratch)?;
         scratch.check_types(&results)?;
         Ok(interpret(&b.finish(&results)?, &[]).pop())

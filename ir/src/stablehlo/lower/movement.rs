@@ -39,7 +39,12 @@ pub fn reverse(site: &Site) -> Result<Value> {
 }
 
 pub fn concatenate(site: &Site) -> Result<Value> {
-    site.b.concat(site.args, site.attributes.dim("dimension", site.declared()?.ndim())?)
+    let (b, dim) = (site.b, site.attributes.dim("dimension", site.declared()?.ndim())?);
+    let joined = b.concat(site.args, dim)?;
+    if !site.is_folding && site.args.iter().all(|&part| b.shape(part)[dim] == 1) {
+        site.lowering.stacks.borrow_mut().insert(joined, (dim, site.args.to_vec()));
+    }
+    Ok(joined)
 }
 
 pub fn slice(site: &Site) -> Result<Value> {
