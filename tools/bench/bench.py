@@ -44,7 +44,8 @@ def machine() -> str:
     model = re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text())
     memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") / 2**30
     peers = ", ".join(f"{name} {version(name)}" for name in ("JAX", "Devito", "jaxDecomp"))
-    return f"Measured on {CORES} cores of {model[1] if model else platform.machine()} with {memory:.0f} GiB, beside {peers}."
+    processor = model[1] if model else platform.machine()
+    return f"Measured on {CORES} cores of {processor} with {memory:.0f} GiB, beside {peers}."
 
 
 def measure(options: argparse.Namespace, names: list[str]) -> tuple[dict[str, Figures], list[str]]:
