@@ -23,8 +23,10 @@ fn solvers_are_tiled_in_time() {
         let (want, untiled) = run(&compiled, Config { time_tile: Some(1), ..Config::new(Target::Cpu) });
         assert_eq!(untiled.count, 0);
 
-        let loops = compiled.schedule.main.steps.iter().filter(|step| matches!(step.action, Action::Repeat { .. }));
-        let launches_a_step = loops.flat_map(|step| step.blocks()).map(|body| body.steps.len() as u64).sum::<u64>();
+        // A `while` has just one launch on the grid.
+        let repeats = compiled.schedule.main.steps.iter().filter(|step| matches!(step.action, Action::Repeat { .. }));
+        let launches_a_step =
+            repeats.flat_map(|step| step.blocks()).map(|body| body.steps.len() as u64).sum::<u64>().max(1);
         for threads in [1, 3] {
             let config = Config { threads: Some(threads), cache_bytes: Some(512 << 10), ..Config::new(Target::Cpu) };
             let (got, sweeps) = run(&compiled, config);

@@ -1,7 +1,7 @@
 //! What the executor asks of a kind of device.
 //!
 //! One backend drives all the devices of the process, from one thread at a time. Work for a device takes effect in
-//! the order given, but perhaps only at the next [`Backend::synchronize`] or [`Backend::download`]. Memory that the
+//! the order given, but perhaps only when [`Backend::synchronize`] or [`Backend::download`] needs it. Memory that the
 //! executor lets go is reused only by later work on the same device, so a backend need not keep buffers alive.
 //!
 //! Addresses are trusted: the executor makes them from live buffers and a schedule whose accesses were verified.
@@ -148,7 +148,7 @@ pub(crate) trait Backend: Send {
     /// `bytes` may be reused as soon as this returns.
     fn upload(&mut self, device: DeviceId, to: Address, bytes: &[u8]) -> Result<()>;
 
-    /// Waits for the device's earlier work, and for the copy.
+    /// Waits for the earlier work that writes this buffer, and for the copy.
     fn download(&mut self, device: DeviceId, from: Address, bytes: &mut [u8]) -> Result<()>;
 
     /// Likewise for a box with gaps, which are left unread. `copy.to` counts from the start of `bytes`. Returns false,

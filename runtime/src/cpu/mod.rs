@@ -109,7 +109,11 @@ impl Backend for Cpu {
     }
 
     fn download(&mut self, device: DeviceId, from: Address, bytes: &mut [u8]) -> Result<()> {
-        self.copy_between((device, from), (device, Address(bytes.as_mut_ptr() as u64)), bytes.len())
+        if self.tiler.owes(device, from) {
+            self.flush()?;
+        }
+        copy::bytes(from, Address(bytes.as_mut_ptr() as u64), bytes.len(), &mut self.workers);
+        Ok(())
     }
 
     fn synchronize(&mut self) -> Result<()> {

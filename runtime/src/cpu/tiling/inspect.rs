@@ -5,12 +5,13 @@ use irc_ir::schedule::{Access, Expr, ExprId, Kernel, Walk};
 use irc_ir::{Interval, Scalar, ScalarOp};
 use itertools::Itertools;
 
+use super::chain::Chain;
 use crate::backend::Address;
 use crate::cpu::program::{Job, narrow};
 
 /// The same work as at most `most` jobs, in order, each with the values of its run-time indices if they can be known
 /// before the `pending` jobs have run.
-pub(super) fn localise(job: Job, pending: &[Job], most: i64) -> Vec<Job> {
+pub(super) fn localise(job: Job, pending: &Chain, most: i64) -> Vec<Job> {
     let (kernel, region) = (&job.routine.kernel, job.region());
     let shifts = kernel.accesses().flat_map(|access| &access.shifts).map(|&(_, shift)| shift).unique().collect_vec();
     let is_receiver =
@@ -28,11 +29,8 @@ pub(super) fn localise(job: Job, pending: &[Job], most: i64) -> Vec<Job> {
     if firsts.volume() > most || (shifts.is_empty() && firsts.volume() == 1) {
         return vec![job];
     }
-    let is_written = |buffer| {
-        let writes =
-            |job: &Job| job.routine.kernel.stores.iter().any(|store| job.buffer(store.access.operand) == buffer);
-        pending.iter().chain([&job]).any(writes)
-    };
+    let is_written =
+        |buffer| pending.writes(buffer) || kernel.stores.iter().any(|store| job.buffer(store.access.operand) == buffer);
     let settled =
         (0..kernel.operands.len()).map(|operand| !shifts.is_empty() && !is_written(job.buffer(operand))).collect_vec();
     let parts = firsts.points().map(|index| {

@@ -7,6 +7,7 @@
 //! points changes, so the bits do not. It knows nothing of loops: any run of launches will do.
 
 mod axis;
+mod chain;
 mod demand;
 mod inspect;
 mod model;
@@ -14,19 +15,15 @@ mod skew;
 mod sweep;
 mod touch;
 
-use irc_ir::schedule::Walk;
+use irc_ir::schedule::{Layout, Walk};
 
+use self::chain::Chain;
 use self::model::Model;
 use super::host::Host;
 use super::program::{Job, Routine};
 use super::spread;
 use super::workers::Workers;
-use crate::backend::{DeviceId, Sweeps};
-
-/// A device holds back at most this many jobs…
-const MOST_JOBS: usize = 2048;
-/// …which go over the largest of their boxes at most this many times.
-const MOST_PASSES: i64 = 128;
+use crate::backend::{Address, DeviceId, Sweeps};
 
 /// Keeping track of a point source or a receiver pays on a grid of this many bytes for each.
 const BYTES_A_POINT: usize = 256 << 10;
@@ -45,13 +42,6 @@ pub(super) struct Tiler {
     threshold: Option<usize>,
     model: Model,
     pub sweeps: Sweeps,
-}
-
-#[derive(Clone, Default)]
-struct Chain {
-    jobs: Vec<Job>,
-    points: i64,
-    most_points: i64,
 }
 
 impl Tiler {
@@ -74,6 +64,11 @@ impl Tiler {
         self.largest
     }
 
+    /// Whether the buffer that holds `address` has yet to be written.
+    pub fn owes(&self, device: DeviceId, address: Address) -> bool {
+        self.chains[device.0].writes_near(address)
+    }
+
     pub fn wants(&self, routine: &Routine, words: &[i64]) -> bool {
         let Some(threshold) = self.threshold else { return false };
         match &routine.kernel.walk {
@@ -87,15 +82,17 @@ impl Tiler {
     }
 
     pub fn push(&mut self, device: DeviceId, job: Job, workers: &mut Workers) {
-        self.largest =
-            job.routine.kernel.operands.iter().map(|layout| layout.bytes()).fold(self.largest.max(1), usize::max);
         let (chain, points) = (&mut self.chains[device.0], job.routine.points(&job.words));
+        if chain.lets_pass(&job) {
+            return spread::run(&job.routine, &job.words, self.model.host.cache_bytes, workers);
+        }
+        // One slot of a stack of fields is no larger than a field.
+        let touched = |layout: &Layout| layout.bytes().min(2 * points as usize * layout.dtype.size());
+        self.largest = job.routine.kernel.operands.iter().map(touched).fold(self.largest.max(1), usize::max);
         let most =
             if self.model.is_forced { MOST_POINTS } else { (self.largest / BYTES_A_POINT).clamp(1, MOST_POINTS) };
-        let parts = inspect::localise(job, &chain.jobs, most as i64);
-        chain.jobs.extend(parts);
-        (chain.points, chain.most_points) = (chain.points + points, chain.most_points.max(points));
-        if chain.jobs.len() >= MOST_JOBS || chain.points >= MOST_PASSES * chain.most_points {
+        inspect::localise(job, chain, most as i64).into_iter().for_each(|part| chain.push(part));
+        if chain.is_full() {
             self.flush(workers);
         }
     }

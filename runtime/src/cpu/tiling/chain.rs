@@ -1,0 +1,60 @@
+//! The jobs that one device holds back, and the buffers that they tie up.
+
+use rustc_hash::FxHashMap;
+
+use crate::backend::Address;
+use crate::cpu::program::Job;
+
+/// A chain holds at most this many jobs…
+const MOST_JOBS: usize = 2048;
+/// …which go over the largest of their boxes at most this many times.
+const MOST_PASSES: i64 = 128;
+
+/// A job is small beside one that has this many times its points.
+const SMALL: i64 = 64;
+
+#[derive(Clone, Default)]
+pub(super) struct Chain {
+    pub jobs: Vec<Job>,
+    /// The bytes of each buffer that a job writes, and `None` for one that is only read.
+    buffers: FxHashMap<Address, Option<usize>>,
+    points: i64,
+    most_points: i64,
+}
+
+impl Chain {
+    pub fn push(&mut self, job: Job) {
+        let (kernel, points) = (&job.routine.kernel, job.routine.points(&job.words));
+        for (operand, layout) in kernel.operands.iter().enumerate() {
+            let written = self.buffers.entry(job.buffer(operand)).or_default();
+            *written = kernel.writes(operand).then(|| layout.bytes()).max(*written);
+        }
+        (self.points, self.most_points) = (self.points + points, self.most_points.max(points));
+        self.jobs.push(job);
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.jobs.len() >= MOST_JOBS || self.points >= MOST_PASSES * self.most_points
+    }
+
+    pub fn writes(&self, buffer: Address) -> bool {
+        matches!(self.buffers.get(&buffer), Some(Some(_)))
+    }
+
+    /// Whether a job writes the buffer that holds `address`.
+    pub fn writes_near(&self, address: Address) -> bool {
+        self.buffers
+            .iter()
+            .any(|(start, written)| written.is_some_and(|bytes| address.0.wrapping_sub(start.0) < bytes as u64))
+    }
+
+    /// Whether a job is small, and may run before all of these. A loop's clock then runs ahead of its fields, and a
+    /// branch on it need not wait for them.
+    pub fn lets_pass(&self, job: &Job) -> bool {
+        let kernel = &job.routine.kernel;
+        let is_free = |operand| {
+            self.buffers.get(&job.buffer(operand)).is_none_or(|written| written.is_none() && !kernel.writes(operand))
+        };
+        SMALL * job.routine.points(&job.words) <= self.most_points && (0..kernel.operands.len()).all(is_free)
+    }
+}
