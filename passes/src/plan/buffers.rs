@@ -1,13 +1,13 @@
 //! Finds each array's last use, and the launches that can write over an operand.
 
 use irc_ir::schedule::{
-    Access, Action, ArrayId, Block, Buffering, Exchange, Expr, Kernel, Launch, Schedule, Step, Transfer, Walk,
+    Action, ArrayId, Block, Buffering, Exchange, Expr, Kernel, Launch, Schedule, Step, Transfer, Walk,
 };
 use itertools::{Itertools, izip};
 use rustc_hash::FxHashSet;
 
 use super::declare;
-use super::updates::misses;
+use super::updates::{Hazard, hazard};
 
 pub(super) fn assign_buffers(schedule: &mut Schedule) {
     let mut main = std::mem::take(&mut schedule.main);
@@ -36,23 +36,15 @@ fn assign_in(schedule: &mut Schedule, block: &mut Block) -> FxHashSet<ArrayId> {
 /// An update in place must not change what its own kernel has yet to read. If it might, it works on a copy.
 fn protect_update(schedule: &mut Schedule, mut step: Step) -> Vec<Step> {
     let Action::Launch(launch) = &mut step.action else { return vec![step] };
-    let Some(Buffering::Update(from)) = launch.outputs.first().map(|output| output.buffer) else { return vec![step] };
-    let Some(input) = launch.inputs.iter().position(|&array| array == from) else { return vec![step] };
-
-    let (kernel, shape) = (schedule.kernel(launch.kernel), &schedule.array(from).ty.shape);
-    let (store, loads) = (&kernel.stores[0].access, kernel.loads().filter(|load| load.operand == input).collect_vec());
-    let misses = |load: &Access| misses(load, store, &launch.region, shape);
-    if loads.iter().all(|load| misses(load)) {
-        return vec![step];
-    }
-    if kernel.walk == Walk::Parallel
-        && store.shifts.is_empty()
-        && loads.iter().all(|load| load.shifts.is_empty() && (load.map == store.map || misses(load)))
-    {
-        let alias = (input, store.operand);
-        schedule.kernels[launch.kernel.0].aliases.push(alias);
-        return vec![step];
-    }
+    let from = match hazard(schedule, launch) {
+        None => return vec![step],
+        Some(Hazard::OwnElement(input)) => {
+            let kernel = &mut schedule.kernels[launch.kernel.0];
+            kernel.aliases.push((input, kernel.stores[0].access.operand));
+            return vec![step];
+        }
+        Some(Hazard::NeedsCopy(base)) => base,
+    };
     let to = declare(schedule, schedule.array(from).clone());
     launch.outputs[0].buffer = Buffering::Update(to);
     let copy = Exchange { transfers: vec![Transfer::Copy { from, to }], group: None };

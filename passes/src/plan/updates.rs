@@ -1,7 +1,7 @@
 //! An update works in place only if nothing reads the old array afterwards. This arranges that where it can.
 
 use irc_ir::IndexBox;
-use irc_ir::schedule::{Access, Action, ArrayId, Buffering, Schedule, Step};
+use irc_ir::schedule::{Access, Action, ArrayId, Buffering, Launch, Schedule, Step, Walk};
 use itertools::Itertools;
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -10,8 +10,31 @@ pub(super) fn free_bases(schedule: &Schedule, mut steps: Vec<Step>) -> Vec<Step>
     delay_updates(steps)
 }
 
+/// How a launch that updates an array in place also reads what it writes.
+pub(super) enum Hazard {
+    /// Each point reads only the element that it writes, from this input.
+    OwnElement(usize),
+    /// A point may read what another writes, so the update must work on a copy of this array.
+    NeedsCopy(ArrayId),
+}
+
+pub(super) fn hazard(schedule: &Schedule, launch: &Launch) -> Option<Hazard> {
+    let Buffering::Update(base) = launch.outputs.first()?.buffer else { return None };
+    let input = launch.inputs.iter().position(|&array| array == base)?;
+    let (kernel, shape) = (schedule.kernel(launch.kernel), &schedule.array(base).ty.shape);
+    let (store, loads) = (&kernel.stores[0].access, kernel.loads().filter(|load| load.operand == input).collect_vec());
+    let misses = |load: &Access| misses(load, store, &launch.region, shape);
+    if loads.iter().all(|load| misses(load)) {
+        return None;
+    }
+    let is_pointwise = kernel.walk == Walk::Parallel
+        && store.shifts.is_empty()
+        && loads.iter().all(|load| load.shifts.is_empty() && (load.map == store.map || misses(load)));
+    Some(if is_pointwise { Hazard::OwnElement(input) } else { Hazard::NeedsCopy(base) })
+}
+
 /// Whether a load reads nothing that a store writes over `region`, in an array of `shape`.
-pub(super) fn misses(load: &Access, store: &Access, region: &IndexBox, shape: &[i64]) -> bool {
+fn misses(load: &Access, store: &Access, region: &IndexBox, shape: &[i64]) -> bool {
     let apart = |dim: usize| {
         let written = store.map[dim].image(region);
         // Ghost cells stand for the cells that they are images of.

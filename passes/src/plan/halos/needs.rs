@@ -9,6 +9,7 @@ use itertools::{Itertools, izip};
 use rustc_hash::FxHashMap;
 
 use super::reach::halo_for;
+use crate::plan::updates::{Hazard, hazard};
 
 /// The ghost cells of an array that must be right, or that a launch computes.
 #[derive(Clone)]
@@ -46,12 +47,15 @@ pub(super) struct Grid<'a> {
 }
 
 impl<'a> Grid<'a> {
-    /// The body must have only launches.
+    /// The body must have only launches. None may need a copy of what it updates, as that would be an exchange.
     pub fn of(schedule: &'a Schedule, body: &'a Block) -> Option<Self> {
         let launches =
             body.steps.iter().map(|step| if let Action::Launch(launch) = &step.action { Some(launch) } else { None });
         let mut grid = Self { schedule, launches: launches.collect::<Option<_>>()?, directions: Vec::new() };
         for launch in grid.launches.clone() {
+            if let Some(Hazard::NeedsCopy(_)) = hazard(schedule, launch) {
+                return None;
+            }
             for access in schedule.kernel(launch.kernel).accesses() {
                 for (cut, index) in
                     izip!(&grid.partition(launch, access).0, access.map.iter()).filter(|(cut, _)| cut.is_split())
