@@ -1,8 +1,11 @@
-//! Loops and branches whose course is known, and loop state that never changes.
+//! Loops and branches whose course is known, and loop state that never changes or only changes its sign.
 
-use irc_ir::{Op, Result, Scalar, ValueId};
+use irc_ir::ScalarOp::Neg;
+use irc_ir::op::Repeat;
+use irc_ir::{Builder, Graph, Op, Result, Scalar, ValueId};
 use itertools::{Itertools, izip};
 
+use super::arithmetic::map;
 use crate::facts::splat;
 use crate::rewrite::{Rewriter, Signature, Values};
 
@@ -19,6 +22,11 @@ pub(super) fn control(rw: &mut Rewriter, op: &Op, signature: Signature, args: &[
         }
         _ => {}
     }
+    if let Op::Repeat(repeat) = op
+        && let Some(member) = negated_copy(&repeat.body)
+    {
+        return carry_negated(rw, &repeat.body, signature, args, member);
+    }
     let carried = changing(rw, op, signature, args);
     let (op, args) = rw.enter(op, signature, args, &carried)?;
     let signature = Signature { state: carried.iter().filter(|&&carried| carried).count(), ..signature };
@@ -32,6 +40,40 @@ pub(super) fn control(rw: &mut Rewriter, op: &Op, signature: Signature, args: &[
     let mut all = Values::from(initial);
     izip!(carried.iter().positions(|&carried| carried), results).for_each(|(k, result)| all[k] = result);
     Ok(all)
+}
+
+/// A member of a `repeat`'s state that becomes minus another, as in the adjoint of leapfrog.
+fn negated_copy(body: &Graph) -> Option<usize> {
+    let negated = |value: ValueId| {
+        Some(body.node(value.node)).filter(|node| node.op == Op::Map(Neg)).map(|node| node.operands[0])
+    };
+    let state = || izip!(&body.params()[1..], body.results());
+    let is_plain_member = |value| state().any(|(&before, &after)| before == value && negated(after).is_none());
+    body.results().iter().position(|&after| negated(after).is_some_and(is_plain_member))
+}
+
+/// Carries that member with the opposite sign. It is then the other's old buffer, which no step need write.
+fn carry_negated(
+    rw: &mut Rewriter,
+    body: &Graph,
+    signature: Signature,
+    args: &[ValueId],
+    member: usize,
+) -> Result<Values> {
+    let source = body.node(body.results()[member].node).operands[0];
+    let source = body.params().iter().position(|&param| param == source).expect("it is a member of the state");
+    let body = Builder::rebuild(body, |b, params| {
+        let mut given = params.to_vec();
+        given[member + 1] = b.neg(params[member + 1])?;
+        let mut results = b.inline(body, &given)?;
+        results[member] = params[source];
+        Ok(results)
+    })?;
+    let mut args = Values::from(args);
+    args[member + 1] = map(rw, Neg, &[args[member + 1]])?;
+    let mut results = control(rw, &Op::Repeat(Repeat { body: body.into() }), signature, &args)?;
+    results[member] = map(rw, Neg, &[results[member]])?;
+    Ok(results)
 }
 
 /// For each member of the state, whether a step may change it.

@@ -50,6 +50,8 @@ impl Process {
     fn start() -> io::Result<Self> {
         let mut child = Command::new(std::env::current_exe()?)
             .arg("--worker")
+            // With each array an allocation of its own, the simulator sees overruns.
+            .env("IRC_CUDA_ARENA", "0")
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .spawn()?;

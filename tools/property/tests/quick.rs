@@ -19,3 +19,9 @@ fn random_programs_keep_their_values_through_the_passes() {
 fn random_programs_are_right_on_the_cpu() {
     check(&mut Command::new(PROPERTY), "--seed 400 --count 200 --target cpu");
 }
+
+#[test]
+fn random_programs_are_right_on_simulated_gpus() {
+    let mut simulated = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../cuda-sim/run"));
+    check(simulated.arg(PROPERTY), "--seed 600 --count 100 --target cuda");
+}

@@ -133,8 +133,10 @@ impl<'b> Point<'_, 'b> {
         let layout = &self.frame.plan.kernel.operands[access.operand];
         let (elem, lanes) = (Elem::in_memory(layout.dtype), self.lanes());
         let moves = |index: Affine| lanes.is_some_and(|lanes| index.dim == Some(lanes.dim));
+        let shifts_all_alike =
+            access.shifts.iter().all(|&(dim, shift)| !moves(access.map[dim]) && self.value(shift).lanes() == 1);
         let is_seam = |index: Affine, stride| {
-            (index.scale, stride, access.shifts.len()) == (1, 1, 0)
+            (index.scale, stride, shifts_all_alike) == (1, 1, true)
                 && access.map.iter().filter(|&&other| moves(other)).count() == 1
                 && lanes.is_some_and(|lanes| index.period >= Some(lanes.count as i64))
         };

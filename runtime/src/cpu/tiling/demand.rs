@@ -8,7 +8,6 @@ use super::axis::Axis;
 use super::skew::Skews;
 use super::sweep::Tiling;
 use super::touch::Touch;
-use crate::backend::Address;
 use crate::cpu::program::Job;
 
 /// Entering a kernel.
@@ -57,7 +56,7 @@ impl Demand {
         let touches = jobs.iter().map(Touch::all).collect_vec();
         let axes = Axis::all(jobs, &touches);
         let mut skews = axes.iter().map(Skews::new).collect_vec();
-        let mut buffers = FxHashMap::<Address, Usage>::default();
+        let mut buffers = FxHashMap::<_, Usage>::default();
         for (job, touches) in izip!(jobs, &touches) {
             for touch in touches {
                 let hull = touch.extent();
@@ -67,16 +66,16 @@ impl Demand {
                     is_written: false,
                     along: vec![None; axes.len()],
                 };
-                let usage = buffers.entry(touch.buffer).or_insert_with(fresh);
+                let usage = buffers.entry(touch.field()).or_insert_with(fresh);
                 usage.hull = usage.hull.hull(&hull);
                 usage.is_written |= touch.writes;
             }
             for (axis, skews) in skews.iter_mut().enumerate() {
                 let leads = izip!(touches, skews.push(job, touches))
-                    .filter_map(|(touch, leads)| Some(((touch.buffer, touch.frame.class), leads?)));
-                for ((buffer, class), leads) in leads.into_grouping_map().reduce(|a, _, b| a.hull(b)) {
+                    .filter_map(|(touch, leads)| Some(((touch.field(), touch.frame.class), leads?)));
+                for ((field, class), leads) in leads.into_grouping_map().reduce(|a, _, b| a.hull(b)) {
                     let (along, coordinate) =
-                        (&mut buffers.get_mut(&buffer).expect("entered above").along[axis], skews.axis.classes[&class]);
+                        (&mut buffers.get_mut(&field).expect("entered above").along[axis], skews.axis.classes[&class]);
                     let known = along.unwrap_or(Spread { coordinate, leads, reach: 0 });
                     *along = Some(Spread {
                         coordinate,

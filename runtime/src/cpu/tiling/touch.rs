@@ -49,6 +49,13 @@ impl<'a> Touch<'a> {
         (index.period.is_none() && !touched.is_empty()).then_some(index)
     }
 
+    /// Its buffer, and the slot if that is a stack. A sweep uses each slot for only a few of its jobs.
+    pub fn field(&self) -> (Address, Option<i64>) {
+        let is_stack = self.access.shifts.first().is_some_and(|&(dim, _)| dim == 0) && self.points.volume() > 1;
+        let slots = is_stack.then(|| self.range(0)).filter(|slots| slots.len() == 1);
+        (self.buffer, slots.map(|slots| slots.lo))
+    }
+
     /// The buffer's indices that it may touch along `dim`.
     fn range(&self, dim: usize) -> Interval {
         let range = match self.index(dim) {

@@ -5,6 +5,7 @@ mod folds;
 mod movement;
 mod nested;
 mod stencil;
+mod time_loop;
 mod values;
 
 use fastrand::Rng;
@@ -13,8 +14,25 @@ use irc_ir::{ArrayType, Shape};
 use itertools::{Itertools, chain, izip};
 use serde_json::{Value as Json, json};
 
-const MESHES: &[&[i64]] =
-    &[&[], &[], &[1], &[2], &[2], &[3], &[3], &[4], &[5], &[2, 2], &[2, 2], &[3, 2], &[2, 3], &[1, 3], &[2, 1, 2]];
+const MESHES: &[&[i64]] = &[
+    &[],
+    &[],
+    &[1],
+    &[2],
+    &[2],
+    &[3],
+    &[3],
+    &[4],
+    &[5],
+    &[2, 2],
+    &[2, 2],
+    &[3, 2],
+    &[2, 3],
+    &[1, 3],
+    &[2, 1, 2],
+    &[8],
+    &[2, 2, 2],
+];
 const MESH_AXES: [&str; 3] = ["x", "y", "z"];
 
 /// A named value of the program.
@@ -61,8 +79,8 @@ pub fn generate(seed: u64) -> (Program, bool) {
     let setting = Setting { differentiated: precise, ..Setting::default() };
     let mut g = Generator { rng, mesh, precise, largest: 4000, setting, inputs, nodes, visible, names: 0 };
     let last = match g.rng.u8(..100) {
-        0..38 => g.simulation(),
-        38..41 => g.large(),
+        0..45 => g.simulation(),
+        45..48 => g.large(),
         _ => {
             let (ty, count) = (g.any_type(), g.rng.usize(1..8));
             let first = g.input(&ty);

@@ -1,83 +1,25 @@
-//! Time loops as solvers write them: several fields and stages, each stencil in one of its spellings, with walls,
-//! masks, sources, receivers and histories. These are what deep halos and time tiling apply to.
+//! One step of a solver: stencils in each of their spellings, with walls, masks, sources and copied edges.
 
 use irc_ir::{ArrayType, DType, Shape};
 use itertools::{Itertools, chain, izip};
 use serde_json::json;
 
-use super::movement::{PAD_MODES, halo_exchange};
-use super::nested::merge;
+use super::movement::halo_exchange;
 use super::{Generator, Var};
 
 /// What one step of a loop can see.
-struct Step<'a> {
-    number: &'a Var,
-    count: i64,
+pub(super) struct Step<'a> {
+    pub number: &'a Var,
+    pub count: i64,
     /// For each dimension, how values beyond its ends are made: a mode of `pad`.
-    edges: &'a [&'static str],
+    pub edges: &'a [&'static str],
     /// Whether it may also do what rules time tiling out.
-    irregular: bool,
+    pub irregular: bool,
 }
 
 impl Generator {
-    /// A time loop on a new grid, perhaps under a transform or another loop.
-    pub(super) fn simulation(&mut self) -> Var {
-        let ndim = self.pick(&[1, 2, 2, 2, 3, 3]);
-        let (longest, most) = ([200, 70, 22][ndim - 1], self.pick(&[300, 800, 2500]));
-        let shape = loop {
-            let shape: Shape = (0..ndim)
-                .map(|_| if self.chance(25) { self.rng.i64(1..7) } else { self.rng.i64(4..longest) })
-                .collect();
-            if shape.iter().product::<i64>() <= most {
-                break shape;
-            }
-        };
-        let ty = ArrayType::new(self.number_dtype(), &shape);
-        let (field, content) = (self.input(&ty), |g: &mut Self, x: &Var| g.time_loop(x));
-        let last = match self.rng.u8(..100) {
-            0..14 if ty.dtype.is_float() && most < 1000 => self.derivative(&field, &content),
-            14..20 if ndim > 1 => self.vmap(&field, 0, &content),
-            20..25 if most < 1000 => self.repeat(2, &[field], |g, _, state| vec![g.time_loop(&state[0])]).remove(0),
-            _ => self.time_loop(&field),
-        };
-        let count = self.pick(&[0, 0, 0, 1, 2]);
-        self.chain(&last, count)
-    }
-
-    /// A loop on the grid of `first`, which holds numbers and is not empty. The result has its type.
-    pub(super) fn time_loop(&mut self, first: &Var) -> Var {
-        let (ty, irregular) = (&first.ty, self.chance(20));
-        let count = self.rng.i64(2..=(8000 / ty.len()).clamp(5, 13));
-        let boundary =
-            |g: &mut Self| if g.chance(25) { g.pick(&PAD_MODES[..5]) } else { g.pick(&["wrap", "constant"]) };
-        let common = boundary(self);
-        let edges = ty.shape.iter().map(|_| if self.chance(70) { common } else { boundary(self) }).collect_vec();
-        let fields = chain([first.clone()], (0..self.pick(&[0, 0, 1, 1, 2])).map(|_| self.value(ty))).collect_vec();
-        let probes = (0..self.pick(&[0, 0, 0, 1, 1, 2])).map(|_| self.part(&ty.shape)).collect_vec();
-        let histories =
-            probes.iter().map(|(_, shape)| self.value(&ty.with_shape(&[&[count], &shape[..]].concat()))).collect_vec();
-        let results = self.repeat(count, &[&fields[..], &histories].concat(), |g, number, state| {
-            let (step, (fields, histories)) =
-                (Step { number, count, edges: &edges, irregular }, state.split_at(fields.len()));
-            let (seen, next) = step.advance(g, fields);
-            let record = |((start, shape), history): (&(Shape, Shape), &Var)| {
-                let field = g.pick(&seen);
-                let sample = g.window(&field, start, shape);
-                step.record(g, history, &sample)
-            };
-            let histories = izip!(&probes, histories).map(record).collect_vec();
-            [next, histories].concat()
-        });
-        let (fields, histories) = results.split_at(fields.len());
-        let last = merge(self, fields);
-        histories.iter().fold(last, |last, history| {
-            let recorded = self.coerce(history, ty);
-            self.map("add", &[&last, &recorded])
-        })
-    }
-
     /// The start and shape of a point, line or face of a grid.
-    fn part(&mut self, grid: &[i64]) -> (Shape, Shape) {
+    pub(super) fn part(&mut self, grid: &[i64]) -> (Shape, Shape) {
         let thin = self.rng.usize(..grid.len());
         let one =
             |(dim, &n): (usize, &i64)| if dim == thin || self.chance(50) { (self.rng.i64(0..n), 1) } else { (0, n) };
@@ -101,7 +43,7 @@ impl Generator {
 
 impl Step<'_> {
     /// Every field that the step has read or made, and the next state.
-    fn advance(&self, g: &mut Generator, state: &[Var]) -> (Vec<Var>, Vec<Var>) {
+    pub fn advance(&self, g: &mut Generator, state: &[Var]) -> (Vec<Var>, Vec<Var>) {
         let (mut seen, mut next) = (state.to_vec(), state.to_vec());
         let stages = g.pick(&[1, 1, 2, 2, 3, 4]);
         for stage in 0..stages {
@@ -163,7 +105,7 @@ impl Step<'_> {
         self.blend(g, base, &terms)
     }
 
-    fn pad(&self, g: &mut Generator, x: &Var, low: &[i64], high: &[i64]) -> Var {
+    pub fn pad(&self, g: &mut Generator, x: &Var, low: &[i64], high: &[i64]) -> Var {
         self.edges.iter().unique().fold(x.clone(), |x, mode| {
             let widths =
                 izip!(self.edges, low, high).map(|(edge, &low, &high)| if edge == mode { [low, high] } else { [0, 0] });
@@ -171,7 +113,7 @@ impl Step<'_> {
         })
     }
 
-    fn blend(&self, g: &mut Generator, base: &Var, terms: &[Var]) -> Var {
+    pub fn blend(&self, g: &mut Generator, base: &Var, terms: &[Var]) -> Var {
         let (sum, factor) = (g.weighted_sum(terms), self.coefficient(g, &base.ty));
         let change = g.map("mul", &[&factor, &sum]);
         g.map("add", &[base, &change])
@@ -242,16 +184,6 @@ impl Step<'_> {
         let new = g.map("add", &[&old, &signal]);
         g.map("dynamic_update_slice", &chain([x, &new], &starts).collect_vec())
     }
-
-    /// Writes a sample into this step's slot of a history.
-    fn record(&self, g: &mut Generator, history: &Var, sample: &Var) -> Var {
-        if g.chance(20) {
-            return g.op("scatter_add", &[history, self.number, sample], json!({"axis": 0}));
-        }
-        let (slot, zero) = (g.reshape(sample, &[&[1], &sample.ty.shape[..]].concat()), g.index(0));
-        let args = chain([history, &slot, self.number], vec![&zero; sample.ty.ndim()]).collect_vec();
-        g.map("dynamic_update_slice", &args)
-    }
 }
 
 /// `x` at a periodic offset, as a roll or as two joined slices.
@@ -266,7 +198,7 @@ fn rolled(g: &mut Generator, x: &Var, offset: &[i64]) -> Var {
     })
 }
 
-fn slab(g: &mut Generator, x: &Var, dim: usize, at: i64, len: i64) -> Var {
+pub(super) fn slab(g: &mut Generator, x: &Var, dim: usize, at: i64, len: i64) -> Var {
     let (mut start, mut shape) = (vec![0; x.ty.ndim()], x.ty.shape.clone());
     (start[dim], shape[dim]) = (at, len);
     g.window(x, &start, &shape)
