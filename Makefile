@@ -8,7 +8,7 @@ export OMPI_ALLOW_RUN_AS_ROOT := 1
 export OMPI_ALLOW_RUN_AS_ROOT_CONFIRM := 1
 export OMPI_MCA_rmaps_base_oversubscribe := 1
 
-.PHONY: build demo test bench bench-calls lint install setup
+.PHONY: build demo test bench bench-calls lint gpu-bundle install setup
 
 build: setup
 	cargo build --release --locked
@@ -36,6 +36,13 @@ lint: setup
 	git ls-files -z '*.py' | xargs -0 -r $(LINTERS)/ruff check
 	git ls-files -z '*.py' | xargs -0 -r $(LINTERS)/ruff format --check
 	git ls-files -z '*.py' | xargs -0 -r $(LINTERS)/mypy
+
+# The bundle's irc-run has no MPI, so that it needs no library but the driver.
+gpu-bundle: build
+	cargo build --release --locked -p irc-run --no-default-features --target-dir target/without-mpi
+	rm -rf out/gpu-bundle
+	python3 -B tools/gpu-bundle/build.py --irc $(IRC) --irc-run target/without-mpi/release/irc-run \
+		--output out/gpu-bundle tests/programs/*.json examples/*.json
 
 install: setup
 	cargo install --locked --path tools/irc

@@ -15,6 +15,7 @@ mod docs;
 mod executables;
 mod faults;
 mod filecheck;
+mod gpu;
 mod large;
 mod programs;
 mod reports;

@@ -45,7 +45,10 @@ fn on_simulated_gpus() {
     check_each(programs(), |file| {
         let case = Case::new(file);
         case.check_all(
-            case.meshes.iter().take(3).map(|mesh| (mesh, "CUDA_SIM_GPUS=2 $SIM irc run --target cuda".into())),
+            case.meshes
+                .iter()
+                .take(3)
+                .map(|mesh| (mesh, "IRC_CUDA_ARENA=0 CUDA_SIM_GPUS=2 $SIM irc run --target cuda".into())),
         );
     });
 }
@@ -55,7 +58,7 @@ fn on_simulated_gpus_under_mpi() {
     check_each(programs(), |file| Case::new(file).check_under_mpi("$SIM", "cuda"));
 }
 
-fn programs() -> Vec<PathBuf> {
+pub fn programs() -> Vec<PathBuf> {
     let files = files_in("tests/programs").into_iter().chain(files_in("examples"));
     files.filter(|file| file.extension().is_some_and(|extension| extension == "json")).collect()
 }

@@ -136,6 +136,11 @@ pub(crate) trait Backend: Send {
         false
     }
 
+    /// If devices share memory, holds back the later work of each until the earlier work of all is done.
+    fn meet(&mut self) -> Result<()> {
+        Ok(())
+    }
+
     /// Returns false, having done nothing, if it has no library or the library cannot take these strides.
     fn gemm(&mut self, device: DeviceId, gemm: &Gemm) -> Result<bool>;
 

@@ -4,7 +4,7 @@
 
 use std::sync::Arc;
 
-use irc_ir::{Result, bail};
+use irc_ir::{Error, Result, bail};
 use itertools::{Itertools, izip};
 
 use super::ffi::{Context, Cublas, CublasLibrary, Device, Driver, Event, Stream};
@@ -12,9 +12,12 @@ use super::heap::GpuHeap;
 use super::program::{Functions, Program, Signature, check_support};
 use super::queue::{Batch, Command, Entry, Queue, Resident};
 use super::staging::{Courier, Mailbox};
-use super::{GpuInfo, blas, copy, stash};
+use super::{GpuInfo, Version, blas, copy, stash};
 use crate::backend::{Address, Backend, BoxCopy, Call, DeviceId, Gemm, Heap, Kernels, Transporter};
 use crate::{Code, Compiled, Config, Transport};
+
+/// The first whose threads in a warp are independent, as the kernels assume.
+const OLDEST_GPU: Version = Version { major: 7, minor: 0 };
 
 struct Gpu {
     info: GpuInfo,
@@ -29,6 +32,11 @@ struct Gpu {
 impl Gpu {
     fn new(device: Device, shards: usize) -> Result<Self> {
         let info = device.info()?;
+        if info.capability < OLDEST_GPU {
+            return Err(
+                Error::new(format!("{info} is too old: irc needs sm_70 or later")).with_help("use `--target cpu`")
+            );
+        }
         let context = Context::new(device).map_err(|error| error.context(&info))?;
         Ok(Self {
             heap: Arc::new(GpuHeap::new(context.clone(), info.clone(), shards)),
@@ -51,6 +59,8 @@ pub(crate) struct Cuda {
     driver: Driver,
     /// Device `d` is on the GPU at `d` modulo their number.
     gpus: Vec<Gpu>,
+    /// Whether each can read every other's memory.
+    all_linked: bool,
     /// Only under MPI.
     courier: Option<Courier>,
 }
@@ -67,7 +77,8 @@ impl Cuda {
             Gpu::new(visible[ordinal], (ordinal..on_node).step_by(visible.len()).len())
         };
         let gpus: Vec<Gpu> = (0..devices.min(visible.len())).map(take).try_collect()?;
-        gpus.iter().permutations(2).try_for_each(|pair| pair[0].context.link_to(&pair[1].context))?;
+        let mut links = gpus.iter().permutations(2).map(|pair| pair[0].context.link_to(&pair[1].context));
+        let all_linked = links.fold_ok(true, |all, is_linked| all && is_linked)?;
         let courier = world.map(|world| {
             let direct = match config.transport {
                 Transport::Auto => world.takes_device_memory(),
@@ -76,7 +87,7 @@ impl Cuda {
             };
             Courier::new(&gpus[0].context, direct)
         });
-        Ok(Self { driver, courier: courier.transpose()?, gpus })
+        Ok(Self { driver, courier: courier.transpose()?, gpus, all_linked })
     }
 
     fn position(&self, device: DeviceId) -> usize {
@@ -154,7 +165,13 @@ impl Backend for Cuda {
     }
 
     fn shares_memory(&self) -> bool {
-        self.gpus.len() == 1
+        self.all_linked
+    }
+
+    fn meet(&mut self) -> Result<()> {
+        let (true, [hub, others @ ..]) = (self.all_linked, &mut self.gpus[..]) else { return Ok(()) };
+        others.iter_mut().try_for_each(|gpu| hub.follow(gpu))?;
+        others.iter_mut().try_for_each(|gpu| gpu.follow(hub))
     }
 
     fn gemm(&mut self, device: DeviceId, gemm: &Gemm) -> Result<bool> {

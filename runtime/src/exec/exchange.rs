@@ -2,10 +2,10 @@
 
 use std::collections::BTreeMap;
 
-use irc_ir::schedule::{ArrayDecl, Flow, Layout, Piece};
+use irc_ir::schedule::{ArrayDecl, Flow, Layout, Piece, Target};
 use irc_ir::{IndexBox, Mesh, MeshAxis, Rank, Result};
 use itertools::{Itertools, izip};
-use smallvec::SmallVec;
+use smallvec::{SmallVec, smallvec};
 
 use super::Loaded;
 use crate::Runtime;
@@ -86,7 +86,9 @@ impl ExchangePlan {
             }
             (plan.route.sends, plan.outbox_bytes) = lay_out(sends, flows, |k, piece, packed| {
                 let from = (Base::Source(k, device), locate(mesh, flows[k].from, rank, &piece.from));
-                plan.before.push(Move::new(from, (Base::Outbox, packed), &flows[k], piece));
+                let pack = Move::new(from, (Base::Outbox, packed), &flows[k], piece);
+                plan.before.extend(pack.padding().filter(|_| runtime.config().target == Target::Cuda));
+                plan.before.push(pack);
             });
             (plan.route.receives, plan.inbox_bytes) = lay_out(receives, flows, |k, piece, packed| {
                 let to = (Base::Target(k), locate(mesh, flows[k].to, rank, &piece.to));
@@ -156,7 +158,9 @@ impl ExchangePlan {
                 backend.copy(DeviceId(position), &program.kernels, &copies)
             })
         };
+        backend.meet()?;
         copy_all(backend, |plan| &plan.before)?;
+        backend.meet()?;
         self.deliver(&program.runtime, backend, &mailboxes, interior)?;
         copy_all(backend, |plan| &plan.after)
     }
@@ -207,6 +211,17 @@ impl Move {
         Self { from: from.0, to: to.0, copy }
     }
 
+    /// Fills the gap after a packed box with its first element. A GPU's outbox is downloaded whole, and memory checkers
+    /// would report bytes that were never written.
+    fn padding(&self) -> Option<Self> {
+        let BoxCopy { ref from, ref to, ref shape, element_size } = self.copy;
+        let bytes = shape.iter().product::<i64>() as usize * element_size;
+        let count = (bytes.next_multiple_of(BOX_ALIGNMENT) - bytes) / element_size;
+        let from = Strided { start: from.start, strides: smallvec![0] };
+        let to = Strided { start: to.start.offset(bytes as i64), strides: smallvec![1] };
+        (count > 0).then(|| Self { copy: BoxCopy { from, to, shape: smallvec![count as i64], element_size }, ..*self })
+    }
+
     fn at(&self, from: Address, to: Address) -> BoxCopy {
         let mut copy = self.copy.clone();
         copy.from.start = from.offset(copy.from.start.0 as i64);
@@ -242,5 +257,5 @@ fn lay_out(
         }
         Parcel { peer, offset, bytes: end - offset }
     });
-    (parcels.collect(), end)
+    (parcels.collect(), end.next_multiple_of(BOX_ALIGNMENT))
 }

@@ -45,6 +45,10 @@ pub(crate) fn open_devices(job: &Job, program: &impl Program, args: &DeviceArgs)
     let implied = if needs_gpu { Some(Target::Cuda) } else { (!program.offers(Target::Cuda)).then_some(Target::Cpu) };
     let target = args.target.fixed().or(implied);
     ensure!(transport != Transport::Device || target == Some(Target::Cuda), "--transport mpi-device needs GPUs");
+    if transport == Transport::Device && job.world().is_some_and(|world| !world.takes_device_memory()) {
+        let doubt = Error::new("this MPI does not say that it takes GPU memory, and will crash if it does not");
+        job.warn(&doubt.with_help("`--transport mpi` passes messages through host memory"));
+    }
     let runtime = match target {
         Some(target) => job.agree(Runtime::new(mesh, config(target)))?,
         None => {

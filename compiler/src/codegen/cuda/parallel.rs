@@ -10,8 +10,8 @@ use itertools::{Itertools, izip};
 use super::Strategy;
 use super::cells::{Cells, Reads};
 use super::frame::Frame;
-use super::thread::{BLOCK, WARP, pieces, round_down};
-use super::tile::{Tile, Vector, contiguous_dim, spread_dims};
+use super::thread::{BLOCK, WARP, WIDEST_ACCESS, pieces, round_down};
+use super::tile::{Tile, Vector, affordable_cells, contiguous_dim, spread_dims};
 
 /// The registers that planes may take.
 const CARRIED_REGISTERS: usize = 48;
@@ -40,6 +40,13 @@ impl<'a> Parallel<'a> {
         });
         let mut axes = dims.iter().map(|&dim| tile.axis(dim, BLOCK)).collect_vec();
         let Some((dim, reads)) = marching else {
+            let tile = match &mut axes[..] {
+                [along, across, ..] if kernel.shard[along.dim] >= WARP => {
+                    across.cells = rows(kernel, along.cells).min(round_down(kernel.shard[across.dim]));
+                    tile.repeated(across.dim, across.cells, 1)
+                }
+                _ => tile,
+            };
             let geometry = Geometry { team: 1, teams: BLOCK as u32, axes, parts: 1 };
             return Self { reads: Reads::among(kernel, &tile, &exprs, None), march: None, geometry };
         };
@@ -98,6 +105,12 @@ pub(super) fn vector(kernel: &Kernel) -> Option<Vector> {
     Vector::along(kernel, fastest_dim(kernel)?)
 }
 
+/// The rows that a thread with `width` cells of each should take, to have as many bytes on their way as with a full vector.
+fn rows(kernel: &Kernel, width: i64) -> i64 {
+    let size = kernel.operands.iter().map(|layout| layout.dtype.size() as i64).fold(4, i64::max);
+    round_down((WIDEST_ACCESS / size).min(affordable_cells(kernel)) / width)
+}
+
 /// The most steps for which an element stays in registers.
 fn depth(reads: &Reads) -> i64 {
     let elements = &reads.footprint.elements;
@@ -108,6 +121,6 @@ fn depth(reads: &Reads) -> i64 {
 
 /// A warp along each row, or part of one if whole warps would leave many threads of a short row idle.
 fn row_lanes(threads: i64) -> i64 {
-    let wastes_little = |&lanes: &i64| 8 * (pieces(threads, lanes) * lanes - threads) <= threads;
+    let wastes_little = |&lanes: &i64| 3 * (pieces(threads, lanes) * lanes - threads) <= threads;
     [WARP, WARP / 2].into_iter().find(wastes_little).unwrap_or(WARP / 4)
 }

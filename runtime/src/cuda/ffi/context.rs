@@ -68,16 +68,15 @@ impl Context {
         }
     }
 
-    /// Lets copies from `peer` bypass the host, if the hardware can. They work either way.
-    pub fn link_to(&self, peer: &Self) -> Result<()> {
+    /// Lets its kernels read `peer`'s memory, if the hardware can. The driver's own copies work either way.
+    pub fn link_to(&self, peer: &Self) -> Result<bool> {
+        const ALREADY_LINKED: u32 = 704;
         self.bind()?;
         let (this, other) = (self.device.raw, peer.device.raw);
         // SAFETY: both devices are valid.
-        if output("cuDeviceCanAccessPeer", |can| unsafe { sys::cuDeviceCanAccessPeer(can, this, other) })? != 0 {
-            // SAFETY: both contexts are retained. It fails harmlessly if they are linked already, or to too many.
-            unsafe { sys::cuCtxEnablePeerAccess(peer.raw.0, 0) };
-        }
-        Ok(())
+        let can = output("cuDeviceCanAccessPeer", |can| unsafe { sys::cuDeviceCanAccessPeer(can, this, other) })?;
+        // SAFETY: both contexts are retained. It fails harmlessly if one has too many links.
+        Ok(can != 0 && matches!(unsafe { sys::cuCtxEnablePeerAccess(peer.raw.0, 0) } as u32, 0 | ALREADY_LINKED))
     }
 
     /// `None` if the GPU has too little memory. CUDA-aware MPI cannot take the memory of `cuMemAllocAsync`.

@@ -1,0 +1,25 @@
+//! The folder that `make gpu-bundle` makes for a machine with a real GPU.
+
+use crate::support::{Sandbox, root};
+
+#[test]
+fn the_bundle_passes_on_the_simulator_and_notices_a_wrong_value() {
+    let (sandbox, root) = (Sandbox::new(), root());
+    let root = root.display();
+    sandbox.ok(&format!(
+        "python3 -B {root}/tools/gpu-bundle/build.py --irc $(which irc) --irc-run $(which irc-run) --output bundle \
+         {root}/tests/programs/gpu_scatters.json"
+    ));
+    let check = "$SIM python3 bundle/check.py --quick --no-jax";
+    let printed = sandbox.ok(check);
+    for wanted in ["ok gpu_scatters", "ok wave", "device-to-device copy", "shallow_water"] {
+        assert!(printed.split_whitespace().collect::<Vec<_>>().join(" ").contains(wanted), "no {wanted}:\n{printed}");
+    }
+
+    let mut expected = sandbox.read("bundle/cases/heat/expected-0.npy");
+    let last = expected.len() - 2;
+    expected[last] ^= 1;
+    sandbox.write("bundle/cases/heat/expected-0.npy", expected);
+    let outcome = sandbox.run(&format!("{check} --values-only"));
+    assert!(outcome.status.code() == Some(1) && outcome.stdout.contains("FAILED heat"), "{outcome}");
+}

@@ -1,0 +1,46 @@
+"""Just enough of the .npy format to make inputs and compare outputs without NumPy."""
+
+import ast
+import math
+import statistics
+import struct
+from collections.abc import Sequence
+from pathlib import Path
+
+CODES = {"b1": "?", "f2": "e", "f4": "f", "f8": "d"} | {
+    f"{sign}{size}": code if sign == "i" else code.upper()
+    for sign in "iu"
+    for size, code in zip("1248", "bhiq", strict=True)
+}
+# Some roundings of a value's size plus the array's typical size: sums are grouped otherwise, and maths libraries differ.
+TOLERANCES = {"f8": 1e-11, "f4": 2e-5, "f2": 2e-3, "V2": 2e-2}
+
+
+def write(path: Path, kind: str, shape: Sequence[int], values: Sequence[float]) -> None:
+    header = repr({"descr": f"<{kind}", "fortran_order": False, "shape": tuple(shape)}).encode() + b"\n"
+    data = struct.pack(f"<{len(values)}{CODES[kind]}", *values)
+    path.write_bytes(b"\x93NUMPY\x01\x00" + struct.pack("<H", len(header)) + header + data)
+
+
+def read(path: Path) -> tuple[str, tuple[int, ...], Sequence[float]]:
+    file = path.read_bytes()
+    start = 10 + struct.unpack_from("<H", file, 8)[0]
+    header = ast.literal_eval(file[10:start].decode())
+    kind, shape = header["descr"][1:], header["shape"]
+    if kind == "V2":
+        return kind, shape, [struct.unpack("<f", b"\0\0" + file[at : at + 2])[0] for at in range(start, len(file), 2)]
+    return kind, shape, struct.unpack_from(f"<{math.prod(shape)}{CODES[kind]}", file, start)
+
+
+def difference(got: Path, expected: Path) -> str | None:
+    """Describes the first element that is wrong."""
+    (kind, shape, values), (*wanted_type, wanted) = read(got), read(expected)
+    if [kind, shape] != wanted_type:
+        return f"is {kind}{shape}, not {wanted_type}"
+    typical = statistics.median_low([abs(x) for x in wanted if x and math.isfinite(x)] or [0])
+    tolerance = TOLERANCES.get(kind, 0)
+    for index, (x, y) in enumerate(zip(values, wanted, strict=True)):
+        is_near = math.isfinite(y) and abs(x - y) <= tolerance * (abs(y) + typical)
+        if not (x == y or is_near or (math.isnan(x) and math.isnan(y))):
+            return f"element {index} is {x}, not {y}"
+    return None
