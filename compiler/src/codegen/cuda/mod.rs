@@ -1,6 +1,6 @@
 //! The CUDA back end: each kernel becomes a `gpu.func`, then `nvvm`, then an entry of one PTX module.
 //!
-//! A [`Strategy`] lays threads over a kernel's box, and gives each a *tile* of cells. What the tile touches, its
+//! A `Strategy` lays threads over a kernel's box, and gives each a *tile* of cells. What the tile touches, its
 //! *footprint*, is worked out at compile time. `docs/gpus.md` describes the code that comes out.
 
 mod cells;
