@@ -71,7 +71,7 @@ fn mistakes_are_named_and_leave_no_output() {
         ("examples", &["cannot read examples"]),
         ("field.npy", &["holds data, not a program"]),
         ("program.json", &["no value", "--input field=FILE.npy"]),
-        ("program.json -i feild=field.npy", &["did you mean \"field\""]),
+        ("program.json -i feild=field.npy", &["\"feild\"\nhelp: did you mean \"field\""]),
         ("program.json -i field=1 -i field=2", &["twice"]),
         ("program.json -i field=", &["no value"]),
         ("program.json -i field=1 --mesh z=2", &["unknown mesh axis \"z\""]),
@@ -132,9 +132,10 @@ fn names_stay_text_at_every_stage() {
 }
 
 #[test]
-fn compiling_never_overwrites_the_program() {
+fn compiling_refuses_a_wrong_destination_or_stage() {
     let sandbox = sandbox();
     sandbox.refused("irc compile program.json --emit graph -o ./program.json", &["would destroy"]);
+    sandbox.refused("irc compile program.json -o absent/p.ircx", &["there is no directory absent"]);
     sandbox.refused("irc compile program.json --emit ptx --target cpu", &["--target cuda"]);
     assert_eq!(sandbox.read("program.json"), PROGRAM.as_bytes());
 }

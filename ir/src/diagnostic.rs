@@ -26,10 +26,14 @@ impl Error {
     fn render_as(&self, level: Level, source: &[u8]) -> String {
         let title = self.loc().map_or(self.message().to_owned(), |loc| format!("{loc}: {}", self.message()));
         let text = decode_text("", source).unwrap_or_else(|_| String::from_utf8_lossy(source));
-        let report = Group::with_title(level.primary_title(title))
-            .elements(self.loc().and_then(|loc| excerpt(&text, loc)))
-            .elements(self.help().map(|help| Level::HELP.message(help)));
-        Renderer::plain().term_width(4 * CONTEXT).render(&[report])
+        let (report, renderer) =
+            (Group::with_title(level.primary_title(title)), Renderer::plain().term_width(4 * CONTEXT));
+        match self.loc().and_then(|loc| excerpt(&text, loc)) {
+            Some(line) => {
+                renderer.render(&[report.element(line).elements(self.help().map(|help| Level::HELP.message(help)))])
+            }
+            None => renderer.render(&[report]) + &self.help().map_or(String::new(), |help| format!("\nhelp: {help}")),
+        }
     }
 }
 

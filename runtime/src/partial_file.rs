@@ -57,6 +57,8 @@ impl PartialFile {
         ensure!(!destination.is_dir(), "cannot write {}: it is a directory", destination.display());
         ensure!(!is_stream(destination), "cannot write {}: it is not a regular file", destination.display());
         let folder = destination.parent().unwrap_or(Path::new("."));
+        let has_folder = folder.join(".").is_dir();
+        ensure!(has_folder, "cannot write {}: there is no directory {}", destination.display(), folder.display());
         let mut paths = unfinished();
         let temporary = tempfile::Builder::new()
             .prefix(".irc-")
