@@ -9,8 +9,7 @@ use signal_hook::low_level::emulate_default_handler;
 
 pub fn clean_up_on_signals() {
     // Without the handlers, the worst that happens is that a hidden file stays.
-    let Ok(mut signals) = Signals::new([SIGHUP, SIGINT, SIGTERM, SIGXFSZ].into_iter().filter(|&s| !is_ignored(s)))
-    else {
+    let Ok(mut signals) = Signals::new([SIGHUP, SIGINT, SIGTERM, SIGXFSZ].into_iter().filter(|&s| is_fatal(s))) else {
         return;
     };
     let _ = thread::Builder::new().name("signals".into()).spawn(move || {
@@ -22,11 +21,12 @@ pub fn clean_up_on_signals() {
     });
 }
 
-/// `nohup` and a shell's `&` protect a process by ignoring a signal, which must then stay ignored.
-fn is_ignored(signal: c_int) -> bool {
+/// Whether the signal has its default action. `nohup` and a shell's `&` protect a process by ignoring one, and UCX, which
+/// some MPI libraries load, then catches SIGHUP for itself. Either way the process must live on.
+fn is_fatal(signal: c_int) -> bool {
     // SAFETY: `sigaction` is a C struct, for which all zeros is a value.
     let mut current: libc::sigaction = unsafe { mem::zeroed() };
     // SAFETY: with no new action, the call only writes to `current`.
     unsafe { libc::sigaction(signal, ptr::null(), &mut current) };
-    current.sa_sigaction == libc::SIG_IGN
+    current.sa_sigaction == libc::SIG_DFL
 }
