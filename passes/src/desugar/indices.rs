@@ -5,6 +5,7 @@
 use irc_ir::op::{Gather, Overlay, Scatter, Subscript};
 use irc_ir::{Affine, Builder, IndexBox, IndexMap, Interval, Op, Result, Scalar, Shape, ValueId};
 use itertools::{Itertools, izip};
+use rustc_hash::FxHashMap;
 
 use crate::rewrite::Rewriter;
 
@@ -124,22 +125,37 @@ fn fit(rw: &Rewriter, starts: ValueId, window: Option<usize>, extent: i64) -> Op
 
 /// One element of `value`, if that depends on no parameter and takes no more than `visits` to work out.
 fn element(rw: &Rewriter, value: ValueId, index: &[i64], visits: &mut u32) -> Option<Scalar> {
+    shared_element(rw, value, index, visits, &mut FxHashMap::default())
+}
+
+/// `known` holds elements at the same index. JAX's `%` and its wrapping of negative indices use each value thrice.
+fn shared_element(
+    rw: &Rewriter,
+    value: ValueId,
+    index: &[i64],
+    visits: &mut u32,
+    known: &mut FxHashMap<ValueId, Scalar>,
+) -> Option<Scalar> {
+    if let Some(&found) = known.get(&value) {
+        return Some(found);
+    }
     *visits = visits.checked_sub(1)?;
     let node = rw.def(value);
-    match &node.op {
-        Op::Constant(array) => Some(array.at(index)),
-        Op::Iota { ty, dim } => Some(Scalar::from(index[*dim]).cast(ty.dtype)),
-        Op::View(view) => element(rw, node.operands[0], &view.map.apply(index), visits),
+    let found = match &node.op {
+        Op::Constant(array) => array.at(index),
+        Op::Iota { ty, dim } => Scalar::from(index[*dim]).cast(ty.dtype),
+        Op::View(view) => element(rw, node.operands[0], &view.map.apply(index), visits)?,
         Op::Overlay(overlay) => {
             let k = overlay.boxes.iter().rposition(|place| place.contains(index))?;
             let inside: Shape = izip!(index, overlay.boxes[k].start()).map(|(i, start)| i - start).collect();
-            element(rw, node.operands[k], &inside, visits)
+            element(rw, node.operands[k], &inside, visits)?
         }
         Op::Map(op) if !op.is_library_call() => {
-            let args: Vec<_> =
-                node.operands.iter().map(|&arg| element(rw, arg, index, visits)).collect::<Option<_>>()?;
-            Some(op.eval(&args))
+            let args = node.operands.iter().map(|&arg| shared_element(rw, arg, index, visits, known));
+            op.eval(&args.collect::<Option<Vec<_>>>()?)
         }
-        _ => None,
-    }
+        _ => return None,
+    };
+    known.insert(value, found);
+    Some(found)
 }
