@@ -88,6 +88,11 @@ pub(crate) fn guarded_dims(kernel: &Kernel, access: &Access) -> impl Iterator<It
     (0..bounds.len()).filter(move |&dim| !access.guard[dim].covers(bounds[dim]))
 }
 
+/// The elements by which an access moves for each step along `dim`.
+pub(crate) fn stride(kernel: &Kernel, access: &Access, dim: usize) -> i64 {
+    kernel.operands[access.operand].stride_along(&access.map, dim)
+}
+
 /// The expressions that a store reads.
 pub(crate) fn store_inputs(store: &Store) -> impl Iterator<Item = ExprId> {
     store.access.shifts.iter().map(|&(_, shift)| shift).chain([store.value])

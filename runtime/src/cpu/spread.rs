@@ -13,8 +13,10 @@ const GRAIN: i64 = 600_000;
 /// Threads that finish early can help the others if each has this many blocks.
 const BLOCKS_A_THREAD: i64 = 8;
 
-/// The side, in bytes, of a block that is read along one dimension and written along another.
+/// The side, in bytes, of a block that is read along one dimension and written along another…
 const TRANSPOSED_SIDE: i64 = 1024;
+/// …but for rows that are only read, in tiles: memory gives its full speed only to long runs.
+const TILED_RUN: i64 = 12 << 10;
 
 /// Rows are cut at multiples of this many elements, so that no vector is split.
 const ROW_UNIT: i64 = 64;
@@ -107,7 +109,10 @@ fn block_counts(kernel: &Kernel, region: &IndexBox, free: &[usize], cache_bytes:
         .filter_map(|access| Some((access.map.last()?.dim?, kernel.operands[access.operand].dtype.size() as i64)))
         .collect_vec();
     if !rows.iter().map(|(dim, _)| dim).all_equal() {
-        rows.iter().for_each(|&(dim, size)| limit(dim, TRANSPOSED_SIDE / size));
+        let is_written =
+            |dim| kernel.stores.iter().any(|store| store.access.map.last().is_some_and(|index| index.dim == Some(dim)));
+        let side = |dim| if kernel.walk == Walk::Parallel && !is_written(dim) { TILED_RUN } else { TRANSPOSED_SIDE };
+        rows.iter().for_each(|&(dim, size)| limit(dim, side(dim) / size));
     } else if let Some(outer) =
         (0..extents.len().saturating_sub(1)).find(|&dim| extents[dim] > 1 && planes(kernel, dim) > 1)
     {

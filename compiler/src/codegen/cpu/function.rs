@@ -56,7 +56,7 @@ pub(super) fn emit<'b>(b: &'b Builder<'b>, machine: &Machine, plan: &Plan) {
         let mut spans = (0..kernel.shape.len()).map(|dim| span(2 * dim)).collect_vec();
         plan.merges.iter().for_each(|&merge| merge_spans(&mut spans, merge));
         walk(Point::new(&frame, spans));
-        if !plan.streamed.is_empty() {
+        if !plan.tuning.streamed.is_empty() {
             // Nothing weaker orders streaming stores before whatever tells another thread that the box is done.
             b.effect("llvm.fence", &[], &[("ordering", b.int_attr(Elem::I64, SEQUENTIALLY_CONSISTENT))]);
         }
@@ -78,13 +78,13 @@ fn walk(point: Point) {
             let nest = Nest {
                 roots: &|kernel: &Kernel| kernel.stores.iter().flat_map(store_inputs).collect(),
                 body: &|mut point, _| {
-                    point.frame.plan.lookahead.into_iter().for_each(|ahead| point.prefetch(ahead));
+                    point.frame.plan.tuning.lookahead.into_iter().for_each(|ahead| point.prefetch(ahead));
                     point.store(&(0..point.kernel.stores.len()).collect_vec());
                     vec![]
                 },
             };
-            let plan = point.frame.plan;
-            let innermost = plan.lanes.zip(plan.turned).map_or(vec![], |(lanes, rows)| vec![lanes.dim, rows]);
+            let innermost =
+                point.frame.plan.lanes.and_then(|lanes| Some(vec![lanes.dim, lanes.turned?])).unwrap_or_default();
             let loops =
                 [Loop::all_but(kernel, &innermost), innermost.iter().copied().map(Loop::over).collect()].concat();
             nest.run(point, &loops, &[]);

@@ -2,12 +2,14 @@
 
 use std::sync::LazyLock;
 
-use irc_ir::{Error, Result};
+use irc_ir::{DType, Error, Result};
 use melior::ir::Module;
 
 use super::maths::Library;
 use crate::codegen::llvm;
 use crate::codegen::mlir::{Session, Ty};
+
+pub(super) const CACHE_LINE: usize = 64;
 
 /// A processor of the host's architecture.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -74,8 +76,7 @@ pub(super) struct Machine {
     pub vector_bytes: usize,
     /// The narrowest element that fills a vector. Narrower ones have no masked moves, which would be unrolled.
     pub least_lane_bytes: usize,
-    /// Whether it has masked loads and stores at all.
-    pub has_masks: bool,
+    has_masks: bool,
     /// Whether it has stores that go around the caches.
     pub can_stream: bool,
     pub converts_f16: bool,
@@ -100,6 +101,11 @@ impl Machine {
             converts_f16: has("f16c") || has("fp-armv8"),
             library: Library::find(abi, vector_bytes),
         }
+    }
+
+    /// Whether it has masked loads and stores of `dtype`.
+    pub fn has_masks_for(&self, dtype: DType) -> bool {
+        self.has_masks && dtype.size() >= self.least_lane_bytes
     }
 
     /// Whether a load of `ty` is a whole cache line, and one instruction takes any run of lanes from two such vectors.

@@ -79,7 +79,9 @@ impl<'b> Point<'_, 'b> {
         }
         let value = arithmetic.encode(dtype, value).splat(place.ty.lanes);
         match (place.addresses, place.condition) {
-            (Addresses::Run { first, stride: 1 }, None) if self.frame.plan.streamed.contains(&store.access.operand) => {
+            (Addresses::Run { first, stride: 1 }, None)
+                if self.frame.plan.tuning.streamed.contains(&store.access.operand) =>
+            {
                 self.stream(store.access.operand, first, value);
             }
             _ => place.store(value),

@@ -18,18 +18,16 @@ mod realign;
 mod reduce;
 mod row;
 mod scan;
-mod stash;
 #[cfg(test)]
 mod tests;
 mod transpose;
-mod usage;
 
 use std::cmp::Reverse;
 use std::num::NonZero;
 use std::{panic, thread};
 
 use irc_ir::schedule::{Kernel, KernelId, Schedule};
-use irc_ir::{Result, bail};
+use irc_ir::{Error, Result, bail};
 use irc_runtime::CpuCode;
 use itertools::{Itertools, izip};
 use melior::ir::Module;
@@ -37,8 +35,7 @@ use melior::ir::Module;
 pub use self::link::find_linker;
 pub use self::machine::CpuOptions;
 use self::machine::Machine;
-use self::plan::Plan;
-use self::usage::Usage;
+use self::plan::{Plan, Usage, survey};
 use super::Stage;
 use super::llvm::{Output, Processor, Unit};
 use super::mlir::Session;
@@ -48,9 +45,12 @@ const TO_LLVM_DIALECT: &str = "convert-scf-to-cf, convert-to-llvm";
 /// The emitter has already vectorised, split and hoisted, so little is left that repays its compile time.
 const LLVM_PASSES: &str = "function(early-cse, simplifycfg, loop-mssa(loop-rotate, licm), instsimplify, simplifycfg)";
 
+/// LLVM recurses along chains of instructions.
+const STACK_BYTES: usize = 16 << 20;
+
 /// Compiles a schedule's kernels, on all cores.
 pub fn compile(schedule: &Schedule, options: &CpuOptions) -> Result<CpuCode> {
-    compile_kernels(&schedule.kernels, &usage::survey(schedule), options)
+    compile_kernels(&schedule.kernels, &survey(schedule), options)
 }
 
 fn compile_kernels(kernels: &[Kernel], usages: &[Usage], options: &CpuOptions) -> Result<CpuCode> {
@@ -61,7 +61,12 @@ fn compile_kernels(kernels: &[Kernel], usages: &[Usage], options: &CpuOptions) -
         lower(&session, build_module(&session, &machine, share)?, options)?.generate(Output::Object)
     };
     let objects: Vec<_> = thread::scope(|scope| {
-        let workers = share_out(&plans).into_iter().map(|share| scope.spawn(|| build(share))).collect_vec();
+        let spawn = |share| thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, || build(share));
+        let workers: Vec<_> = share_out(&plans)
+            .into_iter()
+            .map(spawn)
+            .try_collect()
+            .map_err(|error| Error::new(format!("cannot start a thread to compile on: {error}")))?;
         workers
             .into_iter()
             .map(|worker| worker.join().unwrap_or_else(|cause| panic::resume_unwind(cause)))
@@ -74,7 +79,7 @@ fn compile_kernels(kernels: &[Kernel], usages: &[Usage], options: &CpuOptions) -
 /// The text of a schedule's kernels at one stage.
 pub fn emit(schedule: &Schedule, options: &CpuOptions, stage: Stage) -> Result<String> {
     let (machine, session) = (Machine::new(options), Session::new(&[]));
-    let module = build_module(&session, &machine, &plan_all(&schedule.kernels, &usage::survey(schedule), &machine))?;
+    let module = build_module(&session, &machine, &plan_all(&schedule.kernels, &survey(schedule), &machine))?;
     match stage {
         Stage::Mlir => Ok(module.as_operation().to_string()),
         Stage::Llvm => Ok(lower(&session, module, options)?.text()),

@@ -71,8 +71,12 @@ impl<'a, 'b> Nest<'_, 'a, 'b> {
         match point.lanes_along(dim) {
             Some(lanes) if this.reverse => Row { nest: self, lanes, inner }.backwards(&point, carried),
             Some(lanes) => Row { nest: self, lanes, inner }.forwards(&point, carried),
-            None if point.frame.plan.jammed == Some(dim) && point.versions == 1 => self.pairs(&point, dim, inner),
-            None if point.frame.plan.turned == Some(dim) && point.mask.is_none() => self.tiles(&point, dim, carried),
+            None if point.frame.plan.tuning.jammed == Some(dim) && point.versions == 1 => {
+                self.pairs(&point, dim, inner)
+            }
+            None if point.lanes().is_some_and(|lanes| lanes.turned == Some(dim)) && point.mask.is_none() => {
+                self.tiles(&point, dim, carried)
+            }
             None => b.for_loop([lo, hi, b.i64(1)], carried, |index, carried| {
                 self.run(point.at(dim, if this.reverse { lo + hi - index - 1 } else { index }), inner, carried)
             }),

@@ -2,34 +2,38 @@
 //!
 //! The processor does so by itself only within a page, and in few places at once.
 
+use irc_ir::Affine;
 use irc_ir::schedule::{Access, Kernel};
 use itertools::Itertools;
 
+use super::machine::CACHE_LINE;
 use super::memory::WIDEST_SHUFFLED_STRIDE;
-use super::plan::CACHE_LINE;
 use super::point::Point;
+use crate::codegen::analysis::stride;
 use crate::codegen::mlir::Elem;
 
 /// How far ahead to ask.
 #[derive(Clone, Copy)]
-pub(super) enum Lookahead {
+pub(crate) enum Lookahead {
     /// The next row, which is one step along this dimension.
     Row(usize),
-    /// Further along a long row.
-    Along,
+    /// Further on in memory.
+    Bytes(i64),
 }
 
-/// Enough to cover the latency of memory at one core's bandwidth.
-const BYTES_AHEAD: i64 = 4096;
+impl Lookahead {
+    /// Enough to cover the latency of memory at one core's bandwidth.
+    pub const FAR: Self = Self::Bytes(4096);
+}
 
 impl Point<'_, '_> {
     pub fn prefetch(&mut self, lookahead: Lookahead) {
         let (kernel, Some(lanes), None) = (self.kernel.clone(), self.lanes(), self.mask) else { return };
         let size = |access: &Access| kernel.operands[access.operand].dtype.size() as i64;
-        let stride = |access: &Access, dim| kernel.operands[access.operand].stride_along(&access.map, dim);
+        let stride = |access: &Access, dim| stride(&kernel, access, dim);
         let distance = |access: &Access| match lookahead {
             Lookahead::Row(dim) => stride(access, dim) * size(access),
-            Lookahead::Along => BYTES_AHEAD,
+            Lookahead::Bytes(bytes) => bytes,
         };
         let is_fetched = |access: &&Access| {
             access.shifts.is_empty()
@@ -37,7 +41,7 @@ impl Point<'_, '_> {
                 && (1..=WIDEST_SHUFFLED_STRIDE).contains(&stride(access, lanes.dim))
                 && distance(access) != 0
                 && kernel.aliases.iter().all(|alias| alias.1 != access.operand)
-                && !self.frame.plan.streamed.contains(&access.operand)
+                && !self.frame.plan.tuning.streamed.contains(&access.operand)
         };
         for access in leading(&kernel, kernel.accesses().filter(is_fetched), self.planes) {
             let bytes = stride(access, lanes.dim) * size(access) * lanes.count as i64;
@@ -53,9 +57,10 @@ fn leading<'a>(kernel: &Kernel, accesses: impl Iterator<Item = &'a Access>, plan
     let layout = |access: &Access| &kernel.operands[access.operand];
     let offset = |access: &Access| layout(access).offset(&access.map.iter().map(|index| index.offset).collect_vec());
     // A component that a leading fixed index picks is as good as an operand of its own.
-    let fixed = |access: &Access| access.map.iter().take_while(|index| index.dim.is_none()).copied().collect_vec();
+    let moves = |index: &&Affine| index.dim.is_some_and(|dim| kernel.shape[dim] > 1);
+    let fixed = |access: &Access| access.map.iter().take_while(|index| !moves(index)).copied().collect_vec();
     let part = |access: &Access| (access.operand, fixed(access));
-    let plane = |access: &&Access| access.map.iter().find(|index| index.dim.is_some()).map(|index| index.offset);
+    let plane = |access: &&Access| access.map.iter().find(moves).map(|index| index.offset);
     let sorted = accesses.sorted_by_key(|access| (part(access), -offset(access))).collect_vec();
     let foremost = |same: &[&'a Access]| same.iter().copied().unique_by(plane).take(planes).collect_vec();
     sorted.chunk_by(|a, b| part(a) == part(b)).flat_map(foremost).collect()

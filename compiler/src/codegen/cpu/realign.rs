@@ -7,7 +7,7 @@ use irc_ir::Interval;
 use irc_ir::schedule::Access;
 use itertools::Itertools;
 
-use super::plan::CACHE_LINE;
+use super::machine::CACHE_LINE;
 use super::point::{Point, Shared};
 use crate::codegen::analysis::guarded_dims;
 use crate::codegen::mlir::{Elem, Val};

@@ -71,7 +71,7 @@ impl<'a, 'b> Sweeper<'a, 'b> {
         let ways = if is_chain { (WAYS / members.max(1)).max(1) } else { 1 };
         let lanes = plan.lanes.map_or(1, |lanes| lanes.count);
         // A second sweep finds its own row in cache, and would leave the memory idle.
-        let lookahead = plan.lookahead.filter(|_| plan.sweeps.iter().take(2).next_back() == Some(sweep));
+        let lookahead = plan.tuning.lookahead.filter(|_| plan.sweeps.iter().take(2).next_back() == Some(sweep));
         Self { arithmetic: point.frame.arithmetic, sweep, loops, combiners, trips, lanes, is_across, ways, lookahead }
     }
 

@@ -117,7 +117,7 @@ impl<'a, 'b> Row<'_, 'a, 'b> {
     /// The vectors of a whole row, if it is short and has a few that are not in the interior.
     fn ends(self, point: &Point, stretch: Interval) -> Option<Ends> {
         let (plan, count) = (point.frame.plan, self.lanes.count as i64);
-        if !plan.has_fixed_ends || !self.inner.is_empty() {
+        if !plan.tuning.has_fixed_ends || !self.inner.is_empty() {
             return None;
         }
         let firsts = (-self.lanes.phase.unwrap_or(0).rem_euclid(count)..point.kernel.shape[self.lanes.dim])

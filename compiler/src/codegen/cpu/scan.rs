@@ -31,7 +31,7 @@ pub(super) fn walk(point: Point, dim: usize, reverse: bool) {
             let after = izip!(&running, before)
                 .map(|(value, like)| last.map_or(*value, |lane| value.lane(lane)).splat(like.lanes()))
                 .collect();
-            point.frame.plan.lookahead.into_iter().for_each(|ahead| point.prefetch(ahead));
+            point.frame.plan.tuning.lookahead.into_iter().for_each(|ahead| point.prefetch(ahead));
             point.folded[0] = Some(running);
             point.store(&stores);
             after

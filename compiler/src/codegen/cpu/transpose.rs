@@ -7,7 +7,7 @@ use itertools::Itertools;
 use super::memory::WIDEST_SHUFFLED_STRIDE;
 use super::plan::Lanes;
 use super::point::{Point, Span};
-use crate::codegen::analysis::guarded_dims;
+use crate::codegen::analysis::{guarded_dims, stride};
 use crate::codegen::mlir::{Elem, Val};
 
 /// The most loads of one kernel that are turned.
@@ -24,7 +24,7 @@ pub(super) struct Tile<'b> {
 
 /// The dimension that a load's rows lie along, if vectors along `lanes` would have to gather it.
 pub(super) fn row_dim(kernel: &Kernel, access: &Access, lanes: usize) -> Option<usize> {
-    let stride = |dim| kernel.operands[access.operand].stride_along(&access.map, dim);
+    let stride = |dim| stride(kernel, access, dim);
     let is_plain = access.shifts.is_empty() && access.map.iter().all(|index| index.period.is_none());
     let dim = access.map.last()?.dim?;
     (is_plain && stride(dim) == 1 && stride(lanes).abs() > WIDEST_SHUFFLED_STRIDE).then_some(dim)
@@ -35,11 +35,13 @@ impl<'b> Point<'_, 'b> {
     pub fn turn_tiles(&mut self, lanes: Lanes, dim: usize, first: Val<'b>) {
         let (b, kernel, count) = (self.b(), self.kernel.clone(), lanes.count as i64);
         let suits = |access: &&Access| {
-            row_dim(&kernel, access, lanes.dim) == Some(dim) && guarded_dims(&kernel, access).next().is_none()
+            row_dim(&kernel, access, lanes.dim) == Some(dim)
+                && self.frame.machine.has_masks_for(kernel.operands[access.operand].dtype)
+                && guarded_dims(&kernel, access).next().is_none()
         };
         let [lo, hi] = [self.spans[dim].lo, self.spans[dim].hi].map(|end| (end - first).resize(Elem::I32, true));
         let mask = Span { lo, hi }.contains(self.ramp(Elem::I32, 1));
-        for access in kernel.loads().filter(suits).take(MOST_TILES) {
+        for access in kernel.loads().filter(suits).take(MOST_TILES).collect_vec() {
             let layout = &kernel.operands[access.operand];
             let (ty, stride) =
                 (Elem::in_memory(layout.dtype).times(lanes.count), layout.stride_along(&access.map, lanes.dim));

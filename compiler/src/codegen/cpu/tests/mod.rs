@@ -13,8 +13,10 @@ use irc_ir::{Affine, Combiner, DType, IndexBox, IndexMap, Interval, Scalar, Scal
 use itertools::{Itertools, izip};
 
 use self::ffi::{Buffer, Loaded};
-use super::usage::Usage;
 use super::*;
+
+/// How many random kernels an ordinary run takes.
+const SEEDS: u64 = 160;
 
 /// A kernel, and what its operands hold.
 #[derive(Clone, Debug)]
@@ -97,16 +99,14 @@ fn machines() -> Vec<CpuOptions> {
     levels.iter().filter(runs).map(|level| CpuOptions::named(level).unwrap()).chain([host.clone()]).collect()
 }
 
+/// Some kernels are tuned as if they were large.
+fn usage((position, kernel): (usize, &Kernel)) -> Usage {
+    Usage { region: kernel.bounds(), is_large: position % 4 < 2, is_huge: position % 2 == 1, is_tiled: false }
+}
+
 fn load(cases: &[Case], options: &CpuOptions) -> Loaded {
     let kernels = cases.iter().map(|case| case.kernel.clone()).collect_vec();
-    let usages = izip!(0.., &kernels)
-        .map(|(id, kernel)| Usage {
-            region: kernel.bounds(),
-            is_large: id % 4 < 2,
-            is_tiled: false,
-            is_huge: id % 2 == 1,
-        })
-        .collect_vec();
+    let usages = kernels.iter().enumerate().map(usage).collect_vec();
     Loaded::new(&compile_kernels(&kernels, &usages, options).unwrap())
 }
 
@@ -140,10 +140,32 @@ fn check_random(seeds: Range<u64>, options: &CpuOptions) {
 fn random_kernels_match_their_plain_evaluation() {
     let asked = std::env::var("IRC_KERNEL_SEEDS").ok();
     let ends = asked.and_then(|text| text.split("..").map(|end| end.parse::<u64>().unwrap()).collect_tuple());
-    let ((first, end), machines) = (ends.unwrap_or((0, 240)), machines());
+    let ((first, end), machines) = (ends.unwrap_or((0, SEEDS)), machines());
     for (start, options) in izip!((first..end).step_by(40), machines.iter().rev().cycle()) {
         check_random(start..end.min(start + 40), options);
     }
+}
+
+#[test]
+fn the_random_kernels_reach_every_refinement() {
+    let features = ["+avx", "+avx512f", "+avx512dq", "+sse2"].map(String::from).to_vec();
+    let machine = Machine::new(&CpuOptions { features, ..CpuOptions::host() });
+    let kernels = (0..SEEDS).map(|seed| random::case(&mut Rng::with_seed(seed)).kernel).collect_vec();
+    let plans = plan_all(&kernels, &kernels.iter().enumerate().map(usage).collect_vec(), &machine);
+    let uses = |plan: &Plan| {
+        [
+            ("scalars", plan.lanes.is_none()),
+            ("merges", !plan.merges.is_empty()),
+            ("tiles", plan.lanes.is_some_and(|lanes| lanes.turned.is_some())),
+            ("stashes", plan.kernel.operands.len() > plan.original.operands.len()),
+            ("jams", plan.tuning.jammed.is_some()),
+            ("fixed ends", plan.tuning.has_fixed_ends),
+            ("prefetches", plan.tuning.lookahead.is_some()),
+            ("streams", !plan.tuning.streamed.is_empty()),
+        ]
+    };
+    let counts = plans.iter().flat_map(uses).into_grouping_map().fold(0, |count, _, used| count + usize::from(used));
+    assert!(counts.values().all(|&count| count >= 2), "{counts:?}");
 }
 
 #[test]

@@ -72,7 +72,7 @@ impl Maker<'_> {
     fn finish(&mut self) {
         let (ndim, mut value) = (self.bounds().len(), self.sum());
         // A remainder of floats is slow enough to be kept from one sweep to the next.
-        if self.rng.usize(..3) == 0 {
+        if self.rng.bool() {
             let seven = self.case.push(Expr::Constant(Scalar::from_int(self.dtype, 7)), self.dtype);
             value = self.case.apply(Rem, &[value, seven]);
         }
@@ -92,7 +92,7 @@ impl Maker<'_> {
             Walk::Reduce { dims, .. } => {
                 let kept: IndexMap = (0..ndim).filter(|dim| !dims.contains(dim)).map(Affine::along).collect();
                 let mut results = self.fold(value);
-                if self.rng.bool() {
+                if self.rng.usize(..3) > 0 {
                     let clipped = self.case.apply(Min, &[value, results[0]]);
                     results.extend(self.fold(clipped));
                     let both = self.case.apply(Max, &[clipped, results[results.len() - 1]]);

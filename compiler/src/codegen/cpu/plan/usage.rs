@@ -12,7 +12,7 @@ const LARGEST_NEAR_BYTES: usize = 4 << 20;
 const LARGEST_CACHED_BYTES: usize = 32 << 20;
 
 #[derive(Clone)]
-pub(super) struct Usage {
+pub(crate) struct Usage {
     /// Every box that it is called on lies in this part of its domain.
     pub region: IndexBox,
     /// Whether its operands are too large for a core's own caches.
@@ -24,7 +24,7 @@ pub(super) struct Usage {
 }
 
 /// The usage of each kernel.
-pub(super) fn survey(schedule: &Schedule) -> Vec<Usage> {
+pub(crate) fn survey(schedule: &Schedule) -> Vec<Usage> {
     let launches = schedule.main.all_steps().into_iter().filter_map(|step| match &step.action {
         Action::Launch(launch) => Some(launch),
         _ => None,

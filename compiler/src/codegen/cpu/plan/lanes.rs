@@ -1,0 +1,152 @@
+//! Chooses the dimension that the vectors lie along, by counting instructions.
+
+use irc_ir::DType;
+use irc_ir::schedule::{Access, Expr, Walk};
+use itertools::Itertools;
+
+use super::Plan;
+use crate::codegen::analysis::{Dependence, stride};
+use crate::codegen::cpu::machine::{CACHE_LINE, Machine};
+use crate::codegen::cpu::memory::WIDEST_SHUFFLED_STRIDE;
+use crate::codegen::cpu::transpose::row_dim;
+
+/// A walk down columns takes this many vectors abreast, so that it reads several cache lines of each row…
+const VECTORS_ABREAST: usize = 4;
+/// …unless it has more expressions than this, which would spill.
+const LARGEST_WIDENED: usize = 24;
+
+/// Limits on the side of a tile that is turned, and on the extents that it is cut from.
+const WIDEST_TILE: usize = 32;
+const SHORTEST_TURNED: i64 = 8;
+
+/// How vectors lie in the domain.
+#[derive(Clone, Copy)]
+pub(crate) struct Lanes {
+    pub dim: usize,
+    /// A power of two, from 2 up.
+    pub count: usize,
+    /// If set, a vector starts where the index plus this is a multiple of `count`, which aligns it in memory.
+    pub phase: Option<i64>,
+    /// The dimension that some loads' rows lie along, if tiles of them are [turned](crate::codegen::cpu::transpose).
+    pub turned: Option<usize>,
+}
+
+impl Plan<'_> {
+    /// The cheapest dimension, unless scalars are cheaper still. A tie goes to the inner one.
+    pub(super) fn choose_lanes(&self, machine: &Machine) -> Option<Lanes> {
+        let (kernel, dependence) = (&self.kernel, Dependence::of(&self.kernel));
+        let full = machine.vector_bytes / self.lane_bytes().max(machine.least_lane_bytes);
+        let along = |dim: usize| {
+            let count = full.min((self.extents[dim] as usize).next_power_of_two());
+            let lanes = Lanes { dim, count, phase: None, turned: self.turned_dim(dim, machine) };
+            let vectors_a_point = (self.extents[dim] as usize).div_ceil(count) as f64 / self.extents[dim] as f64;
+            (lanes, self.vector_cost(&dependence, lanes) * vectors_a_point)
+        };
+        let candidates = (0..self.extents.len()).rev().filter(|&dim| self.can_vectorize(&dependence, dim));
+        let (mut lanes, cost) = candidates.map(along).min_by(|a, b| a.1.total_cmp(&b.1))?;
+        // A call costs as much for a scalar as for a vector.
+        let calls = kernel.exprs.iter().any(|(expr, _)| matches!(expr, Expr::Apply(op, _) if op.is_library_call()));
+        if cost >= self.scalar_cost() && !calls {
+            return None;
+        }
+        if lanes.turned.is_some() {
+            // Each row of a tile is in another place, so it should be a whole cache line.
+            lanes.count = (lanes.count * CACHE_LINE / machine.vector_bytes).min(WIDEST_TILE);
+        } else if self.walks_columns(lanes) {
+            lanes.count *= VECTORS_ABREAST;
+        }
+        // Aligning a row may add a vector to it.
+        lanes.phase = (self.vectors(lanes) >= 4).then(|| self.phase(lanes.dim));
+        Some(lanes)
+    }
+
+    /// The size of the widest value, given that indices are mostly cast to something narrower at once.
+    fn lane_bytes(&self) -> usize {
+        let bytes = |(expr, dtype): &(Expr, DType)| match expr {
+            Expr::Index(_) => 4,
+            Expr::Step | Expr::Constant(_) => 1,
+            _ => dtype.accumulator().size(),
+        };
+        let stored = self.kernel.stores.iter().filter(|store| !store.per_row);
+        let stored = stored.map(|store| self.kernel.dtype(store.value).size());
+        self.kernel.exprs.iter().map(bytes).chain(stored).max().unwrap_or(1)
+    }
+
+    fn can_vectorize(&self, dependence: &Dependence, dim: usize) -> bool {
+        // Lanes of an ordered walk must store to different elements, and be next to each other in the order.
+        let is_apart = |access: &Access| access.map.uses(dim) && !is_indexed_along(dependence, access, dim);
+        let keeps_order = match &self.kernel.walk {
+            Walk::Ordered { dims } if dims.contains(&dim) => {
+                dims.iter().max() == Some(&dim) && self.kernel.stores.iter().all(|store| is_apart(&store.access))
+            }
+            _ => true,
+        };
+        self.extents[dim] > 1 && keeps_order && !self.is_merged_away(dim)
+    }
+
+    fn is_merged_away(&self, dim: usize) -> bool {
+        self.merges.iter().any(|merge| merge.outer == dim)
+    }
+
+    fn scalar_cost(&self) -> f64 {
+        (self.kernel.exprs.len() + self.kernel.stores.len()) as f64
+    }
+
+    fn vector_cost(&self, dependence: &Dependence, Lanes { dim, count, turned, .. }: Lanes) -> f64 {
+        let (kernel, levels) = (&self.kernel, f64::from(count.ilog2()));
+        let moving = |access: &Access| match stride(kernel, access, dim).abs() {
+            stride if stride > WIDEST_SHUFFLED_STRIDE || is_indexed_along(dependence, access, dim) => {
+                1.5 * count as f64
+            }
+            0 | 1 => 0.0,
+            stride => 2.0 * stride as f64,
+        };
+        let is_turned = |load: &Access| turned.is_some() && row_dim(kernel, load, dim) == turned;
+        let loads = kernel.loads().map(|load| if is_turned(load) { 2.0 + levels } else { moving(load) });
+        let stores = kernel.stores.iter().filter(|store| !store.per_row).map(|store| 2.0 * moving(&store.access));
+        let folds_across = match &kernel.walk {
+            Walk::Reduce { dims, .. } if dims.contains(&dim) => {
+                let row: f64 = dims.iter().map(|&dim| self.extents[dim] as f64).product();
+                kernel.folds.len() as f64 * (count as f64 / row).min(1.0)
+            }
+            Walk::Scan { dim: along, .. } if *along == dim => 1.0,
+            _ => 0.0,
+        };
+        self.scalar_cost() + loads.chain(stores).sum::<f64>() + 3.0 * levels * folds_across
+    }
+
+    /// The commonest dimension along which lie the rows of loads that vectors along `dim` would have to gather.
+    fn turned_dim(&self, dim: usize, machine: &Machine) -> Option<usize> {
+        let kernel = &self.kernel;
+        let loads = kernel.loads().filter(|load| machine.has_masks_for(kernel.operands[load.operand].dtype));
+        let (_, rows) = loads.filter_map(|load| row_dim(kernel, load, dim)).sorted().dedup_with_count().max()?;
+        let is_long = |dim: usize| self.extents[dim] >= SHORTEST_TURNED && !self.is_merged_away(dim);
+        (self.is_tuned && kernel.walk == Walk::Parallel && is_long(dim) && is_long(rows)).then_some(rows)
+    }
+
+    /// Whether a long fold, across the rows in memory, runs inside the loop over vectors.
+    fn walks_columns(&self, lanes: Lanes) -> bool {
+        let folded = match &self.kernel.walk {
+            Walk::Reduce { dims, .. } => &dims[..],
+            Walk::Scan { dim, .. } => std::slice::from_ref(dim),
+            Walk::Parallel | Walk::Ordered { .. } => return false,
+        };
+        self.is_tuned
+            && self.kernel.exprs.len() <= LARGEST_WIDENED
+            && self.vectors(lanes) >= 2 * VECTORS_ABREAST as i64
+            && !folded.contains(&lanes.dim)
+            && folded.iter().map(|&dim| self.extents[dim]).product::<i64>() >= 8
+            && self.kernel.accesses().all(|access| stride(&self.kernel, access, lanes.dim).abs() <= 1)
+    }
+
+    /// Stores gain the most from alignment.
+    fn phase(&self, dim: usize) -> i64 {
+        let accesses = self.kernel.stores.iter().map(|store| &store.access).chain(self.kernel.loads());
+        let mut lasts = accesses.filter_map(|access| access.map.last());
+        lasts.find(|index| index.dim == Some(dim) && index.scale == 1).map_or(0, |index| index.offset)
+    }
+}
+
+fn is_indexed_along(dependence: &Dependence, access: &Access, dim: usize) -> bool {
+    access.shifts.iter().any(|&(_, shift)| dependence[shift].contains(dim))
+}
