@@ -17,7 +17,8 @@ impl<'b> Point<'_, 'b> {
     pub fn realigned(&mut self, load: &Access) -> Option<Val<'b>> {
         let (kernel, lanes) = (self.kernel.clone(), self.lanes().filter(|_| self.mask.is_none())?);
         let (layout, last) = (&kernel.operands[load.operand], load.map.len().checked_sub(1)?);
-        let (ty, count, phase) = (Elem::in_memory(layout.dtype).times(lanes.count), lanes.count as i64, lanes.phase?);
+        // LLVM picks `valign` only for integers; for floats it would spend a register on each list of lanes.
+        let (ty, count, phase) = (Elem::Int(layout.dtype.bits()).times(lanes.count), lanes.count as i64, lanes.phase?);
         let index = load.map[last];
         let suits = self.frame.machine.realigns(ty)
             && layout.align * ty.elem.bytes() >= CACHE_LINE as i64
@@ -50,11 +51,8 @@ impl<'b> Point<'_, 'b> {
         };
         let skipped = (index.offset - phase).rem_euclid(count);
         let first = aligned(index.offset - skipped);
-        if skipped == 0 {
-            return Some(first);
-        }
-        // LLVM picks `valign` only for integers; for floats it would spend a register on each list of lanes.
-        let [first, second] = [first, aligned(index.offset - skipped + count)].map(Val::to_bits);
-        Some(first.shuffle(second, (skipped as usize..).take(lanes.count)).bitcast(ty.elem))
+        let mut next = || aligned(index.offset - skipped + count);
+        let bits = if skipped == 0 { first } else { first.shuffle(next(), (skipped as usize..).take(lanes.count)) };
+        Some(bits.bitcast(Elem::in_memory(layout.dtype)))
     }
 }

@@ -59,13 +59,13 @@ impl<'b> Point<'_, 'b> {
     }
 }
 
-/// A perfect shuffle of all the elements rotates their positions' bits by one, so `log n` of them swap row and column.
+/// Each round swaps one bit of an element's row with the same bit of its lane. Such shuffles either stay within 128 bits
+/// or move them whole, which every processor does quickly.
 fn transposed(mut rows: Vec<Val>) -> Vec<Val> {
     let n = rows.len();
-    let zipped = |half: usize| (half * n / 2..).flat_map(move |lane| [lane, n + lane]).take(n);
-    for _ in 0..n.ilog2() {
-        let pairs = (0..n / 2).cartesian_product(0..2);
-        rows = pairs.map(|(row, half)| rows[row].shuffle(rows[row + n / 2], zipped(half))).collect();
+    for bit in (0..n.ilog2()).map(|level| 1 << level) {
+        let picks = |row: usize| (0..n).map(move |lane| (lane & bit) / bit * n + (lane & !bit | row & bit));
+        rows = (0..n).map(|row| rows[row & !bit].shuffle(rows[row | bit], picks(row))).collect();
     }
     rows
 }
