@@ -50,7 +50,7 @@ impl<'a, 'b> Nest<'_, 'a, 'b> {
         let Some(cases) = cases(&point, this) else { return self.run_loop(point, this, inner, carried) };
         cases.iter().fold(carried.to_vec(), |carried, &case| {
             let mut point = point.knowing(&slab(&point.kernel, this.dim, vec![case]));
-            point.spans[this.dim] = point.spans[this.dim].clamp(case);
+            point.narrow(this.dim, point.spans[this.dim].clamp(case));
             point.versions *= cases.len();
             let (b, is_reached) = (point.b(), point.spans[this.dim].is_inhabited());
             b.if_else(is_reached, || self.run_loop(point, this, inner, &carried), || carried.clone())
@@ -110,7 +110,7 @@ impl<'a, 'b> Nest<'_, 'a, 'b> {
         let side = lanes.count as i64;
         b.for_loop([lo & -side, hi, b.i64(side)], carried, |first, carried| {
             let (mut tile, span) = (point.clone(), Span { lo: first.max(lo), hi: (first + side).min(hi) });
-            tile.spans[dim] = span;
+            tile.narrow(dim, span);
             tile.turn_tiles(lanes, dim, first);
             b.for_loop([span.lo, span.hi, b.i64(1)], carried, |index, carried| {
                 (self.body)(tile.at(dim, index), carried)

@@ -50,7 +50,7 @@ pub(super) enum Shared {
     /// An operand's origin, moved by a stride for each of some indices.
     Address(usize, Vec<(Affine, i64)>),
     /// Some lanes of an aligned vector.
-    Aligned(Access, Interval),
+    Aligned(Box<Access>, Interval),
 }
 
 /// A nested block works on a clone, so that nothing made inside it is used outside.
@@ -121,6 +121,12 @@ impl<'a, 'b> Point<'a, 'b> {
 
     pub fn index(&self, dim: usize) -> Val<'b> {
         self.indices[dim].expect("an index is bound before it is read")
+    }
+
+    /// Leaves the loop over `dim` a part of its span.
+    pub fn narrow(&mut self, dim: usize, span: Span<'b>) {
+        self.spans[dim] = span;
+        self.has_whole_rows &= self.lanes_along(dim).is_none();
     }
 
     /// Whether the loop over `dim` will cover the domain.

@@ -41,7 +41,7 @@ impl<'b> Point<'_, 'b> {
         let mut aligned = |offset: i64| {
             let (access, wanted) =
                 (at(offset), Interval::new(lowest, highest + count).shift(-offset).intersect(Interval::new(0, count)));
-            self.share(Shared::Aligned(access.clone(), wanted), |point| {
+            self.share(Shared::Aligned(access.clone().into(), wanted), |point| {
                 let (b, address) = (point.b(), point.first_address(&access));
                 if wanted.len() == count {
                     return address.load(ty, ty.elem.bytes());

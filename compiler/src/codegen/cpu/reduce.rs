@@ -157,7 +157,7 @@ impl<'a, 'b> Sweeper<'a, 'b> {
                 let (start, length) = lanes.map_or((lo, trips), |it| (it.start(lo), trips * it.count as i64));
                 b.for_loop([start, hi, b.i64(length)], count, |first, count| {
                     let mut block = point.clone();
-                    block.spans[dim] = Span { lo: first.max(lo), hi: (first + length).min(hi) };
+                    block.narrow(dim, Span { lo: first.max(lo), hi: (first + length).min(hi) });
                     tree.push(count[0], self.in_turn(block, inner));
                     vec![count[0] + 1]
                 })

@@ -264,17 +264,19 @@ impl<'b> Builder<'b> {
     }
 
     pub fn if_then(&'b self, condition: Val<'b>, then: impl FnOnce()) {
-        let first = self.region(&[], |_| {
-            then();
-            self.yield_as(&[], &[]);
-        });
-        self.op("scf.if", &[condition], &[], &[], vec![first, Region::new()]);
+        self.op("scf.if", &[condition], &[], &[], vec![self.branch(then), Region::new()]);
     }
 
     /// Runs one branch or the other.
     pub fn either(&'b self, condition: Val<'b>, then: impl FnOnce(), otherwise: impl FnOnce()) {
-        let nothing = |()| Vec::new();
-        self.if_else(condition, || nothing(then()), || nothing(otherwise()));
+        self.op("scf.if", &[condition], &[], &[], vec![self.branch(then), self.branch(otherwise)]);
+    }
+
+    fn branch(&'b self, fill: impl FnOnce()) -> Region<'b> {
+        self.region(&[], |_| {
+            fill();
+            self.yield_as(&[], &[]);
+        })
     }
 
     fn yield_as(&'b self, types: &[Ty], values: &[Val<'b>]) {

@@ -22,9 +22,12 @@ pub fn case(rng: &mut Rng) -> Case {
     let ndim = pick(rng, &[0, 1, 1, 2, 2, 2, 2, 3, 3, 3, 4]);
     let shapes = std::iter::repeat_with(|| (0..ndim).map(|_| pick(rng, &extents)).collect_vec());
     let shape = { shapes }.find(|shape| shape.iter().product::<i64>() <= 12_000).unwrap();
-    // Few of those are thick enough in three dimensions.
-    let shape =
-        if rng.usize(..2) == 0 && ndim == 3 { vec![rng.i64(8..14), rng.i64(3..11), rng.i64(20..90)] } else { shape };
+    // Few of those are thick in every dimension.
+    let shape = match (ndim, rng.bool()) {
+        (2, true) => vec![rng.i64(8..50), rng.i64(30..150)],
+        (3, true) => vec![rng.i64(8..14), rng.i64(3..11), rng.i64(20..90)],
+        _ => shape,
+    };
     let dims = (0..ndim).filter(|_| rng.bool()).collect_vec();
     let walk = match rng.usize(..8) {
         0..3 if !dims.is_empty() => Walk::Reduce { dims, parts: 1 },
@@ -83,6 +86,13 @@ impl Maker<'_> {
                 self.case.store(new, IndexMap::identity(ndim));
                 self.case.store(old, IndexMap::identity(ndim));
                 self.case.kernel.aliases.push((loaded, loaded + 1));
+            }
+            Walk::Parallel if ndim > 1 && self.rng.bool() => {
+                let map = (0..ndim).rev().map(|dim| Affine::along(dim).shifted(self.rng.i64(0..3))).collect();
+                let access = self.case.access(self.dtype, map);
+                let transposed = self.case.push(Expr::Load(access), self.dtype);
+                let both = self.case.apply(Add, &[value, transposed]);
+                self.case.store(both, IndexMap::identity(ndim));
             }
             Walk::Parallel => {
                 let other = self.sum();
