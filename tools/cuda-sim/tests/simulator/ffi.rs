@@ -128,3 +128,14 @@ pub fn nvrtc(library: &Path, source: &str) -> String {
     assert_eq!(compiled, 0, "{}", fetch("nvrtcGetProgramLog"));
     fetch("nvrtcGetPTX")
 }
+
+/// The word at an address, as the host sees it.
+pub fn peek(address: u64) -> u32 {
+    // SAFETY: the tests pass aligned addresses of live allocations; a test that expects a crash has a process of its own.
+    unsafe { (address as *const u32).read_volatile() }
+}
+
+pub fn poke(address: u64, value: u32) {
+    // SAFETY: as for `peek`.
+    unsafe { (address as *mut u32).write_volatile(value) }
+}

@@ -1,6 +1,6 @@
 //! Runs part of a test in a child process on the simulator, since a driver's configuration and faults last for a process.
 
-use std::process::Command;
+use std::process::{Command, ExitStatus};
 
 use serde_json::Value;
 
@@ -14,6 +14,7 @@ const FINISHED: i32 = 42;
 pub type Variables<'a> = &'a [(&'a str, &'a str)];
 
 pub struct Outcome {
+    pub status: ExitStatus,
     pub stderr: String,
     pub report: Vec<Value>,
 }
@@ -34,6 +35,15 @@ pub fn simulate(variables: Variables, body: impl Fn()) -> Outcome {
 
 /// Runs `body` in a child for each environment, with that environment's index.
 pub fn simulate_each(environments: &[Variables], body: impl Fn(usize)) -> Vec<Outcome> {
+    let outcomes = run_children(environments, body);
+    for (case, Outcome { status, stderr, .. }) in outcomes.iter().enumerate() {
+        assert_eq!(status.code(), Some(FINISHED), "case {case}, {status}:\n{stderr}");
+    }
+    outcomes
+}
+
+/// Like [`simulate_each`], but a child may die.
+pub fn run_children(environments: &[Variables], body: impl Fn(usize)) -> Vec<Outcome> {
     if let Ok(case) = std::env::var(CASE) {
         body(case.parse().unwrap());
         std::process::exit(FINISHED);
@@ -57,7 +67,10 @@ fn run_child(case: usize, variables: Variables) -> Outcome {
         .output()
         .unwrap();
     let stderr = String::from_utf8_lossy(&output.stderr).into_owned();
-    assert_eq!(output.status.code(), Some(FINISHED), "case {case}, {}:\n{stderr}", output.status);
     let lines = std::fs::read_to_string(report.path()).unwrap();
-    Outcome { stderr, report: lines.lines().map(|line| serde_json::from_str(line).unwrap()).collect() }
+    Outcome {
+        status: output.status,
+        stderr,
+        report: lines.lines().map(|line| serde_json::from_str(line).unwrap()).collect(),
+    }
 }
