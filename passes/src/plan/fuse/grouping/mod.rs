@@ -3,29 +3,26 @@
 //! It walks the graph backwards, so that at each node it knows every kernel that reads it, and where. The node is then
 //! either computed again by each reader, or stored by the latest kernel that can, or by a new one.
 
-use irc_ir::op::{Gather, Overlay, Reduce, Subscript};
+mod folds;
+mod indexed;
+mod overlays;
+
 use irc_ir::schedule::{Expr, Target};
-use irc_ir::{
-    Affine, Cut, Graph, IndexBox, IndexMap, Interval, Mesh, MeshAxis, NodeId, Op, Partition, SourceLoc, ValueId,
-};
+use irc_ir::{Affine, Graph, IndexBox, IndexMap, Mesh, MeshAxis, NodeId, Op, Partition, SourceLoc, ValueId};
 use itertools::{Itertools, izip};
 use rustc_hash::FxHashMap;
 
-use super::cost::{Budget, Costs, is_update};
+use super::cost::{Budget, Costs};
 use super::history::overwrites;
 use super::reads::{ReadId, Reads, Recipe};
-use super::reduction::{self, Folding};
+use super::reduction::Folding;
 use super::{fixed_count, partition_of};
-use crate::sharding::is_served;
 
-/// An update is made in place if it changes at most one element in this many.
-const SPARSE_UPDATE: i64 = 8;
+/// An update or a read is sparse if it touches at most one element in this many.
+const SPARSE: i64 = 8;
 
 /// How far back a value looks for a kernel to share.
 const SHARING_REACH: usize = 16;
-
-/// How many nodes are searched to see that a part of an update avoids the earlier parts.
-const MOST_VISITS: u32 = 256;
 
 /// Groups are numbered from the end of the block: a greater one runs earlier.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -121,20 +118,8 @@ impl<'a> Grouping<'a> {
             }
             Op::Reshape(_) | Op::Repeat(_) | Op::While(_) | Op::If(_) => self.place_alone(id, &node.operands),
             Op::Reduce(reduce) => self.place_reduction(id, reduce),
-            Op::Scan(scan) => {
-                let mut domain = self.partition(node.operands[0]);
-                domain.0[scan.dim] = Cut::whole(domain.0[scan.dim].extent);
-                let group = self.open(id, domain, Kind::Scan { dim: scan.dim, reverse: scan.reverse });
-                self.fusion(group).cells = self.fold_in(group, id, IndexMap::identity(node.types[0].ndim()));
-            }
-            Op::Scatter(scatter) => {
-                let shape = &self.graph.ty(node.operands[1]).shape;
-                let domain = aligned_with(&self.partition(value), &scatter.subscripts, Partition::whole(shape));
-                let group = self.open(id, domain, Kind::Cells);
-                let reads = node.operands[1..].iter().map(|&operand| self.read_whole(group, operand)).collect();
-                self.fusion(group).kind = Kind::Scatter { node: id, reads };
-                self.require(&node.operands[..1], group);
-            }
+            Op::Scan(scan) => self.place_scan(id, scan),
+            Op::Scatter(scatter) => self.place_scatter(id, scatter),
             Op::Gather(gather) if self.is_served(id, gather) => self.place_served(id, gather),
             Op::Param(_)
             | Op::Constant(_)
@@ -244,7 +229,7 @@ impl<'a> Grouping<'a> {
         }
         // Fetching one result beats fetching all that it is made from, unless that means storing far more than is read.
         let own = self.partition(read_at.value);
-        let is_remote = read_at.guard.volume() > node.types[0].len() / SPARSE_UPDATE
+        let is_remote = read_at.guard.volume() > node.types[0].len() / SPARSE
             && izip!(&own.0, read_at.map.iter()).any(|(cut, index)| {
                 cut.is_split() && index.dim.is_some_and(|dim| fusion.domain.0[dim].axes != cut.axes)
             });
@@ -274,31 +259,6 @@ impl<'a> Grouping<'a> {
         }
     }
 
-    /// The components of a field, such as a lattice's populations, share most of their arithmetic. A kernel over the
-    /// whole stack would do it again for each.
-    fn stacked_along(&self, id: NodeId, overlay: &Overlay) -> Option<usize> {
-        let (slabs, slab) = (&overlay.boxes, overlay.boxes.first()?);
-        let dim = (0..slab.len()).filter(|&dim| slab[dim].len() != overlay.shape[dim]).exactly_one().ok()?;
-        let thickness = slab[dim].len();
-        let is_stack = slabs
-            .iter()
-            .zip(0..)
-            .all(|(place, k)| *place == slab.with(dim, Interval::new(k * thickness, (k + 1) * thickness)));
-        let fits =
-            thickness * slabs.len() as i64 == overlay.shape[dim] && slabs.len() <= Budget::of(self.target).stores;
-        (is_stack && fits && !slab.is_empty() && !self.partition(id.result(0)).0[dim].is_split()).then_some(dim)
-    }
-
-    fn place_stack(&mut self, id: NodeId, overlay: &Overlay, dim: usize) {
-        let mut domain = self.partition(id.result(0));
-        domain.0[dim] = Cut::whole(overlay.boxes[0][dim].len());
-        let group = self.open(id, domain, Kind::Cells);
-        let slabs = izip!(&overlay.boxes, &self.graph.node(id).operands)
-            .map(|(place, &slab)| (place[dim].lo, self.read_whole(group, slab)));
-        let slabs = slabs.collect();
-        self.fusion(group).kind = Kind::Stack { value: id.result(0), dim, slabs };
-    }
-
     fn place_stored(&mut self, id: NodeId) {
         let (value, domain) = (id.result(0), self.partition(id.result(0)));
         let takes_cells = |kind: &Kind| matches!(kind, Kind::Cells | Kind::Reduce(Folding { product: None, .. }));
@@ -316,133 +276,4 @@ impl<'a> Grouping<'a> {
         }
     }
 
-    /// Whether to write a few elements over an array that has to be in memory anyway, rather than copy the rest.
-    fn is_patch(&self, id: NodeId, overlay: &Overlay) -> bool {
-        let base = self.graph.node(id).operands[0];
-        let changed: i64 = overlay.boxes[1..].iter().map(IndexBox::volume).sum();
-        let stored_anyway = match &self.graph.node(base.node).op {
-            Op::Overlay(inner) if self.is_patch(base.node, inner) => true,
-            Op::Map(_) | Op::Overlay(_) | Op::Gather(_) => self.graph.uses(base).nth(1).is_some(),
-            Op::Constant(_) | Op::Iota { .. } | Op::View(_) => false,
-            _ => true,
-        };
-        is_update(overlay) && changed > 0 && changed <= overlay.boxes[0].volume() / SPARSE_UPDATE && stored_anyway
-    }
-
-    fn place_patches(&mut self, id: NodeId, overlay: &Overlay) {
-        let (value, operands) = (id.result(0), &self.graph.node(id).operands);
-        let mut first = END;
-        for (k, region) in overlay.boxes.iter().enumerate().skip(1).rev() {
-            first = self.open(id, self.partition(value), Kind::Cells);
-            let map = region.iter().enumerate().map(|(dim, range)| Affine::new(dim, 1, -range.lo)).collect();
-            let part = self.reads.demand(first, operands[k], map, region);
-            let base = if k == 1 { operands[0] } else { value };
-            self.fusion(first).kind = Kind::Patch { value, base, region: region.clone(), part };
-        }
-        // A later part that still read what an earlier one overwrites would force a copy of the original.
-        for (k, &part) in operands.iter().enumerate().skip(2) {
-            if !avoids(self.graph, part, &self.graph.ty(part).bounds(), operands[0], &overlay.boxes[1..k], &mut {
-                MOST_VISITS
-            }) {
-                self.require(&[part], first);
-            }
-        }
-        self.require(&operands[..1], first);
-    }
-
-    /// Makes `group` fold the node's operands, and returns the reads of the results at `map`.
-    fn fold_in(&mut self, group: GroupId, id: NodeId, map: IndexMap) -> Vec<ReadId> {
-        let inputs = self.graph.node(id).operands.iter().map(|&operand| self.read_whole(group, operand)).collect_vec();
-        let bounds = self.fusion(group).domain.bounds();
-        let results =
-            self.graph.values(id).map(|value| self.reads.demand(group, value, map.clone(), &bounds)).collect();
-        for read in self.reads_of(id) {
-            if self.reads[read].group == group {
-                self.reads.set_recipe(read, Recipe::Folded(inputs.clone()));
-            }
-        }
-        results
-    }
-
-    fn place_reduction(&mut self, id: NodeId, reduce: &Reduce) {
-        let domain = self.partition(self.graph.node(id).operands[0]);
-        let kept: IndexMap = reduce.kept(domain.ndim()).map(Affine::along).collect();
-        let folding = reduction::plan(self.graph, self.mesh, self.target, id, reduce, &domain);
-        let is_same = |kind: &Kind| matches!(kind, Kind::Reduce(other) if *other == folding);
-        let reader = self.sole_reader(id, &domain, &kept).filter(|&group| {
-            folding.sweeps_rows(&domain)
-                && self.kernel(group).is_some_and(|fusion| matches!(fusion.kind, Kind::Cells) || is_same(&fusion.kind))
-        });
-        let group =
-            reader.or_else(|| self.sibling(id, &domain, is_same)).unwrap_or_else(|| self.open(id, domain, Kind::Cells));
-        let is_needed_later = |value: &ValueId| {
-            self.in_memory.contains_key(value)
-                || self.reads.of_value(*value).iter().any(|&read| self.reads[read].group != group)
-        };
-        let stored = self.graph.values(id).any(|value| is_needed_later(&value));
-        let results = self.fold_in(group, id, kept);
-        self.fusion(group).kind = Kind::Reduce(folding);
-        if stored {
-            self.fusion(group).rows.extend(results);
-        }
-    }
-
-    /// The mesh axes that split the dimensions of the gather's array that are indexed at run time.
-    fn indexed_axes(&self, id: NodeId, gather: &Gather) -> Vec<MeshAxis> {
-        let cuts = self.partition(self.graph.node(id).operands[0]).0;
-        izip!(cuts, &gather.subscripts)
-            .filter(|(_, subscript)| subscript.takes_index())
-            .flat_map(|(cut, _)| cut.axes)
-            .collect()
-    }
-
-    /// Whether merging every owner's answers moves less than gathering the array.
-    fn is_served(&self, id: NodeId, gather: &Gather) -> bool {
-        let (node, owners) = (self.graph.node(id), self.mesh.blocks(&self.indexed_axes(id, gather)));
-        is_served(self.graph.ty(node.operands[0]), &node.types[0], owners)
-    }
-
-    fn place_served(&mut self, id: NodeId, gather: &Gather) {
-        let array = self.partition(self.graph.node(id).operands[0]);
-        let domain = aligned_with(&array, &gather.subscripts, Partition::whole(&gather.shape));
-        let group = self.open(id, domain, Kind::Cells);
-        let read = self.read_whole(group, id.result(0));
-        self.expand(read);
-        self.fusion(group).kind = Kind::Serve { read, axes: self.indexed_axes(id, gather) };
-    }
-}
-
-/// `domain` with its batch dimensions cut as the indexed array's are.
-fn aligned_with(array: &Partition, subscripts: &[Subscript], mut domain: Partition) -> Partition {
-    for (cut, subscript) in izip!(&array.0, subscripts) {
-        if let Subscript::Aligned(dim) = *subscript {
-            domain.0[dim] = cut.clone();
-        }
-    }
-    domain
-}
-
-/// Whether `region` of `value` is sure to be made without reading `base` in any of the `holes`.
-fn avoids(
-    graph: &Graph,
-    value: ValueId,
-    region: &IndexBox,
-    base: ValueId,
-    holes: &[IndexBox],
-    visits: &mut u32,
-) -> bool {
-    if value == base {
-        return holes.iter().all(|hole| hole.intersect(region).is_empty());
-    }
-    let (node, Some(left)) = (graph.node(value.node), visits.checked_sub(1)) else { return false };
-    *visits = left;
-    match &node.op {
-        _ if value.node <= base.node => true,
-        Op::Constant(_) | Op::Iota { .. } => true,
-        Op::Map(_) => node.operands.iter().all(|&operand| avoids(graph, operand, region, base, holes, visits)),
-        Op::View(view) if view.map.iter().all(|index| index.period.is_none()) => {
-            avoids(graph, node.operands[0], &view.map.image(region), base, holes, visits)
-        }
-        _ => false,
-    }
 }
