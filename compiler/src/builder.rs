@@ -109,7 +109,8 @@ impl CompilerBuilder {
         self
     }
 
-    /// The bytes that a gradient through a loop may keep on each device. With fewer, it recomputes more.
+    /// The bytes that a gradient through a loop may keep on each device. With fewer, it recomputes more. The default is
+    /// about a quarter of the memory that is free when the compiler is built.
     pub fn checkpoint_memory(mut self, bytes: u64) -> Self {
         self.driver.options.checkpoint_memory = Some(bytes);
         self
@@ -157,7 +158,8 @@ impl CompilerBuilder {
             Some(Target::Cuda) => open(schedule::Target::Cuda)?,
             None => Runtime::preferring_gpu(mesh.clone(), config(schedule::Target::Cuda))?.0,
         };
-        Ok(Compiler::with(runtime, self.driver, self.memory_cache))
+        let driver = self.driver.on(&runtime);
+        Ok(Compiler::with(runtime, driver, self.memory_cache))
     }
 
     fn connect(&self) -> irc_ir::Result<Option<Arc<dyn Communicator>>> {

@@ -7,11 +7,12 @@ mod cache;
 
 use std::hash::Hash;
 
+use irc_ir::op::Transform;
 use irc_ir::schedule::{Schedule, Target};
-use irc_ir::{Error, Module, Rank, Result};
+use irc_ir::{Error, Graph, Module, Op, Rank, Result};
 use irc_passes::{Options, Warning};
 use irc_runtime::comm::{Communicator, gather, share};
-use irc_runtime::{Code, Compiled};
+use irc_runtime::{Code, Compiled, Runtime};
 use xxhash_rust::xxh3::Xxh3;
 
 use self::artifact::Artifact;
@@ -46,6 +47,8 @@ pub struct Driver {
     /// The GPU architecture to compile for, such as `sm_90`; by default, one that every supported GPU runs.
     pub arch: Option<String>,
     pub cache: Option<DiskCache>,
+    /// The bytes that are free on the fullest device, if the program is about to be run.
+    pub free_memory: Option<u64>,
 }
 
 impl Driver {
@@ -55,7 +58,26 @@ impl Driver {
 
     /// What all ranks of a job must have in common, whatever their processors.
     fn program_key(&self, module: &Module, target: Target) -> Key {
-        Key::of((compiler_build(), &module.graph, &module.mesh, target, &self.options))
+        Key::of((compiler_build(), &module.graph, &module.mesh, target, self.options_for(module)))
+    }
+
+    /// Unless the user has said otherwise, checkpoints may take a quarter of the free memory. That is rounded down to a
+    /// power of two, and left out for a program with no gradient, so that the key seldom changes.
+    fn options_for(&self, module: &Module) -> Options {
+        fn reverses(graph: &Graph) -> bool {
+            graph.nodes().any(|(_, node)| {
+                matches!(node.op, Op::Transform(Transform::Vjp { .. })) || node.op.bodies().into_iter().any(reverses)
+            })
+        }
+        let share =
+            || self.free_memory.filter(|_| reverses(&module.graph)).map(|bytes| 1 << (bytes / 4).max(1).ilog2());
+        Options { checkpoint_memory: self.options.checkpoint_memory.or_else(share), ..self.options }
+    }
+
+    /// The same driver, for programs that will run on `runtime`. Collective.
+    pub fn on(self, runtime: &Runtime) -> Self {
+        let free = gather(runtime.config().communicator.as_deref(), runtime.available_memory());
+        Self { free_memory: free.into_iter().min(), ..self }
     }
 
     /// Collective, given a `world`. Rank 0 compiles for all: code for different processors could round differently,
@@ -86,7 +108,7 @@ impl Driver {
     }
 
     pub fn schedule(&self, module: &Module, target: Target, warnings: &mut Vec<Warning>) -> Result<Schedule> {
-        let optimized = irc_passes::optimize(module.clone(), &self.options, warnings)?;
+        let optimized = irc_passes::optimize(module.clone(), &self.options_for(module), warnings)?;
         irc_passes::plan(&optimized, target, &self.options)
     }
 
@@ -143,6 +165,21 @@ mod tests {
     use irc_ir::program::Program;
 
     use super::*;
+
+    #[test]
+    fn only_a_gradient_gets_a_share_of_the_free_memory() {
+        let gradient = r#"{"version": 1, "inputs": [{"name": "u", "dtype": "f64", "shape": [8]}], "outputs": ["du"], "nodes": [
+            {"name": ["v", "du"], "op": "vjp", "args": ["u", "u"], "body": {"params": ["x"], "nodes": [], "results": ["x"]}}]}"#;
+        let budget = |text: &str, checkpoint_memory| {
+            let module = Program::from_json("p.json", text.as_bytes()).unwrap().desugar(None).unwrap();
+            let options = Options { checkpoint_memory, ..Options::default() };
+            Driver { options, free_memory: Some(23 << 30), ..Driver::default() }.options_for(&module).checkpoint_memory
+        };
+        assert_eq!(
+            [budget(gradient, None), budget(gradient, Some(5)), budget(PROGRAM, None)],
+            [Some(4 << 30), Some(5), None]
+        );
+    }
 
     const PROGRAM: &str = r#"{"version": 1, "mesh": {"axes": ["x"], "shape": [2]},
         "inputs": [{"name": "u", "dtype": "f64", "shape": [8], "sharding": ["x"]}],

@@ -109,7 +109,6 @@ impl Window {
 
 /// Which box of an array each device holds.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[expect(clippy::large_enum_variant, reason = "a schedule has few arrays")]
 pub enum Placement {
     /// Its own shard, perhaps with ghost cells around it.
     Owned(Partition),

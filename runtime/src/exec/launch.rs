@@ -233,7 +233,11 @@ impl Site<'_> {
                     let held = self.held(access.operand);
                     for dim in halo.widths.0.iter().positions(|&widths| widths != (0, 0)) {
                         let (index, held) = (access.map[dim], held[dim]);
-                        interior[index.dim?] = interior[index.dim?].intersect(index.preimage(held));
+                        match index.dim {
+                            Some(along) => interior[along] = interior[along].intersect(index.preimage(held)),
+                            None if held.contains(index.offset) || access.guard.intersect(&whole).is_empty() => {}
+                            None => return None,
+                        }
                     }
                 }
             }

@@ -28,6 +28,9 @@ pub trait Program: Sized {
     /// The number of steps a tile that the user has forced.
     fn time_tile(&self) -> Option<u32>;
 
+    /// Says where it will run, before it is compiled. Collective.
+    fn fit_to(&mut self, _: &irc_runtime::Runtime) {}
+
     /// Whether it has or can make code for `target`.
     fn offers(&self, target: Target) -> bool;
 

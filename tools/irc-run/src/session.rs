@@ -35,10 +35,11 @@ impl<P: Program> Session<P> {
         check: impl FnOnce(&P) -> Result<T>,
     ) -> Result<(Self, T)> {
         let start = Instant::now();
-        let program = P::open(job, args, &|| devices_at_hand(job, devices.target.fixed()))?;
+        let mut program = P::open(job, args, &|| devices_at_hand(job, devices.target.fixed()))?;
         let reading_time = start.elapsed();
         let checked = job.agree(check(&program))?;
         let runtime = open_devices(job, &program, devices)?;
+        program.fit_to(&runtime);
 
         let start = Instant::now();
         let compiled = program.compiled(job, runtime.config().target)?;

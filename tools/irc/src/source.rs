@@ -8,8 +8,8 @@ use irc_ir::schedule::{Schedule, Target};
 use irc_ir::{Error, Mesh, Module, Result, decode_text, stablehlo};
 use irc_passes::{Options, Warning};
 use irc_run::{Job, MeshChoice, Precompiled, Program, ProgramArgs, ProgramFile};
-use irc_runtime::Compiled;
 use irc_runtime::ircx::{Container, Executable, Manifest, runtime_build};
+use irc_runtime::{Compiled, Runtime};
 
 use crate::auto_mesh::best_mesh;
 
@@ -41,6 +41,7 @@ impl Program for Source {
             cpu: manifest.cpu.clone(),
             arch: manifest.arch.clone(),
             cache: DiskCache::standard().filter(|_| !args.no_cache),
+            free_memory: None,
         };
         let choice = args.mesh.as_ref().filter(|_| ready.is_none());
         let module = job.agree(read_for_mesh(&manifest, &text, choice, &driver, devices))?;
@@ -64,6 +65,10 @@ impl Program for Source {
 
     fn time_tile(&self) -> Option<u32> {
         self.manifest.time_tile
+    }
+
+    fn fit_to(&mut self, runtime: &Runtime) {
+        self.driver = self.driver.clone().on(runtime);
     }
 
     fn offers(&self, _: Target) -> bool {

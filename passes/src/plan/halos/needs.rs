@@ -4,11 +4,11 @@
 //! slightly different extents are cut differently, but along the same directions.
 
 use irc_ir::schedule::{Access, Action, ArrayId, Block, Buffering, Launch, Margins, Schedule, Walk};
-use irc_ir::{Affine, Cut, MeshAxis, Partition};
+use irc_ir::{Affine, Cut, IndexBox, MeshAxis, Partition};
 use itertools::{Itertools, izip};
 use rustc_hash::FxHashMap;
 
-use super::reach::halo_for;
+use super::reach::{halo_for, split_alike};
 use crate::plan::updates::{Hazard, hazard};
 
 /// The ghost cells of an array that must be right, or that a launch computes.
@@ -159,7 +159,8 @@ impl<'a> Grid<'a> {
             for (cut, index, &widths) in izip!(&array.0, access.map.iter(), &halo.widths.0) {
                 let Some(k) = self.position(cut) else { continue };
                 need.margins.0[k] = if computed.is_some() {
-                    let ((low, high), beyond) = (computed.margins.0[k], self.overhang(&launch.domain, *index, cut)?);
+                    let ((low, high), beyond) =
+                        (computed.margins.0[k], self.overhang(&launch.domain, &access.guard, *index, cut)?);
                     (low + beyond.0, high + beyond.1)
                 } else {
                     widths
@@ -170,19 +171,27 @@ impl<'a> Grid<'a> {
         Some(computed)
     }
 
-    /// How much further than a launch's margins its load reaches, beyond the array's shard. Ghost cells can be anywhere,
-    /// so unlike for a plain halo the load's guard is no help.
-    fn overhang(&self, domain: &Partition, index: Affine, cut: &Cut) -> Option<(i64, i64)> {
-        let (mesh, along) = (&self.schedule.mesh, &domain.0[index.dim.filter(|_| index.scale == 1)?]);
+    /// How much further than a launch's margins its load reaches, beyond the array's shard. Any point may be some
+    /// device's last ghost cell, so this is more than a plain halo needs.
+    fn overhang(&self, domain: &Partition, guard: &IndexBox, index: Affine, cut: &Cut) -> Option<(i64, i64)> {
+        let dim = split_alike(domain, guard, index, cut)?;
+        let (mesh, along, read) = (&self.schedule.mesh, &domain.0[dim], index.image(guard));
+        let (back, ahead) = match index.scale {
+            1 => (-index.offset, index.offset),
+            // A padded or mirrored edge.
+            ..=0 if index.period.is_none() => (guard[dim].hi - 1 - read.lo, read.hi - 1 - guard[dim].lo),
+            _ => return None,
+        };
         if along == cut {
-            return Some(((-index.offset).max(0), index.offset.max(0)));
+            return Some((back.max(0), ahead.max(0)));
         }
         if self.directions[self.position(cut)?].periodic {
             return None;
         }
         (0..mesh.blocks(&cut.axes)).try_fold((0, 0), |(low, high), block| {
-            let (read, owned) = (along.block(mesh, block).shift(index.offset), cut.block(mesh, block));
-            (!read.is_empty() && !owned.is_empty()).then(|| (low.max(owned.lo - read.lo), high.max(read.hi - owned.hi)))
+            let (points, owned) = (along.block(mesh, block), cut.block(mesh, block));
+            let overhang = (low.max(owned.lo - points.lo + back), high.max(points.hi + ahead - owned.hi));
+            (!points.is_empty() && !owned.is_empty()).then_some(overhang)
         })
     }
 }

@@ -39,13 +39,20 @@ pub(super) fn merge(halo: &mut Halo, other: &Halo) {
     halo.corners |= other.corners;
 }
 
+/// The dimension of the domain that is split as `cut` is, and that `index` goes along. A fixed index counts if only a
+/// few points read it, as those of a padded edge do.
+pub(super) fn split_alike(domain: &Partition, guard: &IndexBox, index: Affine, cut: &Cut) -> Option<usize> {
+    let dim = domain.0.iter().position(|along| along.axes == cut.axes)?;
+    index.dim.map_or(guard[dim].len() <= NEAR, |own| own == dim).then_some(dim)
+}
+
 /// How far any device reads beyond each end of its block of `cut`; `None` if the two are not split alike.
 fn overhang(mesh: &Mesh, domain: &Partition, guard: &IndexBox, index: Affine, cut: &Cut) -> Option<(i64, i64)> {
-    let dim = index.dim.filter(|&dim| domain.0[dim].axes == cut.axes)?;
+    let dim = split_alike(domain, guard, index, cut)?;
     (0..mesh.blocks(&cut.axes)).try_fold((0, 0), |(low, high), block| {
         let reading = guard.with(dim, domain.0[dim].block(mesh, block).intersect(guard[dim]));
         let (read, owned) = (index.image(&reading), cut.block(mesh, block));
-        match (read.is_empty(), owned.is_empty()) {
+        match (reading[dim].is_empty(), owned.is_empty()) {
             (true, _) => Some((low, high)),
             (false, true) => None,
             (false, false) => Some((low.max(owned.lo - read.lo), high.max(read.hi - owned.hi))),

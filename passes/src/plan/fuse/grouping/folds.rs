@@ -48,9 +48,9 @@ impl Grouping<'_> {
 
     pub(super) fn place_scan(&mut self, id: NodeId, scan: &Scan) {
         let node = self.graph.node(id);
-                let mut domain = self.partition(node.operands[0]);
-                domain.0[scan.dim] = Cut::whole(domain.0[scan.dim].extent);
-                let group = self.open(id, domain, Kind::Scan { dim: scan.dim, reverse: scan.reverse });
-                self.fusion(group).cells = self.fold_in(group, id, IndexMap::identity(node.types[0].ndim()));
-            }
+        let mut domain = self.partition(node.operands[0]);
+        domain.0[scan.dim] = Cut::whole(domain.0[scan.dim].extent);
+        let group = self.open(id, domain, Kind::Scan { dim: scan.dim, reverse: scan.reverse });
+        self.fusion(group).cells = self.fold_in(group, id, IndexMap::identity(node.types[0].ndim()));
+    }
 }

@@ -10,13 +10,13 @@ use crate::sharding::is_served;
 impl Grouping<'_> {
     pub(super) fn place_scatter(&mut self, id: NodeId, scatter: &Scatter) {
         let (node, value) = (self.graph.node(id), id.result(0));
-                let shape = &self.graph.ty(node.operands[1]).shape;
-                let domain = aligned_with(&self.partition(value), &scatter.subscripts, Partition::whole(shape));
-                let group = self.open(id, domain, Kind::Cells);
-                let reads = node.operands[1..].iter().map(|&operand| self.read_whole(group, operand)).collect();
-                self.fusion(group).kind = Kind::Scatter { node: id, reads };
-                self.require(&node.operands[..1], group);
-            }
+        let shape = &self.graph.ty(node.operands[1]).shape;
+        let domain = aligned_with(&self.partition(value), &scatter.subscripts, Partition::whole(shape));
+        let group = self.open(id, domain, Kind::Cells);
+        let reads = node.operands[1..].iter().map(|&operand| self.read_whole(group, operand)).collect();
+        self.fusion(group).kind = Kind::Scatter { node: id, reads };
+        self.require(&node.operands[..1], group);
+    }
 
     /// The mesh axes that split the dimensions of the gather's array that are indexed at run time.
     fn indexed_axes(&self, id: NodeId, gather: &Gather) -> Vec<MeshAxis> {
@@ -52,4 +52,3 @@ fn aligned_with(array: &Partition, subscripts: &[Subscript], mut domain: Partiti
     }
     domain
 }
-

@@ -68,7 +68,6 @@ impl Grouping<'_> {
         let slabs = slabs.collect();
         self.fusion(group).kind = Kind::Stack { value: id.result(0), dim, slabs };
     }
-
 }
 
 /// Whether `region` of `value` is sure to be made without reading `base` in any of the `holes`.
