@@ -113,16 +113,9 @@ fn cone_cost(graph: &Graph, node: &Node, operands: &[f64]) -> f64 {
         Op::View(_) | Op::Shard(_) => sum,
         Op::Overlay(overlay) if is_update(overlay) && operands[0] > 0.0 => most + 1.0,
         Op::Overlay(_) => most,
-        Op::Gather(_) if node.operands[1..].iter().all(|&index| is_uniform(graph, index)) => LOAD,
         Op::Gather(_) => sum - operands[0] + 8.0,
         _ => LOAD,
     }
-}
-
-/// Whether it is one element, broadcast, and so is worked out before a kernel's loops.
-fn is_uniform(graph: &Graph, value: ValueId) -> bool {
-    let node = graph.node(value.node);
-    matches!(node.op, Op::View(_)) && graph.ty(node.operands[0]).len() == 1
 }
 
 fn instruction_cost(op: ScalarOp) -> f64 {
