@@ -83,6 +83,15 @@ impl Flow<'_> {
         readers
     }
 
+    /// At least as many as the periodic images of the array that one device's copy reaches into.
+    pub fn most_images(&self) -> usize {
+        let (held, extents) = (self.to.placement.largest(self.mesh), &self.from.ty.shape);
+        (0..held.len())
+            .filter(|&dim| self.wraps(dim))
+            .map(|dim| (held[dim] / extents[dim].max(1) + 2) as usize)
+            .product()
+    }
+
     fn wraps(&self, dim: usize) -> bool {
         match (self.halo, &self.to.placement) {
             (Some(halo), _) => halo.periodic[dim],

@@ -40,8 +40,11 @@ mod tests {
     use super::*;
     use crate::backend::Address;
 
-    /// The extents, and each matrix's address, transposition and leading dimension, for 2×3 times 3×5.
-    fn arranged(strides: [[i64; 2]; 3]) -> Option<([i32; 4], [(u64, bool, i32); 3])> {
+    /// An address, a transposition and a leading dimension.
+    type Described = (u64, bool, i32);
+
+    /// The extents and the matrices, for 2×3 times 3×5.
+    fn arranged(strides: [[i64; 2]; 3]) -> Option<([i32; 4], [Described; 3])> {
         let [a, b, c] = [0, 1, 2].map(|which| Strided {
             start: Address(which as u64),
             strides: [0, strides[which][0], strides[which][1]][..].into(),

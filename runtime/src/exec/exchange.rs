@@ -98,8 +98,9 @@ impl ExchangePlan {
                 let members =
                     (0..mesh.blocks(axes)).map(|block| mesh.with_block(rank, axes, block)).sorted().collect_vec();
                 // A bound that every member can work out alone.
-                let fullest_inbox: usize =
-                    flows.iter().map(|flow| flow.to.layout.bytes() + BOX_ALIGNMENT * members.len()).sum();
+                let most_bytes =
+                    |flow: &Flow| flow.to.layout.bytes() + BOX_ALIGNMENT * members.len() * flow.most_images();
+                let fullest_inbox: usize = flows.iter().map(most_bytes).sum();
                 plan.route.largest_box = fullest_inbox.saturating_mul(members.len());
                 plan.route.group = Some(members);
             }

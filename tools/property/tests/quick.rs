@@ -25,3 +25,10 @@ fn random_programs_are_right_on_simulated_gpus() {
     let mut simulated = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../cuda-sim/run"));
     check(simulated.arg(PROPERTY), "--seed 600 --count 100 --target cuda");
 }
+
+/// This seed runs the devices as ranks, which check the bound that a collective is given.
+#[test]
+fn the_padding_of_many_small_pieces_counts_towards_a_collectives_size() {
+    let program = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/programs/pad_wraps_many_times.json");
+    check(Command::new(PROPERTY).args(["--program", program]), "--seed 101213 --count 1 --target cpu");
+}
