@@ -39,6 +39,10 @@ fn solvers_are_tiled_in_time() {
 
 fn run(compiled: &Arc<Compiled>, config: Config) -> (Vec<Vec<u8>>, Sweeps) {
     let runtime = Runtime::new(compiled.schedule.mesh.clone(), config).unwrap();
+    (run_on(&runtime, compiled), runtime.sweeps())
+}
+
+fn run_on(runtime: &Runtime, compiled: &Arc<Compiled>) -> Vec<Vec<u8>> {
     let loaded = runtime.load(compiled.clone()).unwrap();
     let args = izip!(loaded.inputs(), 0..).map(|(decl, seed)| {
         let mut array = runtime.allocate(decl.clone()).unwrap();
@@ -50,5 +54,23 @@ fn run(compiled: &Arc<Compiled>, config: Config) -> (Vec<Vec<u8>>, Sweeps) {
         array.read(Rank(0), &array.ty().bounds(), &mut bytes).unwrap();
         bytes
     };
-    (loaded.call(args).unwrap().iter().map(bytes).collect_vec(), runtime.sweeps())
+    loaded.call(args).unwrap().iter().map(bytes).collect_vec()
+}
+
+/// Beside a large launch that is held back, each step's field counts as small, and is kept from the pool for a while.
+#[test]
+fn dead_fields_do_not_pile_up_behind_a_larger_launch() {
+    let text = r#"{"version": 1, "outputs": ["raised", "end"],
+        "inputs": [{"name": "large", "dtype": "f64", "shape": [256, 256]}, {"name": "u", "dtype": "f64", "shape": [64, 64]}],
+        "nodes": [{"name": "raised", "op": "add", "args": ["large", 1]},
+                  {"name": "end", "op": "repeat", "args": ["u"], "count": 500, "body": {"params": ["step", "v"],
+                   "nodes": [{"name": "next", "op": "roll", "args": ["v"], "shift": 1, "axis": 0}], "results": ["next"]}}]}"#;
+    let module = Program::from_json("piles.json", text.as_bytes()).unwrap().desugar(None).unwrap();
+    let compiled = Arc::new(Driver::default().compile(&module, Target::Cpu, None, &mut Vec::new()).unwrap());
+    let config = Config { threads: Some(1), cache_bytes: Some(256 << 10), ..Config::new(Target::Cpu) };
+    let runtime = Runtime::new(module.mesh.clone(), config).unwrap();
+    run_on(&runtime, &compiled);
+    // All that the run allocated is now idle: the large array, a quarter as much again, and a few fields.
+    let large = 256 * 256 * 8;
+    assert!((large..2 * large).contains(&runtime.idle_bytes()), "{} bytes were allocated", runtime.idle_bytes());
 }

@@ -29,7 +29,7 @@ impl Pool {
         self.idle.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn idle_bytes(&self) -> usize {
+    pub fn idle_bytes(&self) -> usize {
         self.idle().iter().map(|(size, blocks)| size * blocks.len()).sum()
     }
 

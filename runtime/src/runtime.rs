@@ -125,6 +125,11 @@ impl Runtime {
         self.0.pools.iter().map(|pool| pool.available()).min().unwrap_or(0)
     }
 
+    /// The bytes that are kept for reuse, on all of this process's devices.
+    pub fn idle_bytes(&self) -> usize {
+        self.0.pools.iter().map(|pool| pool.idle_bytes()).sum()
+    }
+
     /// An array to be filled by [`DeviceArray::write`]. A program's own declaration of an input spares a copy.
     pub fn allocate(&self, decl: Arc<ArrayDecl>) -> Result<DeviceArray> {
         let shards = self.allocate_shards(decl.layout.bytes(), &mut **self.backend())?;

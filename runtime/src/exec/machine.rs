@@ -28,6 +28,7 @@ pub(super) struct Machine<'a, 'o> {
     /// Small dead arrays, kept from the pool while the backend holds launches back. Every tile reads a coefficient, so
     /// a launch that wrote over one would have to wait for them all.
     parked: Vec<Shards>,
+    parked_bytes: usize,
     observer: Option<&'o mut dyn Observer>,
     is_timing: bool,
     /// How many loops the current step is in.
@@ -39,7 +40,7 @@ impl<'a, 'o> Machine<'a, 'o> {
         let mut slots = Slots::new(program.schedule().arrays.len());
         program.constants.iter().for_each(|(array, shards)| slots.set(*array, shards.clone()));
         let is_timing = observer.as_ref().is_some_and(|observer| observer.is_timing());
-        Self { program, backend, slots, parked: Vec::new(), observer, is_timing, nesting: 0 }
+        Self { program, backend, slots, parked: Vec::new(), parked_bytes: 0, observer, is_timing, nesting: 0 }
     }
 
     pub fn main(mut self, args: Values) -> Result<Values> {
@@ -49,7 +50,7 @@ impl<'a, 'o> Machine<'a, 'o> {
     /// `exchanges` is false in the later steps of a round, whose ghost cells have been computed.
     fn block(&mut self, block: &Block, plan: &BlockPlan, args: Values, time: Time, exchanges: bool) -> Result<Values> {
         izip!(&block.params, args).for_each(|(&param, shards)| self.slots.set(param, shards));
-        self.release(&plan.unread);
+        self.release(&plan.unread)?;
         let mut steps = izip!(&block.steps, &plan.steps).peekable();
         while let Some((step, plan)) = steps.next() {
             match (&step.action, plan) {
@@ -78,7 +79,7 @@ impl<'a, 'o> Machine<'a, 'o> {
                 (action, StepPlan::Control { blocks, given_up }) => self.control(action, blocks, given_up)?,
                 _ => unreachable!("a plan has the form of its block"),
             }
-            self.release(&step.last_uses);
+            self.release(&step.last_uses)?;
         }
         let results = self.values(&block.results);
         plan.own_results.iter().for_each(|&result| drop(self.slots.take(result)));
@@ -97,17 +98,24 @@ impl<'a, 'o> Machine<'a, 'o> {
         self.program.runtime.allocate_shards(self.bytes(array), self.backend)
     }
 
-    fn release(&mut self, arrays: &[ArrayId]) {
+    fn release(&mut self, arrays: &[ArrayId]) -> Result<()> {
+        // What is parked may take a quarter of the memory of one large array.
+        if 4 * self.parked_bytes > self.backend.held_back() {
+            self.backend.flush()?;
+        }
         let held_back = self.backend.held_back();
         if held_back == 0 {
             self.parked.clear();
+            self.parked_bytes = 0;
         }
         for &array in arrays {
-            let shards = self.slots.take(array);
-            if held_back > 0 && SMALL * self.bytes(array) <= held_back {
-                self.parked.extend(shards.filter(|shards| Arc::strong_count(shards) == 1));
+            let shards = self.slots.take(array).filter(|shards| held_back > 0 && Arc::strong_count(shards) == 1);
+            if let Some(shards) = shards.filter(|_| SMALL * self.bytes(array) <= held_back) {
+                self.parked.push(shards);
+                self.parked_bytes += self.bytes(array);
             }
         }
+        Ok(())
     }
 
     fn provide_outputs(&mut self, launch: &Launch, last_uses: &[ArrayId]) -> Result<()> {
@@ -167,8 +175,7 @@ impl<'a, 'o> Machine<'a, 'o> {
         plan.run(program, self.backend, &ends, &mut |backend| launch(backend, Share::Interior))?;
         launch(self.backend, Share::Boundary)?;
         drop(ends);
-        next.into_iter().for_each(|(step, _)| self.release(&step.last_uses));
-        Ok(())
+        next.map_or(Ok(()), |(step, _)| self.release(&step.last_uses))
     }
 
     fn control(&mut self, action: &Action, plans: &[BlockPlan], given_up: &[ArrayId]) -> Result<()> {
@@ -231,7 +238,7 @@ impl<'a, 'o> Machine<'a, 'o> {
                 for step in first..end {
                     izip!(&tail.handed, &mut handed).for_each(|(&array, shards)| self.slots.set(array, shards));
                     tail_state = self.block(&tail.block, &plans[1], tail_state, Time { step, remaining: 0 }, true)?;
-                    self.release(&tail.handed);
+                    self.release(&tail.handed)?;
                 }
             }
             self.backend.lap()?;
