@@ -32,3 +32,9 @@ fn the_padding_of_many_small_pieces_counts_towards_a_collectives_size() {
     let program = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/programs/pad_wraps_many_times.json");
     check(Command::new(PROPERTY).args(["--program", program]), "--seed 101213 --count 1 --target cpu");
 }
+
+#[test]
+fn a_guarded_load_keeps_its_mask_in_a_multiply_add() {
+    let program = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/programs/guarded_load_in_a_multiply_add.json");
+    check(Command::new(PROPERTY).args(["--program", program]), "--seed 210295 --count 1 --target cpu");
+}

@@ -211,7 +211,17 @@ impl<'b> Val<'b> {
     pub fn load_masked(self, mask: Self, otherwise: Self) -> Self {
         let name = if self.lanes() == 1 { "llvm.intr.masked.load" } else { "llvm.intr.masked.gather" };
         let align = self.b.int_attr(Elem::I32, otherwise.elem().bytes());
-        self.b.value(name, &[self, mask, otherwise], otherwise.ty, &[("alignment", align)])
+        let loaded = self.b.value(name, &[self, mask, otherwise], otherwise.ty, &[("alignment", align)]);
+        if !loaded.elem().is_float() {
+            return loaded;
+        }
+        // LLVM 22 folds such a load into a masked multiply-add, and may then take it out again without its mask.
+        let attrs = [
+            ("intrin", self.b.string_attr("llvm.arithmetic.fence")),
+            ("operandSegmentSizes", self.b.i32s_attr(&[1, 0])),
+            ("op_bundle_sizes", self.b.i32s_attr(&[])),
+        ];
+        self.b.value("llvm.call_intrinsic", &[loaded], loaded.ty, &attrs)
     }
 
     /// Writes the lanes of `mask` from this pointer on, or to each of these in order.
