@@ -13,16 +13,24 @@ fn laplacian(u: Array) -> Array {
 
 fn main() -> irc::Result<()> {
     let compiler = Compiler::builder().mesh([("x", 2), ("y", 2)]).build()?;
-    let u = compiler.array_from_fn([512, 512], ["x", "y"], |[i, j]| f64::from(i == 256 && j == 256))?;
+    let u = compiler.array_from_fn([512, 512], ["x", "y"], |[i, j]| {
+        f64::from(i == 256 && j == 256)
+    })?;
 
     let advance = compiler.jit(|(u, dt): (Array, Array)| repeat(100, u, |u| u + dt * laplacian(u)));
     let u = advance.call((&u, 0.1))?; // Traces and compiles.
     let u = advance.call((u, 0.2))?; // Cached; `u` is given up, so its memory is reused.
     u.save("heat.npy")?;
 
-    let (total, peak) = compiler.jit(|u: Array| (u.sum(), u.reduce_max())).call(&u)?;
+    let (total, peak) = compiler
+        .jit(|u: Array| (u.sum(), u.reduce_max()))
+        .call(&u)?;
     if compiler.is_root() {
-        println!("wrote heat.npy: total {:.6}, peak {:.6}", total.to_scalar::<f64>()?, peak.to_scalar::<f64>()?);
+        println!(
+            "wrote heat.npy: total {:.6}, peak {:.6}",
+            total.to_scalar::<f64>()?,
+            peak.to_scalar::<f64>()?
+        );
     }
     Ok(())
 }

@@ -29,16 +29,28 @@ fn main() -> irc::Result<()> {
     let x = compiler.array_from_fn([8, 3], ["batch"], |[n, i]| (n + i) as f64)?;
     let weights = compiler.array_from_fn([3, 3], [], |[i, j]| if i == j { 2.0 } else { -0.5 })?;
     let bias = Some(compiler.array(&[1.0, 0.0, -1.0], [])?);
-    let layers = [Layer { weights: weights.clone(), bias }, Layer { weights, bias: None }];
+    let layers = [
+        Layer {
+            weights: weights.clone(),
+            bias,
+        },
+        Layer {
+            weights,
+            bias: None,
+        },
+    ];
 
     let predict = compiler.jit(predict);
     // A new gain is only data, but a list of another length is another signature.
     for (depth, gain) in [(2, 1.0), (2, 10.0), (1, 1.0)] {
         let result = predict.call((&layers[..depth], &x, gain))?;
-        let (mean, peak) = (result["mean"].to_scalar::<f64>()?, result["peak"].to_scalar::<f64>()?);
+        let mean = result["mean"].to_scalar::<f64>()?;
+        let peak = result["peak"].to_scalar::<f64>()?;
         if compiler.is_root() {
             let graphs = compiler.cache_stats().memory_misses;
-            println!("depth {depth}, gain {gain}: mean {mean:.3}, peak {peak:.3}; graphs so far: {graphs}");
+            println!(
+                "depth {depth}, gain {gain}: mean {mean:.3}, peak {peak:.3}; graphs so far: {graphs}"
+            );
         }
     }
     if compiler.is_root() {

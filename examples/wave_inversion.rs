@@ -1,4 +1,5 @@
-//! Recovers a hidden wave-speed field from the waves that crossed it, by gradient descent, on four devices.
+//! Recovers a hidden wave-speed field from the waves that crossed it, by gradient descent, on four
+//! devices.
 //!
 //! ```text
 //! cargo run --release --example wave_inversion
@@ -25,17 +26,30 @@ fn bump(centre: [f64; 2], radius: f64) -> Array {
 
 /// What the receivers hear at each step after a pulse.
 fn record(speed: Array) -> Array {
-    let (pulse, stiffness) = (bump([9.0, 9.0], 3.0), DT * DT * speed * speed);
-    let (silence, corner) = (Array::zeros(DType::F64, [STEPS, N / SPACING, N / SPACING]), Array::scalar(0));
-    let (_, _, records) = repeat_indexed(STEPS, (pulse, pulse, silence), |step, (before, now, records)| {
-        let next = 2.0 * now - before + stiffness * laplacian(now);
-        let heard = next.slice(s![..;SPACING, ..;SPACING]).broadcast([1, N / SPACING, N / SPACING]);
-        (now, next, records.with_dynamic_slice([step, corner, corner], heard))
-    });
+    let pulse = bump([9.0, 9.0], 3.0);
+    let stiffness = DT * DT * speed * speed;
+    let silence = Array::zeros(DType::F64, [STEPS, N / SPACING, N / SPACING]);
+    let corner = Array::scalar(0);
+    let (_, _, records) = repeat_indexed(
+        STEPS,
+        (pulse, pulse, silence),
+        |step, (before, now, records)| {
+            let next = 2.0 * now - before + stiffness * laplacian(now);
+            let heard =
+                next.slice(s![..;SPACING, ..;SPACING])
+                    .broadcast([1, N / SPACING, N / SPACING]);
+            (
+                now,
+                next,
+                records.with_dynamic_slice([step, corner, corner], heard),
+            )
+        },
+    );
     records
 }
 
-/// One step down the gradient of the misfit, with momentum. Also returns the misfit before the step.
+/// One step down the gradient of the misfit, with momentum. Also returns the misfit before the
+/// step.
 fn descend((speed, velocity, observed): (Array, Array, Array)) -> (Array, Array, Array) {
     let (loss, gradient) = value_and_grad(|speed| (record(speed) - observed).pow(2.0).sum())(speed);
     let velocity = 0.8 * velocity - 0.1 * gradient;
@@ -44,7 +58,9 @@ fn descend((speed, velocity, observed): (Array, Array, Array)) -> (Array, Array,
 
 fn main() -> irc::Result<()> {
     let compiler = Compiler::builder().mesh([("x", 2), ("y", 2)]).build()?;
-    let truth = compiler.jit(|()| 1.0 + 0.2 * bump([26.0, 22.0], 7.0)).call(())?;
+    let truth = compiler
+        .jit(|()| 1.0 + 0.2 * bump([26.0, 22.0], 7.0))
+        .call(())?;
     let observed = compiler.jit(record).call(&truth)?;
 
     let descend = compiler.jit(descend);
@@ -56,7 +72,10 @@ fn main() -> irc::Result<()> {
         let loss;
         (speed, velocity, loss) = descend.call((speed, velocity, &observed))?;
         if compiler.is_root() && iteration % 10 == 0 {
-            println!("iteration {iteration:2}: loss {:.3e}, error in the speed {error:.3e}", loss.to_scalar::<f64>()?);
+            println!(
+                "iteration {iteration:2}: loss {:.3e}, error in the speed {error:.3e}",
+                loss.to_scalar::<f64>()?
+            );
         }
     }
     Ok(())

@@ -9,7 +9,11 @@ use crate::support::sample::{FILES, PROGRAM, assert_result, sandbox};
 use crate::support::{NO_LINKER, Sandbox, wait_for};
 
 fn entries(sandbox: &Sandbox) -> Vec<String> {
-    sandbox.list("cache/programs").into_iter().filter(|name| name.ends_with(".entry")).collect()
+    sandbox
+        .list("cache/programs")
+        .into_iter()
+        .filter(|name| name.ends_with(".entry"))
+        .collect()
 }
 
 #[test]
@@ -17,12 +21,21 @@ fn a_renamed_program_is_not_compiled_again() {
     let sandbox = sandbox();
     sandbox.ok(&format!("irc run program.json {FILES} --no-cache"));
     assert!(entries(&sandbox).is_empty());
-    sandbox.refused(&format!("{NO_LINKER} irc run program.json {FILES}"), &["ld failed"]);
+    sandbox.refused(
+        &format!("{NO_LINKER} irc run program.json {FILES}"),
+        &["ld failed"],
+    );
 
     sandbox.ok("irc compile program.json --target cpu");
-    sandbox.write("copy.json", format!("\n\n{}", PROGRAM.replace("moved", "shifted")));
+    sandbox.write(
+        "copy.json",
+        format!("\n\n{}", PROGRAM.replace("moved", "shifted")),
+    );
     let profile = sandbox.ok(&format!("{NO_LINKER} irc run copy.json {FILES} --profile"));
-    assert!(profile.contains("copy.json:6:") && !profile.contains("program.json"), "{profile}");
+    assert!(
+        profile.contains("copy.json:6:") && !profile.contains("program.json"),
+        "{profile}"
+    );
     assert_result(&sandbox, "out");
 }
 
@@ -30,45 +43,80 @@ fn a_renamed_program_is_not_compiled_again() {
 fn info_counts_and_clear_empties() {
     let sandbox = sandbox();
     sandbox.ok("for x in 1 2; do irc compile program.json --target cpu --mesh x=$x; done");
-    assert!(sandbox.ok("IRC_CACHE_SIZE=1GiB irc cache info").contains("cache: 2 programs"));
-    assert!(sandbox.ok("irc cache clear").contains("0 programs, 0 B of 256.0 MiB"));
-    sandbox.refused("IRC_CACHE_SIZE=ample irc cache info", &["IRC_CACHE_SIZE", "ample"]);
-    assert!(sandbox.ok("IRC_CACHE_DIR= XDG_CACHE_HOME=/a irc cache info").starts_with("/a/irc:"));
+    assert!(
+        sandbox
+            .ok("IRC_CACHE_SIZE=1GiB irc cache info")
+            .contains("cache: 2 programs")
+    );
+    assert!(
+        sandbox
+            .ok("irc cache clear")
+            .contains("0 programs, 0 B of 256.0 MiB")
+    );
+    sandbox.refused(
+        "IRC_CACHE_SIZE=ample irc cache info",
+        &["IRC_CACHE_SIZE", "ample"],
+    );
+    assert!(
+        sandbox
+            .ok("IRC_CACHE_DIR= XDG_CACHE_HOME=/a irc cache info")
+            .starts_with("/a/irc:")
+    );
 }
 
 #[test]
 fn a_damaged_or_unwritable_cache_does_not_stop_a_run() {
     let sandbox = sandbox();
-    sandbox.ok(&format!("irc run program.json {FILES}; truncate -s -100 cache/programs/*.entry"));
-    sandbox.ok(&format!("irc run program.json {FILES}; {NO_LINKER} irc run program.json {FILES}"));
+    sandbox.ok(&format!(
+        "irc run program.json {FILES}; truncate -s -100 cache/programs/*.entry"
+    ));
+    sandbox.ok(&format!(
+        "irc run program.json {FILES}; {NO_LINKER} irc run program.json {FILES}"
+    ));
     assert_result(&sandbox, "out");
 
-    let outcome = sandbox.run(&format!("IRC_CACHE_DIR=program.json/cache irc run program.json {FILES}"));
-    assert!(outcome.stderr.contains("warning: cannot use the cache"), "{outcome}");
+    let outcome = sandbox.run(&format!(
+        "IRC_CACHE_DIR=program.json/cache irc run program.json {FILES}"
+    ));
+    assert!(
+        outcome.stderr.contains("warning: cannot use the cache"),
+        "{outcome}"
+    );
     assert_result(&sandbox, "out");
 }
 
 #[test]
 fn of_four_ranks_one_compiles() {
     let sandbox = sandbox();
-    sandbox.ok(&format!("mpirun -n 4 irc run program.json --mesh x=2,y=2 {FILES} --no-cache"));
+    sandbox.ok(&format!(
+        "mpirun -n 4 irc run program.json --mesh x=2,y=2 {FILES} --no-cache"
+    ));
     assert_eq!(sandbox.read("links"), b"linked\n");
     assert_result(&sandbox, "out");
 }
 
-/// The first process stalls in its linker, holding the lock that the other seven wait for, until it is killed.
+/// The first process stalls in its linker, holding the lock that the other seven wait for, until it
+/// is killed.
 #[test]
 fn eight_processes_fill_one_cache_and_one_is_killed_midway() {
     let sandbox = sandbox();
     let start = |k, stall| {
-        sandbox.start(&format!("BEFORE_LINKING={stall} irc run program.json -i field.npy -o out{k} 2> log{k}"))
+        sandbox.start(&format!(
+            "BEFORE_LINKING={stall} irc run program.json -i field.npy -o out{k} 2> log{k}"
+        ))
     };
     let mut victim = start(0, "'sleep 300'");
-    wait_for("the first linker", || sandbox.path("links").exists().then_some(()));
+    wait_for("the first linker", || {
+        sandbox.path("links").exists().then_some(())
+    });
     let others = (1..8).map(|k| start(k, "")).collect_vec();
     for k in 1..8 {
         // Each says where it runs just before it turns to the cache.
-        wait_for("a note", || fs::metadata(sandbox.path(format!("log{k}"))).ok().filter(|log| log.size() > 0));
+        wait_for("a note", || {
+            fs::metadata(sandbox.path(format!("log{k}")))
+                .ok()
+                .filter(|log| log.size() > 0)
+        });
     }
     victim.signal(libc::SIGKILL);
 
@@ -78,5 +126,8 @@ fn eight_processes_fill_one_cache_and_one_is_killed_midway() {
         assert_result(&sandbox, &format!("out{k}"));
     }
     assert!(!victim.finish().status.success());
-    assert_eq!((sandbox.read("links"), entries(&sandbox).len()), (b"linked\nlinked\n".into(), 1));
+    assert_eq!(
+        (sandbox.read("links"), entries(&sandbox).len()),
+        (b"linked\nlinked\n".into(), 1)
+    );
 }

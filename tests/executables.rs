@@ -9,7 +9,10 @@ use crate::support::{IRC, NO_LINKER, Sandbox};
 
 /// With `program.ircx` for the CPU, and without its source.
 fn compiled() -> Sandbox {
-    assert!(Path::new(IRC).with_file_name("irc-run").exists(), "irc-run is not built: add `-p irc-run`");
+    assert!(
+        Path::new(IRC).with_file_name("irc-run").exists(),
+        "irc-run is not built: add `-p irc-run`"
+    );
     let sandbox = sandbox();
     sandbox.ok("irc compile program.json --target cpu --no-cache; rm program.json");
     sandbox
@@ -17,7 +20,9 @@ fn compiled() -> Sandbox {
 
 /// Version 1 of the format, written out.
 fn container(sections: [&[u8]; 3]) -> Vec<u8> {
-    let body = sections.map(|section| [&(section.len() as u64).to_le_bytes(), section].concat()).concat();
+    let body = sections
+        .map(|section| [&(section.len() as u64).to_le_bytes(), section].concat())
+        .concat();
     seal([&b"\x89IRCX\r\n\x1a\x01\0\0\0\0\0\0\0"[..], &body].concat())
 }
 
@@ -31,12 +36,26 @@ fn seal(mut file: Vec<u8>) -> Vec<u8> {
 #[test]
 fn an_executable_runs_without_a_compiler() {
     let sandbox = compiled();
-    for command in ["irc-run", "irc-run run", "mpirun -n 2 irc-run", &format!("{NO_LINKER} irc run")] {
-        sandbox.ok(&format!("{command} program.ircx {FILES} --mesh x=2 --no-cache"));
+    for command in [
+        "irc-run",
+        "irc-run run",
+        "mpirun -n 2 irc-run",
+        &format!("{NO_LINKER} irc run"),
+    ] {
+        sandbox.ok(&format!(
+            "{command} program.ircx {FILES} --mesh x=2 --no-cache"
+        ));
         assert_result(&sandbox, "out");
     }
-    assert!(sandbox.ok("irc-run bench program.ircx --json").contains("median_s"));
-    assert_eq!(sandbox.ok("irc-run explain program.ircx"), sandbox.ok("irc explain program.ircx"));
+    assert!(
+        sandbox
+            .ok("irc-run bench program.ircx --json")
+            .contains("median_s")
+    );
+    assert_eq!(
+        sandbox.ok("irc-run explain program.ircx"),
+        sandbox.ok("irc explain program.ircx")
+    );
 }
 
 #[test]
@@ -44,8 +63,13 @@ fn one_executable_serves_both_targets() {
     let sandbox = sandbox();
     sandbox.ok("irc compile program.json");
     for (wrapper, target) in [("", "cpu"), ("$SIM", "cuda")] {
-        let figures = sandbox.ok(&format!("{wrapper} irc-run bench program.ircx --runs 1 --json"));
-        assert!(figures.contains(&format!("\"target\":\"{target}\"")), "{figures}");
+        let figures = sandbox.ok(&format!(
+            "{wrapper} irc-run bench program.ircx --runs 1 --json"
+        ));
+        assert!(
+            figures.contains(&format!("\"target\":\"{target}\"")),
+            "{figures}"
+        );
         sandbox.ok(&format!("{wrapper} irc-run program.ircx {FILES}"));
         assert_result(&sandbox, "out");
     }
@@ -54,16 +78,29 @@ fn one_executable_serves_both_targets() {
 #[test]
 fn irc_compiles_again_where_irc_run_refuses() {
     let sandbox = compiled();
-    for (options, reason) in
-        [("--mesh x=3", "another mesh"), ("--mesh auto:3", "another mesh"), ("--time-tile 2", "other options")]
-    {
-        sandbox.refused(&format!("irc-run program.ircx {FILES} {options}"), &[reason, "irc compile"]);
+    for (options, reason) in [
+        ("--mesh x=3", "another mesh"),
+        ("--mesh auto:3", "another mesh"),
+        ("--time-tile 2", "other options"),
+    ] {
+        sandbox.refused(
+            &format!("irc-run program.ircx {FILES} {options}"),
+            &[reason, "irc compile"],
+        );
         sandbox.ok(&format!("irc run program.ircx {FILES} {options}"));
         assert_result(&sandbox, "out");
     }
-    sandbox.refused("irc-run explain program.ircx --target cuda", &["no cuda code"]);
-    sandbox.refused("irc-run examples/sum.json", &["not an .ircx file", "irc compile"]);
-    sandbox.ok(&format!("irc compile program.ircx --target cpu --mesh y=2; mpirun -n 4 irc-run program.ircx {FILES}"));
+    sandbox.refused(
+        "irc-run explain program.ircx --target cuda",
+        &["no cuda code"],
+    );
+    sandbox.refused(
+        "irc-run examples/sum.json",
+        &["not an .ircx file", "irc compile"],
+    );
+    sandbox.ok(&format!(
+        "irc compile program.ircx --target cpu --mesh y=2; mpirun -n 4 irc-run program.ircx {FILES}"
+    ));
     assert_result(&sandbox, "out");
 }
 
@@ -73,20 +110,40 @@ fn a_file_from_the_first_release_is_compiled_again_from_the_program_in_it() {
     let manifest = r#"{"file":"program.json","mesh":[["x",3],["y",1]],"time_tile":null,"checkpoint_memory":null,
         "cpu":null,"arch":null,"compiler_build":"0.1.0-a-b-c-d","runtime_build":"0.1.0-a-b"}"#;
     let sandbox = compiled();
-    sandbox.write("old.ircx", container([manifest.as_bytes(), PROGRAM.as_bytes(), b"code in another encoding"]));
+    sandbox.write(
+        "old.ircx",
+        container([
+            manifest.as_bytes(),
+            PROGRAM.as_bytes(),
+            b"code in another encoding",
+        ]),
+    );
     sandbox.ok(&format!("mpirun -n 3 irc run old.ircx {FILES}"));
     assert_result(&sandbox, "out");
-    sandbox.refused(&format!("irc-run old.ircx {FILES}"), &["another build", "irc compile"]);
+    sandbox.refused(
+        &format!("irc-run old.ircx {FILES}"),
+        &["another build", "irc compile"],
+    );
 }
 
 /// No processor has had both AMD's XOP and Intel's AVX-512.
 #[cfg(target_arch = "x86_64")]
 #[test]
 fn code_for_another_processor_is_refused() {
-    let (sandbox, other) = (sandbox(), if is_x86_feature_detected!("avx512f") { "bdver2" } else { "skylake-avx512" });
-    sandbox.ok(&format!("irc compile program.json --target cpu --cpu {other}"));
+    let sandbox = sandbox();
+    let other = if is_x86_feature_detected!("avx512f") {
+        "bdver2"
+    } else {
+        "skylake-avx512"
+    };
+    sandbox.ok(&format!(
+        "irc compile program.json --target cpu --cpu {other}"
+    ));
     for command in ["irc run", "irc-run"] {
-        sandbox.refused(&format!("{command} program.ircx {FILES}"), &[other, "this processor lacks", "--cpu"]);
+        sandbox.refused(
+            &format!("{command} program.ircx {FILES}"),
+            &[other, "this processor lacks", "--cpu"],
+        );
     }
     sandbox.ok(&format!("irc run program.ircx {FILES} --cpu native"));
     assert_result(&sandbox, "out");
@@ -103,28 +160,48 @@ fn damage_is_named() {
         (whole[..whole.len() - 1].into(), "checksum"),
         (changed(whole.len() - 1000), "checksum"),
         (changed(8), "newer irc"),
-        (whole.iter().copied().filter(|&byte| byte != b'\r').collect(), "copied as text"),
+        (
+            whole
+                .iter()
+                .copied()
+                .filter(|&byte| byte != b'\r')
+                .collect(),
+            "copied as text",
+        ),
     ];
     for (file, cause) in cases {
         sandbox.write("program.ircx", file);
-        sandbox.refused(&format!("irc-run program.ircx {FILES}"), &["program.ircx", cause]);
+        sandbox.refused(
+            &format!("irc-run program.ircx {FILES}"),
+            &["program.ircx", cause],
+        );
     }
 }
 
-/// Every change is caught. With the checksum made right again, the decoder behind it must still end without a panic.
+/// Every change is caught. With the checksum made right again, the decoder behind it must still end
+/// without a panic.
 #[test]
 fn fuzzed_files_are_refused() {
-    let (whole, mut rng, mut decoded) = (compiled().read("program.ircx"), fastrand::Rng::with_seed(9), 0);
+    let whole = compiled().read("program.ircx");
+    let mut rng = fastrand::Rng::with_seed(9);
+    let mut decoded = 0;
     for _ in 0..20_000 {
         let mut file = whole.clone();
         for _ in 0..rng.usize(1..4) {
             // The shared object comes last, and is opaque.
-            let end = if rng.bool() { 1500.min(file.len()) } else { file.len() };
+            let end = if rng.bool() {
+                1500.min(file.len())
+            } else {
+                file.len()
+            };
             let at = rng.usize(..end);
             let span = at..file.len().min(at + rng.usize(1..12));
             match rng.u8(..8) {
                 0 => drop(file.drain(span)),
-                1 => drop(file.splice(at..at, whole[span.start.min(whole.len())..span.end.min(whole.len())].to_vec())),
+                1 => drop(file.splice(
+                    at..at,
+                    whole[span.start.min(whole.len())..span.end.min(whole.len())].to_vec(),
+                )),
                 2 | 3 => file[span].fill(0xff),
                 _ => file[at] = rng.u8(..),
             }
@@ -132,5 +209,8 @@ fn fuzzed_files_are_refused() {
         assert_eq!(Container::from_bytes(&file).is_ok(), file == whole);
         decoded += usize::from(Container::from_bytes(&seal(file)).is_ok());
     }
-    assert!(decoded > 1000, "only {decoded} files got past the first checks");
+    assert!(
+        decoded > 1000,
+        "only {decoded} files got past the first checks"
+    );
 }

@@ -1,4 +1,5 @@
-//! Ranks that fail, disks that fill, and signals. A job ends with the reason, and never leaves a partial result.
+//! Ranks that fail, disks that fill, and signals. A job ends with the reason, and never leaves a
+//! partial result.
 
 use std::fs;
 use std::os::unix::process::ExitStatusExt;
@@ -27,15 +28,22 @@ fn with_earlier_outputs() -> Sandbox {
 }
 
 fn has_earlier_outputs(sandbox: &Sandbox) -> bool {
-    ["out/small.npy", "out/large.npy"].iter().all(|name| sandbox.read(name) == b"earlier\n")
+    ["out/small.npy", "out/large.npy"]
+        .iter()
+        .all(|name| sandbox.read(name) == b"earlier\n")
 }
 
 #[test]
 fn one_rank_that_cannot_read_its_input_ends_the_job() {
     let sandbox = sandbox();
-    let line = format!("cp field.npy 0.npy; mpirun -n 2 bash -c 'irc run program.json -i field={RANK}.npy -o out'");
+    let line = format!(
+        "cp field.npy 0.npy; mpirun -n 2 bash -c 'irc run program.json -i field={RANK}.npy -o out'"
+    );
     let outcome = sandbox.refused(&line, &["rank 1: input \"field\": cannot read 1.npy"]);
-    assert!(outcome.stderr.matches("error:").count() == 1 && sandbox.list("out").is_empty(), "{outcome}");
+    assert!(
+        outcome.stderr.matches("error:").count() == 1 && sandbox.list("out").is_empty(),
+        "{outcome}"
+    );
 }
 
 #[test]
@@ -44,16 +52,26 @@ fn ranks_that_differ_are_refused() {
     sandbox.write("other.json", PROGRAM.replace("2]}]", "3]}]"));
     for (second, cause) in [
         ("run other.json -i field.npy -o out", "different programs"),
-        ("run program.json -i field.npy -o out --profile", "different options"),
+        (
+            "run program.json -i field.npy -o out --profile",
+            "different options",
+        ),
         ("bench program.json -i field.npy", "different options"),
     ] {
-        sandbox.refused(&format!("mpirun -n 1 irc run program.json -i field.npy -o out : -n 1 irc {second}"), &[cause]);
+        sandbox.refused(
+            &format!("mpirun -n 1 irc run program.json -i field.npy -o out : -n 1 irc {second}"),
+            &[cause],
+        );
     }
     let outcome = sandbox.run("mpirun -n 1 irc run program.json : -n 1 irc rnu program.json");
-    assert!(outcome.status.code() == Some(2) && outcome.stderr.contains("rnu"), "{outcome}");
+    assert!(
+        outcome.status.code() == Some(2) && outcome.stderr.contains("rnu"),
+        "{outcome}"
+    );
 }
 
-/// Runs a job in which rank 1 meets with `mishap`, while the others wait for it. Gives the job's standard error.
+/// Runs a job in which rank 1 meets with `mishap`, while the others wait for it. Gives the job's
+/// standard error.
 fn lose_a_rank(mishap: fn(&Job)) -> String {
     #[derive(Parser)]
     struct NoArguments;
@@ -76,7 +94,10 @@ fn lose_a_rank(mishap: fn(&Job)) -> String {
 #[test]
 fn one_rank_that_panics_ends_the_job() {
     let report = lose_a_rank(|_| panic!("a broken invariant"));
-    assert!(report.contains("a broken invariant") && report.contains("rank 1: this is a fault in irc"), "{report}");
+    assert!(
+        report.contains("a broken invariant") && report.contains("rank 1: this is a fault in irc"),
+        "{report}"
+    );
 }
 
 #[test]
@@ -89,12 +110,18 @@ fn one_rank_that_fails_in_mid_run_ends_the_job() {
 fn one_rank_that_is_killed_ends_the_job() {
     let sandbox = Sandbox::new();
     sandbox.ok("sed 's/\"count\": 100/\"count\": 1000000000/' examples/heat3d.json > endless.json");
-    let job = sandbox
-        .start(&format!("mpirun -n 2 bash -c 'echo $$ > pid{RANK}; exec irc run endless.json --mesh y=1 -o out'"));
-    wait_for("the loop to start", || sandbox.path("out").exists().then_some(()));
+    let job = sandbox.start(&format!(
+        "mpirun -n 2 bash -c 'echo $$ > pid{RANK}; exec irc run endless.json --mesh y=1 -o out'"
+    ));
+    wait_for("the loop to start", || {
+        sandbox.path("out").exists().then_some(())
+    });
     sandbox.ok("kill -9 $(cat pid1)");
     let outcome = job.finish();
-    assert!(!outcome.status.success() && outcome.to_string().contains("ignal 9"), "{outcome}");
+    assert!(
+        !outcome.status.success() && outcome.to_string().contains("ignal 9"),
+        "{outcome}"
+    );
     assert!(sandbox.list("out").iter().all(|name| name.starts_with('.')));
 }
 
@@ -103,7 +130,9 @@ fn one_rank_that_is_killed_ends_the_job() {
 fn a_full_disk_leaves_earlier_files_whole() {
     let sandbox = with_earlier_outputs();
     for launcher in ["", "mpirun -n 2"] {
-        let line = format!("{launcher} bash -c 'ulimit -f 200000; exec irc run large.json -i small=1 -o out --plot'");
+        let line = format!(
+            "{launcher} bash -c 'ulimit -f 200000; exec irc run large.json -i small=1 -o out --plot'"
+        );
         sandbox.refused(&line, &["cannot write out/large.npy"]);
         assert!(has_earlier_outputs(&sandbox) && sandbox.list("out") == ["large.npy", "small.npy"]);
     }
@@ -112,8 +141,14 @@ fn a_full_disk_leaves_earlier_files_whole() {
 #[test]
 fn a_full_device_is_a_failure() {
     let sandbox = sandbox();
-    sandbox.refused("irc compile program.json -o /dev/full", &["/dev/full", "No space left"]);
-    sandbox.refused(&format!("irc run program.json {FILES} > /dev/full"), &["standard output", "No space left"]);
+    sandbox.refused(
+        "irc compile program.json -o /dev/full",
+        &["/dev/full", "No space left"],
+    );
+    sandbox.refused(
+        &format!("irc run program.json {FILES} > /dev/full"),
+        &["standard output", "No space left"],
+    );
     assert!(sandbox.list("out").is_empty());
 }
 
@@ -122,9 +157,18 @@ fn interrupt_output(signal: i32) -> Vec<String> {
     // On a busy machine the signal can come too late.
     for _ in 0..10 {
         let sandbox = with_earlier_outputs();
-        let mut run = sandbox.start("exec env --default-signal irc run large.json -i small=1 -o out");
-        let size = |name: &String| fs::metadata(sandbox.path("out").join(name)).map_or(0, |file| file.len());
-        wait_for("output", || sandbox.list("out").iter().find(|name| size(name) > 1 << 20).map(drop));
+        let mut run =
+            sandbox.start("exec env --default-signal irc run large.json -i small=1 -o out");
+        let size = |name: &String| {
+            fs::metadata(sandbox.path("out").join(name)).map_or(0, |file| file.len())
+        };
+        wait_for("output", || {
+            sandbox
+                .list("out")
+                .iter()
+                .find(|name| size(name) > 1 << 20)
+                .map(drop)
+        });
         run.signal(signal);
         let outcome = run.finish();
         if has_earlier_outputs(&sandbox) {
@@ -152,7 +196,9 @@ fn kill_9_during_output_leaves_nothing_partial_under_a_final_name() {
 fn a_signal_that_nohup_ignores_stays_ignored() {
     let sandbox = with_earlier_outputs();
     let mut run = sandbox.start("exec nohup irc run large.json -i small=1 -o new");
-    wait_for("the run to start", || sandbox.path("new").exists().then_some(()));
+    wait_for("the run to start", || {
+        sandbox.path("new").exists().then_some(())
+    });
     run.signal(libc::SIGHUP);
     assert!(run.finish().status.success());
 }

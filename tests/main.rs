@@ -4,8 +4,8 @@
 //! cargo test --release -p irc-cli -p irc-run --test end_to_end [NAME]
 //! ```
 //!
-//! Files in `filecheck/` and `programs/` are found by themselves. `IRC_FILES=TEXT` keeps only those whose path holds
-//! the text.
+//! Files in `filecheck/` and `programs/` are found by themselves. `IRC_FILES=TEXT` keeps only those
+//! whose path holds the text.
 
 mod arrays_on_disk;
 mod cache;

@@ -1,8 +1,8 @@
-//! Runs each program in `programs/` and `examples/` on seeded inputs and several meshes, and lets the reference
-//! interpreter judge the outputs.
+//! Runs each program in `programs/` and `examples/` on seeded inputs and several meshes, and lets
+//! the reference interpreter judge the outputs.
 //!
-//! A program runs on its own mesh, on one device, and on meshes that cut unevenly. One that suits only some meshes lists
-//! them in a comment, such as `// MESHES: x=2,y=2 x=4,y=1`.
+//! A program runs on its own mesh, on one device, and on meshes that cut unevenly. One that suits
+//! only some meshes lists them in a comment, such as `// MESHES: x=2,y=2 x=4,y=1`.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -18,49 +18,85 @@ use crate::support::{Sandbox, check_each, files_in};
 
 /// The examples are too large for the interpreter and the simulator. These edits shrink them.
 const SHRUNK: &[(&str, &[(&str, &str)])] = &[
-    ("heat3d", &[("96, 96, 96", "13, 10, 19"), ("\"count\": 100", "\"count\": 9")]),
-    ("wave3d", &[("96", "16"), ("94", "14"), ("47.5", "7.5"), ("60]", "9]"), ("\"count\": 120", "\"count\": 9")]),
-    ("shallow_water", &[("256", "24"), ("127.5", "11.5"), ("\"count\": 300", "\"count\": 9")]),
+    (
+        "heat3d",
+        &[
+            ("96, 96, 96", "13, 10, 19"),
+            ("\"count\": 100", "\"count\": 9"),
+        ],
+    ),
+    (
+        "wave3d",
+        &[
+            ("96", "16"),
+            ("94", "14"),
+            ("47.5", "7.5"),
+            ("60]", "9]"),
+            ("\"count\": 120", "\"count\": 9"),
+        ],
+    ),
+    (
+        "shallow_water",
+        &[
+            ("256", "24"),
+            ("127.5", "11.5"),
+            ("\"count\": 300", "\"count\": 9"),
+        ],
+    ),
     ("sum", &[("10000000", "100003")]),
 ];
 
 #[test]
 fn on_the_cpu() {
     check_each(programs(), |file| {
-        let options = ["", "--threads 1", "--threads 3", "--time-tile 3"].into_iter().cycle();
+        let options = ["", "--threads 1", "--threads 3", "--time-tile 3"]
+            .into_iter()
+            .cycle();
         let case = Case::new(file);
         case.check_all(
-            izip!(&case.meshes, options).map(|(mesh, options)| (mesh, format!("irc run --target cpu {options}"))),
+            izip!(&case.meshes, options)
+                .map(|(mesh, options)| (mesh, format!("irc run --target cpu {options}"))),
         );
     });
 }
 
 #[test]
 fn on_the_cpu_under_mpi() {
-    check_each(programs(), |file| Case::new(file).check_under_mpi("", "cpu"));
+    check_each(programs(), |file| {
+        Case::new(file).check_under_mpi("", "cpu")
+    });
 }
 
 #[test]
 fn on_simulated_gpus() {
     check_each(programs(), |file| {
         let case = Case::new(file);
-        case.check_all(
-            case.meshes
-                .iter()
-                .take(3)
-                .map(|mesh| (mesh, "IRC_CUDA_ARENA=0 CUDA_SIM_GPUS=2 $SIM irc run --target cuda".into())),
-        );
+        case.check_all(case.meshes.iter().take(3).map(|mesh| {
+            (
+                mesh,
+                "IRC_CUDA_ARENA=0 CUDA_SIM_GPUS=2 $SIM irc run --target cuda".into(),
+            )
+        }));
     });
 }
 
 #[test]
 fn on_simulated_gpus_under_mpi() {
-    check_each(programs(), |file| Case::new(file).check_under_mpi("$SIM", "cuda"));
+    check_each(programs(), |file| {
+        Case::new(file).check_under_mpi("$SIM", "cuda")
+    });
 }
 
 pub fn programs() -> Vec<PathBuf> {
-    let files = files_in("tests/programs").into_iter().chain(files_in("examples"));
-    files.filter(|file| file.extension().is_some_and(|extension| extension == "json")).collect()
+    let files = files_in("tests/programs")
+        .into_iter()
+        .chain(files_in("examples"));
+    files
+        .filter(|file| {
+            file.extension()
+                .is_some_and(|extension| extension == "json")
+        })
+        .collect()
 }
 
 /// A program, saved in a sandbox with its inputs.
@@ -73,14 +109,25 @@ struct Case {
 impl Case {
     fn new(file: &Path) -> Self {
         let mut text = fs::read_to_string(file).unwrap();
-        let edits = SHRUNK.iter().filter(|(name, _)| file.ends_with(format!("examples/{name}.json")));
+        let edits = SHRUNK
+            .iter()
+            .filter(|(name, _)| file.ends_with(format!("examples/{name}.json")));
         for (from, to) in edits.flat_map(|(_, edits)| *edits) {
-            assert!(text.contains(from), "{} no longer holds {from}", file.display());
+            assert!(
+                text.contains(from),
+                "{} no longer holds {from}",
+                file.display()
+            );
             text = text.replace(from, to);
         }
-        let (program, sandbox) = (Program::from_json("program.json", text.as_bytes()).unwrap(), Sandbox::new());
+        let program = Program::from_json("program.json", text.as_bytes()).unwrap();
+        let sandbox = Sandbox::new();
         sandbox.write("program.json", &text);
-        let case = Self { meshes: meshes(&program.mesh, &text), program, sandbox };
+        let case = Self {
+            meshes: meshes(&program.mesh, &text),
+            program,
+            sandbox,
+        };
         for (k, input) in case.inputs().iter().enumerate() {
             case.sandbox.write(&format!("{k}.npy"), to_npy(input));
         }
@@ -88,15 +135,28 @@ impl Case {
     }
 
     fn inputs(&self) -> Vec<HostArray> {
-        izip!(&self.program.inputs, 0..).map(|(input, seed)| random(&input.ty, seed)).collect()
+        izip!(&self.program.inputs, 0..)
+            .map(|(input, seed)| random(&input.ty, seed))
+            .collect()
     }
 
     fn check_under_mpi(&self, wrapper: &str, target: &str) {
-        let mesh = self.meshes.iter().find(|mesh| mesh.devices() > 1).unwrap_or(&self.meshes[0]);
-        self.check_all([(mesh, format!("{wrapper} mpirun -n {} irc run --target {target}", mesh.devices()))]);
+        let mesh = self
+            .meshes
+            .iter()
+            .find(|mesh| mesh.devices() > 1)
+            .unwrap_or(&self.meshes[0]);
+        self.check_all([(
+            mesh,
+            format!(
+                "{wrapper} mpirun -n {} irc run --target {target}",
+                mesh.devices()
+            ),
+        )]);
     }
 
-    /// Runs each command on its mesh. Where irc promises the same bits on any mesh, the runs must also equal each other.
+    /// Runs each command on its mesh. Where irc promises the same bits on any mesh, the runs must
+    /// also equal each other.
     fn check_all<'a>(&self, runs: impl IntoIterator<Item = (&'a Mesh, String)>) {
         let mut first: Option<(Graph, Vec<HostArray>, Vec<HostArray>)> = None;
         for (mesh, command) in runs {
@@ -104,10 +164,13 @@ impl Case {
             let command = self.command_line(&command, mesh);
             self.sandbox.ok(&command);
             let read = |(name, ty)| from_npy(&ty, &self.sandbox.read(&format!("out/{name}.npy")));
-            let got = izip!(&module.outputs, module.graph.result_types()).map(read).collect_vec();
+            let got = izip!(&module.outputs, module.graph.result_types())
+                .map(read)
+                .collect_vec();
             let check = |want: &[HostArray], how, judge| {
                 for (name, got, want) in izip!(&module.outputs, &got, want) {
-                    compare(got, want, how).unwrap_or_else(|fault| panic!("$ {command}\n{name} {fault} as {judge}"));
+                    compare(got, want, how)
+                        .unwrap_or_else(|fault| panic!("$ {command}\n{name} {fault} as {judge}"));
                 }
             };
             // What `shard_map` computes depends on the mesh.
@@ -127,34 +190,55 @@ impl Case {
 
     /// Without the transforms, which the interpreter does not know.
     fn module(&self, mesh: &Mesh) -> Module {
-        let module = self.program.desugar(Some(mesh)).unwrap_or_else(|error| panic!("on the mesh {mesh}: {error}"));
+        let module = self
+            .program
+            .desugar(Some(mesh))
+            .unwrap_or_else(|error| panic!("on the mesh {mesh}: {error}"));
         run_named(module, &["transform"], &Options::default(), &mut Vec::new()).unwrap()
     }
 
     fn command_line(&self, command: &str, mesh: &Mesh) -> String {
-        let inputs =
-            izip!(&self.program.inputs, 0..).map(|(input, k)| format!("--input '{}={k}.npy'", input.name.text));
-        let mesh = if mesh.axes().next().is_some() { format!("--mesh {mesh}") } else { String::new() };
-        format!("rm -rf out; {command} program.json {mesh} {} --output-dir out", inputs.format(" "))
+        let inputs = izip!(&self.program.inputs, 0..)
+            .map(|(input, k)| format!("--input '{}={k}.npy'", input.name.text));
+        let mesh = if mesh.axes().next().is_some() {
+            format!("--mesh {mesh}")
+        } else {
+            String::new()
+        };
+        format!(
+            "rm -rf out; {command} program.json {mesh} {} --output-dir out",
+            inputs.format(" ")
+        )
     }
 }
 
 fn meshes(own: &Mesh, text: &str) -> Vec<Mesh> {
-    if let Some(listed) = text.lines().find_map(|line| line.strip_prefix("// MESHES:")) {
+    if let Some(listed) = text
+        .lines()
+        .find_map(|line| line.strip_prefix("// MESHES:"))
+    {
         let resize = |sizes: &str| match sizes.parse().unwrap() {
             MeshChoice::Sizes(sizes) => MeshChoice::resize(own, &sizes).unwrap(),
             MeshChoice::Auto(_) => panic!("MESHES lists sizes"),
         };
         return listed.split_whitespace().map(resize).collect();
     }
-    let resized =
-        |sizes: &[i64]| Mesh::new(izip!(own.axes().map(|axis| own.name(axis)), sizes.iter().copied().chain([1; 32])));
-    [own.clone()].into_iter().chain([&[][..], &[3], &[2, 3]].map(|sizes| resized(sizes).unwrap())).collect()
+    let resized = |sizes: &[i64]| {
+        Mesh::new(izip!(
+            own.axes().map(|axis| own.name(axis)),
+            sizes.iter().copied().chain([1; 32])
+        ))
+    };
+    [own.clone()]
+        .into_iter()
+        .chain([&[][..], &[3], &[2, 3]].map(|sizes| resized(sizes).unwrap()))
+        .collect()
 }
 
 fn reorders_floats(graph: &Graph) -> bool {
     graph.nodes().any(|(_, node)| {
         let folds = matches!(node.op, Op::Reduce(_) | Op::Scan(_) | Op::Scatter(_));
-        (folds && node.types.iter().any(|ty| ty.dtype.is_float())) || node.op.bodies().into_iter().any(reorders_floats)
+        (folds && node.types.iter().any(|ty| ty.dtype.is_float()))
+            || node.op.bodies().into_iter().any(reorders_floats)
     })
 }

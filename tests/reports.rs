@@ -1,4 +1,5 @@
-//! What `explain`, `--mesh auto`, `bench`, `--profile`, `--plot` and the progress bar tell the user.
+//! What `explain`, `--mesh auto`, `bench`, `--profile`, `--plot` and the progress bar tell the
+//! user.
 
 use std::io::Cursor;
 
@@ -15,19 +16,36 @@ fn json_of(sandbox: &Sandbox, line: &str) -> Value {
 /// With `heat.json`, the example at another size.
 fn heat(shape: &str) -> Sandbox {
     let sandbox = Sandbox::new();
-    sandbox.ok(&format!("sed 's/96, 96, 96/{shape}/' examples/heat3d.json > heat.json"));
+    sandbox.ok(&format!(
+        "sed 's/96, 96, 96/{shape}/' examples/heat3d.json > heat.json"
+    ));
     sandbox
 }
 
 #[test]
 fn explain_counts_the_faces_of_a_block_on_a_mesh_that_is_not_there() {
-    let report = json_of(&heat("8192, 8192, 8192"), "irc explain heat.json --mesh x=64,y=64 --time-tile 1 --json");
-    let (face, block) = (128 * 8192 * 8, 128 * 128 * 8192 * 8);
+    let report = json_of(
+        &heat("8192, 8192, 8192"),
+        "irc explain heat.json --mesh x=64,y=64 --time-tile 1 --json",
+    );
+    let face = 128 * 8192 * 8;
+    let block = 128 * 128 * 8192 * 8;
     assert_eq!(report["devices"], 4096);
     assert_eq!(report["outputs"][0]["sharding"], json!([["x"], ["y"], []]));
-    assert_eq!(report["outputs"][0]["largest_shard"], json!([128, 128, 8192]));
-    let halo = report["steps"].as_array().unwrap().iter().find(|step| step["kind"] == "exchange").unwrap();
-    assert_eq!([&halo["bytes"], &halo["messages"], &halo["times"]], [4 * face, 4, 100]);
+    assert_eq!(
+        report["outputs"][0]["largest_shard"],
+        json!([128, 128, 8192])
+    );
+    let halo = report["steps"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .find(|step| step["kind"] == "exchange")
+        .unwrap();
+    assert_eq!(
+        [&halo["bytes"], &halo["messages"], &halo["times"]],
+        [4 * face, 4, 100]
+    );
     assert!(halo["source"].as_str().unwrap().starts_with("heat.json:"));
     assert_eq!(report["traffic_bytes"].as_u64().unwrap() / face, 400);
     assert_eq!(report["peak_bytes"].as_u64().unwrap() / block, 2);
@@ -36,7 +54,11 @@ fn explain_counts_the_faces_of_a_block_on_a_mesh_that_is_not_there() {
 #[test]
 fn an_automatic_mesh_has_the_least_traffic_that_shares_the_work() {
     let chosen = |sandbox: Sandbox, program| {
-        json_of(&sandbox, &format!("irc explain {program} --mesh auto:16 --json"))["mesh"].clone()
+        json_of(
+            &sandbox,
+            &format!("irc explain {program} --mesh auto:16 --json"),
+        )["mesh"]
+            .clone()
     };
     assert_eq!(chosen(heat("512, 512, 64"), "heat.json"), "x=4,y=4");
     assert_eq!(chosen(heat("64, 4096, 64"), "heat.json"), "x=1,y=16");
@@ -44,7 +66,9 @@ fn an_automatic_mesh_has_the_least_traffic_that_shares_the_work() {
     let idle = sandbox();
     idle.write(
         "idle.json",
-        PROGRAM.replace("[5, 7]", "[64, 7]").replace(r#""sharding": ["x", "y"]"#, r#""sharding": ["x"]"#),
+        PROGRAM
+            .replace("[5, 7]", "[64, 7]")
+            .replace(r#""sharding": ["x", "y"]"#, r#""sharding": ["x"]"#),
     );
     assert_eq!(chosen(idle, "idle.json"), "x=16,y=1");
 }
@@ -54,7 +78,10 @@ fn an_automatic_mesh_fits_the_devices_at_hand() {
     let sandbox = sandbox();
     for (prefix, devices) in [("", 1), ("mpirun -n 3", 3), ("CUDA_SIM_GPUS=4 $SIM", 4)] {
         assert_eq!(
-            json_of(&sandbox, &format!("{prefix} irc bench program.json --mesh auto --json"))["devices"],
+            json_of(
+                &sandbox,
+                &format!("{prefix} irc bench program.json --mesh auto --json")
+            )["devices"],
             devices
         );
     }
@@ -62,21 +89,40 @@ fn an_automatic_mesh_fits_the_devices_at_hand() {
 
 #[test]
 fn bench_orders_its_figures() {
-    let figures = json_of(&sandbox(), "irc bench program.json --input field=field.npy --runs 4 --json");
+    let figures = json_of(
+        &sandbox(),
+        "irc bench program.json --input field=field.npy --runs 4 --json",
+    );
     let [min, median, max, compile] =
         ["min_s", "median_s", "max_s", "compile_s"].map(|key| figures[key].as_f64().unwrap());
-    assert!(0.0 < min && min <= median && median <= max && compile > 0.0 && figures["runs"] == 4, "{figures}");
+    assert!(
+        0.0 < min && min <= median && median <= max && compile > 0.0 && figures["runs"] == 4,
+        "{figures}"
+    );
 }
 
 #[test]
 fn a_profile_and_its_trace_cover_every_step_of_every_rank() {
     let sandbox = heat("16, 16, 16");
-    let table = sandbox.ok("mpirun -n 2 irc run heat.json --mesh y=1 --time-tile 1 --trace t/trace.json");
-    let in_loop = table.lines().filter(|row| row.split_whitespace().contains(&"100") && row.contains("heat.json:"));
-    assert_eq!(in_loop.map(|row| row.split(' ').next().unwrap()).collect_vec(), ["exchange", "kernel"], "{table}");
+    let table =
+        sandbox.ok("mpirun -n 2 irc run heat.json --mesh y=1 --time-tile 1 --trace t/trace.json");
+    let in_loop = table
+        .lines()
+        .filter(|row| row.split_whitespace().contains(&"100") && row.contains("heat.json:"));
+    assert_eq!(
+        in_loop
+            .map(|row| row.split(' ').next().unwrap())
+            .collect_vec(),
+        ["exchange", "kernel"],
+        "{table}"
+    );
 
     let trace: Value = serde_json::from_slice(&sandbox.read("t/trace.json")).unwrap();
-    let halos = trace["traceEvents"].as_array().unwrap().iter().filter(|event| event["name"] == "exchange");
+    let halos = trace["traceEvents"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .filter(|event| event["name"] == "exchange");
     let by_rank = halos
         .filter(|event| event["args"]["bytes"].as_u64() >= Some(2 * 16 * 16 * 8))
         .counts_by(|event| event["pid"].as_u64());
@@ -88,7 +134,11 @@ fn decode(file: Vec<u8>) -> (usize, usize, Vec<[u8; 3]>) {
     let mut reader = png::Decoder::new(Cursor::new(file)).read_info().unwrap();
     let mut pixels = vec![0; reader.output_buffer_size().unwrap()];
     let frame = reader.next_frame(&mut pixels).unwrap();
-    (frame.width as usize, frame.height as usize, pixels.as_chunks().0.into())
+    (
+        frame.width as usize,
+        frame.height as usize,
+        pixels.as_chunks().0.into(),
+    )
 }
 
 #[test]
@@ -100,9 +150,14 @@ fn a_plot_shows_the_field_the_same_on_any_mesh() {
     assert_eq!(sandbox.read("out/result.png"), sandbox.read("a.png"));
     let (width, height, pixels) = decode(sandbox.read("a.png"));
     assert_eq!(width * 5, height * 7);
-    // The roll has put the greatest value at the end of the first row, and the least at the start of the second.
-    let (purple, yellow) = ([68, 1, 84], [253, 231, 37]);
-    assert_eq!([pixels[width - 1], pixels[width * height / 5]], [yellow, purple]);
+    // The roll has put the greatest value at the end of the first row, and the least at the start
+    // of the second.
+    let purple = [68, 1, 84];
+    let yellow = [253, 231, 37];
+    assert_eq!(
+        [pixels[width - 1], pixels[width * height / 5]],
+        [yellow, purple]
+    );
 }
 
 #[test]
@@ -117,9 +172,17 @@ fn a_plot_takes_the_middle_slice_of_a_volume_and_draws_a_line_as_a_curve() {
     sandbox.write("program.json", program);
     sandbox.ok("irc run program.json --plot");
     let (width, height, pixels) = decode(sandbox.read("volume.png"));
-    assert!(width / 2 == height && pixels[0] != pixels[width - 1] && pixels[..width] == pixels[width..2 * width]);
+    assert!(
+        width / 2 == height
+            && pixels[0] != pixels[width - 1]
+            && pixels[..width] == pixels[width..2 * width]
+    );
     let (width, height, pixels) = decode(sandbox.read("line.png"));
-    let filled = |x: usize| (0..height).filter(|y| pixels[y * width + x] != [255; 3]).count();
+    let filled = |x: usize| {
+        (0..height)
+            .filter(|y| pixels[y * width + x] != [255; 3])
+            .count()
+    };
     assert_eq!([filled(0), filled(width - 1)], [1, height]);
 }
 
@@ -127,7 +190,14 @@ fn a_plot_takes_the_middle_slice_of_a_volume_and_draws_a_line_as_a_curve() {
 fn a_long_loop_shows_its_progress_on_a_terminal() {
     let sandbox = Sandbox::new();
     sandbox.ok("sed 's/\"count\": 100/\"count\": 1000000000/' examples/heat3d.json > endless.json");
-    let _run = sandbox.start("TERM=xterm exec script --quiet --flush --command 'exec irc run endless.json' screen");
-    let screen = || String::from_utf8_lossy(&std::fs::read(sandbox.path("screen")).unwrap_or_default()).into_owned();
-    crate::support::wait_for("a progress bar", || screen().contains(" of 1000000000, ").then_some(()));
+    let _run = sandbox.start(
+        "TERM=xterm exec script --quiet --flush --command 'exec irc run endless.json' screen",
+    );
+    let screen = || {
+        String::from_utf8_lossy(&std::fs::read(sandbox.path("screen")).unwrap_or_default())
+            .into_owned()
+    };
+    crate::support::wait_for("a progress bar", || {
+        screen().contains(" of 1000000000, ").then_some(())
+    });
 }

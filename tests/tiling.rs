@@ -1,4 +1,5 @@
-//! Left to its cache model, the CPU tiles each solver in `programs/solvers` in time, and the bits do not change.
+//! Left to its cache model, the CPU tiles each solver in `programs/solvers` in time, and the bits
+//! do not change.
 
 use std::fs;
 use std::sync::Arc;
@@ -16,23 +17,52 @@ use crate::support::{check_each, files_in};
 #[test]
 fn solvers_are_tiled_in_time() {
     check_each(files_in("tests/programs/solvers"), |file| {
-        let text = fs::read_to_string(file).unwrap().replace("37, 45]", "2037, 1045]");
+        let text = fs::read_to_string(file)
+            .unwrap()
+            .replace("37, 45]", "2037, 1045]");
         let program = Program::from_json("solver.json", text.as_bytes()).unwrap();
-        let module = program.desugar(Some(&Mesh::new([("x", 1), ("y", 1)]).unwrap())).unwrap();
-        let compiled = Arc::new(Driver::default().compile(&module, Target::Cpu, None, &mut Vec::new()).unwrap());
-        let (want, untiled) = run(&compiled, Config { time_tile: Some(1), ..Config::new(Target::Cpu) });
+        let module = program
+            .desugar(Some(&Mesh::new([("x", 1), ("y", 1)]).unwrap()))
+            .unwrap();
+        let compiled = Arc::new(
+            Driver::default()
+                .compile(&module, Target::Cpu, None, &mut Vec::new())
+                .unwrap(),
+        );
+        let (want, untiled) = run(
+            &compiled,
+            Config {
+                time_tile: Some(1),
+                ..Config::new(Target::Cpu)
+            },
+        );
         assert_eq!(untiled.count, 0);
 
         // A `while` has just one launch on the grid.
-        let repeats = compiled.schedule.main.steps.iter().filter(|step| matches!(step.action, Action::Repeat { .. }));
-        let launches_a_step =
-            repeats.flat_map(|step| step.blocks()).map(|body| body.steps.len() as u64).sum::<u64>().max(1);
+        let repeats = compiled
+            .schedule
+            .main
+            .steps
+            .iter()
+            .filter(|step| matches!(step.action, Action::Repeat { .. }));
+        let launches_a_step = repeats
+            .flat_map(|step| step.blocks())
+            .map(|body| body.steps.len() as u64)
+            .sum::<u64>()
+            .max(1);
         for threads in [1, 3] {
-            let config = Config { threads: Some(threads), cache_bytes: Some(512 << 10), ..Config::new(Target::Cpu) };
+            let config = Config {
+                threads: Some(threads),
+                cache_bytes: Some(512 << 10),
+                ..Config::new(Target::Cpu)
+            };
             let (got, sweeps) = run(&compiled, config);
             assert!(got == want, "the bits differ on {threads} threads");
             // The solvers take 16 steps.
-            assert!(sweeps.launches >= 14 * launches_a_step && sweeps.count <= 4, "{sweeps:?} on {threads} threads");
+            assert!(
+                sweeps.launches >= 14 * launches_a_step && sweeps.count <= 4,
+                "{sweeps:?} on {threads} threads"
+            );
         }
     });
 }
@@ -46,18 +76,23 @@ fn run_on(runtime: &Runtime, compiled: &Arc<Compiled>) -> Vec<Vec<u8>> {
     let loaded = runtime.load(compiled.clone()).unwrap();
     let args = izip!(loaded.inputs(), 0..).map(|(decl, seed)| {
         let mut array = runtime.allocate(decl.clone()).unwrap();
-        array.write(Rank(0), &decl.ty.bounds(), random(&decl.ty, seed).bytes()).unwrap();
+        array
+            .write(Rank(0), &decl.ty.bounds(), random(&decl.ty, seed).bytes())
+            .unwrap();
         array
     });
     let bytes = |array: &DeviceArray| {
         let mut bytes = vec![0; array.ty().len() as usize * array.ty().dtype.size()];
-        array.read(Rank(0), &array.ty().bounds(), &mut bytes).unwrap();
+        array
+            .read(Rank(0), &array.ty().bounds(), &mut bytes)
+            .unwrap();
         bytes
     };
     loaded.call(args).unwrap().iter().map(bytes).collect_vec()
 }
 
-/// Beside a large launch that is held back, each step's field counts as small, and is kept from the pool for a while.
+/// Beside a large launch that is held back, each step's field counts as small, and is kept from the
+/// pool for a while.
 #[test]
 fn dead_fields_do_not_pile_up_behind_a_larger_launch() {
     let text = r#"{"version": 1, "outputs": ["raised", "end"],
@@ -65,12 +100,28 @@ fn dead_fields_do_not_pile_up_behind_a_larger_launch() {
         "nodes": [{"name": "raised", "op": "add", "args": ["large", 1]},
                   {"name": "end", "op": "repeat", "args": ["u"], "count": 500, "body": {"params": ["step", "v"],
                    "nodes": [{"name": "next", "op": "roll", "args": ["v"], "shift": 1, "axis": 0}], "results": ["next"]}}]}"#;
-    let module = Program::from_json("piles.json", text.as_bytes()).unwrap().desugar(None).unwrap();
-    let compiled = Arc::new(Driver::default().compile(&module, Target::Cpu, None, &mut Vec::new()).unwrap());
-    let config = Config { threads: Some(1), cache_bytes: Some(256 << 10), ..Config::new(Target::Cpu) };
+    let module = Program::from_json("piles.json", text.as_bytes())
+        .unwrap()
+        .desugar(None)
+        .unwrap();
+    let compiled = Arc::new(
+        Driver::default()
+            .compile(&module, Target::Cpu, None, &mut Vec::new())
+            .unwrap(),
+    );
+    let config = Config {
+        threads: Some(1),
+        cache_bytes: Some(256 << 10),
+        ..Config::new(Target::Cpu)
+    };
     let runtime = Runtime::new(module.mesh.clone(), config).unwrap();
     run_on(&runtime, &compiled);
-    // All that the run allocated is now idle: the large array, a quarter as much again, and a few fields.
+    // All that the run allocated is now idle: the large array, a quarter as much again, and a few
+    // fields.
     let large = 256 * 256 * 8;
-    assert!((large..2 * large).contains(&runtime.idle_bytes()), "{} bytes were allocated", runtime.idle_bytes());
+    assert!(
+        (large..2 * large).contains(&runtime.idle_bytes()),
+        "{} bytes were allocated",
+        runtime.idle_bytes()
+    );
 }

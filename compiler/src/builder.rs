@@ -60,28 +60,46 @@ impl CompilerBuilder {
             transport: Transport::Auto,
             communicator: None,
             threads: None,
-            driver: Driver { cache: DiskCache::standard(), ..Driver::default() },
+            driver: Driver {
+                cache: DiskCache::standard(),
+                ..Driver::default()
+            },
             memory_cache: 256,
         }
     }
 
     /// The names and sizes of the axes of a grid of devices. By default there is one device.
     ///
-    /// Under MPI each rank is one device, in row-major order. Otherwise this process holds them all.
+    /// Under MPI each rank is one device, in row-major order. Otherwise this process holds them
+    /// all.
     pub fn mesh(self, axes: impl IntoIterator<Item = (impl Into<String>, usize)>) -> Self {
-        let (axes, sizes) = axes.into_iter().map(|(name, size)| (name.into(), size)).unzip();
-        Self { axes, sizes: Some(sizes), ..self }
+        let (axes, sizes) = axes
+            .into_iter()
+            .map(|(name, size)| (name.into(), size))
+            .unzip();
+        Self {
+            axes,
+            sizes: Some(sizes),
+            ..self
+        }
     }
 
-    /// A mesh with these axes and sizes as even as can be, for the devices at hand: the MPI ranks, or else the GPUs.
-    /// The CPU is best used as one device.
+    /// A mesh with these axes and sizes as even as can be, for the devices at hand: the MPI ranks,
+    /// or else the GPUs. The CPU is best used as one device.
     pub fn auto_mesh(self, axes: impl IntoIterator<Item = impl Into<String>>) -> Self {
-        Self { axes: axes.into_iter().map(Into::into).collect(), sizes: None, ..self }
+        Self {
+            axes: axes.into_iter().map(Into::into).collect(),
+            sizes: None,
+            ..self
+        }
     }
 
     /// By default, GPUs if every process can use them, and else the CPU.
     pub fn target(self, target: Target) -> Self {
-        Self { target: Some(target), ..self }
+        Self {
+            target: Some(target),
+            ..self
+        }
     }
 
     /// Whether to use MPI, and how.
@@ -94,29 +112,36 @@ impl CompilerBuilder {
     /// irc works on a duplicate, so its messages never meet yours, and MPI stays yours to finalise.
     #[cfg(feature = "mpi")]
     pub fn communicator(self, communicator: &impl mpi::topology::Communicator) -> Self {
-        Self { communicator: Some(comm::adopt(communicator)), ..self }
+        Self {
+            communicator: Some(comm::adopt(communicator)),
+            ..self
+        }
     }
 
     /// CPU threads for this process. By default, its share of the machine's cores.
     pub fn threads(self, threads: usize) -> Self {
-        Self { threads: Some(threads), ..self }
+        Self {
+            threads: Some(threads),
+            ..self
+        }
     }
 
-    /// Forces this many steps of a loop for each halo exchange and cache tile; 1 turns time tiling off. No result
-    /// depends on it.
+    /// Forces this many steps of a loop for each halo exchange and cache tile; 1 turns time tiling
+    /// off. No result depends on it.
     pub fn time_tile(mut self, steps: u32) -> Self {
         self.driver.options.time_tile = Some(steps);
         self
     }
 
-    /// The bytes that a gradient through a loop may keep on each device. With fewer, it recomputes more. The default is
-    /// about a quarter of the memory that is free when the compiler is built.
+    /// The bytes that a gradient through a loop may keep on each device. With fewer, it recomputes
+    /// more. The default is about a quarter of the memory that is free when the compiler is built.
     pub fn checkpoint_memory(mut self, bytes: u64) -> Self {
         self.driver.options.checkpoint_memory = Some(bytes);
         self
     }
 
-    /// Moves the disk cache, which by default is the command line's: `$IRC_CACHE_DIR`, or `$XDG_CACHE_HOME/irc`.
+    /// Moves the disk cache, which by default is the command line's: `$IRC_CACHE_DIR`, or
+    /// `$XDG_CACHE_HOME/irc`.
     pub fn cache_dir(mut self, directory: impl Into<PathBuf>) -> Self {
         self.driver.cache = Some(DiskCache::new(directory.into()));
         self
@@ -128,21 +153,34 @@ impl CompilerBuilder {
         self
     }
 
-    /// How many graphs the compiler keeps loaded, and how many signatures each function does. The default is 256.
+    /// How many graphs the compiler keeps loaded, and how many signatures each function does. The
+    /// default is 256.
     pub fn memory_cache(self, entries: usize) -> Self {
-        Self { memory_cache: entries, ..self }
+        Self {
+            memory_cache: entries,
+            ..self
+        }
     }
 
     /// Opens the devices, and starts MPI if it is needed and not yet running. Collective.
     pub fn build(self) -> Result<Compiler> {
-        ensure!(self.threads != Some(0), "the number of threads must be at least 1");
-        ensure!(self.driver.options.time_tile != Some(0), "a time tile has at least 1 step");
+        ensure!(
+            self.threads != Some(0),
+            "the number of threads must be at least 1"
+        );
+        ensure!(
+            self.driver.options.time_tile != Some(0),
+            "a time tile has at least 1 step"
+        );
         let (transport, implied) = match self.transport {
             Transport::Auto | Transport::Local => (irc_runtime::Transport::Auto, None),
             Transport::Mpi => (irc_runtime::Transport::Host, None),
             Transport::MpiDevice => (irc_runtime::Transport::Device, Some(Target::Cuda)),
         };
-        ensure!(implied.is_none() || self.target != Some(Target::Cpu), "`Transport::MpiDevice` needs GPUs");
+        ensure!(
+            implied.is_none() || self.target != Some(Target::Cpu),
+            "`Transport::MpiDevice` needs GPUs"
+        );
         let communicator = self.connect()?;
         let mesh = self.mesh_for(communicator.as_ref().map(|world| world.size()))?;
         let config = |target| Config {
@@ -152,7 +190,12 @@ impl CompilerBuilder {
             transport,
             ..Config::new(target)
         };
-        let open = |target| agree(communicator.as_deref(), Runtime::new(mesh.clone(), config(target)));
+        let open = |target| {
+            agree(
+                communicator.as_deref(),
+                Runtime::new(mesh.clone(), config(target)),
+            )
+        };
         let runtime = match self.target.or(implied) {
             Some(Target::Cpu) => open(schedule::Target::Cpu)?,
             Some(Target::Cuda) => open(schedule::Target::Cuda)?,
@@ -164,7 +207,9 @@ impl CompilerBuilder {
 
     fn connect(&self) -> irc_ir::Result<Option<Arc<dyn Communicator>>> {
         match (&self.communicator, self.transport) {
-            (Some(_), Transport::Local) => irc_ir::bail!("`Transport::Local` has no use for a communicator"),
+            (Some(_), Transport::Local) => {
+                irc_ir::bail!("`Transport::Local` has no use for a communicator")
+            }
             (Some(given), _) => given.clone().map(Some),
             (None, Transport::Local) => Ok(None),
             (None, Transport::Auto) if !comm::launched() => Ok(None),
@@ -174,30 +219,49 @@ impl CompilerBuilder {
 
     fn mesh_for(&self, ranks: Option<usize>) -> irc_ir::Result<Mesh> {
         for axis in &self.axes {
-            ensure!(Sharding::can_name(axis), "{axis:?} cannot name a mesh axis: shardings use \"_\" and \"*\"");
+            ensure!(
+                Sharding::can_name(axis),
+                "{axis:?} cannot name a mesh axis: shardings use \"_\" and \"*\""
+            );
         }
-        let gpus = || (self.target != Some(Target::Cpu)).then(cuda::probe)?.ok().map(|survey| survey.gpus.len());
+        let gpus = || {
+            (self.target != Some(Target::Cpu))
+                .then(cuda::probe)?
+                .ok()
+                .map(|survey| survey.gpus.len())
+        };
         let at_hand = || ranks.or_else(gpus).unwrap_or(1).max(1);
-        let sizes = self.sizes.clone().unwrap_or_else(|| even_factors(at_hand(), self.axes.len()));
+        let sizes = self
+            .sizes
+            .clone()
+            .unwrap_or_else(|| even_factors(at_hand(), self.axes.len()));
         let mesh = Mesh::new(self.axes.iter().zip(crate::types::shape_to_ir(&sizes)))?;
         match ranks.filter(|&ranks| ranks != mesh.devices()) {
-            Some(ranks) => {
-                Err(irc_ir::Error::new(format!("{ranks} MPI ranks cannot run a mesh of {}", mesh.devices()))
-                    .with_help("start one rank for each device, or let `auto_mesh` fit the mesh to the ranks"))
-            }
+            Some(ranks) => Err(irc_ir::Error::new(format!(
+                "{ranks} MPI ranks cannot run a mesh of {}",
+                mesh.devices()
+            ))
+            .with_help(
+                "start one rank for each device, or let `auto_mesh` fit the mesh to the ranks",
+            )),
             None => Ok(mesh),
         }
     }
 }
 
-/// `count` factors of `n` in falling order, the first as small as can be, then the second, and so on.
+/// `count` factors of `n` in falling order, the first as small as can be, then the second, and so
+/// on.
 fn even_factors(n: usize, count: usize) -> Vec<usize> {
     if count <= 1 {
         return vec![n; count];
     }
     let with_first = |first| [vec![first], even_factors(n / first, count - 1)].concat();
-    let mut candidates = (1..=n).filter(|&first| n.is_multiple_of(first) && (first > 1 || n == 1)).map(with_first);
-    candidates.find(|factors| factors[0] >= factors[1]).expect("`n` itself may come first")
+    let mut candidates = (1..=n)
+        .filter(|&first| n.is_multiple_of(first) && (first > 1 || n == 1))
+        .map(with_first);
+    candidates
+        .find(|factors| factors[0] >= factors[1])
+        .expect("`n` itself may come first")
 }
 
 #[cfg(test)]

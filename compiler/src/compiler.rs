@@ -16,8 +16,8 @@ use crate::{CompilerBuilder, Result, Target};
 
 /// A mesh of devices, with the means to compile functions for it and to put arrays on it.
 ///
-/// It is a handle: clones share the devices and the caches. Under MPI every rank runs the same code, and must make the
-/// calls that are marked *collective* in the same order.
+/// It is a handle: clones share the devices and the caches. Under MPI every rank runs the same
+/// code, and must make the calls that are marked *collective* in the same order.
 #[derive(Clone)]
 pub struct Compiler(Arc<Shared>);
 
@@ -55,7 +55,13 @@ impl Compiler {
     }
 
     pub(crate) fn with(runtime: Runtime, driver: Driver, capacity: usize) -> Self {
-        Self(Arc::new(Shared { runtime, driver, loaded: Memo::new(capacity), hits: 0.into(), misses: 0.into() }))
+        Self(Arc::new(Shared {
+            runtime,
+            driver,
+            loaded: Memo::new(capacity),
+            hits: 0.into(),
+            misses: 0.into(),
+        }))
     }
 
     /// The kind of device that was opened.
@@ -89,12 +95,20 @@ impl Compiler {
 
     /// What each device of the mesh is, for people to read. Collective.
     pub fn describe_devices(&self) -> Result<Vec<String>> {
-        let mine = self.runtime().ranks().iter().map(|&rank| self.runtime().describe(rank)).collect_vec();
-        Ok(gather(self.world(), mine).into_iter().flatten().try_collect()?)
+        let mine = self
+            .runtime()
+            .ranks()
+            .iter()
+            .map(|&rank| self.runtime().describe(rank))
+            .collect_vec();
+        Ok(gather(self.world(), mine)
+            .into_iter()
+            .flatten()
+            .try_collect()?)
     }
 
-    /// Waits until this process's devices are idle. Only a timing needs this: a GPU may still be at work when a call
-    /// returns, but reading an array waits for it.
+    /// Waits until this process's devices are idle. Only a timing needs this: a GPU may still be at
+    /// work when a call returns, but reading an array waits for it.
     pub fn synchronize(&self) -> Result<()> {
         Ok(self.runtime().synchronize()?)
     }
@@ -103,8 +117,14 @@ impl Compiler {
     pub fn cache_stats(&self) -> CacheStats {
         let disk = self.0.driver.cache.as_ref().map(|cache| cache.counts());
         let (disk_hits, disk_misses) = disk.map_or((0, 0), |counts| (counts.hits, counts.misses));
-        let [memory_hits, memory_misses] = [&self.0.hits, &self.0.misses].map(|count| count.load(Ordering::Relaxed));
-        CacheStats { memory_hits, memory_misses, disk_hits, disk_misses }
+        let [memory_hits, memory_misses] =
+            [&self.0.hits, &self.0.misses].map(|count| count.load(Ordering::Relaxed));
+        CacheStats {
+            memory_hits,
+            memory_misses,
+            disk_hits,
+            disk_misses,
+        }
     }
 
     pub(crate) fn runtime(&self) -> &Runtime {
@@ -125,13 +145,19 @@ impl Compiler {
 
     /// The module's code, from memory, from disk or from the compiler. Collective.
     pub(crate) fn code_for(&self, module: &Module) -> Result<Arc<Loaded>> {
-        let (Shared { runtime, driver, .. }, mut counter) = (&*self.0, &self.0.hits);
+        let Shared {
+            runtime, driver, ..
+        } = &*self.0;
+        let mut counter = &self.0.hits;
         let target = runtime.config().target;
         let loaded = self.0.loaded.get_or_make(driver.key(module, target)?, || {
             counter = &self.0.misses;
             let mut warnings = Vec::new();
             let compiled = driver.compile(module, target, self.world(), &mut warnings)?;
-            warnings.iter().filter(|_| self.is_root()).for_each(|warning| eprintln!("warning: {warning}"));
+            warnings
+                .iter()
+                .filter(|_| self.is_root())
+                .for_each(|warning| eprintln!("warning: {warning}"));
             Ok(agree(self.world(), runtime.load(Arc::new(compiled)))?)
         });
         counter.fetch_add(1, Ordering::Relaxed);
@@ -141,6 +167,9 @@ impl Compiler {
 
 impl fmt::Debug for Compiler {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.debug_struct("Compiler").field("target", &self.target()).field("mesh", &self.mesh()).finish_non_exhaustive()
+        f.debug_struct("Compiler")
+            .field("target", &self.target())
+            .field("mesh", &self.mesh())
+            .finish_non_exhaustive()
     }
 }

@@ -4,7 +4,8 @@ use std::fmt;
 
 use half::{bf16, f16};
 
-/// A Rust type that arrays can hold: `bool`, the integers of 8 to 64 bits, `f32`, `f64`, and [`half`]'s two.
+/// A Rust type that arrays can hold: `bool`, the integers of 8 to 64 bits, `f32`, `f64`, and
+/// [`half`]'s two.
 pub trait Element: sealed::Bits + Copy + Send + Sync + 'static {
     /// The matching dtype.
     const DTYPE: DType;
@@ -43,7 +44,8 @@ plain_bits!(i8, i16, i32, i64, u8, u16, u32, u64, f16, bf16, f32, f64);
 
 macro_rules! dtypes {
     ($($variant:ident = $ty:ident),+) => {
-        /// The type of an array's elements. It never changes implicitly: see [`Array::cast`](crate::Array::cast).
+        /// The type of an array's elements. It never changes implicitly: see
+        /// [`Array::cast`](crate::Array::cast).
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
         #[non_exhaustive]
         pub enum DType {

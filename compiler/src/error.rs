@@ -4,8 +4,8 @@ use std::fmt;
 
 /// What went wrong, where in the traced source or the program file, and what to do about it.
 ///
-/// It displays as `FILE:LINE:COLUMN: cause`, with any advice on a second line. `Debug` shows the same, so that `main`
-/// can return it.
+/// It displays as `FILE:LINE:COLUMN: cause`, with any advice on a second line. `Debug` shows the
+/// same, so that `main` can return it.
 #[derive(Clone)]
 pub struct Error(Box<irc_ir::Error>);
 
@@ -65,5 +65,9 @@ pub(crate) use ensure;
 #[track_caller]
 pub(crate) fn caller() -> irc_ir::SourceLoc {
     let caller = std::panic::Location::caller();
-    irc_ir::SourceLoc { file: caller.file().into(), line: caller.line(), column: caller.column() }
+    irc_ir::SourceLoc {
+        file: caller.file().into(),
+        line: caller.line(),
+        column: caller.column(),
+    }
 }

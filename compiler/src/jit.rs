@@ -16,8 +16,8 @@ use crate::trace::{Function, trace};
 use crate::tree::{Flat, Leaf, Structure, leaf_names};
 use crate::{Array, ArrayType, Compiler, DeviceArray, Program, Result, Traced, Tree};
 
-/// A function from the tree `A` to the tree `R` that runs as compiled code, from [`Compiler::jit`] or
-/// [`Compiler::djit`].
+/// A function from the tree `A` to the tree `R` that runs as compiled code, from [`Compiler::jit`]
+/// or [`Compiler::djit`].
 ///
 /// It is `Send` and `Sync`, and clones share what has been compiled.
 pub struct Jit<A, R>(Arc<Shared<A, R>>);
@@ -39,46 +39,68 @@ struct Version {
 
 /// # Functions
 impl Compiler {
-    /// A function that is traced and compiled once for each *signature*: the structure of its argument, with the dtype,
-    /// shape and sharding of each leaf.
+    /// A function that is traced and compiled once for each *signature*: the structure of its
+    /// argument, with the dtype, shape and sharding of each leaf.
     ///
-    /// A number in the argument is passed at run time, so a new value compiles nothing; to fix one while tracing, wrap
-    /// it in [`Static`](crate::Static). What `f` captures is fixed when it is traced.
+    /// A number in the argument is passed at run time, so a new value compiles nothing; to fix one
+    /// while tracing, wrap it in [`Static`](crate::Static). What `f` captures is fixed when it is
+    /// traced.
     #[track_caller]
-    pub fn jit<A: Traced, R: Traced>(&self, f: impl Fn(A) -> R + Send + Sync + 'static) -> Jit<A, R> {
+    pub fn jit<A: Traced, R: Traced>(
+        &self,
+        f: impl Fn(A) -> R + Send + Sync + 'static,
+    ) -> Jit<A, R> {
         let versions = Some(Memo::new(self.memory_cache()));
-        Jit(Arc::new(Shared { compiler: self.clone(), function: Box::new(f), versions, loc: caller() }))
+        Jit(Arc::new(Shared {
+            compiler: self.clone(),
+            function: Box::new(f),
+            versions,
+            loc: caller(),
+        }))
     }
 
-    /// As [`jit`](Self::jit), but `f` is traced at every call, so it may depend on state that changes. Only a graph that
-    /// has not been seen is compiled.
+    /// As [`jit`](Self::jit), but `f` is traced at every call, so it may depend on state that
+    /// changes. Only a graph that has not been seen is compiled.
     #[track_caller]
-    pub fn djit<A: Traced, R: Traced>(&self, f: impl Fn(A) -> R + Send + Sync + 'static) -> Jit<A, R> {
-        Jit(Arc::new(Shared { compiler: self.clone(), function: Box::new(f), versions: None, loc: caller() }))
+    pub fn djit<A: Traced, R: Traced>(
+        &self,
+        f: impl Fn(A) -> R + Send + Sync + 'static,
+    ) -> Jit<A, R> {
+        Jit(Arc::new(Shared {
+            compiler: self.clone(),
+            function: Box::new(f),
+            versions: None,
+            loc: caller(),
+        }))
     }
 
-    /// A `program.json` as a function. The argument's leaves are its inputs, in order, and the results its outputs.
+    /// A `program.json` as a function. The argument's leaves are its inputs, in order, and the
+    /// results its outputs.
     ///
     /// It runs on this compiler's mesh, which must have the axes that the program names.
     #[track_caller]
     pub fn load<A: Traced>(&self, path: impl AsRef<Path>) -> Result<Jit<A, Vec<Array>>> {
-        let (program, loc) = (Program::load(path)?, caller());
+        let program = Program::load(path)?;
+        let loc = caller();
         Ok(self.jit(move |args| program.inline_at(&args, &loc)))
     }
 }
 
 impl<A: Traced, R: Traced> Jit<A, R> {
-    /// Runs the function on a tree like `A`, whose leaves are [`DeviceArray`]s and numbers. Collective.
+    /// Runs the function on a tree like `A`, whose leaves are [`DeviceArray`]s and numbers.
+    /// Collective.
     ///
-    /// An array that is passed by value, and has no clone, gives up its memory for the results. One that is passed by
-    /// reference is left as it is.
+    /// An array that is passed by value, and has no clone, gives up its memory for the results. One
+    /// that is passed by reference is left as it is.
     pub fn call(&self, args: impl Tree<With<Array> = A>) -> Result<R::With<DeviceArray>> {
         let flat = Flat::of(&args);
         let version = self.version(&args, &flat)?;
         // Leaves that came by value now have one owner again.
         drop(args);
         let results = run(&version.code, flat)?;
-        Ok(version.result.fill::<R, _>(results.into_iter().map(DeviceArray::new)))
+        Ok(version
+            .result
+            .fill::<R, _>(results.into_iter().map(DeviceArray::new)))
     }
 
     /// Inside another traced function, applies this one. Its ops become part of the caller's graph.
@@ -86,40 +108,55 @@ impl<A: Traced, R: Traced> Jit<A, R> {
         (self.0.function)(args)
     }
 
-    /// Compiles ahead of time, so that a [`call`](Self::call) with such arguments finds its code, and returns the types
-    /// of the results. Any leaf may be an [`ArrayType`]. Collective.
+    /// Compiles ahead of time, so that a [`call`](Self::call) with such arguments finds its code,
+    /// and returns the types of the results. Any leaf may be an [`ArrayType`]. Collective.
     pub fn compile(&self, args: impl Tree<With<Array> = A>) -> Result<R::With<ArrayType>> {
-        let (version, mesh) = (self.version(&args, &Flat::of(&args))?, self.0.compiler.runtime().mesh());
+        let version = self.version(&args, &Flat::of(&args))?;
+        let mesh = self.0.compiler.runtime().mesh();
         let outputs = version.code.outputs().iter();
-        let types = outputs.map(|decl| ArrayType::from_ir(mesh, &decl.ty, &decl.partition().sharding()));
+        let types =
+            outputs.map(|decl| ArrayType::from_ir(mesh, &decl.ty, &decl.partition().sharding()));
         Ok(version.result.fill::<R, _>(types))
     }
 
-    /// The program that the function is for such arguments, to show or to save. Any leaf may be an [`ArrayType`].
-    /// Nothing is compiled.
+    /// The program that the function is for such arguments, to show or to save. Any leaf may be an
+    /// [`ArrayType`]. Nothing is compiled.
     pub fn trace(&self, args: impl Tree<With<Array> = A>) -> Result<Program> {
         let flat = Flat::of(&args);
-        let function = self.record(&flat.structure, inputs(leaf_names("input", &args), &leaf_types(&flat)?))?;
+        let function = self.record(
+            &flat.structure,
+            inputs(leaf_names("input", &args), &leaf_types(&flat)?),
+        )?;
         Program::new(function.recording.into_program())
     }
 
     #[inline]
     fn version(&self, args: &impl Tree, flat: &Flat) -> Result<Arc<Version>> {
-        let known = self.0.versions.as_ref().and_then(|versions| versions.find(|signature| signature.matches(flat)));
+        let known = self
+            .0
+            .versions
+            .as_ref()
+            .and_then(|versions| versions.find(|signature| signature.matches(flat)));
         let known = known.inspect(|_| self.0.compiler.count_hit());
         known.map_or_else(|| self.specialize(leaf_names("input", args), flat), Ok)
     }
 
     #[cold]
     fn specialize(&self, names: Vec<String>, flat: &Flat) -> Result<Arc<Version>> {
-        let Shared { compiler, versions, .. } = &*self.0;
+        let Shared {
+            compiler, versions, ..
+        } = &*self.0;
         let mesh = compiler.runtime().mesh();
         let signature = Signature::new(mesh, &flat.structure, &names, &leaf_types(flat)?)?;
-        let (inputs, mut is_hit) = (inputs(names, &signature.types(mesh)), true);
+        let inputs = inputs(names, &signature.types(mesh));
+        let mut is_hit = true;
         let make = || {
             is_hit = false;
             let function = self.record(&flat.structure, inputs)?;
-            Ok(Version { code: compiler.code_for(&function.module)?, result: function.structure })
+            Ok(Version {
+                code: compiler.code_for(&function.module)?,
+                result: function.structure,
+            })
         };
         let version = match versions {
             Some(versions) => versions.get_or_make(signature, make)?,
@@ -132,7 +169,12 @@ impl<A: Traced, R: Traced> Jit<A, R> {
     }
 
     fn record(&self, structure: &Structure, inputs: Vec<Input>) -> Result<Function> {
-        Ok(trace(self.0.compiler.runtime().mesh(), (structure, inputs), &*self.0.function, &self.0.loc)?)
+        Ok(trace(
+            self.0.compiler.runtime().mesh(),
+            (structure, inputs),
+            &*self.0.function,
+            &self.0.loc,
+        )?)
     }
 }
 
@@ -141,8 +183,12 @@ fn run(code: &Loaded, args: Flat) -> Result<Vec<irc_runtime::DeviceArray>> {
     for (position, leaf) in args.leaves.into_iter().enumerate() {
         arrays.push(match leaf {
             Leaf::Device(array) => array.into_argument(code, position)?,
-            Leaf::Scalar(value) => code.runtime().scalar(code.inputs()[position].clone(), value)?,
-            Leaf::Traced(_) | Leaf::Type(_) => Err(Error::new("an `ArrayType` has no data to call a function with"))?,
+            Leaf::Scalar(value) => code
+                .runtime()
+                .scalar(code.inputs()[position].clone(), value)?,
+            Leaf::Traced(_) | Leaf::Type(_) => Err(Error::new(
+                "an `ArrayType` has no data to call a function with",
+            ))?,
         });
     }
     Ok(code.call(arrays)?)

@@ -1,4 +1,5 @@
-//! Whole-array simulations, written as if for one big device, and compiled for CPUs, GPUs and clusters.
+//! Whole-array simulations, written as if for one big device, and compiled for CPUs, GPUs and
+//! clusters.
 //!
 //! ```
 //! use irc::prelude::*;
@@ -65,8 +66,9 @@ pub use self::grid::{Grid, GridBlock};
 pub use self::jit::Jit;
 pub use self::program::Program;
 pub use self::trace::{
-    Array, Integer, Operand, Pad, RandomKey, Slice, axis_index, axis_size, concat, einsum, grad, if_else, jvp, repeat,
-    repeat_indexed, shard_map, stop_gradient, value_and_grad, vjp, vmap, vmap_axes, while_loop,
+    Array, Integer, Operand, Pad, RandomKey, Slice, axis_index, axis_size, concat, einsum, grad,
+    if_else, jvp, repeat, repeat_indexed, shard_map, stop_gradient, value_and_grad, vjp, vmap,
+    vmap_axes, while_loop,
 };
 pub use self::tree::{Static, Traced, Tree};
 pub use self::types::{ArrayType, Sharding};
@@ -75,9 +77,10 @@ pub use self::types::{ArrayType, Sharding};
 pub mod prelude {
     #[doc(no_inline)]
     pub use crate::{
-        Array, ArrayType, Compiler, DType, DeviceArray, Grid, Jit, Pad, Program, RandomKey, Sharding, Static, Target,
-        Tree, axis_index, axis_size, concat, einsum, grad, if_else, jvp, repeat, repeat_indexed, s, shard_map,
-        stop_gradient, value_and_grad, vjp, vmap, vmap_axes, while_loop,
+        Array, ArrayType, Compiler, DType, DeviceArray, Grid, Jit, Pad, Program, RandomKey,
+        Sharding, Static, Target, Tree, axis_index, axis_size, concat, einsum, grad, if_else, jvp,
+        repeat, repeat_indexed, s, shard_map, stop_gradient, value_and_grad, vjp, vmap, vmap_axes,
+        while_loop,
     };
 }
 

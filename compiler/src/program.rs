@@ -12,7 +12,8 @@ use crate::error::caller;
 use crate::trace::{Trace, attempt, flatten, or_poisoned};
 use crate::{Array, ArrayType, Result, Traced};
 
-/// A function with fixed input types, from [`Jit::trace`](crate::Jit::trace) or from a `program.json`.
+/// A function with fixed input types, from [`Jit::trace`](crate::Jit::trace) or from a
+/// `program.json`.
 ///
 /// It displays as its graph. A saved one runs without Rust, under `irc run`.
 ///
@@ -36,14 +37,20 @@ pub struct Program {
 
 impl Program {
     pub(crate) fn new(source: program::Program) -> Result<Self> {
-        Ok(Self { module: source.desugar(None)?, source })
+        Ok(Self {
+            module: source.desugar(None)?,
+            source,
+        })
     }
 
     /// Reads and checks a `program.json`.
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
         let bytes = std::fs::read(path).map_err(file_error("read", path))?;
-        Self::new(program::Program::from_json(&path.display().to_string(), &bytes)?)
+        Self::new(program::Program::from_json(
+            &path.display().to_string(),
+            &bytes,
+        )?)
     }
 
     /// Reads and checks the text of a `program.json`.
@@ -72,22 +79,40 @@ impl Program {
         crate::types::mesh_axes(&self.module.mesh)
     }
 
-    /// The name and type of each input, in order. One that declares no sharding shows as replicated.
+    /// The name and type of each input, in order. One that declares no sharding shows as
+    /// replicated.
     ///
-    /// In a traced program a name is the leaf's path, such as `params.dt`, or `input0` for the first of a tuple.
+    /// In a traced program a name is the leaf's path, such as `params.dt`, or `input0` for the
+    /// first of a tuple.
     pub fn inputs(&self) -> Vec<(&str, ArrayType)> {
-        let Module { mesh, inputs, graph, .. } = &self.module;
-        let ty =
-            |&param| ArrayType::from_ir(mesh, graph.ty(param), &graph.sharding(param).cloned().unwrap_or_default());
-        izip!(inputs.iter().map(String::as_str), graph.params().iter().map(ty)).collect()
+        let Module {
+            mesh,
+            inputs,
+            graph,
+            ..
+        } = &self.module;
+        let ty = |&param| {
+            ArrayType::from_ir(
+                mesh,
+                graph.ty(param),
+                &graph.sharding(param).cloned().unwrap_or_default(),
+            )
+        };
+        izip!(
+            inputs.iter().map(String::as_str),
+            graph.params().iter().map(ty)
+        )
+        .collect()
     }
 
-    /// The name of each output, in order. In a traced program, one whose path an input has too ends in `_out`.
+    /// The name of each output, in order. In a traced program, one whose path an input has too ends
+    /// in `_out`.
     pub fn outputs(&self) -> Vec<&str> {
         self.module.outputs.iter().map(String::as_str).collect()
     }
 
-    /// Inside a traced function, applies the program to the leaves of `args`, and returns its outputs.
+    /// Inside a traced function, applies the program to the leaves of `args`, and returns its
+    /// outputs.
     #[track_caller]
     pub fn inline(&self, args: impl Traced) -> Vec<Array> {
         self.inline_at(&args, &caller())
@@ -95,16 +120,36 @@ impl Program {
 
     pub(crate) fn inline_at(&self, args: &impl Traced, loc: &SourceLoc) -> Vec<Array> {
         let results = attempt(loc, |trace| self.replay(trace, &flatten(args).1));
-        or_poisoned(results).take(self.module.outputs.len()).collect()
+        or_poisoned(results)
+            .take(self.module.outputs.len())
+            .collect()
     }
 
     fn replay(&self, trace: &Trace, args: &[Array]) -> irc_ir::Result<Vec<Array>> {
-        let (tracer, inputs) = (&trace.tracer, &self.source.inputs);
-        ensure!(args.len() == inputs.len(), "the program has {} inputs, but is given {}", inputs.len(), args.len());
+        let tracer = &trace.tracer;
+        let inputs = &self.source.inputs;
+        ensure!(
+            args.len() == inputs.len(),
+            "the program has {} inputs, but is given {}",
+            inputs.len(),
+            args.len()
+        );
         let admit = |(Input { name, ty, sharding }, var): (&Input, _)| {
-            ensure!(tracer.ty(var) == *ty, "the input {:?} is {ty}, but is given {}", name.text, tracer.ty(var));
-            let Some(sharding) = sharding.clone() else { return Ok(var) };
-            Ok(tracer.apply(Operation::Shard { sharding }, &[Operand::Value(var)], Vec::new(), &name.loc)?[0])
+            ensure!(
+                tracer.ty(var) == *ty,
+                "the input {:?} is {ty}, but is given {}",
+                name.text,
+                tracer.ty(var)
+            );
+            let Some(sharding) = sharding.clone() else {
+                return Ok(var);
+            };
+            Ok(tracer.apply(
+                Operation::Shard { sharding },
+                &[Operand::Value(var)],
+                Vec::new(),
+                &name.loc,
+            )?[0])
         };
         let args: Vec<_> = izip!(inputs, trace.vars(args)?).map(admit).try_collect()?;
         Ok(trace.arrays(&tracer.replay(&self.source, &args)?))
@@ -119,6 +164,9 @@ impl fmt::Display for Program {
 
 impl fmt::Debug for Program {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.debug_struct("Program").field("inputs", &self.inputs()).field("outputs", &self.outputs()).finish()
+        f.debug_struct("Program")
+            .field("inputs", &self.inputs())
+            .field("outputs", &self.outputs())
+            .finish()
     }
 }

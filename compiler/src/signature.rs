@@ -14,14 +14,25 @@ pub(crate) struct Signature {
 }
 
 impl Signature {
-    pub fn new(mesh: &Mesh, structure: &Structure, names: &[String], types: &[ArrayType]) -> Result<Self> {
+    pub fn new(
+        mesh: &Mesh,
+        structure: &Structure,
+        names: &[String],
+        types: &[ArrayType],
+    ) -> Result<Self> {
         let leaf = |(name, ty): (&String, &ArrayType)| {
-            ty.partition(mesh).map(|partition| (ty.to_ir(), partition)).map_err(|error| error.context(name))
+            ty.partition(mesh)
+                .map(|partition| (ty.to_ir(), partition))
+                .map_err(|error| error.context(name))
         };
-        Ok(Self { structure: structure.clone(), leaves: izip!(names, types).map(leaf).try_collect()? })
+        Ok(Self {
+            structure: structure.clone(),
+            leaves: izip!(names, types).map(leaf).try_collect()?,
+        })
     }
 
-    /// Whether these arguments have this signature. It is on the path of every call, and allocates nothing.
+    /// Whether these arguments have this signature. It is on the path of every call, and allocates
+    /// nothing.
     pub fn matches(&self, args: &Flat) -> bool {
         let fits = |((ty, partition), leaf): (&(irc_ir::ArrayType, Partition), &Leaf)| match leaf {
             Leaf::Device(array) => {
@@ -34,9 +45,13 @@ impl Signature {
         self.structure == args.structure && izip!(&self.leaves, &args.leaves).all(fits)
     }
 
-    /// As the devices see them: mesh axes of one device are left out, so that a type and an array give the same graph.
+    /// As the devices see them: mesh axes of one device are left out, so that a type and an array
+    /// give the same graph.
     pub fn types(&self, mesh: &Mesh) -> Vec<ArrayType> {
-        self.leaves.iter().map(|(ty, partition)| ArrayType::from_ir(mesh, ty, &partition.sharding())).collect()
+        self.leaves
+            .iter()
+            .map(|(ty, partition)| ArrayType::from_ir(mesh, ty, &partition.sharding()))
+            .collect()
     }
 }
 

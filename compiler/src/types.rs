@@ -8,7 +8,8 @@ use itertools::Itertools;
 
 use crate::DType;
 
-/// For each dimension of an array, the mesh axes that split it. The array is replicated over the other axes.
+/// For each dimension of an array, the mesh axes that split it. The array is replicated over the
+/// other axes.
 ///
 /// Wherever one is wanted, write one string a dimension:
 ///
@@ -35,17 +36,33 @@ impl Sharding {
     }
 
     pub(crate) fn from_ir(mesh: &Mesh, sharding: &irc_ir::Sharding) -> Self {
-        Self::new(sharding.0.iter().map(|axes| axes.iter().map(|&axis| mesh.name(axis).into()).collect()).collect())
+        Self::new(
+            sharding
+                .0
+                .iter()
+                .map(|axes| axes.iter().map(|&axis| mesh.name(axis).into()).collect())
+                .collect(),
+        )
     }
 
     pub(crate) fn to_spec(&self) -> Spec {
-        Spec(self.0.iter().map(|axes| OneOrMore(axes.iter().map(Name::new).collect())).collect())
+        Spec(
+            self.0
+                .iter()
+                .map(|axes| OneOrMore(axes.iter().map(Name::new).collect()))
+                .collect(),
+        )
     }
 }
 
 impl From<&[&str]> for Sharding {
     fn from(dims: &[&str]) -> Self {
-        let axes = |dim: &&str| dim.split('*').filter(|&axis| axis != "_").map(str::to_owned).collect();
+        let axes = |dim: &&str| {
+            dim.split('*')
+                .filter(|&axis| axis != "_")
+                .map(str::to_owned)
+                .collect()
+        };
         Self::new(dims.iter().map(axes).collect())
     }
 }
@@ -64,14 +81,21 @@ impl From<&Sharding> for Sharding {
 
 impl fmt::Debug for Sharding {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let entry = |axes: &Vec<String>| if axes.is_empty() { "_".to_owned() } else { axes.join("*") };
+        let entry = |axes: &Vec<String>| {
+            if axes.is_empty() {
+                "_".to_owned()
+            } else {
+                axes.join("*")
+            }
+        };
         f.debug_list().entries(self.0.iter().map(entry)).finish()
     }
 }
 
 /// An array without its data: a dtype, a shape and a sharding.
 ///
-/// It stands for an argument in [`Jit::compile`](crate::Jit::compile) and [`Jit::trace`](crate::Jit::trace).
+/// It stands for an argument in [`Jit::compile`](crate::Jit::compile) and
+/// [`Jit::trace`](crate::Jit::trace).
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub struct ArrayType {
     dtype: DType,
@@ -82,7 +106,11 @@ pub struct ArrayType {
 impl ArrayType {
     /// The sharding is checked when the type meets a mesh.
     pub fn new(dtype: DType, shape: impl AsRef<[usize]>, sharding: impl Into<Sharding>) -> Self {
-        Self { dtype, shape: shape.as_ref().to_vec(), sharding: sharding.into() }
+        Self {
+            dtype,
+            shape: shape.as_ref().to_vec(),
+            sharding: sharding.into(),
+        }
     }
 
     /// The type of the elements.
@@ -100,8 +128,16 @@ impl ArrayType {
         &self.sharding
     }
 
-    pub(crate) fn from_ir(mesh: &Mesh, ty: &irc_ir::ArrayType, sharding: &irc_ir::Sharding) -> Self {
-        Self::new(DType::from_ir(ty.dtype), extents(&ty.shape), Sharding::from_ir(mesh, sharding))
+    pub(crate) fn from_ir(
+        mesh: &Mesh,
+        ty: &irc_ir::ArrayType,
+        sharding: &irc_ir::Sharding,
+    ) -> Self {
+        Self::new(
+            DType::from_ir(ty.dtype),
+            extents(&ty.shape),
+            Sharding::from_ir(mesh, sharding),
+        )
     }
 
     pub(crate) fn to_ir(&self) -> irc_ir::ArrayType {
@@ -111,19 +147,32 @@ impl ArrayType {
     pub(crate) fn partition(&self, mesh: &Mesh) -> irc_ir::Result<Partition> {
         let ty = self.to_ir();
         ty.check()?;
-        Ok(Partition::new(mesh, &ty.shape, &resolve_sharding(mesh, &self.sharding.to_spec(), &ty)?))
+        Ok(Partition::new(
+            mesh,
+            &ty.shape,
+            &resolve_sharding(mesh, &self.sharding.to_spec(), &ty)?,
+        ))
     }
 }
 
 impl fmt::Debug for ArrayType {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "{}[{}] {:?}", self.dtype, self.shape.iter().format(", "), self.sharding)
+        write!(
+            f,
+            "{}[{}] {:?}",
+            self.dtype,
+            self.shape.iter().format(", "),
+            self.sharding
+        )
     }
 }
 
 /// An extent too large for `i64` stays too large, for the IR to refuse.
 pub(crate) fn shape_to_ir(shape: &[usize]) -> Shape {
-    shape.iter().map(|&n| n.try_into().unwrap_or(i64::MAX)).collect()
+    shape
+        .iter()
+        .map(|&n| n.try_into().unwrap_or(i64::MAX))
+        .collect()
 }
 
 pub(crate) fn extents(shape: &[i64]) -> Vec<usize> {
@@ -131,5 +180,7 @@ pub(crate) fn extents(shape: &[i64]) -> Vec<usize> {
 }
 
 pub(crate) fn mesh_axes(mesh: &Mesh) -> Vec<(&str, usize)> {
-    mesh.axes().map(|axis| (mesh.name(axis), mesh.size(axis) as usize)).collect()
+    mesh.axes()
+        .map(|axis| (mesh.name(axis), mesh.size(axis) as usize))
+        .collect()
 }

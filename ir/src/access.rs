@@ -1,7 +1,7 @@
 //! Which elements of an operand are read to make a region of a result.
 //!
-//! Slices, transposes, broadcasts, reversals, diagonals and rolls are all one [`IndexMap`]. Halos, fusion, sharding
-//! rules and cache tiles are derived from it.
+//! Slices, transposes, broadcasts, reversals, diagonals and rolls are all one [`IndexMap`]. Halos,
+//! fusion, sharding rules and cache tiles are derived from it.
 
 use std::fmt;
 use std::ops::{Deref, DerefMut};
@@ -12,7 +12,8 @@ use smallvec::SmallVec;
 
 use crate::{IndexBox, Interval, Shape};
 
-/// One index of an operand as a function of the result's index `i`: `scale · i[dim] + offset`, modulo `period`.
+/// One index of an operand as a function of the result's index `i`: `scale · i[dim] + offset`,
+/// modulo `period`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Affine {
     /// `None` for a fixed index, whose `scale` is 0.
@@ -31,7 +32,12 @@ impl Affine {
 
     /// `scale · i[dim] + offset`.
     pub fn new(dim: usize, scale: i64, offset: i64) -> Self {
-        Self { dim: (scale != 0).then_some(dim), scale, offset, period: None }
+        Self {
+            dim: (scale != 0).then_some(dim),
+            scale,
+            offset,
+            period: None,
+        }
     }
 
     pub fn fixed(index: i64) -> Self {
@@ -39,7 +45,10 @@ impl Affine {
     }
 
     pub fn shifted(self, by: i64) -> Self {
-        Self { offset: self.offset + by, ..self }
+        Self {
+            offset: self.offset + by,
+            ..self
+        }
     }
 
     /// The same index modulo `period`, which is positive, with the offset nearest to zero.
@@ -48,7 +57,11 @@ impl Affine {
         match self.dim {
             None => Self::fixed(offset),
             Some(_) => Self {
-                offset: if 2 * offset > period { offset - period } else { offset },
+                offset: if 2 * offset > period {
+                    offset - period
+                } else {
+                    offset
+                },
                 period: Some(period),
                 ..self
             },
@@ -56,12 +69,16 @@ impl Affine {
     }
 
     pub fn unwrapped(self) -> Self {
-        Self { period: None, ..self }
+        Self {
+            period: None,
+            ..self
+        }
     }
 
     pub fn apply(self, index: &[i64]) -> i64 {
         let linear = self.dim.map_or(0, |dim| self.scale * index[dim]) + self.offset;
-        self.period.map_or(linear, |period| linear.rem_euclid(period))
+        self.period
+            .map_or(linear, |period| linear.rem_euclid(period))
     }
 
     /// The least interval that holds its values over `region`, before any wrapping.
@@ -70,16 +87,22 @@ impl Affine {
             None => Interval::new(self.offset, self.offset + 1),
             Some(range) if range.is_empty() => Interval::default(),
             Some(range) => {
-                let (a, b) = (self.scale * range.lo, self.scale * (range.hi - 1));
+                let a = self.scale * range.lo;
+                let b = self.scale * (range.hi - 1);
                 Interval::new(a.min(b), a.max(b) + 1).shift(self.offset)
             }
         }
     }
 
-    /// The values of `i[dim]` that fall in `range` before any wrapping. The index must not be fixed.
+    /// The values of `i[dim]` that fall in `range` before any wrapping. The index must not be
+    /// fixed.
     pub fn preimage(self, range: Interval) -> Interval {
         let range = range.shift(-self.offset);
-        let range = if self.scale > 0 { range } else { Interval::new(1 - range.hi, 1 - range.lo) };
+        let range = if self.scale > 0 {
+            range
+        } else {
+            Interval::new(1 - range.hi, 1 - range.lo)
+        };
         let ceiling = |x: i64| -(-x).div_euclid(self.scale.abs());
         Interval::new(ceiling(range.lo), ceiling(range.hi))
     }
@@ -95,12 +118,18 @@ impl Affine {
         }
     }
 
-    /// `self` applied to the indices that `inner` gives. `None` if a wrapped index would then be moved or scaled
-    /// without wrapping again, which has no affine form.
+    /// `self` applied to the indices that `inner` gives. `None` if a wrapped index would then be
+    /// moved or scaled without wrapping again, which has no affine form.
     pub fn after(self, inner: &IndexMap) -> Option<Self> {
-        let Some(dim) = self.dim else { return Some(self) };
+        let Some(dim) = self.dim else {
+            return Some(self);
+        };
         let inner = inner[dim];
-        let linear = Self { scale: self.scale * inner.scale, offset: self.scale * inner.offset + self.offset, ..inner };
+        let linear = Self {
+            scale: self.scale * inner.scale,
+            offset: self.scale * inner.offset + self.offset,
+            ..inner
+        };
         match (inner.period, self.period) {
             (None, None) => Some(linear),
             (None, Some(period)) => Some(linear.wrapped(period)),
@@ -121,7 +150,9 @@ impl fmt::Display for Affine {
         if self.offset != 0 {
             write!(f, "{:+}", self.offset)?;
         }
-        self.period.iter().try_for_each(|period| write!(f, " mod {period}"))
+        self.period
+            .iter()
+            .try_for_each(|period| write!(f, " mod {period}"))
     }
 }
 
@@ -135,7 +166,9 @@ impl IndexMap {
     }
 
     pub fn is_identity(&self) -> bool {
-        self.iter().enumerate().all(|(dim, &index)| index == Affine::along(dim))
+        self.iter()
+            .enumerate()
+            .all(|(dim, &index)| index == Affine::along(dim))
     }
 
     /// A copy with one index replaced.
@@ -159,7 +192,8 @@ impl IndexMap {
         self.iter().any(|affine| affine.dim == Some(dim))
     }
 
-    /// The map of a view, given the map `inner` of a view of that view, whose operand has `extents`.
+    /// The map of a view, given the map `inner` of a view of that view, whose operand has
+    /// `extents`.
     pub fn after(&self, inner: &IndexMap, extents: &[i64]) -> Option<Self> {
         let one = |(affine, &extent): (&Affine, &i64)| match affine.dim.map(|dim| inner[dim]) {
             // A wrapped index passes unchanged through a dimension that the view leaves alone.
@@ -207,9 +241,14 @@ mod tests {
     #[test]
     fn a_preimage_holds_exactly_the_indices_that_land_in_the_range() {
         for (scale, offset) in iproduct!([-3, -1, 1, 2], -4..4) {
-            let (affine, range) = (Affine::new(0, scale, offset), Interval::new(-2, 5));
+            let affine = Affine::new(0, scale, offset);
+            let range = Interval::new(-2, 5);
             for i in -12..12 {
-                assert_eq!(affine.preimage(range).contains(i), range.contains(affine.apply(&[i])), "{affine} at {i}");
+                assert_eq!(
+                    affine.preimage(range).contains(i),
+                    range.contains(affine.apply(&[i])),
+                    "{affine} at {i}"
+                );
             }
         }
     }
@@ -219,7 +258,13 @@ mod tests {
         let map = |affine| IndexMap::from_iter([affine]);
         let roll = map(Affine::new(0, 1, -1).wrapped(8));
         assert_eq!(roll.after(&roll, &[8]).unwrap().to_string(), "[i0-2 mod 8]");
-        assert_eq!(map(Affine::new(0, -1, 7)).after(&roll, &[8]).unwrap().to_string(), "[-i0 mod 8]");
+        assert_eq!(
+            map(Affine::new(0, -1, 7))
+                .after(&roll, &[8])
+                .unwrap()
+                .to_string(),
+            "[-i0 mod 8]"
+        );
         assert_eq!(map(Affine::new(0, 1, 1)).after(&roll, &[10]), None);
     }
 }

@@ -19,8 +19,8 @@ pub enum Term {
     Apply(ScalarOp, Vec<usize>),
 }
 
-/// Merges two tuples of scalars into one. A reduction may group and order its calls in any way, and fold in the
-/// identity any number of times.
+/// Merges two tuples of scalars into one. A reduction may group and order its calls in any way, and
+/// fold in the identity any number of times.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Combiner {
     pub identity: Vec<Scalar>,
@@ -40,13 +40,19 @@ impl Combiner {
             _ => Scalar::zero(dtype),
         };
         let terms = vec![Term::Left(0), Term::Right(0), Term::Apply(op, vec![0, 1])];
-        Self { identity: vec![identity], terms, results: vec![2] }
+        Self {
+            identity: vec![identity],
+            terms,
+            results: vec![2],
+        }
     }
 
     /// The op, if this is what [`simple`](Self::simple) makes of it.
     pub fn as_simple(&self) -> Option<ScalarOp> {
         match self.terms.last() {
-            Some(&Term::Apply(op, _)) if *self == Self::simple(op, self.identity[0].dtype()) => Some(op),
+            Some(&Term::Apply(op, _)) if *self == Self::simple(op, self.identity[0].dtype()) => {
+                Some(op)
+            }
             _ => None,
         }
     }
@@ -69,7 +75,9 @@ impl Combiner {
                 Term::Left(k) => left[*k].clone(),
                 Term::Right(k) => right[*k].clone(),
                 Term::Constant(value) => constant(*value)?,
-                Term::Apply(op, args) => apply(*op, &args.iter().map(|&k| values[k].clone()).collect_vec())?,
+                Term::Apply(op, args) => {
+                    apply(*op, &args.iter().map(|&k| values[k].clone()).collect_vec())?
+                }
             });
         }
         Ok(self.results.iter().map(|&k| values[k].clone()).collect())
@@ -77,9 +85,22 @@ impl Combiner {
 
     /// Checks that it takes and gives tuples of `dtypes`.
     pub fn check(&self, dtypes: &[DType]) -> Result<()> {
-        ensure!(self.dtypes().eq(dtypes.iter().copied()), "the combiner does not take {}", dtypes.iter().join(", "));
-        let results = self.run(dtypes, dtypes, |value| Ok(value.dtype()), ScalarOp::result_dtype)?;
-        ensure!(results == dtypes, "the combiner does not give {}", dtypes.iter().join(", "));
+        ensure!(
+            self.dtypes().eq(dtypes.iter().copied()),
+            "the combiner does not take {}",
+            dtypes.iter().join(", ")
+        );
+        let results = self.run(
+            dtypes,
+            dtypes,
+            |value| Ok(value.dtype()),
+            ScalarOp::result_dtype,
+        )?;
+        ensure!(
+            results == dtypes,
+            "the combiner does not give {}",
+            dtypes.iter().join(", ")
+        );
         Ok(())
     }
 }
@@ -89,7 +110,18 @@ impl fmt::Display for Combiner {
         if let Some(op) = self.as_simple() {
             return write!(f, "{op}");
         }
-        let ops = self.terms.iter().filter_map(|term| if let Term::Apply(op, _) = term { Some(op) } else { None });
-        write!(f, "fold({}; from {})", ops.format(" "), self.identity.iter().format(", "))
+        let ops = self.terms.iter().filter_map(|term| {
+            if let Term::Apply(op, _) = term {
+                Some(op)
+            } else {
+                None
+            }
+        });
+        write!(
+            f,
+            "fold({}; from {})",
+            ops.format(" "),
+            self.identity.iter().format(", ")
+        )
     }
 }

@@ -40,11 +40,16 @@ use DType::*;
 
 impl DType {
     /// Every dtype.
-    pub const ALL: [DType; 13] = [Bool, I8, I16, I32, I64, U8, U16, U32, U64, F16, BF16, F32, F64];
+    pub const ALL: [DType; 13] = [
+        Bool, I8, I16, I32, I64, U8, U16, U32, U64, F16, BF16, F32, F64,
+    ];
 
     /// The name that programs use.
     pub fn name(self) -> &'static str {
-        ["bool", "i8", "i16", "i32", "i64", "u8", "u16", "u32", "u64", "f16", "bf16", "f32", "f64"][self as usize]
+        [
+            "bool", "i8", "i16", "i32", "i64", "u8", "u16", "u32", "u64", "f16", "bf16", "f32",
+            "f64",
+        ][self as usize]
     }
 
     /// The bytes of one element in memory.
@@ -119,10 +124,18 @@ impl Scalar {
     /// Keeps the low bits that `dtype` has; a `bool` is true if any of its eight is set.
     pub fn from_bits(dtype: DType, bits: u64) -> Self {
         let bits = bits & (u64::MAX >> (64 - dtype.bits()));
-        Self { dtype, bits: if dtype == Bool { u64::from(bits != 0) } else { bits } }
+        Self {
+            dtype,
+            bits: if dtype == Bool {
+                u64::from(bits != 0)
+            } else {
+                bits
+            },
+        }
     }
 
-    /// Converts as `cast` does: to the nearest float, or truncating and saturating, with NaN giving 0.
+    /// Converts as `cast` does: to the nearest float, or truncating and saturating, with NaN giving
+    /// 0.
     pub fn from_f64(dtype: DType, value: f64) -> Self {
         let bits = match dtype {
             Bool => u64::from(value != 0.0),
@@ -155,7 +168,11 @@ impl Scalar {
 
     /// The least value: −∞ for floats.
     pub fn lowest(dtype: DType) -> Self {
-        if dtype == Bool { Self::from(false) } else { Self::from_f64(dtype, f64::NEG_INFINITY) }
+        if dtype == Bool {
+            Self::from(false)
+        } else {
+            Self::from_f64(dtype, f64::NEG_INFINITY)
+        }
     }
 
     /// The greatest value: +∞ for floats.
@@ -195,19 +212,29 @@ impl Scalar {
 
     /// The `cast` op.
     pub fn cast(self, dtype: DType) -> Self {
-        if self.dtype.is_float() { Self::from_f64(dtype, self.to_f64()) } else { Self::from_int(dtype, self.to_int()) }
+        if self.dtype.is_float() {
+            Self::from_f64(dtype, self.to_f64())
+        } else {
+            Self::from_int(dtype, self.to_int())
+        }
     }
 }
 
 impl From<bool> for Scalar {
     fn from(value: bool) -> Self {
-        Self { dtype: Bool, bits: value.into() }
+        Self {
+            dtype: Bool,
+            bits: value.into(),
+        }
     }
 }
 
 impl From<i64> for Scalar {
     fn from(value: i64) -> Self {
-        Self { dtype: I64, bits: value as u64 }
+        Self {
+            dtype: I64,
+            bits: value as u64,
+        }
     }
 }
 

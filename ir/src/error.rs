@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-/// A place in a program file or in the Rust source that was traced. Lines and columns count from 1; line 0 is unknown.
+/// A place in a program file or in the Rust source that was traced. Lines and columns count from 1;
+/// line 0 is unknown.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct SourceLoc {
     pub file: Arc<str>,
@@ -21,7 +22,11 @@ impl SourceLoc {
 
 impl fmt::Display for SourceLoc {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        if self.is_known() { write!(f, "{}:{}:{}", self.file, self.line, self.column) } else { f.write_str("?") }
+        if self.is_known() {
+            write!(f, "{}:{}:{}", self.file, self.line, self.column)
+        } else {
+            f.write_str("?")
+        }
     }
 }
 
@@ -39,7 +44,11 @@ pub type Result<T, E = Error> = std::result::Result<T, E>;
 impl Error {
     /// An error with no place yet.
     pub fn new(message: impl Into<String>) -> Self {
-        Self { message: message.into(), loc: None, help: None }
+        Self {
+            message: message.into(),
+            loc: None,
+            help: None,
+        }
     }
 
     /// Gives the error a place, unless it has one: the innermost place is the most exact.
@@ -82,7 +91,9 @@ impl fmt::Display for Error {
             write!(f, "{loc}: ")?;
         }
         f.write_str(&self.message)?;
-        self.help.iter().try_for_each(|help| write!(f, "\nhelp: {help}"))
+        self.help
+            .iter()
+            .try_for_each(|help| write!(f, "\nhelp: {help}"))
     }
 }
 

@@ -1,5 +1,5 @@
-//! The dataflow graph. It only grows, and a node follows its operands, so node order is a topological order.
-//! A pass makes a new graph rather than edit one.
+//! The dataflow graph. It only grows, and a node follows its operands, so node order is a
+//! topological order. A pass makes a new graph rather than edit one.
 
 use std::hash::{Hash, Hasher};
 
@@ -21,7 +21,10 @@ impl NodeId {
     }
 
     pub fn result(self, k: usize) -> ValueId {
-        ValueId { node: self, result: k as u32 }
+        ValueId {
+            node: self,
+            result: k as u32,
+        }
     }
 }
 
@@ -45,7 +48,8 @@ pub struct Node {
     pub operands: SmallVec<[ValueId; 3]>,
     /// One a result.
     pub types: Vec<ArrayType>,
-    /// One a result. Before `propagate-sharding`, only declared inputs have one; after it, every value does.
+    /// One a result. Before `propagate-sharding`, only declared inputs have one; after it, every
+    /// value does.
     pub shardings: Vec<Option<Sharding>>,
     pub loc: SourceLoc,
 }
@@ -67,9 +71,16 @@ impl Graph {
         drop(args);
         let is_param = matches!(op, Op::Param(_));
         let shardings = vec![None; types.len()];
-        let index = self.nodes.add_node(Node { op, operands: operands.into(), types, shardings, loc: loc.clone() });
+        let index = self.nodes.add_node(Node {
+            op,
+            operands: operands.into(),
+            types,
+            shardings,
+            loc: loc.clone(),
+        });
         for (position, operand) in operands.iter().enumerate() {
-            self.nodes.add_edge(NodeIndex::new(operand.node.index()), index, position as u32);
+            self.nodes
+                .add_edge(NodeIndex::new(operand.node.index()), index, position as u32);
         }
         let id = NodeId(index.index() as u32);
         if is_param {
@@ -105,11 +116,17 @@ impl Graph {
     }
 
     pub fn param_types(&self) -> Vec<ArrayType> {
-        self.params.iter().map(|&value| self.ty(value).clone()).collect()
+        self.params
+            .iter()
+            .map(|&value| self.ty(value).clone())
+            .collect()
     }
 
     pub fn result_types(&self) -> Vec<ArrayType> {
-        self.results.iter().map(|&value| self.ty(value).clone()).collect()
+        self.results
+            .iter()
+            .map(|&value| self.ty(value).clone())
+            .collect()
     }
 
     pub fn node_count(&self) -> usize {
@@ -138,34 +155,47 @@ impl Graph {
         self.node(value.node).shardings[value.position()].as_ref()
     }
 
-    /// Each node that reads `value`, with the position of the operand. Being a result of the graph is not a use.
+    /// Each node that reads `value`, with the position of the operand. Being a result of the graph
+    /// is not a use.
     pub fn uses(&self, value: ValueId) -> impl Iterator<Item = (NodeId, usize)> {
         self.nodes
             .edges_directed(NodeIndex::new(value.node.index()), Direction::Outgoing)
-            .map(|edge| (NodeId(edge.target().index() as u32), *edge.weight() as usize))
+            .map(|edge| {
+                (
+                    NodeId(edge.target().index() as u32),
+                    *edge.weight() as usize,
+                )
+            })
             .filter(move |&(user, position)| self.node(user).operands[position] == value)
     }
 
     /// For each node, whether a result of the graph depends on it.
     pub fn live_nodes(&self) -> Vec<bool> {
         let mut live = vec![false; self.node_count()];
-        self.results.iter().for_each(|value| live[value.node.index()] = true);
+        self.results
+            .iter()
+            .for_each(|value| live[value.node.index()] = true);
         for (id, node) in self.nodes().rev() {
             if live[id.index()] {
-                node.operands.iter().for_each(|value| live[value.node.index()] = true);
+                node.operands
+                    .iter()
+                    .for_each(|value| live[value.node.index()] = true);
             }
         }
         live
     }
 
     fn structure(&self) -> impl Iterator<Item = (&Op, &[ValueId], &[Option<Sharding>])> {
-        self.nodes().map(|(_, node)| (&node.op, &node.operands[..], &node.shardings[..]))
+        self.nodes()
+            .map(|(_, node)| (&node.op, &node.operands[..], &node.shardings[..]))
     }
 }
 
 impl PartialEq for Graph {
     fn eq(&self, other: &Self) -> bool {
-        self.params == other.params && self.results == other.results && self.structure().eq(other.structure())
+        self.params == other.params
+            && self.results == other.results
+            && self.structure().eq(other.structure())
     }
 }
 

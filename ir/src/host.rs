@@ -48,7 +48,12 @@ impl HostArray {
 
     /// The element at an index.
     pub fn at(&self, index: &[i64]) -> Scalar {
-        self.get(index.iter().zip(&self.ty.shape).fold(0, |position, (i, n)| position * n + i) as usize)
+        self.get(
+            index
+                .iter()
+                .zip(&self.ty.shape)
+                .fold(0, |position, (i, n)| position * n + i) as usize,
+        )
     }
 
     pub fn elements(&self) -> impl Iterator<Item = Scalar> {
@@ -57,7 +62,9 @@ impl HostArray {
 
     /// The one value that all elements have, if there are any and they agree.
     pub fn splat(&self) -> Option<Scalar> {
-        self.elements().next().filter(|&first| self.elements().all(|element| element == first))
+        self.elements()
+            .next()
+            .filter(|&first| self.elements().all(|element| element == first))
     }
 }
 

@@ -1,6 +1,7 @@
 //! What an irc program is: types, ops, the graph, regions, shardings and the schedule.
 //!
-//! This crate is internal to irc and makes no promise of stability; programs depend on `irc-compiler`.
+//! This crate is internal to irc and makes no promise of stability; programs depend on
+//! `irc-compiler`.
 
 #![forbid(unsafe_code)]
 

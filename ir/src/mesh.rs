@@ -28,14 +28,26 @@ pub struct Mesh {
 
 impl Mesh {
     pub fn new(axes: impl IntoIterator<Item = (impl Into<String>, i64)>) -> Result<Self> {
-        let axes = axes.into_iter().map(|(name, size)| (name.into(), size)).collect_vec();
+        let axes = axes
+            .into_iter()
+            .map(|(name, size)| (name.into(), size))
+            .collect_vec();
         let mut devices = 1i64;
         for (position, (name, size)) in axes.iter().enumerate() {
-            ensure!(*size >= 1, "mesh axis {name:?} has size {size}; it needs at least 1 device");
-            ensure!(axes[..position].iter().all(|(other, _)| other != name), "mesh axis {name:?} is named twice");
+            ensure!(
+                *size >= 1,
+                "mesh axis {name:?} has size {size}; it needs at least 1 device"
+            );
+            ensure!(
+                axes[..position].iter().all(|(other, _)| other != name),
+                "mesh axis {name:?} is named twice"
+            );
             devices = devices.saturating_mul(*size);
         }
-        ensure!(devices <= MAX_DEVICES, "the mesh is past the limit of {MAX_DEVICES} devices");
+        ensure!(
+            devices <= MAX_DEVICES,
+            "the mesh is past the limit of {MAX_DEVICES} devices"
+        );
         Ok(Self { axes })
     }
 
@@ -69,7 +81,10 @@ impl Mesh {
     }
 
     fn stride(&self, axis: MeshAxis) -> i64 {
-        self.axes[axis.0 + 1..].iter().map(|&(_, size)| size).product()
+        self.axes[axis.0 + 1..]
+            .iter()
+            .map(|&(_, size)| size)
+            .product()
     }
 
     pub fn coordinate(&self, rank: Rank, axis: MeshAxis) -> i64 {
@@ -78,7 +93,9 @@ impl Mesh {
 
     /// Which of the [`blocks`](Self::blocks) falls to `rank`; the first axis is the major one.
     pub fn block(&self, rank: Rank, axes: &[MeshAxis]) -> i64 {
-        axes.iter().fold(0, |block, &axis| block * self.size(axis) + self.coordinate(rank, axis))
+        axes.iter().fold(0, |block, &axis| {
+            block * self.size(axis) + self.coordinate(rank, axis)
+        })
     }
 
     /// The device that has `block` along `axes`, and `rank`'s coordinates along the others.
@@ -94,11 +111,18 @@ impl Mesh {
 
 impl fmt::Display for Mesh {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "{}", self.axes.iter().format_with(",", |(name, size), f| f(&format_args!("{name}={size}"))))
+        write!(
+            f,
+            "{}",
+            self.axes
+                .iter()
+                .format_with(",", |(name, size), f| f(&format_args!("{name}={size}")))
+        )
     }
 }
 
-/// For each dimension of an array, the mesh axes that split it, major first. It is replicated over the other axes.
+/// For each dimension of an array, the mesh axes that split it, major first. It is replicated over
+/// the other axes.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Sharding(pub Vec<Vec<MeshAxis>>);
 
@@ -133,11 +157,23 @@ pub struct Cut {
 
 impl Cut {
     pub fn new(mesh: &Mesh, extent: i64, axes: &[MeshAxis]) -> Self {
-        Self { extent, axes: axes.iter().copied().filter(|&axis| mesh.size(axis) > 1).collect(), unit: 1 }
+        Self {
+            extent,
+            axes: axes
+                .iter()
+                .copied()
+                .filter(|&axis| mesh.size(axis) > 1)
+                .collect(),
+            unit: 1,
+        }
     }
 
     pub fn whole(extent: i64) -> Self {
-        Self { extent, axes: Vec::new(), unit: 1 }
+        Self {
+            extent,
+            axes: Vec::new(),
+            unit: 1,
+        }
     }
 
     pub fn is_split(&self) -> bool {
@@ -156,9 +192,16 @@ impl Cut {
 
     /// The block that holds `index`.
     pub fn block_of(&self, mesh: &Mesh, index: i64) -> i64 {
-        let (runs, count, run) = (self.extent / self.unit, mesh.blocks(&self.axes), index / self.unit);
-        let (short, longer) = (runs / count, runs % count);
-        if run < longer * (short + 1) { run / (short + 1) } else { (run - longer) / short }
+        let runs = self.extent / self.unit;
+        let count = mesh.blocks(&self.axes);
+        let run = index / self.unit;
+        let short = runs / count;
+        let longer = runs % count;
+        if run < longer * (short + 1) {
+            run / (short + 1)
+        } else {
+            (run - longer) / short
+        }
     }
 }
 
@@ -168,7 +211,13 @@ pub struct Partition(pub Vec<Cut>);
 
 impl Partition {
     pub fn new(mesh: &Mesh, shape: &[i64], sharding: &Sharding) -> Self {
-        Self(shape.iter().zip(&sharding.0).map(|(&extent, axes)| Cut::new(mesh, extent, axes)).collect())
+        Self(
+            shape
+                .iter()
+                .zip(&sharding.0)
+                .map(|(&extent, axes)| Cut::new(mesh, extent, axes))
+                .collect(),
+        )
     }
 
     /// Every device owns all of it.
@@ -205,9 +254,12 @@ impl Partition {
         self.owned(mesh, Rank(0)).shape()
     }
 
-    /// Whether `rank` is the first of the devices that own the same box, and so the one to write it to a file.
+    /// Whether `rank` is the first of the devices that own the same box, and so the one to write it
+    /// to a file.
     pub fn is_first_replica(&self, mesh: &Mesh, rank: Rank) -> bool {
-        mesh.axes().all(|axis| mesh.coordinate(rank, axis) == 0 || self.0.iter().any(|cut| cut.axes.contains(&axis)))
+        mesh.axes().all(|axis| {
+            mesh.coordinate(rank, axis) == 0 || self.0.iter().any(|cut| cut.axes.contains(&axis))
+        })
     }
 }
 
@@ -219,7 +271,11 @@ mod tests {
     fn every_index_is_found_in_its_own_block() {
         let mesh = Mesh::new([("x", 3), ("y", 2)]).unwrap();
         for (extent, unit) in [(23, 1), (4, 1), (6, 1), (28, 4)] {
-            let cut = Cut { extent, axes: vec![MeshAxis(1), MeshAxis(0)], unit };
+            let cut = Cut {
+                extent,
+                axes: vec![MeshAxis(1), MeshAxis(0)],
+                unit,
+            };
             assert!((0..extent).all(|i| cut.block(&mesh, cut.block_of(&mesh, i)).contains(i)));
         }
     }
@@ -227,6 +283,9 @@ mod tests {
     #[test]
     fn moving_along_some_axes_keeps_the_other_coordinates() {
         let mesh = Mesh::new([("x", 3), ("y", 2), ("z", 2)]).unwrap();
-        assert_eq!(mesh.with_block(Rank(2), &[MeshAxis(2), MeshAxis(0)], 5), Rank(11));
+        assert_eq!(
+            mesh.with_block(Rank(2), &[MeshAxis(2), MeshAxis(0)], 5),
+            Rank(11)
+        );
     }
 }

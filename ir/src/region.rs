@@ -10,7 +10,9 @@ use smallvec::SmallVec;
 use crate::Shape;
 
 /// The indices `lo..hi`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(
+    Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize,
+)]
 pub struct Interval {
     pub lo: i64,
     pub hi: i64,
@@ -56,7 +58,11 @@ impl Interval {
 
     /// Widens both ends; an empty interval stays empty.
     pub fn grow(self, low: i64, high: i64) -> Self {
-        if self.is_empty() { self } else { Self::new(self.lo - low, self.hi + high) }
+        if self.is_empty() {
+            self
+        } else {
+            Self::new(self.lo - low, self.hi + high)
+        }
     }
 
     /// Piece `index` of `count`, cut as `numpy.array_split` cuts: the longer pieces come first.
@@ -65,11 +71,20 @@ impl Interval {
         Self::new(start(index), start(index + 1))
     }
 
-    /// Cuts at the multiples of `period`. Yields each piece moved into `0..period`, and how far it lay from there.
+    /// Cuts at the multiples of `period`. Yields each piece moved into `0..period`, and how far it
+    /// lay from there.
     pub fn unwrap(self, period: i64) -> impl Iterator<Item = (Interval, i64)> + Clone {
-        let turns =
-            if self.is_empty() { 0..0 } else { self.lo.div_euclid(period)..(self.hi - 1).div_euclid(period) + 1 };
-        turns.map(move |turn| (self.shift(-turn * period).intersect(Self::new(0, period)), turn * period))
+        let turns = if self.is_empty() {
+            0..0
+        } else {
+            self.lo.div_euclid(period)..(self.hi - 1).div_euclid(period) + 1
+        };
+        turns.map(move |turn| {
+            (
+                self.shift(-turn * period).intersect(Self::new(0, period)),
+                turn * period,
+            )
+        })
     }
 }
 
@@ -90,7 +105,11 @@ impl IndexBox {
 
     /// The box of that shape whose first index is `start`.
     pub fn at(start: &[i64], shape: &[i64]) -> Self {
-        start.iter().zip(shape).map(|(&lo, n)| Interval::new(lo, lo + n)).collect()
+        start
+            .iter()
+            .zip(shape)
+            .map(|(&lo, n)| Interval::new(lo, lo + n))
+            .collect()
     }
 
     pub fn start(&self) -> Shape {
@@ -119,7 +138,10 @@ impl IndexBox {
     }
 
     pub fn intersect(&self, other: &Self) -> Self {
-        self.iter().zip(other.iter()).map(|(a, &b)| a.intersect(b)).collect()
+        self.iter()
+            .zip(other.iter())
+            .map(|(a, &b)| a.intersect(b))
+            .collect()
     }
 
     /// The least box that covers both.
@@ -127,12 +149,19 @@ impl IndexBox {
         match (self.is_empty(), other.is_empty()) {
             (true, _) => other.clone(),
             (_, true) => self.clone(),
-            _ => self.iter().zip(other.iter()).map(|(a, &b)| a.hull(b)).collect(),
+            _ => self
+                .iter()
+                .zip(other.iter())
+                .map(|(a, &b)| a.hull(b))
+                .collect(),
         }
     }
 
     pub fn shift(&self, by: &[i64]) -> Self {
-        self.iter().zip(by).map(|(range, &by)| range.shift(by)).collect()
+        self.iter()
+            .zip(by)
+            .map(|(range, &by)| range.shift(by))
+            .collect()
     }
 
     /// A copy with one interval replaced.
@@ -146,13 +175,25 @@ impl IndexBox {
     pub fn subtract(&self, hole: &Self) -> Vec<Self> {
         let hole = self.intersect(hole);
         if hole.is_empty() {
-            return if self.is_empty() { vec![] } else { vec![self.clone()] };
+            return if self.is_empty() {
+                vec![]
+            } else {
+                vec![self.clone()]
+            };
         }
         let mut rest = self.clone();
         let mut pieces = Vec::new();
         for (dim, &inner) in hole.iter().enumerate() {
-            let sides = [Interval::new(rest[dim].lo, inner.lo), Interval::new(inner.hi, rest[dim].hi)];
-            pieces.extend(sides.into_iter().filter(|side| !side.is_empty()).map(|side| rest.with(dim, side)));
+            let sides = [
+                Interval::new(rest[dim].lo, inner.lo),
+                Interval::new(inner.hi, rest[dim].hi),
+            ];
+            pieces.extend(
+                sides
+                    .into_iter()
+                    .filter(|side| !side.is_empty())
+                    .map(|side| rest.with(dim, side)),
+            );
             rest[dim] = inner;
         }
         pieces
@@ -160,8 +201,14 @@ impl IndexBox {
 
     /// What lies outside all the holes, as disjoint boxes.
     pub fn subtract_all<'a>(&self, holes: impl IntoIterator<Item = &'a Self>) -> Vec<Self> {
-        let whole = if self.is_empty() { vec![] } else { vec![self.clone()] };
-        holes.into_iter().fold(whole, |rest, hole| rest.iter().flat_map(|piece| piece.subtract(hole)).collect())
+        let whole = if self.is_empty() {
+            vec![]
+        } else {
+            vec![self.clone()]
+        };
+        holes.into_iter().fold(whole, |rest, hole| {
+            rest.iter().flat_map(|piece| piece.subtract(hole)).collect()
+        })
     }
 
     /// Every index, in row-major order.
@@ -209,7 +256,11 @@ mod tests {
 
     #[test]
     fn pieces_are_cut_as_numpy_cuts() {
-        let lengths = |n, count| (0..count).map(|k| Interval::new(0, n).piece(k, count).len()).collect_vec();
+        let lengths = |n, count| {
+            (0..count)
+                .map(|k| Interval::new(0, n).piece(k, count).len())
+                .collect_vec()
+        };
         assert_eq!(lengths(23, 3), [8, 8, 7]);
         assert_eq!(lengths(2, 3), [1, 1, 0]);
     }
@@ -217,13 +268,32 @@ mod tests {
     #[test]
     fn unwrapping_cuts_at_each_seam() {
         let pieces = Interval::new(-2, 7).unwrap(5).collect_vec();
-        assert_eq!(pieces, [(Interval::new(3, 5), -5), (Interval::new(0, 5), 0), (Interval::new(0, 2), 5)]);
+        assert_eq!(
+            pieces,
+            [
+                (Interval::new(3, 5), -5),
+                (Interval::new(0, 5), 0),
+                (Interval::new(0, 2), 5)
+            ]
+        );
     }
 
     #[test]
     fn subtraction_leaves_each_outside_point_once() {
-        let (whole, hole) = (IndexBox::of_shape(&[4, 5, 3]), IndexBox::at(&[1, 3, -1], &[2, 9, 3]));
-        let left = whole.subtract(&hole).iter().flat_map(IndexBox::points).sorted().collect_vec();
-        assert_eq!(left, whole.points().filter(|index| !hole.contains(index)).collect_vec());
+        let whole = IndexBox::of_shape(&[4, 5, 3]);
+        let hole = IndexBox::at(&[1, 3, -1], &[2, 9, 3]);
+        let left = whole
+            .subtract(&hole)
+            .iter()
+            .flat_map(IndexBox::points)
+            .sorted()
+            .collect_vec();
+        assert_eq!(
+            left,
+            whole
+                .points()
+                .filter(|index| !hole.contains(index))
+                .collect_vec()
+        );
     }
 }

@@ -7,7 +7,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::{DType, Result, ensure};
 
-/// An elementwise function. Each is total: `docs/ops.md` gives the results at the edges, and no input is undefined.
+/// An elementwise function. Each is total: `docs/ops.md` gives the results at the edges, and no
+/// input is undefined.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum ScalarOp {
     Neg,
@@ -81,23 +82,44 @@ impl ScalarOp {
 
     /// Whether, on floats, it calls a maths library, whose last bits differ between targets.
     pub fn is_library_call(self) -> bool {
-        matches!(self, Cbrt | Exp | Expm1 | Log | Log1p | Sin | Cos | Tan | Tanh | Erf | Pow | Atan2)
+        matches!(
+            self,
+            Cbrt | Exp | Expm1 | Log | Log1p | Sin | Cos | Tan | Tanh | Erf | Pow | Atan2
+        )
     }
 
     pub fn result_dtype(self, args: &[DType]) -> Result<DType> {
-        ensure!(args.len() == self.arity(), "takes {} arguments, not {}", self.arity(), args.len());
+        ensure!(
+            args.len() == self.arity(),
+            "takes {} arguments, not {}",
+            self.arity(),
+            args.len()
+        );
         let values = if self == Select { &args[1..] } else { args };
-        ensure!(self != Select || args[0] == DType::Bool, "the condition is {}, not bool", args[0]);
-        ensure!(values.iter().all_equal(), "the dtypes {} differ, and none is promoted", values.iter().join(" and "));
+        ensure!(
+            self != Select || args[0] == DType::Bool,
+            "the condition is {}, not bool",
+            args[0]
+        );
+        ensure!(
+            values.iter().all_equal(),
+            "the dtypes {} differ, and none is promoted",
+            values.iter().join(" and ")
+        );
         let dtype = values[0];
         let (fits, wanted) = match self {
-            Neg | Abs | Sign | Add | Sub | Mul | Div | Rem | Pow | Min | Max => (dtype != DType::Bool, "numbers"),
-            Sqrt | Rsqrt | Cbrt | Exp | Expm1 | Log | Log1p | Sin | Cos | Tan | Tanh | Erf | Floor | Ceil | Round
-            | IsFinite | Atan2 => (dtype.is_float(), "floats"),
+            Neg | Abs | Sign | Add | Sub | Mul | Div | Rem | Pow | Min | Max => {
+                (dtype != DType::Bool, "numbers")
+            }
+            Sqrt | Rsqrt | Cbrt | Exp | Expm1 | Log | Log1p | Sin | Cos | Tan | Tanh | Erf
+            | Floor | Ceil | Round | IsFinite | Atan2 => (dtype.is_float(), "floats"),
             Fma => (dtype.is_float() && !dtype.is_half(), "f32 or f64"),
             Not | And | Or | Xor => (!dtype.is_float(), "bool or integers"),
             Popcount | Clz | Shl | Shr => (dtype.is_integer(), "integers"),
-            Bitcast(to) => (to.size() == dtype.size() && ![to, dtype].contains(&DType::Bool), "numbers of one size"),
+            Bitcast(to) => (
+                to.size() == dtype.size() && ![to, dtype].contains(&DType::Bool),
+                "numbers of one size",
+            ),
             Eq | Ne | Lt | Le | Gt | Ge | Select | Cast(_) => (true, ""),
         };
         ensure!(fits, "takes {wanted}, not {dtype}");

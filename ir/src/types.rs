@@ -11,7 +11,8 @@ use crate::{DType, Error, IndexBox, Result};
 /// The most dimensions that an array may have.
 pub const MAX_NDIM: usize = 32;
 
-/// The most bytes that an array may span. The slack below `i64::MAX` keeps index arithmetic from overflowing.
+/// The most bytes that an array may span. The slack below `i64::MAX` keeps index arithmetic from
+/// overflowing.
 const MAX_BYTES: i64 = 1 << 56;
 
 /// Extents, outermost first. They are signed, like the indices that they bound.
@@ -26,7 +27,10 @@ pub struct ArrayType {
 
 impl ArrayType {
     pub fn new(dtype: DType, shape: &[i64]) -> Self {
-        Self { dtype, shape: shape.into() }
+        Self {
+            dtype,
+            shape: shape.into(),
+        }
     }
 
     pub fn scalar(dtype: DType) -> Self {
@@ -63,17 +67,29 @@ impl ArrayType {
         Self::new(self.dtype, shape)
     }
 
-    /// Checks the limits on which [`len`](Self::len) and all index arithmetic rely. Every type in a graph has passed.
+    /// Checks the limits on which [`len`](Self::len) and all index arithmetic rely. Every type in a
+    /// graph has passed.
     pub fn check(&self) -> Result<()> {
         if self.ndim() > MAX_NDIM {
-            return Err(Error::new(format!("{} dimensions are past the limit of {MAX_NDIM}", self.ndim())));
+            return Err(Error::new(format!(
+                "{} dimensions are past the limit of {MAX_NDIM}",
+                self.ndim()
+            )));
         }
         if self.shape.iter().any(|&n| n < 0) {
             return Err(Error::new(format!("{self} has a negative extent")));
         }
-        match self.shape.iter().try_fold(self.dtype.size() as i64, |bytes, &n| bytes.checked_mul(n.max(1))) {
+        match self
+            .shape
+            .iter()
+            .try_fold(self.dtype.size() as i64, |bytes, &n| {
+                bytes.checked_mul(n.max(1))
+            }) {
             Some(..=MAX_BYTES) => Ok(()),
-            _ => Err(Error::new(format!("{self} is past the limit of 2^{} bytes an array", MAX_BYTES.ilog2()))),
+            _ => Err(Error::new(format!(
+                "{self} is past the limit of 2^{} bytes an array",
+                MAX_BYTES.ilog2()
+            ))),
         }
     }
 }

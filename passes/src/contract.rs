@@ -1,7 +1,9 @@
-//! The `contract` pass: a product that is only added or subtracted is fused into those ops, with one rounding.
+//! The `contract` pass: a product that is only added or subtracted is fused into those ops, with
+//! one rounding.
 //!
-//! This is decided here, on the whole graph, so that the bits do not depend on how kernels are later cut. A product
-//! with any other reader is left alone: `a·b − max(a·b)` must reach zero, and a matrix product must stay whole.
+//! This is decided here, on the whole graph, so that the bits do not depend on how kernels are
+//! later cut. A product with any other reader is left alone: `a·b − max(a·b)` must reach zero, and
+//! a matrix product must stay whole.
 
 use irc_ir::ScalarOp::{Add, Fma, Mul, Neg, Sub};
 use irc_ir::{DType, Module, Op, Result, ValueId};
@@ -22,21 +24,32 @@ fn is_sum(op: &Op) -> bool {
 }
 
 fn contract_node(rw: &mut Rewriter, Site { graph, node, args }: Site) -> Result<Option<Values>> {
-    if !is_sum(&node.op) || !matches!(node.types[0].dtype, DType::F32 | DType::F64) || args[0] == args[1] {
+    if !is_sum(&node.op)
+        || !matches!(node.types[0].dtype, DType::F32 | DType::F64)
+        || args[0] == args[1]
+    {
         return Ok(None);
     }
     let product = |k: usize| {
         let factors = rw.as_map::<2>(args[k], Mul)?;
         only_feeds(graph, node.operands[k], MOST_REPEATS, is_sum).then_some((k, factors))
     };
-    let Some((k, mut factors)) = product(1).or_else(|| product(0)) else { return Ok(None) };
+    let Some((k, mut factors)) = product(1).or_else(|| product(0)) else {
+        return Ok(None);
+    };
     let mut addend = args[1 - k];
     if node.op == Op::Map(Sub) {
         let factor = usize::from(rw.splat(factors[1]).is_some());
-        let subtracted = if k == 0 { &mut addend } else { &mut factors[factor] };
+        let subtracted = if k == 0 {
+            &mut addend
+        } else {
+            &mut factors[factor]
+        };
         *subtracted = negate(rw, *subtracted)?;
     }
-    single(Some(rw.op(Op::Map(Fma), &[factors[0], factors[1], addend])?))
+    single(Some(
+        rw.op(Op::Map(Fma), &[factors[0], factors[1], addend])?,
+    ))
 }
 
 fn negate(rw: &mut Rewriter, x: ValueId) -> Result<ValueId> {

@@ -1,6 +1,8 @@
-//! The `drop-constraints` pass: a `shard` that moves nothing has done its work once shardings have spread.
+//! The `drop-constraints` pass: a `shard` that moves nothing has done its work once shardings have
+//! spread.
 //!
-//! Without it an update can be made in place, and the reshapes that cut an array into blocks and join it again cancel.
+//! Without it an update can be made in place, and the reshapes that cut an array into blocks and
+//! join it again cancel.
 
 use irc_ir::{Module, Op, Result, Shape};
 use itertools::Itertools;
@@ -12,7 +14,8 @@ use crate::simplify::movement::reshape;
 
 pub(crate) fn drop_constraints(module: &Module, _: &mut Context) -> Result<Module> {
     let choose = |Site { graph, node, .. }: Site| -> Option<Shape> {
-        let (&operand, shape) = (node.operands.iter().exactly_one().ok()?, &node.types.first()?.shape);
+        let &operand = node.operands.iter().exactly_one().ok()?;
+        let shape = &node.types.first()?.shape;
         let is_idle = match node.op {
             Op::Shard(_) => graph.sharding(operand) == node.shardings[0].as_ref(),
             Op::Reshape(_) => matches!(graph.node(operand.node).op, Op::Shard(_)),
@@ -20,5 +23,7 @@ pub(crate) fn drop_constraints(module: &Module, _: &mut Context) -> Result<Modul
         };
         is_idle.then(|| shape.clone())
     };
-    expand(module, choose, |rw, args, shape| Ok(Values::from_slice(&[reshape(rw, args[0], &shape)?])))
+    expand(module, choose, |rw, args, shape| {
+        Ok(Values::from_slice(&[reshape(rw, args[0], &shape)?]))
+    })
 }

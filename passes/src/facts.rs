@@ -1,4 +1,5 @@
-//! What a forward walk can tell about each value cheaply: where it varies, what it reads, and what it costs.
+//! What a forward walk can tell about each value cheaply: where it varies, what it reads, and what
+//! it costs.
 
 use irc_ir::{ArrayType, DType, Graph, NodeId, Op, Scalar, ScalarOp, ValueId};
 
@@ -28,37 +29,76 @@ pub(crate) struct Facts {
 }
 
 impl Facts {
-    const CONSTANT: Self = Self { varies: 0, work: 0, generated: true, fields: Fields::None };
+    const CONSTANT: Self = Self {
+        varies: 0,
+        work: 0,
+        generated: true,
+        fields: Fields::None,
+    };
 
     /// One for each node.
     pub fn of_graph(graph: &Graph) -> Vec<Self> {
         let mut facts = Vec::with_capacity(graph.node_count());
-        graph.nodes().for_each(|(id, _)| facts.push(Self::of_node(graph, id, &facts)));
+        graph
+            .nodes()
+            .for_each(|(id, _)| facts.push(Self::of_node(graph, id, &facts)));
         facts
     }
 
     /// `earlier` has one entry for each node before `id`.
     pub fn of_node(graph: &Graph, id: NodeId, earlier: &[Self]) -> Self {
         let node = graph.node(id);
-        let stored = Self { varies: u64::MAX, work: 0, generated: false, fields: Fields::One(id) };
-        let operands = node.operands.iter().map(|value| earlier[value.node.index()]).fold(Self::CONSTANT, Self::join);
+        let stored = Self {
+            varies: u64::MAX,
+            work: 0,
+            generated: false,
+            fields: Fields::One(id),
+        };
+        let operands = node
+            .operands
+            .iter()
+            .map(|value| earlier[value.node.index()])
+            .fold(Self::CONSTANT, Self::join);
         match &node.op {
             Op::Constant(array) if array.ty().len() <= 1 => Self::CONSTANT,
             Op::Param(_) | Op::Constant(_) => stored,
-            Op::Iota { dim, .. } => Self { varies: 1 << dim, ..Self::CONSTANT },
-            Op::Map(op) => Self { work: operands.work.saturating_add(work(*op, node.types[0].dtype)), ..operands },
+            Op::Iota { dim, .. } => Self {
+                varies: 1 << dim,
+                ..Self::CONSTANT
+            },
+            Op::Map(op) => Self {
+                work: operands.work.saturating_add(work(*op, node.types[0].dtype)),
+                ..operands
+            },
             Op::View(view) => {
-                let moving = view.map.iter().enumerate().filter(|&(dim, _)| operands.varies_along(dim));
-                let varies = moving.filter_map(|(_, index)| index.dim).fold(0, |set, dim| set | 1 << dim);
+                let moving = view
+                    .map
+                    .iter()
+                    .enumerate()
+                    .filter(|&(dim, _)| operands.varies_along(dim));
+                let varies = moving
+                    .filter_map(|(_, index)| index.dim)
+                    .fold(0, |set, dim| set | 1 << dim);
                 if node.types[0].len() >= BROADCAST * graph.ty(node.operands[0]).len() {
-                    Self { varies, work: 0, fields: Fields::None, ..operands }
+                    Self {
+                        varies,
+                        work: 0,
+                        fields: Fields::None,
+                        ..operands
+                    }
                 } else {
                     Self { varies, ..operands }
                 }
             }
-            Op::Overlay(_) => Self { varies: u64::MAX, ..operands },
+            Op::Overlay(_) => Self {
+                varies: u64::MAX,
+                ..operands
+            },
             Op::Shard(_) if operands.is_free() => stored,
-            _ => Self { work: COSTLY, ..stored },
+            _ => Self {
+                work: COSTLY,
+                ..stored
+            },
         }
     }
 
@@ -83,15 +123,25 @@ impl Facts {
         self.work >= COSTLY
     }
 
-    /// Whether any kernel can make it for less than it would pay to read it: a splat, a coordinate or a mask.
+    /// Whether any kernel can make it for less than it would pay to read it: a splat, a coordinate
+    /// or a mask.
     pub fn is_free(self) -> bool {
         self.generated && !self.is_costly()
     }
 
     /// The bytes that it takes to tell another device a value of type `ty`.
     pub fn footprint(self, ty: &ArrayType) -> i64 {
-        let extents = ty.shape.iter().enumerate().filter(|&(dim, _)| self.varies_along(dim)).map(|(_, &n)| n);
-        if self.is_free() { 0 } else { extents.product::<i64>() * ty.dtype.size() as i64 }
+        let extents = ty
+            .shape
+            .iter()
+            .enumerate()
+            .filter(|&(dim, _)| self.varies_along(dim))
+            .map(|(_, &n)| n);
+        if self.is_free() {
+            0
+        } else {
+            extents.product::<i64>() * ty.dtype.size() as i64
+        }
     }
 }
 
@@ -115,15 +165,28 @@ fn work(op: ScalarOp, dtype: DType) -> u32 {
 /// The scalar that fills `value`, if it is a constant of one element or a view of one.
 pub(crate) fn splat(graph: &Graph, value: ValueId) -> Option<Scalar> {
     let node = graph.node(value.node);
-    let source = if let Op::View(_) = node.op { graph.node(node.operands[0].node) } else { node };
+    let source = if let Op::View(_) = node.op {
+        graph.node(node.operands[0].node)
+    } else {
+        node
+    };
     match &source.op {
         Op::Constant(array) if array.ty().len() == 1 => Some(array.get(0)),
         _ => None,
     }
 }
 
-/// Whether `value` has at most `limit` uses, each by an op that `accepts`, and is no result of the graph.
-pub(crate) fn only_feeds(graph: &Graph, value: ValueId, limit: usize, accepts: impl Fn(&Op) -> bool) -> bool {
-    graph.uses(value).enumerate().all(|(k, (user, _))| k < limit && accepts(&graph.node(user).op))
+/// Whether `value` has at most `limit` uses, each by an op that `accepts`, and is no result of the
+/// graph.
+pub(crate) fn only_feeds(
+    graph: &Graph,
+    value: ValueId,
+    limit: usize,
+    accepts: impl Fn(&Op) -> bool,
+) -> bool {
+    graph
+        .uses(value)
+        .enumerate()
+        .all(|(k, (user, _))| k < limit && accepts(&graph.node(user).op))
         && !graph.results().contains(&value)
 }

@@ -1,6 +1,7 @@
 //! The passes of irc: from graph to graph, and from graph to schedule.
 //!
-//! This crate is internal to irc and makes no promise of stability; programs depend on `irc-compiler`.
+//! This crate is internal to irc and makes no promise of stability; programs depend on
+//! `irc-compiler`.
 
 #![forbid(unsafe_code)]
 

@@ -26,16 +26,56 @@ struct Pass {
 }
 
 const PIPELINE: &[Pass] = &[
-    Pass { name: "transform", run: transform, needs: Desugared, leaves: Transformed },
-    Pass { name: "desugar", run: desugar, needs: Transformed, leaves: Transformed },
-    Pass { name: "simplify", run: simplify, needs: Transformed, leaves: Transformed },
+    Pass {
+        name: "transform",
+        run: transform,
+        needs: Desugared,
+        leaves: Transformed,
+    },
+    Pass {
+        name: "desugar",
+        run: desugar,
+        needs: Transformed,
+        leaves: Transformed,
+    },
+    Pass {
+        name: "simplify",
+        run: simplify,
+        needs: Transformed,
+        leaves: Transformed,
+    },
     // Before anything looks at the mesh, so that the bits are the same on any.
-    Pass { name: "contract", run: contract, needs: Transformed, leaves: Transformed },
-    Pass { name: "propagate-sharding", run: propagate_sharding, needs: Transformed, leaves: Sharded },
+    Pass {
+        name: "contract",
+        run: contract,
+        needs: Transformed,
+        leaves: Transformed,
+    },
+    Pass {
+        name: "propagate-sharding",
+        run: propagate_sharding,
+        needs: Transformed,
+        leaves: Sharded,
+    },
     // The rest need to know which dimensions are split.
-    Pass { name: "drop-constraints", run: drop_constraints, needs: Sharded, leaves: Sharded },
-    Pass { name: "unroll-reductions", run: unroll_reductions, needs: Sharded, leaves: Sharded },
-    Pass { name: "split-scans", run: split_scans, needs: Sharded, leaves: Sharded },
+    Pass {
+        name: "drop-constraints",
+        run: drop_constraints,
+        needs: Sharded,
+        leaves: Sharded,
+    },
+    Pass {
+        name: "unroll-reductions",
+        run: unroll_reductions,
+        needs: Sharded,
+        leaves: Sharded,
+    },
+    Pass {
+        name: "split-scans",
+        run: split_scans,
+        needs: Sharded,
+        leaves: Sharded,
+    },
 ];
 
 /// The choices that a user may make for the compiler. None changes a result.
@@ -56,7 +96,11 @@ pub struct Warning {
 
 impl fmt::Display for Warning {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        if self.loc.is_known() { write!(f, "{}: {}", self.loc, self.message) } else { f.write_str(&self.message) }
+        if self.loc.is_known() {
+            write!(f, "{}: {}", self.loc, self.message)
+        } else {
+            f.write_str(&self.message)
+        }
     }
 }
 
@@ -88,21 +132,38 @@ pub fn run_named(
 }
 
 fn find(name: &str) -> Result<&'static Pass> {
-    PIPELINE.iter().find(|pass| pass.name == name).ok_or_else(|| unknown("pass", name, pass_names()))
+    PIPELINE
+        .iter()
+        .find(|pass| pass.name == name)
+        .ok_or_else(|| unknown("pass", name, pass_names()))
 }
 
-fn run(passes: impl IntoIterator<Item = &'static Pass>, mut module: Module, context: &mut Context) -> Result<Module> {
+fn run(
+    passes: impl IntoIterator<Item = &'static Pass>,
+    mut module: Module,
+    context: &mut Context,
+) -> Result<Module> {
     let mut stage = Stage::Desugared;
     for pass in passes {
         if stage < pass.needs && verify(&module, pass.needs).is_err() {
-            let before = PIPELINE.iter().find(|other| other.leaves >= pass.needs).map_or("", |other| other.name);
-            return Err(Error::new(format!("the pass {:?} must follow {before:?}", pass.name)));
+            let before = PIPELINE
+                .iter()
+                .find(|other| other.leaves >= pass.needs)
+                .map_or("", |other| other.name);
+            return Err(Error::new(format!(
+                "the pass {:?} must follow {before:?}",
+                pass.name
+            )));
         }
         module = (pass.run)(&module, context)?;
         stage = pass.leaves;
         verify(&module, stage).map_err(|faults| {
-            Error::new(format!("the pass {:?} left a faulty graph:\n{}\n{module}", pass.name, faults.join("\n")))
-                .with_help("this is a fault in irc, not in the program")
+            Error::new(format!(
+                "the pass {:?} left a faulty graph:\n{}\n{module}",
+                pass.name,
+                faults.join("\n")
+            ))
+            .with_help("this is a fault in irc, not in the program")
         })?;
     }
     Ok(module)

@@ -1,23 +1,30 @@
-//! The `split-scans` pass: afterwards no scan runs along a split dimension, and none is long with too few rows to keep
-//! the threads busy. The back end scans a whole row on one thread.
+//! The `split-scans` pass: afterwards no scan runs along a split dimension, and none is long with
+//! too few rows to keep the threads busy. The back end scans a whole row on one thread.
 //!
-//! Such a row is cut into runs. Each run is scanned where it lies, the runs' totals are scanned on every device, and
-//! each run then folds in the total of those before it.
+//! Such a row is cut into runs. Each run is scanned where it lies, the runs' totals are scanned on
+//! every device, and each run then folds in the total of those before it.
 
 use irc_ir::op::{Overlay, Scan};
-use irc_ir::{Affine, IndexBox, IndexMap, Mesh, Module, Op, Result, Scalar, Shape, Sharding, ValueId};
+use irc_ir::{
+    Affine, IndexBox, IndexMap, Mesh, Module, Op, Result, Scalar, Shape, Sharding, ValueId,
+};
 use itertools::{Itertools, izip};
 
 use crate::Context;
 use crate::rewrite::{Rewriter, Site, Values};
 use crate::sharding::expand;
 
-/// A row is long from this many elements, if it also has this many times more elements than there are rows.
+/// A row is long from this many elements, if it also has this many times more elements than there
+/// are rows.
 const LONG_ROW: i64 = 4096;
 const LOPSIDED: i64 = 64;
 
 pub(crate) fn split_scans(module: &Module, _: &mut Context) -> Result<Module> {
-    expand(module, |site| Runs::choose(&module.mesh, site), |rw, args, runs| runs.scan(rw, args))
+    expand(
+        module,
+        |site| Runs::choose(&module.mesh, site),
+        |rw, args, runs| runs.scan(rw, args),
+    )
 }
 
 /// `count` runs of `length` elements, which may overhang the row.
@@ -32,23 +39,49 @@ struct Runs {
 impl Runs {
     fn choose(mesh: &Mesh, Site { graph, node, .. }: Site) -> Option<Self> {
         let Op::Scan(op) = &node.op else { return None };
-        let (ty, sharding) = (&node.types[0], graph.sharding(node.operands[0])?.clone());
-        let (extent, blocks) = (ty.shape[op.dim], mesh.blocks(&sharding.0[op.dim]));
+        let ty = &node.types[0];
+        let sharding = graph.sharding(node.operands[0])?.clone();
+        let extent = ty.shape[op.dim];
+        let blocks = mesh.blocks(&sharding.0[op.dim]);
         let is_long = extent >= LONG_ROW && extent / LOPSIDED >= ty.len() / extent;
-        let count = if is_long { (extent.isqrt() / blocks).max(1) * blocks } else { blocks };
+        let count = if is_long {
+            (extent.isqrt() / blocks).max(1) * blocks
+        } else {
+            blocks
+        };
         let length = (extent + count - 1) / count;
-        (count > 1 && !ty.is_empty()).then(|| Self { op: op.clone(), shape: ty.shape.clone(), sharding, count, length })
+        (count > 1 && !ty.is_empty()).then(|| Self {
+            op: op.clone(),
+            shape: ty.shape.clone(),
+            sharding,
+            count,
+            length,
+        })
     }
 
     fn scan(&self, rw: &mut Rewriter, args: &[ValueId]) -> Result<Values> {
-        let (dim, identity) = (self.op.dim, &self.op.combiner.identity);
-        let cut: Values = izip!(args, identity).map(|(&x, &fill)| self.cut(rw, x, fill)).try_collect()?;
-        let local = rw.node(Op::Scan(Scan { dim: dim + 1, ..self.op.clone() }), &cut)?;
-        local.iter().for_each(|&value| rw.advise(value, Some(&self.sharding_of_runs())));
-        let totals: Values =
-            izip!(&local, identity).map(|(&x, &fill)| self.previous_totals(rw, x, fill)).try_collect()?;
+        let dim = self.op.dim;
+        let identity = &self.op.combiner.identity;
+        let cut: Values = izip!(args, identity)
+            .map(|(&x, &fill)| self.cut(rw, x, fill))
+            .try_collect()?;
+        let local = rw.node(
+            Op::Scan(Scan {
+                dim: dim + 1,
+                ..self.op.clone()
+            }),
+            &cut,
+        )?;
+        local
+            .iter()
+            .for_each(|&value| rw.advise(value, Some(&self.sharding_of_runs())));
+        let totals: Values = izip!(&local, identity)
+            .map(|(&x, &fill)| self.previous_totals(rw, x, fill))
+            .try_collect()?;
         let carries = rw.node(Op::Scan(self.op.clone()), &totals)?;
-        carries.iter().for_each(|&value| rw.advise(value, Some(&self.sharding_of_totals())));
+        carries
+            .iter()
+            .for_each(|&value| rw.advise(value, Some(&self.sharding_of_totals())));
         let carries: Values = carries.iter().map(|&x| self.spread(rw, x)).try_collect()?;
         let whole = rw.combine(&self.op.combiner, &carries, &local)?;
         whole.iter().map(|&x| self.join(rw, x)).collect()
@@ -56,7 +89,13 @@ impl Runs {
 
     /// The row's shape with other extents in place of the scanned one.
     fn shape_with(&self, extents: &[i64]) -> Shape {
-        [&self.shape[..self.op.dim], extents, &self.shape[self.op.dim + 1..]].concat().into()
+        [
+            &self.shape[..self.op.dim],
+            extents,
+            &self.shape[self.op.dim + 1..],
+        ]
+        .concat()
+        .into()
     }
 
     fn sharding_of_runs(&self) -> Sharding {
@@ -74,18 +113,29 @@ impl Runs {
     fn cut(&self, rw: &mut Rewriter, x: ValueId, fill: Scalar) -> Result<ValueId> {
         let padded = self.lay(rw, x, 0, self.count * self.length, fill)?;
         rw.advise(padded, Some(&self.sharding));
-        let runs = rw.op(Op::Reshape(self.shape_with(&[self.count, self.length])), &[padded])?;
+        let runs = rw.op(
+            Op::Reshape(self.shape_with(&[self.count, self.length])),
+            &[padded],
+        )?;
         rw.advise(runs, Some(&self.sharding_of_runs()));
         Ok(runs)
     }
 
     /// For each run, the total of the one that is scanned just before it.
     fn previous_totals(&self, rw: &mut Rewriter, local: ValueId, fill: Scalar) -> Result<ValueId> {
-        let (dim, first) = (self.op.dim, i64::from(self.op.reverse));
+        let dim = self.op.dim;
+        let first = i64::from(self.op.reverse);
         let mut map = (0..self.shape.len()).map(Affine::along).collect_vec();
         map[dim] = map[dim].shifted(first);
-        map.insert(dim + 1, Affine::fixed(if self.op.reverse { 0 } else { self.length - 1 }));
-        let totals = rw.plain_view(local, &self.shape_with(&[self.count - 1]), map.into_iter().collect())?;
+        map.insert(
+            dim + 1,
+            Affine::fixed(if self.op.reverse { 0 } else { self.length - 1 }),
+        );
+        let totals = rw.plain_view(
+            local,
+            &self.shape_with(&[self.count - 1]),
+            map.into_iter().collect(),
+        )?;
         let moved = self.lay(rw, totals, 1 - first, self.count, fill)?;
         rw.advise(moved, Some(&self.sharding_of_totals()));
         Ok(moved)
@@ -93,22 +143,39 @@ impl Runs {
 
     /// One value a run, repeated along it.
     fn spread(&self, rw: &mut Rewriter, x: ValueId) -> Result<ValueId> {
-        let map = (0..=self.shape.len()).filter(|&dim| dim != self.op.dim + 1).map(Affine::along).collect();
+        let map = (0..=self.shape.len())
+            .filter(|&dim| dim != self.op.dim + 1)
+            .map(Affine::along)
+            .collect();
         rw.plain_view(x, &self.shape_with(&[self.count, self.length]), map)
     }
 
     fn join(&self, rw: &mut Rewriter, runs: ValueId) -> Result<ValueId> {
-        let padded = rw.op(Op::Reshape(self.shape_with(&[self.count * self.length])), &[runs])?;
+        let padded = rw.op(
+            Op::Reshape(self.shape_with(&[self.count * self.length])),
+            &[runs],
+        )?;
         rw.plain_view(padded, &self.shape, IndexMap::identity(self.shape.len()))
     }
 
     /// `x` at `start` in a row of `extent` that is otherwise `fill`.
-    fn lay(&self, rw: &mut Rewriter, x: ValueId, start: i64, extent: i64, fill: Scalar) -> Result<ValueId> {
-        let (shape, bounds) = (self.shape_with(&[extent]), rw.ty(x).bounds());
+    fn lay(
+        &self,
+        rw: &mut Rewriter,
+        x: ValueId,
+        start: i64,
+        extent: i64,
+        fill: Scalar,
+    ) -> Result<ValueId> {
+        let shape = self.shape_with(&[extent]);
+        let bounds = rw.ty(x).bounds();
         if bounds.shape() == shape {
             return Ok(x);
         }
-        let boxes = vec![IndexBox::of_shape(&shape), bounds.with(self.op.dim, bounds[self.op.dim].shift(start))];
+        let boxes = vec![
+            IndexBox::of_shape(&shape),
+            bounds.with(self.op.dim, bounds[self.op.dim].shift(start)),
+        ];
         let background = rw.full(&shape, fill)?;
         rw.op(Op::Overlay(Overlay { shape, boxes }), &[background, x])
     }

@@ -1,7 +1,8 @@
-//! The `unroll-reductions` pass: a reduction of a few elements becomes a chain of maps on slices, which fuses like
-//! any other and is vectorised along the dimensions that are kept.
+//! The `unroll-reductions` pass: a reduction of a few elements becomes a chain of maps on slices,
+//! which fuses like any other and is vectorised along the dimensions that are kept.
 //!
-//! It follows `propagate-sharding`, because along a split dimension an all-reduce moves less than the slices would.
+//! It follows `propagate-sharding`, because along a split dimension an all-reduce moves less than
+//! the slices would.
 
 use irc_ir::op::Reduce;
 use irc_ir::{Affine, IndexBox, IndexMap, Mesh, Module, Op, Result, Shape, ValueId};
@@ -20,23 +21,43 @@ pub(crate) fn unroll_reductions(module: &Module, _: &mut Context) -> Result<Modu
 
 /// The reduction and the box that it folds, if that is small and on one device.
 fn short(mesh: &Mesh, Site { graph, node, .. }: Site) -> Option<(Reduce, IndexBox)> {
-    let Op::Reduce(reduce) = &node.op else { return None };
-    let (ty, sharding) = (graph.ty(node.operands[0]), graph.sharding(node.operands[0])?);
+    let Op::Reduce(reduce) = &node.op else {
+        return None;
+    };
+    let ty = graph.ty(node.operands[0]);
+    let sharding = graph.sharding(node.operands[0])?;
     let folded = IndexBox::of_shape(&reduce.dims.iter().map(|&dim| ty.shape[dim]).collect_vec());
-    let local = reduce.dims.iter().all(|&dim| mesh.blocks(&sharding.0[dim]) == 1);
+    let local = reduce
+        .dims
+        .iter()
+        .all(|&dim| mesh.blocks(&sharding.0[dim]) == 1);
     (local && !ty.is_empty() && folded.volume() <= MOST_ELEMENTS).then(|| (reduce.clone(), folded))
 }
 
-fn unroll(rw: &mut Rewriter, args: &[ValueId], (reduce, folded): (Reduce, IndexBox)) -> Result<Values> {
+fn unroll(
+    rw: &mut Rewriter,
+    args: &[ValueId],
+    (reduce, folded): (Reduce, IndexBox),
+) -> Result<Values> {
     let shape = rw.shape(args[0]);
     let kept: Shape = reduce.kept(shape.len()).map(|dim| shape[dim]).collect();
     let mut map = IndexMap::identity(shape.len());
-    reduce.kept(shape.len()).enumerate().for_each(|(k, dim)| map[dim] = Affine::along(k));
+    reduce
+        .kept(shape.len())
+        .enumerate()
+        .for_each(|(k, dim)| map[dim] = Affine::along(k));
     let mut total = Values::new();
     for point in folded.points() {
         izip!(&reduce.dims, point).for_each(|(&dim, index)| map[dim] = Affine::fixed(index));
-        let slices: Values = args.iter().map(|&x| view_of_product(rw, x, &kept, map.clone())).try_collect()?;
-        total = if total.is_empty() { slices } else { rw.combine(&reduce.combiner, &total, &slices)? };
+        let slices: Values = args
+            .iter()
+            .map(|&x| view_of_product(rw, x, &kept, map.clone()))
+            .try_collect()?;
+        total = if total.is_empty() {
+            slices
+        } else {
+            rw.combine(&reduce.combiner, &total, &slices)?
+        };
     }
     Ok(total)
 }

@@ -16,8 +16,8 @@ const STAGING_BYTES: i64 = 4 << 20;
 /// One buffer for each device of this process. Whoever holds the only reference may overwrite it.
 pub(crate) type Shards = Arc<SmallVec<[Buffer; 1]>>;
 
-/// A distributed array: this process's shards of it. Clones share the memory, and a call reuses the memory of an
-/// argument that has no clone.
+/// A distributed array: this process's shards of it. Clones share the memory, and a call reuses the
+/// memory of an argument that has no clone.
 #[derive(Clone)]
 pub struct DeviceArray {
     pub(crate) runtime: Runtime,
@@ -47,11 +47,17 @@ impl DeviceArray {
         self.partition().owned(self.runtime.mesh(), rank)
     }
 
-    /// Fills `region`, which one of this process's ranks owns, from row-major bytes. Each replica is written separately.
+    /// Fills `region`, which one of this process's ranks owns, from row-major bytes. Each replica
+    /// is written separately.
     pub fn write(&mut self, rank: Rank, region: &IndexBox, bytes: &[u8]) -> Result<()> {
-        ensure!(Arc::get_mut(&mut self.shards).is_some(), "an array that has clones cannot be written");
+        ensure!(
+            Arc::get_mut(&mut self.shards).is_some(),
+            "an array that has clones cannot be written"
+        );
         let (device, origin) = self.locate(rank, region, bytes.len())?;
-        let (layout, owned, mut backend) = (&self.decl.layout, self.owned(rank), self.runtime.backend());
+        let layout = &self.decl.layout;
+        let owned = self.owned(rank);
+        let mut backend = self.runtime.backend();
         let mut staging = Vec::new();
         // Gaps may be overwritten only if they are ghosts or padding, not other owned cells.
         let whole_rows = region.iter().skip(1).eq(owned.iter().skip(1));
@@ -73,10 +79,17 @@ impl DeviceArray {
     /// Reads `region`, which one of this process's ranks owns, into row-major bytes.
     pub fn read(&self, rank: Rank, region: &IndexBox, bytes: &mut [u8]) -> Result<()> {
         let (device, origin) = self.locate(rank, region, bytes.len())?;
-        let (layout, mut backend) = (&self.decl.layout, self.runtime.backend());
+        let layout = &self.decl.layout;
+        let mut backend = self.runtime.backend();
         let copy = BoxCopy {
-            from: Strided { start: origin.offset(layout.offset(&region.start())), strides: layout.strides.clone() },
-            to: Strided { start: Address(0), strides: Layout::dense(layout.dtype, &region.shape()).strides },
+            from: Strided {
+                start: origin.offset(layout.offset(&region.start())),
+                strides: layout.strides.clone(),
+            },
+            to: Strided {
+                start: Address(0),
+                strides: Layout::dense(layout.dtype, &region.shape()).strides,
+            },
             shape: region.shape(),
             element_size: layout.dtype.size(),
         };
@@ -92,7 +105,10 @@ impl DeviceArray {
             }
             staging.resize(run.span, 0);
             backend.download(device, origin.offset(run.start), &mut staging)?;
-            for (row, at) in packed.chunks_mut(run.packed.len() / run.rows.len()).zip(run.rows) {
+            for (row, at) in packed
+                .chunks_mut(run.packed.len() / run.rows.len())
+                .zip(run.rows)
+            {
                 row.copy_from_slice(&staging[at..at + row.len()]);
             }
         }
@@ -101,11 +117,25 @@ impl DeviceArray {
 
     /// The device of `rank`, and the address of global index 0 on it.
     fn locate(&self, rank: Rank, region: &IndexBox, bytes: usize) -> Result<(DeviceId, Address)> {
-        let (device, owned) = (self.runtime.device_of(rank)?, self.owned(rank));
-        ensure!(region.len() == owned.len() && owned.covers(region), "rank {} owns {owned}, not {region}", rank.0);
+        let device = self.runtime.device_of(rank)?;
+        let owned = self.owned(rank);
+        ensure!(
+            region.len() == owned.len() && owned.covers(region),
+            "rank {} owns {owned}, not {region}",
+            rank.0
+        );
         let wanted = region.volume() as usize * self.ty().dtype.size();
-        ensure!(bytes == wanted, "{region} of {} has {wanted} bytes, not {bytes}", self.ty());
-        Ok((device, self.shards[device.0].address().offset(self.decl.layout.origin(&owned))))
+        ensure!(
+            bytes == wanted,
+            "{region} of {} has {wanted} bytes, not {bytes}",
+            self.ty()
+        );
+        Ok((
+            device,
+            self.shards[device.0]
+                .address()
+                .offset(self.decl.layout.origin(&owned)),
+        ))
     }
 }
 
@@ -121,9 +151,14 @@ struct Run {
     packed: std::ops::Range<usize>,
 }
 
-fn runs<'a>(layout: &'a Layout, region: &IndexBox, bridge_gaps: bool) -> impl Iterator<Item = Run> + 'a {
+fn runs<'a>(
+    layout: &'a Layout,
+    region: &IndexBox,
+    bridge_gaps: bool,
+) -> impl Iterator<Item = Run> + 'a {
     // Trailing dimensions that leave no gap make one long row.
-    let (mut firsts, mut row) = (region.clone(), 1);
+    let mut firsts = region.clone();
+    let mut row = 1;
     for (range, &stride) in firsts.iter_mut().zip(&layout.strides).rev() {
         if stride != row || range.is_empty() {
             break;
@@ -132,14 +167,26 @@ fn runs<'a>(layout: &'a Layout, region: &IndexBox, bridge_gaps: bool) -> impl It
         range.hi = range.lo + 1;
     }
     let row = row as usize * layout.dtype.size();
-    let mut starts = firsts.points().map(|index| layout.offset(&index)).peekable();
+    let mut starts = firsts
+        .points()
+        .map(|index| layout.offset(&index))
+        .peekable();
     let mut done = 0;
     std::iter::from_fn(move || {
         let start = *starts.peek()?;
-        let joins = |&next: &i64| next == start || (bridge_gaps && next + row as i64 - start <= STAGING_BYTES);
-        let rows: Vec<_> = std::iter::from_fn(|| starts.next_if(joins)).map(|at| (at - start) as usize).collect();
+        let joins = |&next: &i64| {
+            next == start || (bridge_gaps && next + row as i64 - start <= STAGING_BYTES)
+        };
+        let rows: Vec<_> = std::iter::from_fn(|| starts.next_if(joins))
+            .map(|at| (at - start) as usize)
+            .collect();
         let packed = done..done + rows.len() * row;
         done = packed.end;
-        Some(Run { start, span: rows.last()? + row, rows, packed })
+        Some(Run {
+            start,
+            span: rows.last()? + row,
+            rows,
+            packed,
+        })
     })
 }

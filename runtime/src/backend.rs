@@ -1,10 +1,12 @@
 //! What the executor asks of a kind of device.
 //!
-//! One backend drives all the devices of the process, from one thread at a time. Work for a device takes effect in
-//! the order given, but perhaps only when [`Backend::synchronize`] or [`Backend::download`] needs it. Memory that the
-//! executor lets go is reused only by later work on the same device, so a backend need not keep buffers alive.
+//! One backend drives all the devices of the process, from one thread at a time. Work for a device
+//! takes effect in the order given, but perhaps only when [`Backend::synchronize`] or
+//! [`Backend::download`] needs it. Memory that the executor lets go is reused only by later work on
+//! the same device, so a backend need not keep buffers alive.
 //!
-//! Addresses are trusted: the executor makes them from live buffers and a schedule whose accesses were verified.
+//! Addresses are trusted: the executor makes them from live buffers and a schedule whose accesses
+//! were verified.
 
 use std::any::Any;
 use std::sync::Arc;
@@ -44,8 +46,8 @@ pub(crate) struct BoxCopy {
     pub element_size: usize,
 }
 
-/// `c = a · b`, or `c += a · b`, for each of `batch` triples of matrices. Strides are `[batch, row, column]`, and may
-/// be zero or negative in `a` and `b`. No extent is zero.
+/// `c = a · b`, or `c += a · b`, for each of `batch` triples of matrices. Strides are
+/// `[batch, row, column]`, and may be zero or negative in `a` and `b`. No extent is zero.
 #[derive(Clone, Debug)]
 pub(crate) struct Gemm {
     pub dtype: DType,
@@ -69,14 +71,16 @@ pub(crate) struct Call<'a> {
     pub frames: &'a [Frame],
 }
 
-/// How an operand's indices relate to its buffer, for a backend that works out which calls touch the same elements.
+/// How an operand's indices relate to its buffer, for a backend that works out which calls touch
+/// the same elements.
 #[derive(Clone, Debug)]
 pub(crate) struct Frame {
     /// Operands of one class find an index at the same place in their buffers.
     pub class: usize,
     /// The bytes from the buffer's start to the address that the kernel is given.
     pub offset: i64,
-    /// Added to the kernel's indices, it gives the buffer's. It is zero unless the call computes periodic images.
+    /// Added to the kernel's indices, it gives the buffer's. It is zero unless the call computes
+    /// periodic images.
     pub turn: Shape,
 }
 
@@ -114,7 +118,8 @@ pub(crate) trait Backend: Send {
 
     fn launch(&mut self, device: DeviceId, kernels: &Kernels, call: Call) -> Result<()>;
 
-    /// The bytes of the largest array among the launches that it holds back to run them tile by tile, or zero.
+    /// The bytes of the largest array among the launches that it holds back to run them tile by
+    /// tile, or zero.
     fn held_back(&self) -> usize {
         0
     }
@@ -136,19 +141,26 @@ pub(crate) trait Backend: Send {
         false
     }
 
-    /// If devices share memory, holds back the later work of each until the earlier work of all is done.
+    /// If devices share memory, holds back the later work of each until the earlier work of all is
+    /// done.
     fn meet(&mut self) -> Result<()> {
         Ok(())
     }
 
-    /// Returns false, having done nothing, if it has no library or the library cannot take these strides.
+    /// Returns false, having done nothing, if it has no library or the library cannot take these
+    /// strides.
     fn gemm(&mut self, device: DeviceId, gemm: &Gemm) -> Result<bool>;
 
     /// No copy reads or writes what another writes. `kernels` may supply the code.
     fn copy(&mut self, device: DeviceId, kernels: &Kernels, copies: &[BoxCopy]) -> Result<()>;
 
     /// Copies bytes, perhaps to another device, in order with the earlier and later work of both.
-    fn copy_between(&mut self, from: (DeviceId, Address), to: (DeviceId, Address), bytes: usize) -> Result<()>;
+    fn copy_between(
+        &mut self,
+        from: (DeviceId, Address),
+        to: (DeviceId, Address),
+        bytes: usize,
+    ) -> Result<()>;
 
     /// `bytes` may be reused as soon as this returns.
     fn upload(&mut self, device: DeviceId, to: Address, bytes: &[u8]) -> Result<()>;
@@ -156,19 +168,26 @@ pub(crate) trait Backend: Send {
     /// Waits for the earlier work that writes this buffer, and for the copy.
     fn download(&mut self, device: DeviceId, from: Address, bytes: &mut [u8]) -> Result<()>;
 
-    /// Likewise for a box with gaps, which are left unread. `copy.to` counts from the start of `bytes`. Returns false,
-    /// having done nothing, if it cannot.
-    fn download_box(&mut self, _device: DeviceId, _copy: &BoxCopy, _bytes: &mut [u8]) -> Result<bool> {
+    /// Likewise for a box with gaps, which are left unread. `copy.to` counts from the start of
+    /// `bytes`. Returns false, having done nothing, if it cannot.
+    fn download_box(
+        &mut self,
+        _device: DeviceId,
+        _copy: &BoxCopy,
+        _bytes: &mut [u8],
+    ) -> Result<bool> {
         Ok(false)
     }
 
     fn synchronize(&mut self) -> Result<()>;
 
-    /// Exchanges the first device's outbox and inbox, each an address and a size that may be zero, with other processes.
+    /// Exchanges the first device's outbox and inbox, each an address and a size that may be zero,
+    /// with other processes.
     ///
-    /// `transport` gets addresses that MPI can use, once earlier work has filled the outbox, and a function to call
-    /// while messages travel. `interior` queues work that touches neither box; the backend calls it once, at the moment
-    /// that best hides the exchange. Later work sees the inbox filled.
+    /// `transport` gets addresses that MPI can use, once earlier work has filled the outbox, and a
+    /// function to call while messages travel. `interior` queues work that touches neither box; the
+    /// backend calls it once, at the moment that best hides the exchange. Later work sees the inbox
+    /// filled.
     fn exchange(
         &mut self,
         outbox: (Address, usize),

@@ -28,7 +28,8 @@ pub struct CpuCode {
     pub shared_object: Vec<u8>,
 }
 
-/// PTX. Each kernel takes its argument words as parameters, and then those that its [`Geometry`] adds.
+/// PTX. Each kernel takes its argument words as parameters, and then those that its [`Geometry`]
+/// adds.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct CudaCode {
     pub arch: String,

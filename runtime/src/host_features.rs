@@ -8,17 +8,25 @@ use crate::CpuCode;
 impl CpuCode {
     /// Refuses code that may use instructions which this processor lacks.
     pub fn check_host(&self) -> Result<()> {
-        let missing = self.features.iter().filter(|feature| host_has(feature) == Some(false)).join(", ");
+        let missing = self
+            .features
+            .iter()
+            .filter(|feature| host_has(feature) == Some(false))
+            .join(", ");
         if missing.is_empty() {
             return Ok(());
         }
-        Err(Error::new(format!("the code was compiled for {}, and this processor lacks {missing}", self.cpu))
-            .with_help("compile it for this processor, or for a common level such as --cpu x86-64-v3"))
+        Err(Error::new(format!(
+            "the code was compiled for {}, and this processor lacks {missing}",
+            self.cpu
+        ))
+        .with_help("compile it for this processor, or for a common level such as --cpu x86-64-v3"))
     }
 }
 
-/// Knows, by LLVM's names, the extensions that LLVM uses unasked in arithmetic and loops. The others, for cryptography,
-/// system software and the like, are reached only through intrinsics, which no kernel calls.
+/// Knows, by LLVM's names, the extensions that LLVM uses unasked in arithmetic and loops. The
+/// others, for cryptography, system software and the like, are reached only through intrinsics,
+/// which no kernel calls.
 #[cfg(target_arch = "x86_64")]
 fn host_has(feature: &str) -> Option<bool> {
     use std::arch::x86_64::{__cpuid, __cpuid_count};
@@ -37,10 +45,18 @@ fn host_has(feature: &str) -> Option<bool> {
         };
     }
     fn extended_leaf() -> u32 {
-        if __cpuid(0).eax >= 7 { __cpuid_count(7, 1).edx } else { 0 }
+        if __cpuid(0).eax >= 7 {
+            __cpuid_count(7, 1).edx
+        } else {
+            0
+        }
     }
     fn avx10_version() -> u8 {
-        if extended_leaf() >> 19 & 1 == 1 { __cpuid(0x24).ebx as u8 } else { 0 }
+        if extended_leaf() >> 19 & 1 == 1 {
+            __cpuid(0x24).ebx as u8
+        } else {
+            0
+        }
     }
 
     detect! {

@@ -4,11 +4,13 @@
 //! magic | format version: u32 | CRC-32 of the rest: u32 | manifest | source | code
 //! ```
 //!
-//! Numbers are little-endian, and each of the three sections starts with its length as a `u64`. The manifest is JSON,
-//! and with the source it is all that any later irc needs to compile the program again. The code's encoding changes
-//! freely, so it is decoded only by the build that the manifest names.
+//! Numbers are little-endian, and each of the three sections starts with its length as a `u64`. The
+//! manifest is JSON, and with the source it is all that any later irc needs to compile the program
+//! again. The code's encoding changes freely, so it is decoded only by the build that the manifest
+//! names.
 //!
-//! The checksum guards against damage, not malice: the file holds native code, and is to be trusted like any binary.
+//! The checksum guards against damage, not malice: the file holds native code, and is to be trusted
+//! like any binary.
 
 use irc_ir::schedule::Target;
 use irc_ir::{Error, Result, bail, ensure};
@@ -23,10 +25,16 @@ const FORMAT_VERSION: u32 = 1;
 
 /// Names the code that gives compiled programs their meaning: this crate's and the IR's.
 pub fn runtime_build() -> String {
-    format!("{}-{}-{}", env!("CARGO_PKG_VERSION"), irc_ir::FINGERPRINT, env!("IRC_FINGERPRINT"))
+    format!(
+        "{}-{}-{}",
+        env!("CARGO_PKG_VERSION"),
+        irc_ir::FINGERPRINT,
+        env!("IRC_FINGERPRINT")
+    )
 }
 
-/// How the program was compiled. A field may be added, with a default, but never removed or given another meaning.
+/// How the program was compiled. A field may be added, with a default, but never removed or given
+/// another meaning.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Manifest {
     /// The source's file name.
@@ -52,7 +60,9 @@ pub struct Executable {
 
 impl Executable {
     pub fn compiled_for(&self, target: Target) -> Option<&Compiled> {
-        self.targets.iter().find(|compiled| compiled.schedule.target == target)
+        self.targets
+            .iter()
+            .find(|compiled| compiled.schedule.target == target)
     }
 }
 
@@ -79,7 +89,13 @@ impl Container {
             body.extend((section.len() as u64).to_le_bytes());
             body.extend(section);
         }
-        [&MAGIC[..], &FORMAT_VERSION.to_le_bytes(), &crc32fast::hash(&body).to_le_bytes(), &body].concat()
+        [
+            &MAGIC[..],
+            &FORMAT_VERSION.to_le_bytes(),
+            &crc32fast::hash(&body).to_le_bytes(),
+            &body,
+        ]
+        .concat()
     }
 
     pub fn from_bytes(mut bytes: &[u8]) -> Result<Self> {
@@ -89,16 +105,27 @@ impl Container {
         }
         let version = u32::from_le_bytes(take(&mut bytes)?);
         if version != FORMAT_VERSION {
-            bail!("the file is damaged or from a newer irc: its format is version {version}, not {FORMAT_VERSION}");
+            bail!(
+                "the file is damaged or from a newer irc: its format is version {version}, not {FORMAT_VERSION}"
+            );
         }
         if u32::from_le_bytes(take(&mut bytes)?) != crc32fast::hash(bytes) {
             return Err(damaged("its checksum is wrong"));
         }
         let manifest: Manifest = serde_json::from_slice(section(&mut bytes)?).map_err(damaged)?;
-        let (source, code) = (section(&mut bytes)?.to_vec(), section(&mut bytes)?);
+        let source = section(&mut bytes)?.to_vec();
+        let code = section(&mut bytes)?;
         let is_ours = manifest.runtime_build == runtime_build();
-        let executable = if is_ours { postcard::from_bytes(code).map_err(damaged)? } else { None };
-        Ok(Self { manifest, source, executable })
+        let executable = if is_ours {
+            postcard::from_bytes(code).map_err(damaged)?
+        } else {
+            None
+        };
+        Ok(Self {
+            manifest,
+            source,
+            executable,
+        })
     }
 }
 
@@ -107,12 +134,16 @@ fn damaged(sign: impl std::fmt::Display) -> Error {
 }
 
 fn take<const N: usize>(bytes: &mut &[u8]) -> Result<[u8; N]> {
-    let (first, rest) = bytes.split_first_chunk().ok_or_else(|| damaged("it is cut short"))?;
+    let (first, rest) = bytes
+        .split_first_chunk()
+        .ok_or_else(|| damaged("it is cut short"))?;
     *bytes = rest;
     Ok(*first)
 }
 
 fn section<'a>(bytes: &mut &'a [u8]) -> Result<&'a [u8]> {
     let length = u64::from_le_bytes(take(bytes)?);
-    bytes.split_off(..length as usize).ok_or_else(|| damaged("it is cut short"))
+    bytes
+        .split_off(..length as usize)
+        .ok_or_else(|| damaged("it is cut short"))
 }

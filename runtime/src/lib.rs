@@ -1,6 +1,7 @@
 //! Runs irc executables on CPUs and GPUs, in one process or under MPI. It never links LLVM.
 //!
-//! This crate is internal to irc and makes no promise of stability; programs depend on `irc-compiler`.
+//! This crate is internal to irc and makes no promise of stability; programs depend on
+//! `irc-compiler`.
 
 mod array;
 mod backend;
@@ -22,5 +23,7 @@ pub use array::DeviceArray;
 pub use backend::Sweeps;
 pub use compiled::{Code, Compiled, CpuCode, CudaCode};
 pub use exec::{Loaded, Observer};
-pub use partial_file::{PartialFile, file_error, is_stream, remove_partial_files, write_atomically};
+pub use partial_file::{
+    PartialFile, file_error, is_stream, remove_partial_files, write_atomically,
+};
 pub use runtime::{Config, Runtime, Transport};

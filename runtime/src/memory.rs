@@ -1,4 +1,5 @@
-//! Buffers, and the pool that keeps them between uses: fresh pages cost more than most kernels that fill them.
+//! Buffers, and the pool that keeps them between uses: fresh pages cost more than most kernels that
+//! fill them.
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
@@ -13,8 +14,8 @@ const GRAIN: usize = 256;
 /// Idle blocks below this many bytes in all are never worth a look at the device's free memory.
 const SMALL_HOARD: usize = 64 << 20;
 
-/// One device's idle blocks by size. The last one returned is the first reused, so a loop alternates between the
-/// same few, and they are still in cache.
+/// One device's idle blocks by size. The last one returned is the first reused, so a loop
+/// alternates between the same few, and they are still in cache.
 pub(crate) struct Pool {
     heap: Arc<dyn Heap>,
     idle: Mutex<FxHashMap<usize, Vec<Address>>>,
@@ -22,7 +23,10 @@ pub(crate) struct Pool {
 
 impl Pool {
     pub fn new(heap: Arc<dyn Heap>) -> Arc<Self> {
-        Arc::new(Self { heap, idle: Mutex::default() })
+        Arc::new(Self {
+            heap,
+            idle: Mutex::default(),
+        })
     }
 
     fn idle(&self) -> MutexGuard<'_, FxHashMap<usize, Vec<Address>>> {
@@ -30,7 +34,10 @@ impl Pool {
     }
 
     pub fn idle_bytes(&self) -> usize {
-        self.idle().iter().map(|(size, blocks)| size * blocks.len()).sum()
+        self.idle()
+            .iter()
+            .map(|(size, blocks)| size * blocks.len())
+            .sum()
     }
 
     /// The bytes that new buffers could take.
@@ -43,7 +50,11 @@ impl Pool {
         let size = bytes.max(1).next_multiple_of(GRAIN);
         let reused = self.idle().get_mut(&size).and_then(Vec::pop);
         let address = reused.map_or_else(|| self.allocate(size, backend), Ok)?;
-        Ok(Buffer { address, size, pool: self.clone() })
+        Ok(Buffer {
+            address,
+            size,
+            pool: self.clone(),
+        })
     }
 
     fn allocate(&self, size: usize, backend: &mut dyn Backend) -> Result<Address> {
@@ -61,7 +72,9 @@ impl Pool {
 
     fn release_idle(&self) {
         for (size, blocks) in self.idle().drain() {
-            blocks.into_iter().for_each(|address| self.heap.free(address, size));
+            blocks
+                .into_iter()
+                .for_each(|address| self.heap.free(address, size));
         }
     }
 }
@@ -87,6 +100,10 @@ impl Buffer {
 
 impl Drop for Buffer {
     fn drop(&mut self) {
-        self.pool.idle().entry(self.size).or_default().push(self.address);
+        self.pool
+            .idle()
+            .entry(self.size)
+            .or_default()
+            .push(self.address);
     }
 }

@@ -1,4 +1,5 @@
-//! Files that get their names only when whole. Until then they are hidden, beside where they will go.
+//! Files that get their names only when whole. Until then they are hidden, beside where they will
+//! go.
 
 use std::fs::{self, File, Permissions};
 use std::io::{self, Write};
@@ -21,10 +22,12 @@ pub fn file_error(verb: &str, path: &Path) -> impl Fn(io::Error) -> Error {
     move |cause| Error::new(format!("cannot {verb} {}: {cause}", path.display()))
 }
 
-/// Whether `path` is a device, a pipe or an open file such as `/dev/stdout`: something to write to, but never to replace.
+/// Whether `path` is a device, a pipe or an open file such as `/dev/stdout`: something to write to,
+/// but never to replace.
 pub fn is_stream(path: &Path) -> bool {
-    let is_open_file =
-        path.starts_with("/proc") || path.starts_with("/dev/fd") || path.parent() == Some("/dev".as_ref());
+    let is_open_file = path.starts_with("/proc")
+        || path.starts_with("/dev/fd")
+        || path.parent() == Some("/dev".as_ref());
     is_open_file || fs::metadata(path).is_ok_and(|found| !found.is_file() && !found.is_dir())
 }
 
@@ -34,12 +37,15 @@ pub fn write_atomically(path: &Path, bytes: &[u8]) -> Result<()> {
         return fs::write(path, bytes).map_err(file_error("write", path));
     }
     let partial = PartialFile::create(path)?;
-    partial.file().write_all(bytes).map_err(file_error("write", path))?;
+    partial
+        .file()
+        .write_all(bytes)
+        .map_err(file_error("write", path))?;
     PartialFile::commit_all(vec![partial])
 }
 
-/// For a process that is about to die of a signal: removes its partial files, and blocks any thread that would make or
-/// commit another.
+/// For a process that is about to die of a signal: removes its partial files, and blocks any thread
+/// that would make or commit another.
 pub fn remove_partial_files() {
     let paths = unfinished();
     paths.iter().for_each(|path| drop(fs::remove_file(path)));
@@ -54,11 +60,24 @@ pub struct PartialFile {
 
 impl PartialFile {
     pub fn create(destination: &Path) -> Result<Self> {
-        ensure!(!destination.is_dir(), "cannot write {}: it is a directory", destination.display());
-        ensure!(!is_stream(destination), "cannot write {}: it is not a regular file", destination.display());
+        ensure!(
+            !destination.is_dir(),
+            "cannot write {}: it is a directory",
+            destination.display()
+        );
+        ensure!(
+            !is_stream(destination),
+            "cannot write {}: it is not a regular file",
+            destination.display()
+        );
         let folder = destination.parent().unwrap_or(Path::new("."));
         let has_folder = folder.join(".").is_dir();
-        ensure!(has_folder, "cannot write {}: there is no directory {}", destination.display(), folder.display());
+        ensure!(
+            has_folder,
+            "cannot write {}: there is no directory {}",
+            destination.display(),
+            folder.display()
+        );
         let mut paths = unfinished();
         let temporary = tempfile::Builder::new()
             .prefix(".irc-")
@@ -68,7 +87,10 @@ impl PartialFile {
             // The cause alone: tempfile adds the temporary name, which means nothing to the user.
             .map_err(|cause| file_error("write", destination)(cause.kind().into()))?;
         paths.push(temporary.path().to_owned());
-        Ok(Self { temporary, destination: destination.to_owned() })
+        Ok(Self {
+            temporary,
+            destination: destination.to_owned(),
+        })
     }
 
     pub fn file(&self) -> &File {
@@ -80,11 +102,13 @@ impl PartialFile {
         self.temporary.path()
     }
 
-    /// Gives the files their names. A signal that [`remove_partial_files`] serves comes before all or after all.
+    /// Gives the files their names. A signal that [`remove_partial_files`] serves comes before all
+    /// or after all.
     pub fn commit_all(files: Vec<Self>) -> Result<()> {
         let _no_interruption = unfinished();
         files.iter().try_for_each(|file| {
-            fs::rename(file.path(), &file.destination).map_err(file_error("write", &file.destination))
+            fs::rename(file.path(), &file.destination)
+                .map_err(file_error("write", &file.destination))
         })
     }
 }

@@ -1,4 +1,5 @@
-//! Moves boxes of a distributed array to and from host memory, whichever of this process's shards they fall in.
+//! Moves boxes of a distributed array to and from host memory, whichever of this process's shards
+//! they fall in.
 
 use irc_ir::schedule::Layout;
 use irc_ir::{DType, IndexBox, Interval, Rank, Result, ensure};
@@ -20,7 +21,9 @@ impl DeviceArray {
 
     /// The part of the array for which this process answers. Those of all processes tile the array.
     pub fn own_region(&self) -> Option<IndexBox> {
-        self.partition().is_first_replica(self.runtime.mesh(), self.runtime.ranks()[0]).then(|| self.local_region())
+        self.partition()
+            .is_first_replica(self.runtime.mesh(), self.runtime.ranks()[0])
+            .then(|| self.local_region())
     }
 
     /// Stores the row-major bytes of `region` in every shard of this process that has some of it.
@@ -33,7 +36,8 @@ impl DeviceArray {
                 continue;
             }
             packed.clear();
-            runs(region, &part, self.ty().dtype).for_each(|run| packed.extend_from_slice(&bytes[run]));
+            runs(region, &part, self.ty().dtype)
+                .for_each(|run| packed.extend_from_slice(&bytes[run]));
             self.write(rank, &part, &packed)?;
         }
         Ok(())
@@ -42,9 +46,17 @@ impl DeviceArray {
     /// Reads `region`, which lies in the [local region](Self::local_region), into row-major bytes.
     pub fn read_region(&self, region: &IndexBox, bytes: &mut [u8]) -> Result<()> {
         self.check_region(region, bytes.len())?;
-        ensure!(self.local_region().covers(region), "this process holds {}, not {region}", self.local_region());
+        ensure!(
+            self.local_region().covers(region),
+            "this process holds {}, not {region}",
+            self.local_region()
+        );
         let mut packed = Vec::new();
-        for (rank, part) in self.parts(region).into_iter().unique_by(|(_, part)| part.clone()) {
+        for (rank, part) in self
+            .parts(region)
+            .into_iter()
+            .unique_by(|(_, part)| part.clone())
+        {
             if part == *region {
                 return self.read(rank, region, bytes);
             }
@@ -60,9 +72,14 @@ impl DeviceArray {
         Ok(())
     }
 
-    /// Fills this process's shards piece by piece: `source` writes the row-major bytes of the box that it is given.
-    pub fn fill(&mut self, mut source: impl FnMut(&IndexBox, &mut [u8]) -> Result<()>) -> Result<()> {
-        let (dtype, mut bytes) = (self.ty().dtype, Vec::new());
+    /// Fills this process's shards piece by piece: `source` writes the row-major bytes of the box
+    /// that it is given.
+    pub fn fill(
+        &mut self,
+        mut source: impl FnMut(&IndexBox, &mut [u8]) -> Result<()>,
+    ) -> Result<()> {
+        let dtype = self.ty().dtype;
+        let mut bytes = Vec::new();
         chunks(&self.local_region(), dtype).try_for_each(|chunk| {
             bytes.resize(byte_count(&chunk, dtype), 0);
             source(&chunk, &mut bytes)?;
@@ -71,8 +88,13 @@ impl DeviceArray {
     }
 
     /// Shows `sink` a part of the local region, piece by piece in row-major order.
-    pub fn visit(&self, region: &IndexBox, mut sink: impl FnMut(&IndexBox, &[u8]) -> Result<()>) -> Result<()> {
-        let (dtype, mut bytes) = (self.ty().dtype, Vec::new());
+    pub fn visit(
+        &self,
+        region: &IndexBox,
+        mut sink: impl FnMut(&IndexBox, &[u8]) -> Result<()>,
+    ) -> Result<()> {
+        let dtype = self.ty().dtype;
+        let mut bytes = Vec::new();
         chunks(region, dtype).try_for_each(|chunk| {
             bytes.resize(byte_count(&chunk, dtype), 0);
             self.read_region(&chunk, &mut bytes)?;
@@ -81,15 +103,25 @@ impl DeviceArray {
     }
 
     fn parts(&self, region: &IndexBox) -> Vec<(Rank, IndexBox)> {
-        let parts = self.runtime.ranks().iter().map(|&rank| (rank, self.owned(rank).intersect(region)));
+        let parts = self
+            .runtime
+            .ranks()
+            .iter()
+            .map(|&rank| (rank, self.owned(rank).intersect(region)));
         parts.filter(|(_, part)| !part.is_empty()).collect()
     }
 
     fn check_region(&self, region: &IndexBox, bytes: usize) -> Result<()> {
         let ty = self.ty();
-        ensure!(region.len() == ty.ndim() && ty.bounds().covers(region), "{region} is not a part of {ty}");
+        ensure!(
+            region.len() == ty.ndim() && ty.bounds().covers(region),
+            "{region} is not a part of {ty}"
+        );
         let wanted = byte_count(region, ty.dtype);
-        ensure!(bytes == wanted, "{region} of {ty} has {wanted} bytes, not {bytes}");
+        ensure!(
+            bytes == wanted,
+            "{region} of {ty} has {wanted} bytes, not {bytes}"
+        );
         Ok(())
     }
 }
@@ -112,14 +144,23 @@ pub(crate) fn chunks(region: &IndexBox, dtype: DType) -> impl Iterator<Item = In
 
 /// Cuts `region` into boxes of shape `steps`, or less at the high ends.
 pub(crate) fn tiles(region: IndexBox, steps: irc_ir::Shape) -> impl Iterator<Item = IndexBox> {
-    let counts = region.iter().zip(&steps).map(|(range, step)| (range.len() + step - 1) / step).collect_vec();
+    let counts = region
+        .iter()
+        .zip(&steps)
+        .map(|(range, step)| (range.len() + step - 1) / step)
+        .collect_vec();
     IndexBox::of_shape(&counts).points().map(move |tile| {
-        let piece = |dim: usize| Interval::new(0, steps[dim]).shift(region[dim].lo + tile[dim] * steps[dim]);
-        (0..region.len()).map(|dim| piece(dim).intersect(region[dim])).collect()
+        let piece = |dim: usize| {
+            Interval::new(0, steps[dim]).shift(region[dim].lo + tile[dim] * steps[dim])
+        };
+        (0..region.len())
+            .map(|dim| piece(dim).intersect(region[dim]))
+            .collect()
     })
 }
 
-/// Where the bytes of `part` lie among the row-major bytes of `whole`, as the fewest runs, in order.
+/// Where the bytes of `part` lie among the row-major bytes of `whole`, as the fewest runs, in
+/// order.
 pub(crate) fn runs(
     whole: &IndexBox,
     part: &IndexBox,
@@ -127,11 +168,22 @@ pub(crate) fn runs(
 ) -> impl Iterator<Item = std::ops::Range<usize>> + use<> {
     let layout = Layout::dense(dtype, &whole.shape());
     let origin = layout.origin(whole);
-    let cut = (0..part.len()).rfind(|&dim| part[dim] != whole[dim]).unwrap_or(0);
-    let length = part[cut..].iter().map(|range| range.len() as usize).product::<usize>() * dtype.size();
+    let cut = (0..part.len())
+        .rfind(|&dim| part[dim] != whole[dim])
+        .unwrap_or(0);
+    let length = part[cut..]
+        .iter()
+        .map(|range| range.len() as usize)
+        .product::<usize>()
+        * dtype.size();
     let mut firsts = part.clone();
-    firsts[cut..].iter_mut().for_each(|range| range.hi = range.hi.min(range.lo + 1));
-    firsts.points().map(move |index| (origin + layout.offset(&index)) as usize).map(move |start| start..start + length)
+    firsts[cut..]
+        .iter_mut()
+        .for_each(|range| range.hi = range.hi.min(range.lo + 1));
+    firsts
+        .points()
+        .map(move |index| (origin + layout.offset(&index)) as usize)
+        .map(move |start| start..start + length)
 }
 
 #[cfg(test)]
@@ -140,8 +192,16 @@ mod tests {
 
     #[test]
     fn chunks_are_bounded_and_follow_one_another() {
-        for shape in [&[][..], &[0, 3], &[5, 7], &[3, 700, 1000], &[2, 1_200_000], &[1_200_000, 1]] {
-            let (whole, mut end) = (IndexBox::of_shape(shape), 0);
+        for shape in [
+            &[][..],
+            &[0, 3],
+            &[5, 7],
+            &[3, 700, 1000],
+            &[2, 1_200_000],
+            &[1_200_000, 1],
+        ] {
+            let whole = IndexBox::of_shape(shape);
+            let mut end = 0;
             for chunk in chunks(&whole, DType::F64) {
                 let run = runs(&whole, &chunk, DType::F64).exactly_one().ok().unwrap();
                 assert!(run.start == end && run.len() <= CHUNK_BYTES);
@@ -153,7 +213,11 @@ mod tests {
 
     #[test]
     fn whole_trailing_dimensions_make_one_run() {
-        let (whole, part) = (IndexBox::at(&[10, 0, 5], &[4, 3, 2]), IndexBox::at(&[11, 1, 5], &[2, 2, 2]));
-        assert_eq!(runs(&whole, &part, DType::U8).collect_vec(), [8..12, 14..18]);
+        let whole = IndexBox::at(&[10, 0, 5], &[4, 3, 2]);
+        let part = IndexBox::at(&[11, 1, 5], &[2, 2, 2]);
+        assert_eq!(
+            runs(&whole, &part, DType::U8).collect_vec(),
+            [8..12, 14..18]
+        );
     }
 }

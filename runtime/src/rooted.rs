@@ -1,6 +1,7 @@
 //! Moves a whole array between its shards and the host memory of one process, in bounded pieces.
 //!
-//! All of these are collective. A process that fails still sends and receives, so that none is left waiting.
+//! All of these are collective. A process that fails still sends and receives, so that none is left
+//! waiting.
 
 use irc_ir::{IndexBox, Rank, Result};
 
@@ -9,14 +10,22 @@ use crate::comm::agree;
 use crate::regions::{CHUNK_BYTES, byte_count, chunks, runs};
 
 impl DeviceArray {
-    /// Fills the array from the process of `root`, where `source` writes the row-major bytes of the box that it is given.
-    pub fn scatter(&mut self, root: Rank, mut source: impl FnMut(&IndexBox, &mut [u8])) -> Result<()> {
+    /// Fills the array from the process of `root`, where `source` writes the row-major bytes of the
+    /// box that it is given.
+    pub fn scatter(
+        &mut self,
+        root: Rank,
+        mut source: impl FnMut(&IndexBox, &mut [u8]),
+    ) -> Result<()> {
         let mut local = |region: &IndexBox, bytes: &mut [u8]| {
             source(region, bytes);
             Ok(())
         };
-        let Some(world) = self.runtime.config().communicator.clone() else { return self.fill(local) };
-        let (dtype, mut bytes) = (self.ty().dtype, Vec::new());
+        let Some(world) = self.runtime.config().communicator.clone() else {
+            return self.fill(local);
+        };
+        let dtype = self.ty().dtype;
+        let mut bytes = Vec::new();
         if world.rank() == root {
             for peer in self.runtime.mesh().ranks().filter(|&peer| peer != root) {
                 for chunk in chunks(&self.owned(peer), dtype) {
@@ -36,12 +45,21 @@ impl DeviceArray {
         written
     }
 
-    /// Reads the whole array into the row-major bytes of the process of `root`. Those of the others are left alone.
+    /// Reads the whole array into the row-major bytes of the process of `root`. Those of the others
+    /// are left alone.
     pub fn gather(&self, root: Rank, all: &mut [u8]) -> Result<()> {
-        let (whole, dtype, mesh) = (self.ty().bounds(), self.ty().dtype, self.runtime.mesh());
-        let Some(world) = self.runtime.config().communicator.as_deref() else { return self.read_region(&whole, all) };
-        let (me, mut bytes, mut read) = (world.rank(), Vec::new(), Ok(()));
-        let owners = mesh.ranks().filter(|&owner| self.partition().is_first_replica(mesh, owner));
+        let whole = self.ty().bounds();
+        let dtype = self.ty().dtype;
+        let mesh = self.runtime.mesh();
+        let Some(world) = self.runtime.config().communicator.as_deref() else {
+            return self.read_region(&whole, all);
+        };
+        let me = world.rank();
+        let mut bytes = Vec::new();
+        let mut read = Ok(());
+        let owners = mesh
+            .ranks()
+            .filter(|&owner| self.partition().is_first_replica(mesh, owner));
         for owner in owners.filter(|&owner| me == owner || me == root) {
             for chunk in chunks(&self.owned(owner), dtype) {
                 bytes.resize(byte_count(&chunk, dtype), 0);
@@ -65,12 +83,21 @@ impl DeviceArray {
         agree(Some(world), read)
     }
 
-    /// Reads the whole array into the row-major bytes of every process. One that is not split needs no message.
+    /// Reads the whole array into the row-major bytes of every process. One that is not split needs
+    /// no message.
     pub fn gather_everywhere(&self, all: &mut [u8]) -> Result<()> {
-        let world = self.runtime.config().communicator.as_deref().filter(|_| self.partition().is_split());
-        let Some(world) = world else { return self.read_region(&self.ty().bounds(), all) };
+        let world = self
+            .runtime
+            .config()
+            .communicator
+            .as_deref()
+            .filter(|_| self.partition().is_split());
+        let Some(world) = world else {
+            return self.read_region(&self.ty().bounds(), all);
+        };
         self.gather(Rank(0), all)?;
-        all.chunks_mut(CHUNK_BYTES).for_each(|piece| piece.copy_from_slice(&world.broadcast(Rank(0), piece)));
+        all.chunks_mut(CHUNK_BYTES)
+            .for_each(|piece| piece.copy_from_slice(&world.broadcast(Rank(0), piece)));
         Ok(())
     }
 }

@@ -69,7 +69,8 @@ impl Runtime {
     pub fn new(mesh: Mesh, config: Config) -> Result<Self> {
         let ranks = match &config.communicator {
             Some(world) => {
-                let (ranks, devices) = (world.size(), mesh.devices());
+                let ranks = world.size();
+                let devices = mesh.devices();
                 ensure!(
                     ranks == devices,
                     "{ranks} MPI ranks were started, but the mesh ({mesh}) has {devices} devices"
@@ -82,14 +83,31 @@ impl Runtime {
             Target::Cpu => Box::new(Cpu::new(&config, ranks.len())?),
             Target::Cuda => Box::new(Cuda::new(&config, ranks.len())?),
         };
-        let pools = (0..ranks.len()).map(|device| Pool::new(backend.heap(DeviceId(device)))).collect();
-        Ok(Self(Arc::new(Devices { mesh, config, ranks, backend: Mutex::new(backend), pools })))
+        let pools = (0..ranks.len())
+            .map(|device| Pool::new(backend.heap(DeviceId(device))))
+            .collect();
+        Ok(Self(Arc::new(Devices {
+            mesh,
+            config,
+            ranks,
+            backend: Mutex::new(backend),
+            pools,
+        })))
     }
 
     /// On GPUs if every process can use one. Otherwise on the CPU, with the reason. Collective.
     pub fn preferring_gpu(mesh: Mesh, config: Config) -> Result<(Self, Option<Error>)> {
         let open = |target| {
-            agree(config.communicator.as_deref(), Self::new(mesh.clone(), Config { target, ..config.clone() }))
+            agree(
+                config.communicator.as_deref(),
+                Self::new(
+                    mesh.clone(),
+                    Config {
+                        target,
+                        ..config.clone()
+                    },
+                ),
+            )
         };
         match open(Target::Cuda) {
             Ok(runtime) => Ok((runtime, None)),
@@ -122,7 +140,12 @@ impl Runtime {
 
     /// The bytes that each of this process's devices could still allocate.
     pub fn available_memory(&self) -> u64 {
-        self.0.pools.iter().map(|pool| pool.available()).min().unwrap_or(0)
+        self.0
+            .pools
+            .iter()
+            .map(|pool| pool.available())
+            .min()
+            .unwrap_or(0)
     }
 
     /// The bytes that are kept for reuse, on all of this process's devices.
@@ -130,21 +153,39 @@ impl Runtime {
         self.0.pools.iter().map(|pool| pool.idle_bytes()).sum()
     }
 
-    /// An array to be filled by [`DeviceArray::write`]. A program's own declaration of an input spares a copy.
+    /// An array to be filled by [`DeviceArray::write`]. A program's own declaration of an input
+    /// spares a copy.
     pub fn allocate(&self, decl: Arc<ArrayDecl>) -> Result<DeviceArray> {
         let shards = self.allocate_shards(decl.layout.bytes(), &mut **self.backend())?;
-        Ok(DeviceArray { runtime: self.clone(), decl, shards })
+        Ok(DeviceArray {
+            runtime: self.clone(),
+            decl,
+            shards,
+        })
     }
 
     /// An array with no dimensions, as `decl` declares it, that holds `value` on every device.
     pub fn scalar(&self, decl: Arc<ArrayDecl>, value: Scalar) -> Result<DeviceArray> {
-        ensure!(decl.ty.ndim() == 0 && decl.ty.dtype == value.dtype(), "{value} is no {}", decl.ty);
-        let (backend, bytes) = (&mut **self.backend(), value.bits().to_le_bytes());
+        ensure!(
+            decl.ty.ndim() == 0 && decl.ty.dtype == value.dtype(),
+            "{value} is no {}",
+            decl.ty
+        );
+        let backend = &mut **self.backend();
+        let bytes = value.bits().to_le_bytes();
         let shards = self.allocate_shards(decl.layout.bytes(), backend)?;
         for (device, buffer) in shards.iter().enumerate() {
-            backend.upload(DeviceId(device), buffer.address(), &bytes[..value.dtype().size()])?;
+            backend.upload(
+                DeviceId(device),
+                buffer.address(),
+                &bytes[..value.dtype().size()],
+            )?;
         }
-        Ok(DeviceArray { runtime: self.clone(), decl, shards })
+        Ok(DeviceArray {
+            runtime: self.clone(),
+            decl,
+            shards,
+        })
     }
 
     pub fn sweeps(&self) -> Sweeps {
@@ -156,32 +197,60 @@ impl Runtime {
         self.backend().synchronize()
     }
 
-    pub(crate) fn allocate_shards(&self, bytes: usize, backend: &mut dyn Backend) -> Result<Shards> {
-        Ok(Arc::new(self.0.pools.iter().map(|pool| pool.take(bytes, backend)).try_collect()?))
+    pub(crate) fn allocate_shards(
+        &self,
+        bytes: usize,
+        backend: &mut dyn Backend,
+    ) -> Result<Shards> {
+        Ok(Arc::new(
+            self.0
+                .pools
+                .iter()
+                .map(|pool| pool.take(bytes, backend))
+                .try_collect()?,
+        ))
     }
 
-    pub(crate) fn allocate_on(&self, device: DeviceId, bytes: usize, backend: &mut dyn Backend) -> Result<Buffer> {
+    pub(crate) fn allocate_on(
+        &self,
+        device: DeviceId,
+        bytes: usize,
+        backend: &mut dyn Backend,
+    ) -> Result<Buffer> {
         self.0.pools[device.0].take(bytes, backend)
     }
 
     /// This process's devices, with their ranks.
     pub(crate) fn devices(&self) -> impl Iterator<Item = (DeviceId, Rank)> + Clone {
-        self.ranks().iter().enumerate().map(|(position, &rank)| (DeviceId(position), rank))
+        self.ranks()
+            .iter()
+            .enumerate()
+            .map(|(position, &rank)| (DeviceId(position), rank))
     }
 
     pub(crate) fn backend(&self) -> MutexGuard<'_, Box<dyn Backend>> {
-        self.0.backend.lock().unwrap_or_else(PoisonError::into_inner)
+        self.0
+            .backend
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
     }
 
     pub(crate) fn device_of(&self, rank: Rank) -> Result<DeviceId> {
         let position = self.ranks().binary_search(&rank);
-        position.map(DeviceId).map_err(|_| Error::new(format!("rank {} is not in this process", rank.0)))
+        position
+            .map(DeviceId)
+            .map_err(|_| Error::new(format!("rank {} is not in this process", rank.0)))
     }
 }
 
 impl Drop for Devices {
     fn drop(&mut self) {
-        // The pools may free memory only on an idle device. A failure here has no one left to hear of it.
-        let _ = self.backend.get_mut().unwrap_or_else(PoisonError::into_inner).synchronize();
+        // The pools may free memory only on an idle device. A failure here has no one left to hear
+        // of it.
+        let _ = self
+            .backend
+            .get_mut()
+            .unwrap_or_else(PoisonError::into_inner)
+            .synchronize();
     }
 }

@@ -4,7 +4,8 @@ use crate::support::{Sandbox, root};
 
 #[test]
 fn the_bundle_passes_on_the_simulator_and_notices_a_wrong_value() {
-    let (sandbox, root) = (Sandbox::new(), root());
+    let sandbox = Sandbox::new();
+    let root = root();
     let root = root.display();
     sandbox.ok(&format!(
         "python3 -B {root}/tools/gpu-bundle/build.py --irc $(which irc) --irc-run $(which irc-run) --output bundle \
@@ -12,8 +13,20 @@ fn the_bundle_passes_on_the_simulator_and_notices_a_wrong_value() {
     ));
     let check = "$SIM python3 bundle/check.py --quick --no-jax";
     let printed = sandbox.ok(check);
-    for wanted in ["ok gpu_scatters", "ok wave", "device-to-device copy", "shallow_water"] {
-        assert!(printed.split_whitespace().collect::<Vec<_>>().join(" ").contains(wanted), "no {wanted}:\n{printed}");
+    for wanted in [
+        "ok gpu_scatters",
+        "ok wave",
+        "device-to-device copy",
+        "shallow_water",
+    ] {
+        assert!(
+            printed
+                .split_whitespace()
+                .collect::<Vec<_>>()
+                .join(" ")
+                .contains(wanted),
+            "no {wanted}:\n{printed}"
+        );
     }
 
     let mut expected = sandbox.read("bundle/cases/heat/expected-0.npy");
@@ -21,5 +34,8 @@ fn the_bundle_passes_on_the_simulator_and_notices_a_wrong_value() {
     expected[last] ^= 1;
     sandbox.write("bundle/cases/heat/expected-0.npy", expected);
     let outcome = sandbox.run(&format!("{check} --values-only"));
-    assert!(outcome.status.code() == Some(1) && outcome.stdout.contains("FAILED heat"), "{outcome}");
+    assert!(
+        outcome.status.code() == Some(1) && outcome.stdout.contains("FAILED heat"),
+        "{outcome}"
+    );
 }

@@ -28,15 +28,29 @@ fn stepping(steps: u32) -> Sandbox {
 
 /// Each rank and GPU that ran a kernel.
 fn places(launches: &[Value]) -> Vec<(u64, u64)> {
-    let place = |launch: &Value| (launch["rank"].as_u64().unwrap(), launch["device"].as_u64().unwrap());
+    let place = |launch: &Value| {
+        (
+            launch["rank"].as_u64().unwrap(),
+            launch["device"].as_u64().unwrap(),
+        )
+    };
     launches.iter().map(place).sorted().dedup().collect()
 }
 
 #[test]
 fn one_process_shares_its_shards_among_its_gpus() {
     let sandbox = stepping(5);
-    for (variables, used) in [("GPUS=1", 1), ("GPUS=3", 3), ("GPUS=8", 4), ("GPUS=2 CUDA_SIM_PEERS=0", 2)] {
-        let all = launches(&sandbox, &format!("IRC_CUDA_ARENA=0 CUDA_SIM_{variables}"), RUN);
+    for (variables, used) in [
+        ("GPUS=1", 1),
+        ("GPUS=3", 3),
+        ("GPUS=8", 4),
+        ("GPUS=2 CUDA_SIM_PEERS=0", 2),
+    ] {
+        let all = launches(
+            &sandbox,
+            &format!("IRC_CUDA_ARENA=0 CUDA_SIM_{variables}"),
+            RUN,
+        );
         assert_eq!(places(&all), (0..used).map(|gpu| (0, gpu)).collect_vec());
         assert_same_files(&sandbox);
     }
@@ -56,7 +70,11 @@ fn a_loop_without_messages_runs_as_graphs() {
     for mesh in ["x=1,y=1", "x=2,y=2"] {
         let all = launches(&sandbox, "", &format!("{RUN} --mesh {mesh}"));
         let in_graphs = all.iter().filter(|launch| launch["graph"] == true).count();
-        assert!(4 * in_graphs >= 3 * all.len(), "on {mesh}, {in_graphs} of {} launches are in graphs", all.len());
+        assert!(
+            4 * in_graphs >= 3 * all.len(),
+            "on {mesh}, {in_graphs} of {} launches are in graphs",
+            all.len()
+        );
         assert_same_files(&sandbox);
     }
 }
@@ -64,9 +82,19 @@ fn a_loop_without_messages_runs_as_graphs() {
 #[test]
 fn the_interior_is_queued_before_the_ghost_cells_arrive() {
     let sandbox = stepping(2);
-    let all = launches(&sandbox, "", &format!("mpirun -n 2 {RUN} --mesh x=2,y=1 --time-tile 1"));
-    let copies = all.iter().filter(|launch| launch["rank"] == 0).map(|launch| launch["kernel"] == "copy_boxes");
-    let order: String = copies.map(|is_copy| if is_copy { 'c' } else { 'k' }).dedup().collect();
+    let all = launches(
+        &sandbox,
+        "",
+        &format!("mpirun -n 2 {RUN} --mesh x=2,y=1 --time-tile 1"),
+    );
+    let copies = all
+        .iter()
+        .filter(|launch| launch["rank"] == 0)
+        .map(|launch| launch["kernel"] == "copy_boxes");
+    let order: String = copies
+        .map(|is_copy| if is_copy { 'c' } else { 'k' })
+        .dedup()
+        .collect();
     // The start, and then for each step: pack, interior, unpack, boundary.
     assert_eq!(order, "kckckckck");
     assert_same_files(&sandbox);
@@ -79,12 +107,18 @@ fn mpi_is_given_device_memory_only_when_asked() {
     sandbox.ok(&line("mpi"));
     assert_same_files(&sandbox);
     let outcome = sandbox.run(&format!("CUDA_SIM_HOST_ACCESS=1 {}", line("mpi-device")));
-    assert!(outcome.status.success() && outcome.stderr.contains("does not say"), "{outcome}");
+    assert!(
+        outcome.status.success() && outcome.stderr.contains("does not say"),
+        "{outcome}"
+    );
     assert_same_files(&sandbox);
 
     // The simulator keeps the host out of device memory, so an MPI that is given any crashes.
     let outcome = sandbox.run(&line("mpi-device"));
-    assert!(!outcome.status.success() && outcome.stderr.contains("Segmentation fault"), "{outcome}");
+    assert!(
+        !outcome.status.success() && outcome.stderr.contains("Segmentation fault"),
+        "{outcome}"
+    );
 }
 
 #[test]
@@ -98,11 +132,17 @@ fn a_gpu_that_cannot_be_used_is_an_error_or_a_reason_to_take_the_cpu() {
         let line = format!("{variables} $SIM irc run program.json {FILES}");
         sandbox.refused(&format!("{line} --target cuda"), &[cause, "help"]);
         let outcome = sandbox.run(&line);
-        assert!(outcome.stderr.contains("running on the CPU") && outcome.stderr.contains(cause), "{outcome}");
+        assert!(
+            outcome.stderr.contains("running on the CPU") && outcome.stderr.contains(cause),
+            "{outcome}"
+        );
         assert_result(&sandbox, "out");
     }
     // Whether or not this machine has a driver, the sandbox hides its GPUs.
-    sandbox.refused(&format!("irc run program.json {FILES} --target cuda"), &["CUDA driver"]);
+    sandbox.refused(
+        &format!("irc run program.json {FILES} --target cuda"),
+        &["CUDA driver"],
+    );
 }
 
 #[test]
@@ -110,7 +150,13 @@ fn code_that_the_gpu_cannot_run_is_refused() {
     let sandbox = sandbox();
     let line = |arch| format!("$SIM irc run program.json {FILES} --target cuda --arch {arch}");
     sandbox.refused(&line("sm_90"), &["compiled for sm_90", "--arch sm_80"]);
-    sandbox.refused(&format!("CUDA_SIM_CAPABILITY=90 CUDA_SIM_DRIVER_VERSION=11060 {}", line("sm_90")), &["CUDA 11.8"]);
+    sandbox.refused(
+        &format!(
+            "CUDA_SIM_CAPABILITY=90 CUDA_SIM_DRIVER_VERSION=11060 {}",
+            line("sm_90")
+        ),
+        &["CUDA 11.8"],
+    );
     sandbox.refused(&line("sm_90a"), &["unknown GPU architecture", "sm_90"]);
 }
 
@@ -122,14 +168,23 @@ fn too_little_memory_is_named() {
         &[("x", "f64", &[1024, 1024])],
         json!([{"name": "y", "op": "cumsum", "args": ["x"], "axis": 0}]),
     );
-    sandbox.refused(&format!("CUDA_SIM_MEMORY=12M $SIM {RUN} -i x=1"), &["memory"]);
+    sandbox.refused(
+        &format!("CUDA_SIM_MEMORY=12M $SIM {RUN} -i x=1"),
+        &["memory"],
+    );
     assert!(sandbox.list("gpu").is_empty());
 }
 
 #[test]
 fn the_doctor_sees_the_gpus_and_their_libraries() {
     let printed = Sandbox::new().ok("CUDA_SIM_GPUS=2 $SIM irc doctor");
-    for wanted in ["GPU 1", "sm_80", "CUDA 12.9", "libcublas.so.12", "libdevice.10.bc"] {
+    for wanted in [
+        "GPU 1",
+        "sm_80",
+        "CUDA 12.9",
+        "libcublas.so.12",
+        "libdevice.10.bc",
+    ] {
         assert!(printed.contains(wanted), "no {wanted} in:\n{printed}");
     }
 }

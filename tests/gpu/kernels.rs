@@ -15,7 +15,8 @@ use crate::support::{Sandbox, check_each};
 
 const SECTOR: f64 = 32.0;
 
-/// Assembles a program for two generations of GPU, checks that nothing spills, and gives the most registers used.
+/// Assembles a program for two generations of GPU, checks that nothing spills, and gives the most
+/// registers used.
 #[track_caller]
 fn assemble(sandbox: &Sandbox, program: &str) -> u32 {
     let report = sandbox.ok(&format!(
@@ -24,10 +25,19 @@ fn assemble(sandbox: &Sandbox, program: &str) -> u32 {
     ));
     let words = report.split_whitespace().collect_vec();
     let figures = |label: &'static [&str]| {
-        let labelled = words.windows(1 + label.len()).filter(move |window| window[1..] == *label);
-        labelled.map(|window| window[0].parse::<u32>().unwrap()).max().unwrap()
+        let labelled = words
+            .windows(1 + label.len())
+            .filter(move |window| window[1..] == *label);
+        labelled
+            .map(|window| window[0].parse::<u32>().unwrap())
+            .max()
+            .unwrap()
     };
-    assert_eq!(figures(&["bytes", "spill"]), 0, "{program} spills:\n{report}");
+    assert_eq!(
+        figures(&["bytes", "spill"]),
+        0,
+        "{program} spills:\n{report}"
+    );
     figures(&["registers,"])
 }
 
@@ -45,30 +55,53 @@ fn stencils_keep_within_their_registers_and_use_the_sectors_that_they_ask_for() 
         let sandbox = Sandbox::new();
         let counts = |steps| {
             write_example(&sandbox, name, steps);
-            let all = launches(&sandbox, "", &format!("irc run program.json --target cuda --mesh {mesh}"));
-            ["bytes", "sectors"]
-                .map(|unit| total(&all, &format!("load_{unit}")) + total(&all, &format!("store_{unit}")))
+            let all = launches(
+                &sandbox,
+                "",
+                &format!("irc run program.json --target cuda --mesh {mesh}"),
+            );
+            ["bytes", "sectors"].map(|unit| {
+                total(&all, &format!("load_{unit}")) + total(&all, &format!("store_{unit}"))
+            })
         };
         // The difference leaves out the setting up, which the examples' hundreds of steps dwarf.
-        let ([fewer_bytes, fewer_sectors], [bytes, sectors]) = (counts(4), counts(8));
+        let [fewer_bytes, fewer_sectors] = counts(4);
+        let [bytes, sectors] = counts(8);
         let used = (bytes - fewer_bytes) / (SECTOR * (sectors - fewer_sectors));
         let registers = assemble(&sandbox, &format!("program.json --mesh {mesh}"));
-        assert!(registers <= most_registers, "{name} on {mesh} takes {registers} registers");
-        println!("{name} on {mesh}: {registers} registers, {:.1}% of sector bytes used", 100.0 * used);
+        assert!(
+            registers <= most_registers,
+            "{name} on {mesh} takes {registers} registers"
+        );
+        println!(
+            "{name} on {mesh}: {registers} registers, {:.1}% of sector bytes used",
+            100.0 * used
+        );
         assert!(used >= 0.75, "{name} on {mesh} uses {used} of its sectors");
     }
 }
 
 #[test]
 fn the_seven_point_stencil_loads_few_elements_a_cell() {
-    let (sandbox, cells) = (Sandbox::new(), 96.0 * 96.0 * 96.0);
+    let sandbox = Sandbox::new();
+    let cells = 96.0 * 96.0 * 96.0;
     let loaded = |steps| {
         write_example(&sandbox, "heat3d", steps);
-        total(&launches(&sandbox, "", "irc run program.json --target cuda --mesh x=1,y=1"), "load_bytes")
+        total(
+            &launches(
+                &sandbox,
+                "",
+                "irc run program.json --target cuda --mesh x=1,y=1",
+            ),
+            "load_bytes",
+        )
     };
     let elements = (loaded(3) - loaded(2)) / 8.0 / cells;
     println!("heat3d loads {elements} elements a cell");
-    assert!((1.0..=5.5).contains(&elements), "{elements} elements a cell");
+    assert!(
+        (1.0..=5.5).contains(&elements),
+        "{elements} elements a cell"
+    );
 }
 
 #[test]
@@ -88,9 +121,10 @@ fn transposes_sums_and_softmax_move_little_more_than_they_must() {
         ("row sum", sum(&[1]), 1.0),
         ("softmax", softmax, 2.0),
     ];
-    for ((name, nodes, passes), (dtype, size, shape)) in
-        iproduct!(cases, [("f32", 4.0, [300, 1001]), ("f64", 8.0, [128, 4096])])
-    {
+    for ((name, nodes, passes), (dtype, size, shape)) in iproduct!(
+        cases,
+        [("f32", 4.0, [300, 1001]), ("f64", 8.0, [128, 4096])]
+    ) {
         let sandbox = Sandbox::new();
         write_program(&sandbox, &[("x", dtype, &shape)], nodes);
         assemble(&sandbox, "program.json");
@@ -98,21 +132,40 @@ fn transposes_sums_and_softmax_move_little_more_than_they_must() {
         let asked = SECTOR * (total(&all, "load_sectors") + total(&all, "store_sectors"));
         let ratio = asked / (passes * size * (shape[0] * shape[1]) as f64);
         println!("{name} of {dtype}{shape:?} asks for {ratio:.3} times what it must move");
-        assert!((1.0..=1.3).contains(&ratio), "{name} of {dtype}{shape:?} asks for {ratio} times too much");
+        assert!(
+            (1.0..=1.3).contains(&ratio),
+            "{name} of {dtype}{shape:?} asks for {ratio} times too much"
+        );
     }
 }
 
 #[test]
 fn products_go_to_cublas_or_to_a_kernel_that_reuses_what_it_loads() {
-    let (m, k, n) = (150, 70, 200);
-    for (spec, dtype, shapes) in
-        [("ik,kj->ij", DType::F32, [[m, k], [k, n]]), ("ki,jk->ij", DType::F64, [[k, m], [n, k]])]
-    {
+    let m = 150;
+    let k = 70;
+    let n = 200;
+    for (spec, dtype, shapes) in [
+        ("ik,kj->ij", DType::F32, [[m, k], [k, n]]),
+        ("ki,jk->ij", DType::F64, [[k, m], [n, k]]),
+    ] {
         let sandbox = Sandbox::new();
         let nodes = json!([{"name": "c", "op": "einsum", "args": ["a", "b"], "spec": spec}]);
-        write_program(&sandbox, &[("a", dtype.name(), &shapes[0]), ("b", dtype.name(), &shapes[1])], nodes);
-        sandbox.write("a.npy", to_npy(&random(&ArrayType::new(dtype, &shapes[0]), 1)));
-        sandbox.write("b.npy", to_npy(&random(&ArrayType::new(dtype, &shapes[1]), 2)));
+        write_program(
+            &sandbox,
+            &[
+                ("a", dtype.name(), &shapes[0]),
+                ("b", dtype.name(), &shapes[1]),
+            ],
+            nodes,
+        );
+        sandbox.write(
+            "a.npy",
+            to_npy(&random(&ArrayType::new(dtype, &shapes[0]), 1)),
+        );
+        sandbox.write(
+            "b.npy",
+            to_npy(&random(&ArrayType::new(dtype, &shapes[1]), 2)),
+        );
         assemble(&sandbox, "program.json");
 
         let line = "irc run program.json -i a=a.npy -i b=b.npy -o out --target";
@@ -120,11 +173,19 @@ fn products_go_to_cublas_or_to_a_kernel_that_reuses_what_it_loads() {
         sandbox.ok(&format!("{line} cpu"));
         let wanted = result();
         for (cublas, kind) in [(1, "gemm"), (0, "launch")] {
-            let all = launches(&sandbox, &format!("CUDA_SIM_CUBLAS={cublas}"), &format!("{line} cuda"));
-            assert_eq!(all.iter().map(|launch| &launch["kind"]).collect_vec(), [kind]);
+            let all = launches(
+                &sandbox,
+                &format!("CUDA_SIM_CUBLAS={cublas}"),
+                &format!("{line} cuda"),
+            );
+            assert_eq!(
+                all.iter().map(|launch| &launch["kind"]).collect_vec(),
+                [kind]
+            );
             compare(&result(), &wanted, Match::Rounding).unwrap();
             if kind == "launch" {
-                let uses = (2 * m * n * k) as f64 / (total(&all, "load_bytes") / dtype.size() as f64);
+                let uses =
+                    (2 * m * n * k) as f64 / (total(&all, "load_bytes") / dtype.size() as f64);
                 println!("{spec} uses each element that it loads {uses:.1} times");
                 assert!(uses >= 32.0, "{spec} uses each element {uses} times");
             }
@@ -135,7 +196,8 @@ fn products_go_to_cublas_or_to_a_kernel_that_reuses_what_it_loads() {
 #[test]
 fn arithmetic_gives_the_same_bits_as_on_the_cpu() {
     for dtype in [DType::F16, DType::F32, DType::F64] {
-        let (sandbox, ty) = (Sandbox::new(), ArrayType::new(dtype, &[40, 260]));
+        let sandbox = Sandbox::new();
+        let ty = ArrayType::new(dtype, &[40, 260]);
         let nodes = json!([
             {"name": "moved", "op": "roll", "args": ["x"], "shift": [1, -1], "axis": [0, 1]},
             {"name": "product", "op": "mul", "args": ["x", "moved"]},
@@ -143,16 +205,30 @@ fn arithmetic_gives_the_same_bits_as_on_the_cpu() {
             {"name": "ratio", "op": "div", "args": ["sum", "moved"]},
             {"name": "root", "op": "sqrt", "args": ["y"]},
             {"name": "z", "op": "sub", "args": ["ratio", "root"]}]);
-        write_program(&sandbox, &[("x", dtype.name(), &ty.shape), ("y", dtype.name(), &ty.shape)], nodes);
-        // Any bits at all, so subnormals, infinities and NaNs too; and then numbers near each other, which cancel.
+        write_program(
+            &sandbox,
+            &[
+                ("x", dtype.name(), &ty.shape),
+                ("y", dtype.name(), &ty.shape),
+            ],
+            nodes,
+        );
+        // Any bits at all, so subnormals, infinities and NaNs too; and then numbers near each
+        // other, which cancel.
         let mut rng = fastrand::Rng::with_seed(3);
-        let mut wild =
-            || HostArray::from_elements(ty.clone(), (0..ty.len()).map(|_| Scalar::from_bits(dtype, rng.u64(..))));
+        let mut wild = || {
+            HostArray::from_elements(
+                ty.clone(),
+                (0..ty.len()).map(|_| Scalar::from_bits(dtype, rng.u64(..))),
+            )
+        };
         for [x, y] in [[wild(), wild()], [random(&ty, 1), random(&ty, 2)]] {
             sandbox.write("x.npy", to_npy(&x));
             sandbox.write("y.npy", to_npy(&y));
             let [cpu, gpu] = ["cpu", "cuda"].map(|target| {
-                sandbox.ok(&format!("$SIM irc run program.json -i x=x.npy -i y=y.npy -o out --target {target}"));
+                sandbox.ok(&format!(
+                    "$SIM irc run program.json -i x=x.npy -i y=y.npy -o out --target {target}"
+                ));
                 from_npy(&ty, &sandbox.read("out/z.npy"))
             });
             compare(&gpu, &cpu, Match::Bits).unwrap();
@@ -160,7 +236,8 @@ fn arithmetic_gives_the_same_bits_as_on_the_cpu() {
     }
 }
 
-/// One thread adds all of a column here, and a plain `f32` sum would stop growing long before its end.
+/// One thread adds all of a column here, and a plain `f32` sum would stop growing long before its
+/// end.
 #[test]
 fn a_long_sum_in_one_thread_keeps_its_small_terms() {
     let sandbox = Sandbox::new();
@@ -169,26 +246,57 @@ fn a_long_sum_in_one_thread_keeps_its_small_terms() {
         {"name": "is_first", "op": "eq", "args": ["row", 0]},
         {"name": "terms", "op": "select", "args": ["is_first", "large", "small"]},
         {"name": "sums", "op": "sum", "args": ["terms"], "axes": [0]}]);
-    write_program(&sandbox, &[("large", "f32", &[]), ("small", "f32", &[])], nodes);
+    write_program(
+        &sandbox,
+        &[("large", "f32", &[]), ("small", "f32", &[])],
+        nodes,
+    );
     sandbox.ok("$SIM irc run program.json --target cuda -i large=16777216 -i small=0.125 -o out");
-    let sums = from_npy(&ArrayType::new(DType::F32, &[8]), &sandbox.read("out/sums.npy"));
-    assert!(sums.elements().all(|sum| (sum.to_f64() - (16777216.0 + 119.0 / 8.0)).abs() <= 2.0), "{sums:?}");
+    let sums = from_npy(
+        &ArrayType::new(DType::F32, &[8]),
+        &sandbox.read("out/sums.npy"),
+    );
+    assert!(
+        sums.elements()
+            .all(|sum| (sum.to_f64() - (16777216.0 + 119.0 / 8.0)).abs() <= 2.0),
+        "{sums:?}"
+    );
 }
 
 #[test]
 fn a_kernel_may_have_more_operands_than_fit_in_its_parameters() {
-    let (sandbox, names) = (Sandbox::new(), (0..510).map(|k| format!("x{k}")).collect_vec());
-    let inputs = names.iter().map(|name| (name.as_str(), "i32", &[2; 8][..])).collect_vec();
+    let sandbox = Sandbox::new();
+    let names = (0..510).map(|k| format!("x{k}")).collect_vec();
+    let inputs = names
+        .iter()
+        .map(|name| (name.as_str(), "i32", &[2; 8][..]))
+        .collect_vec();
     let add = |k: usize| {
-        let left = if k == 1 { "x0".into() } else { format!("sum{}", k - 1) };
+        let left = if k == 1 {
+            "x0".into()
+        } else {
+            format!("sum{}", k - 1)
+        };
         json!({"name": format!("sum{k}"), "op": "add", "args": [left, names[k]]})
     };
-    write_program(&sandbox, &inputs, Value::from_iter((1..names.len()).map(add)));
-    let line =
-        format!("irc run program.json {}", (0..).zip(&names).map(|(k, name)| format!("-i {name}={k}")).join(" "));
+    write_program(
+        &sandbox,
+        &inputs,
+        Value::from_iter((1..names.len()).map(add)),
+    );
+    let line = format!(
+        "irc run program.json {}",
+        (0..)
+            .zip(&names)
+            .map(|(k, name)| format!("-i {name}={k}"))
+            .join(" ")
+    );
     sandbox.ok(&format!("{line} --target cpu -o cpu"));
     let all = launches(&sandbox, "", &format!("{line} --target cuda -o gpu"));
-    assert!(all.iter().any(|launch| launch["kernel"] == "stash_words"), "no kernel has that many operands");
+    assert!(
+        all.iter().any(|launch| launch["kernel"] == "stash_words"),
+        "no kernel has that many operands"
+    );
     assert_same_files(&sandbox);
     assemble(&sandbox, "program.json");
 }
@@ -196,17 +304,27 @@ fn a_kernel_may_have_more_operands_than_fit_in_its_parameters() {
 #[test]
 fn indices_pass_2_to_the_31() {
     const LENGTH: i64 = (1 << 31) + 4099;
-    let (sandbox, header) = (Sandbox::new(), encode_header(&ArrayType::new(DType::U8, &[LENGTH])));
+    let sandbox = Sandbox::new();
+    let header = encode_header(&ArrayType::new(DType::U8, &[LENGTH]));
     let nodes = json!([
         {"name": "tail", "op": "slice", "args": ["u"], "start": [LENGTH - 5000], "stop": [null]},
         {"name": "raised", "op": "add", "args": ["tail", 1]},
         {"name": "updated", "op": "update_slice", "args": ["u", "raised"], "start": [LENGTH - 5000]},
         {"name": "picked", "op": "take", "args": ["updated", "at"], "axis": 0}]);
-    write_program(&sandbox, &[("u", "u8", &[LENGTH]), ("at", "i64", &[])], nodes);
+    write_program(
+        &sandbox,
+        &[("u", "u8", &[LENGTH]), ("at", "i64", &[])],
+        nodes,
+    );
     let input = File::create(sandbox.path("u.npy")).unwrap();
     input.write_all_at(&header, 0).unwrap();
-    input.write_all_at(&[40], (header.len() as i64 + LENGTH - 1) as u64).unwrap();
-    let printed = sandbox.ok(&format!("$SIM irc run program.json --target cuda -i u=u.npy -i at={}", LENGTH - 1));
+    input
+        .write_all_at(&[40], (header.len() as i64 + LENGTH - 1) as u64)
+        .unwrap();
+    let printed = sandbox.ok(&format!(
+        "$SIM irc run program.json --target cuda -i u=u.npy -i at={}",
+        LENGTH - 1
+    ));
     assert_eq!(printed, "picked: u8[] = 41\n");
 }
 
@@ -215,10 +333,24 @@ fn only_maths_functions_need_libdevice() {
     let sandbox = Sandbox::new();
     sandbox.write("junk.bc", "not bitcode");
     for op in ["sqrt", "abs", "floor", "round"] {
-        write_program(&sandbox, &[("x", "f32", &[8])], json!([{"name": "y", "op": op, "args": ["x"]}]));
+        write_program(
+            &sandbox,
+            &[("x", "f32", &[8])],
+            json!([{"name": "y", "op": op, "args": ["x"]}]),
+        );
         sandbox.ok("IRC_LIBDEVICE=absent irc compile program.json --target cuda");
     }
-    write_program(&sandbox, &[("x", "f32", &[8])], json!([{"name": "y", "op": "tanh", "args": ["x"]}]));
-    sandbox.refused("IRC_LIBDEVICE=absent irc compile program.json --target cuda", &["tanh", "IRC_LIBDEVICE"]);
-    sandbox.refused("IRC_LIBDEVICE=junk.bc irc compile program.json --target cuda", &["junk.bc is not"]);
+    write_program(
+        &sandbox,
+        &[("x", "f32", &[8])],
+        json!([{"name": "y", "op": "tanh", "args": ["x"]}]),
+    );
+    sandbox.refused(
+        "IRC_LIBDEVICE=absent irc compile program.json --target cuda",
+        &["tanh", "IRC_LIBDEVICE"],
+    );
+    sandbox.refused(
+        "IRC_LIBDEVICE=junk.bc irc compile program.json --target cuda",
+        &["junk.bc is not"],
+    );
 }

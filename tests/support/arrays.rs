@@ -23,7 +23,11 @@ pub fn to_npy(array: &HostArray) -> Vec<u8> {
 pub fn from_npy(ty: &ArrayType, file: &[u8]) -> HostArray {
     let data = file.strip_prefix(&encode_header(ty)[..]);
     let header = || String::from_utf8_lossy(&file[..file.len().min(128)]);
-    HostArray::from_bytes(ty.clone(), data.unwrap_or_else(|| panic!("expected {ty}, found {}", header())).into())
+    HostArray::from_bytes(
+        ty.clone(),
+        data.unwrap_or_else(|| panic!("expected {ty}, found {}", header()))
+            .into(),
+    )
 }
 
 /// How nearly two floats must agree. Other dtypes must always be equal.
@@ -31,17 +35,24 @@ pub fn from_npy(ty: &ArrayType, file: &[u8]) -> HostArray {
 pub enum Match {
     /// To the bit, but for the payload of a NaN.
     Bits,
-    /// As after contracted multiply-adds, reordered sums or another maths library: within some roundings of the value's
-    /// size plus the array's typical size.
+    /// As after contracted multiply-adds, reordered sums or another maths library: within some
+    /// roundings of the value's size plus the array's typical size.
     Rounding,
 }
 
 /// Describes the first element that differs.
 pub fn compare(got: &HostArray, want: &HostArray, how: Match) -> Result<(), String> {
     let dtype = want.ty().dtype;
-    let mut sizes: Vec<_> = want.elements().map(|x| x.to_f64().abs()).filter(|x| x.is_normal()).collect();
+    let mut sizes: Vec<_> = want
+        .elements()
+        .map(|x| x.to_f64().abs())
+        .filter(|x| x.is_normal())
+        .collect();
     sizes.sort_by(f64::total_cmp);
-    let typical = sizes.get(sizes.len().saturating_sub(1) / 2).copied().unwrap_or(0.0);
+    let typical = sizes
+        .get(sizes.len().saturating_sub(1) / 2)
+        .copied()
+        .unwrap_or(0.0);
     let tolerance = match dtype {
         DType::F64 => 1e-11,
         DType::F32 => 2e-5,
@@ -50,12 +61,22 @@ pub fn compare(got: &HostArray, want: &HostArray, how: Match) -> Result<(), Stri
     };
     let agrees = |got: Scalar, want: Scalar| {
         let (a, b) = (got.to_f64(), want.to_f64());
-        let is_near =
-            matches!(how, Match::Rounding) && b.is_finite() && (a - b).abs() <= tolerance * (b.abs() + typical);
+        let is_near = matches!(how, Match::Rounding)
+            && b.is_finite()
+            && (a - b).abs() <= tolerance * (b.abs() + typical);
         got == want || (dtype.is_float() && (is_near || (a.is_nan() && b.is_nan())))
     };
-    match want.ty().bounds().points().find(|index| !agrees(got.at(index), want.at(index))) {
-        Some(index) => Err(format!("at {index:?} is {}, not {}", got.at(&index), want.at(&index))),
+    match want
+        .ty()
+        .bounds()
+        .points()
+        .find(|index| !agrees(got.at(index), want.at(index)))
+    {
+        Some(index) => Err(format!(
+            "at {index:?} is {}, not {}",
+            got.at(&index),
+            want.at(&index)
+        )),
         None => Ok(()),
     }
 }

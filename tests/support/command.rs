@@ -25,8 +25,9 @@ pub const NO_LINKER: &str = "BEFORE_LINKING='exit 1'";
 /// Only a hang takes this long, even on a busy machine.
 const PATIENCE: Duration = Duration::from_secs(300);
 
-/// A scratch folder with the examples and its own disk cache. Commands run in it, and find `irc`, `irc-run`, LLVM's tools and `ptxas` on
-/// their path. `$SIM` runs a command on the simulated GPU. The file `links` gains a line for each compilation.
+/// A scratch folder with the examples and its own disk cache. Commands run in it, and find `irc`,
+/// `irc-run`, LLVM's tools and `ptxas` on their path. `$SIM` runs a command on the simulated GPU.
+/// The file `links` gains a line for each compilation.
 pub struct Sandbox(TempDir);
 
 impl Sandbox {
@@ -61,19 +62,31 @@ impl Sandbox {
         outcome.stdout
     }
 
-    /// As [`run`](Self::run), for a line that must fail with status 1, say all these things, and not panic.
+    /// As [`run`](Self::run), for a line that must fail with status 1, say all these things, and
+    /// not panic.
     #[track_caller]
     pub fn refused(&self, line: &str, words: &[&str]) -> Outcome {
         let outcome = self.run(line);
-        assert!(outcome.status.code() == Some(1) && !outcome.stderr.contains("panicked"), "{outcome}");
-        words.iter().for_each(|word| assert!(outcome.stderr.contains(word), "no {word:?} in:\n{outcome}"));
+        assert!(
+            outcome.status.code() == Some(1) && !outcome.stderr.contains("panicked"),
+            "{outcome}"
+        );
+        words
+            .iter()
+            .for_each(|word| assert!(outcome.stderr.contains(word), "no {word:?} in:\n{outcome}"));
         outcome
     }
 
     /// The names in a folder, hidden ones too, in order. A folder that is not there is empty.
     pub fn list(&self, folder: &str) -> Vec<String> {
-        let entries = fs::read_dir(self.path(folder)).into_iter().flatten().flatten();
-        entries.map(|entry| entry.file_name().into_string().unwrap()).sorted().collect()
+        let entries = fs::read_dir(self.path(folder))
+            .into_iter()
+            .flatten()
+            .flatten();
+        entries
+            .map(|entry| entry.file_name().into_string().unwrap())
+            .sorted()
+            .collect()
     }
 
     pub fn start(&self, line: &str) -> Running {
@@ -84,7 +97,11 @@ impl Sandbox {
             llvm.join("bin"),
             root().join(".tools/wheels/nvidia/cuda_nvcc/bin"),
         ];
-        let path = env::join_paths(ours.into_iter().chain(env::split_paths(&env::var_os("PATH").unwrap()))).unwrap();
+        let path = env::join_paths(
+            ours.into_iter()
+                .chain(env::split_paths(&env::var_os("PATH").unwrap())),
+        )
+        .unwrap();
         let streams = [(); 2].map(|()| tempfile::tempfile().unwrap());
         let child = Command::new("bash")
             .args(["-e", "-o", "pipefail", "-c", line])
@@ -96,8 +113,17 @@ impl Sandbox {
             .env("LINK_LOG", self.path("links"))
             // A real GPU would change what `--target auto` means.
             .env("CUDA_VISIBLE_DEVICES", "")
-            .envs(["OMPI_ALLOW_RUN_AS_ROOT", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM"].map(|name| (name, "1")))
-            .envs(["OMPI_MCA_rmaps_base_oversubscribe", "OMPI_MCA_mpi_yield_when_idle"].map(|name| (name, "1")))
+            .envs(
+                ["OMPI_ALLOW_RUN_AS_ROOT", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM"]
+                    .map(|name| (name, "1")),
+            )
+            .envs(
+                [
+                    "OMPI_MCA_rmaps_base_oversubscribe",
+                    "OMPI_MCA_mpi_yield_when_idle",
+                ]
+                .map(|name| (name, "1")),
+            )
             .env("OMPI_MCA_hwloc_base_binding_policy", "none")
             // Launchers that start at once race for a shared session folder.
             .env("OMPI_MCA_orte_tmpdir_base", self.0.path())
@@ -107,7 +133,11 @@ impl Sandbox {
             .process_group(0)
             .spawn()
             .unwrap();
-        Running { line: line.to_owned(), child, streams }
+        Running {
+            line: line.to_owned(),
+            child,
+            streams,
+        }
     }
 }
 
@@ -122,20 +152,30 @@ impl Running {
     /// Signals the command and all that it has started in its process group, unless it has ended.
     pub fn signal(&mut self, signal: i32) {
         if self.child.try_wait().unwrap().is_none() {
-            // SAFETY: `kill` touches no memory. The child has not been reaped, so the group is still its own.
+            // SAFETY: `kill` touches no memory. The child has not been reaped, so the group is
+            // still its own.
             unsafe { libc::kill(-(self.child.id() as i32), signal) };
         }
     }
 
     pub fn finish(mut self) -> Outcome {
         let line = self.line.clone();
-        let status = wait_for(&format!("the end of `{line}`"), || self.child.try_wait().unwrap());
+        let status = wait_for(&format!("the end of `{line}`"), || {
+            self.child.try_wait().unwrap()
+        });
         let [stdout, stderr] = self.streams.each_mut().map(|file| {
             let mut bytes = Vec::new();
-            file.rewind().and_then(|()| file.read_to_end(&mut bytes)).unwrap();
+            file.rewind()
+                .and_then(|()| file.read_to_end(&mut bytes))
+                .unwrap();
             String::from_utf8_lossy(&bytes).into_owned()
         });
-        Outcome { line, status, stdout, stderr }
+        Outcome {
+            line,
+            status,
+            stdout,
+            stderr,
+        }
     }
 }
 
@@ -145,10 +185,15 @@ impl Drop for Running {
     }
 }
 
-/// In a rank of a job, gives nothing. Otherwise runs the calling test again as such a job, after `prefix`.
+/// In a rank of a job, gives nothing. Otherwise runs the calling test again as such a job, after
+/// `prefix`.
 pub fn relaunch_under_mpi(prefix: &str, ranks: usize) -> Option<Outcome> {
-    let (binary, test) = (env::current_exe().unwrap(), thread::current().name().unwrap().to_owned());
-    let line = format!("{prefix} mpirun -n {ranks} '{}' --exact {test} --nocapture", binary.display());
+    let binary = env::current_exe().unwrap();
+    let test = thread::current().name().unwrap().to_owned();
+    let line = format!(
+        "{prefix} mpirun -n {ranks} '{}' --exact {test} --nocapture",
+        binary.display()
+    );
     (!irc_runtime::comm::launched()).then(|| Sandbox::new().run(&line))
 }
 
@@ -173,6 +218,10 @@ pub struct Outcome {
 
 impl std::fmt::Display for Outcome {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        write!(f, "$ {}\n{}{}{}", self.line, self.stdout, self.stderr, self.status)
+        write!(
+            f,
+            "$ {}\n{}{}{}",
+            self.line, self.stdout, self.stderr, self.status
+        )
     }
 }

@@ -5,23 +5,39 @@ use quote::quote;
 use syn::ext::IdentExt;
 use syn::{Data, DeriveInput, Error, GenericParam, Member, Result, parse_macro_input, parse_quote};
 
-/// Makes a struct a `Tree`. Each of its type parameters stands for a tree, and each of its fields must be one.
+/// Makes a struct a `Tree`. Each of its type parameters stands for a tree, and each of its fields
+/// must be one.
 #[proc_macro_derive(Tree)]
 pub fn derive_tree(input: TokenStream) -> TokenStream {
     expand(parse_macro_input!(input)).unwrap_or_else(|error| error.into_compile_error().into())
 }
 
-fn expand(DeriveInput { ident: name, mut generics, data, .. }: DeriveInput) -> Result<TokenStream> {
+fn expand(
+    DeriveInput {
+        ident: name,
+        mut generics,
+        data,
+        ..
+    }: DeriveInput,
+) -> Result<TokenStream> {
     let Data::Struct(data) = data else {
         return Err(Error::new(name.span(), "only a struct can derive `Tree`"));
     };
     if generics.type_params().next().is_none() {
-        let advice = format!("write `struct {name}<T = Array>`, with `T` in place of `Array` in the fields");
-        return Err(Error::new(name.span(), format!("a tree must be generic over its leaves: {advice}")));
+        let advice =
+            format!("write `struct {name}<T = Array>`, with `T` in place of `Array` in the fields");
+        return Err(Error::new(
+            name.span(),
+            format!("a tree must be generic over its leaves: {advice}"),
+        ));
     }
-    generics.type_params_mut().for_each(|param| param.bounds.push(parse_quote!(::irc::Tree)));
+    generics
+        .type_params_mut()
+        .for_each(|param| param.bounds.push(parse_quote!(::irc::Tree)));
     let replaced = generics.params.iter().map(|param| match param {
-        GenericParam::Type(syn::TypeParam { ident, .. }) => quote!(<#ident as ::irc::Tree>::With<__Leaf>),
+        GenericParam::Type(syn::TypeParam { ident, .. }) => {
+            quote!(<#ident as ::irc::Tree>::With<__Leaf>)
+        }
         GenericParam::Const(syn::ConstParam { ident, .. }) => quote!(#ident),
         GenericParam::Lifetime(syn::LifetimeParam { lifetime, .. }) => quote!(#lifetime),
     });

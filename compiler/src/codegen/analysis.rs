@@ -37,7 +37,8 @@ impl BitOr for Dims {
     }
 }
 
-/// The dimensions that each expression varies along. A guard counts, as a load must not be hoisted out of it.
+/// The dimensions that each expression varies along. A guard counts, as a load must not be hoisted
+/// out of it.
 pub(crate) struct Dependence(Vec<Dims>);
 
 impl Dependence {
@@ -66,7 +67,8 @@ impl Dependence {
 
     /// The dimensions that the address of an access varies along.
     pub fn place(&self, access: &Access) -> Dims {
-        self.union(access.shifts.iter().map(|&(_, shift)| shift)) | access.map.iter().filter_map(|i| i.dim).collect()
+        self.union(access.shifts.iter().map(|&(_, shift)| shift))
+            | access.map.iter().filter_map(|i| i.dim).collect()
     }
 
     fn union(&self, ids: impl Iterator<Item = ExprId>) -> Dims {
@@ -95,19 +97,30 @@ pub(crate) fn stride(kernel: &Kernel, access: &Access, dim: usize) -> i64 {
 
 /// The expressions that a store reads.
 pub(crate) fn store_inputs(store: &Store) -> impl Iterator<Item = ExprId> {
-    store.access.shifts.iter().map(|&(_, shift)| shift).chain([store.value])
+    store
+        .access
+        .shifts
+        .iter()
+        .map(|&(_, shift)| shift)
+        .chain([store.value])
 }
 
-/// `roots` and all that they read, in the kernel's order. It does not look through `Folded` to a fold's inputs.
+/// `roots` and all that they read, in the kernel's order. It does not look through `Folded` to a
+/// fold's inputs.
 pub(crate) fn needed(kernel: &Kernel, roots: impl IntoIterator<Item = ExprId>) -> Vec<ExprId> {
     let mut live = vec![false; kernel.exprs.len()];
     roots.into_iter().for_each(|id| live[id.index()] = true);
     for (index, (expr, _)) in kernel.exprs.iter().enumerate().rev() {
         if live[index] {
-            expr.inputs().iter().for_each(|input| live[input.index()] = true);
+            expr.inputs()
+                .iter()
+                .for_each(|input| live[input.index()] = true);
         }
     }
-    live.iter().positions(|&live| live).map(|index| ExprId(index as u32)).collect()
+    live.iter()
+        .positions(|&live| live)
+        .map(|index| ExprId(index as u32))
+        .collect()
 }
 
 /// One pass over a row of a reduction. It reads only the folds of earlier sweeps.
@@ -115,15 +128,25 @@ pub(crate) fn needed(kernel: &Kernel, roots: impl IntoIterator<Item = ExprId>) -
 pub(crate) struct Sweep {
     /// Positions in [`Kernel::folds`].
     pub folds: Vec<usize>,
-    /// Positions in [`Kernel::stores`] of the stores made at each point. Only the last sweep has any.
+    /// Positions in [`Kernel::stores`] of the stores made at each point. Only the last sweep has
+    /// any.
     pub stores: Vec<usize>,
 }
 
 impl Sweep {
     /// The expressions that its folds and stores read.
     pub fn roots(&self, kernel: &Kernel) -> Vec<ExprId> {
-        let folded = self.folds.iter().flat_map(|&fold| kernel.folds[fold].inputs.iter().copied());
-        folded.chain(self.stores.iter().flat_map(|&store| store_inputs(&kernel.stores[store]))).collect()
+        let folded = self
+            .folds
+            .iter()
+            .flat_map(|&fold| kernel.folds[fold].inputs.iter().copied());
+        folded
+            .chain(
+                self.stores
+                    .iter()
+                    .flat_map(|&store| store_inputs(&kernel.stores[store])),
+            )
+            .collect()
     }
 }
 
@@ -131,20 +154,41 @@ impl Sweep {
 pub(crate) fn sweeps(kernel: &Kernel) -> Vec<Sweep> {
     // For each expression, how many sweeps must end before it is known.
     let mut levels: Vec<usize> = Vec::with_capacity(kernel.exprs.len());
-    let latest = |levels: &[usize], ids: &[ExprId]| ids.iter().map(|id| levels[id.index()]).max().unwrap_or(0);
+    let latest = |levels: &[usize], ids: &[ExprId]| {
+        ids.iter().map(|id| levels[id.index()]).max().unwrap_or(0)
+    };
     for (expr, _) in &kernel.exprs {
         levels.push(match expr {
             Expr::Folded { fold, .. } => latest(&levels, &kernel.folds[*fold].inputs) + 1,
             _ => latest(&levels, &expr.inputs()),
         });
     }
-    let fold_levels = kernel.folds.iter().map(|fold| latest(&levels, &fold.inputs)).collect_vec();
-    let stores = kernel.stores.iter().positions(|store| !store.per_row).collect_vec();
-    let store_levels = stores.iter().map(|&store| latest(&levels, &store_inputs(&kernel.stores[store]).collect_vec()));
-    let Some(last) = store_levels.chain(fold_levels.iter().copied()).max() else { return vec![] };
+    let fold_levels = kernel
+        .folds
+        .iter()
+        .map(|fold| latest(&levels, &fold.inputs))
+        .collect_vec();
+    let stores = kernel
+        .stores
+        .iter()
+        .positions(|store| !store.per_row)
+        .collect_vec();
+    let store_levels = stores
+        .iter()
+        .map(|&store| latest(&levels, &store_inputs(&kernel.stores[store]).collect_vec()));
+    let Some(last) = store_levels.chain(fold_levels.iter().copied()).max() else {
+        return vec![];
+    };
     let sweep = |level| Sweep {
-        folds: fold_levels.iter().positions(|&other| other == level).collect(),
-        stores: if level == last { stores.clone() } else { vec![] },
+        folds: fold_levels
+            .iter()
+            .positions(|&other| other == level)
+            .collect(),
+        stores: if level == last {
+            stores.clone()
+        } else {
+            vec![]
+        },
     };
     (0..=last).map(sweep).collect()
 }

@@ -1,7 +1,8 @@
 //! The arithmetic of a kernel, on scalars or vectors, for every target.
 //!
-//! Each op gives what [`ScalarOp::eval`] gives, but for the last bits of library functions and the payloads of NaNs.
-//! No input is undefined behaviour, so lanes that are masked off may hold anything but poison.
+//! Each op gives what [`ScalarOp::eval`] gives, but for the last bits of library functions and the
+//! payloads of NaNs. No input is undefined behaviour, so lanes that are masked off may hold
+//! anything but poison.
 
 use std::convert::Infallible;
 use std::ops::Index;
@@ -16,7 +17,8 @@ use super::mlir::{Builder, Cmp, Elem, Val};
 
 /// What the arithmetic needs from a target.
 pub(crate) trait Maths {
-    /// A [library call](ScalarOp::is_library_call) or `Rem`, on `f32` or `f64` arguments of one type.
+    /// A [library call](ScalarOp::is_library_call) or `Rem`, on `f32` or `f64` arguments of one
+    /// type.
     fn call<'b>(&self, op: ScalarOp, args: &[Val<'b>]) -> Val<'b>;
 
     /// Whether it has instructions that convert between `f16` and `f32`.
@@ -45,7 +47,9 @@ impl<'b> Index<ExprId> for Values<'b> {
     type Output = Val<'b>;
 
     fn index(&self, id: ExprId) -> &Val<'b> {
-        self.0[id.index()].as_ref().expect("an expression is emitted before its readers")
+        self.0[id.index()]
+            .as_ref()
+            .expect("an expression is emitted before its readers")
     }
 }
 
@@ -57,7 +61,8 @@ pub(crate) struct Arithmetic<'a, 'b> {
 }
 
 impl<'b> Arithmetic<'_, 'b> {
-    /// Emits those of `ids` that `values` lacks, in that order. `leaf` supplies all but constants and scalar ops.
+    /// Emits those of `ids` that `values` lacks, in that order. `leaf` supplies all but constants
+    /// and scalar ops.
     pub fn evaluate(
         self,
         kernel: &Kernel,
@@ -71,7 +76,11 @@ impl<'b> Arithmetic<'_, 'b> {
                 Expr::Constant(value) => self.constant(*value),
                 Expr::Apply(op, args) => {
                     let dtype = kernel.dtype(args[args.len() - 1]);
-                    self.apply(*op, dtype, &args.iter().map(|&arg| values[arg]).collect_vec())
+                    self.apply(
+                        *op,
+                        dtype,
+                        &args.iter().map(|&arg| values[arg]).collect_vec(),
+                    )
                 }
                 _ => leaf(id, values),
             };
@@ -81,19 +90,30 @@ impl<'b> Arithmetic<'_, 'b> {
 
     pub fn constant(self, value: Scalar) -> Val<'b> {
         let elem = Elem::in_register(value.dtype());
-        if elem.is_float() { self.b.float(elem, value.to_f64()) } else { self.b.int(elem, value.bits() as i64) }
+        if elem.is_float() {
+            self.b.float(elem, value.to_f64())
+        } else {
+            self.b.int(elem, value.bits() as i64)
+        }
     }
 
     pub fn identity(self, combiner: &Combiner) -> Vec<Val<'b>> {
-        combiner.identity.iter().map(|&value| self.constant(value)).collect()
+        combiner
+            .identity
+            .iter()
+            .map(|&value| self.constant(value))
+            .collect()
     }
 
     pub fn combine(self, combiner: &Combiner, left: &[Val<'b>], right: &[Val<'b>]) -> Vec<Val<'b>> {
-        let typed = |values: &[Val<'b>]| izip!(values.iter().copied(), combiner.dtypes()).collect_vec();
+        let typed =
+            |values: &[Val<'b>]| izip!(values.iter().copied(), combiner.dtypes()).collect_vec();
         let constant = |value| Ok::<_, Infallible>((self.constant(value), value.dtype()));
         let Ok(results) = combiner.run(&typed(left), &typed(right), constant, |op, args| {
             let (values, dtypes): (Vec<_>, Vec<_>) = args.iter().copied().unzip();
-            let result = op.result_dtype(&dtypes).expect("the verifier checks combiners");
+            let result = op
+                .result_dtype(&dtypes)
+                .expect("the verifier checks combiners");
             Ok((self.apply(op, dtypes[dtypes.len() - 1], &values), result))
         });
         results.into_iter().map(|(value, _)| value).collect()
@@ -120,7 +140,13 @@ impl<'b> Arithmetic<'_, 'b> {
     /// `dtype` is that of the last argument. Scalars and vectors may be mixed.
     pub fn apply(self, op: ScalarOp, dtype: DType, args: &[Val<'b>]) -> Val<'b> {
         let (x, y) = (args[0], args[args.len() - 1]);
-        let compare = |cmp| if dtype.is_float() || dtype.is_signed() { x.cmp(cmp, y) } else { x.cmp_unsigned(cmp, y) };
+        let compare = |cmp| {
+            if dtype.is_float() || dtype.is_signed() {
+                x.cmp(cmp, y)
+            } else {
+                x.cmp_unsigned(cmp, y)
+            }
+        };
         match op {
             Select => x.select(args[1], y),
             Eq => compare(Cmp::Eq),
@@ -159,7 +185,10 @@ impl<'b> Arithmetic<'_, 'b> {
             Sqrt => rounded(x.map("math.sqrt", &[])),
             Rsqrt => rounded(self.b.float(x.ty, 1.0) / x.map("math.sqrt", &[])),
             _ => {
-                let args = args.iter().map(|arg| arg.splat(x.lanes().max(y.lanes()))).collect_vec();
+                let args = args
+                    .iter()
+                    .map(|arg| arg.splat(x.lanes().max(y.lanes())))
+                    .collect_vec();
                 rounded(self.maths.call(op, &args))
             }
         }
@@ -171,8 +200,16 @@ impl<'b> Arithmetic<'_, 'b> {
         match (from.is_float(), to.is_float()) {
             _ if from == to => x,
             _ if to == DType::Bool => x.cmp(Cmp::Ne, self.b.zero(x.ty)),
-            (true, true) => to_float(if to == DType::F64 { "arith.extf" } else { "arith.truncf" }),
-            (false, true) => to_float(if from.is_signed() { "arith.sitofp" } else { "arith.uitofp" }),
+            (true, true) => to_float(if to == DType::F64 {
+                "arith.extf"
+            } else {
+                "arith.truncf"
+            }),
+            (false, true) => to_float(if from.is_signed() {
+                "arith.sitofp"
+            } else {
+                "arith.uitofp"
+            }),
             (true, false) => saturate(x, to),
             (false, false) => x.resize(elem, from.is_signed()),
         }
@@ -187,23 +224,39 @@ impl<'b> Arithmetic<'_, 'b> {
     }
 }
 
-/// `Min` or `Max`. The two orders of a plain comparison disagree only on a NaN or on zeros of both signs, and then give
-/// one argument each, so merging their bits settles it. That is three instructions on x86, where LLVM's takes six.
+/// `Min` or `Max`. The two orders of a plain comparison disagree only on a NaN or on zeros of both
+/// signs, and then give one argument each, so merging their bits settles it. That is three
+/// instructions on x86, where LLVM's takes six.
 fn extreme<'b>(op: ScalarOp, x: Val<'b>, y: Val<'b>) -> Val<'b> {
     let cmp = if op == Min { Cmp::Lt } else { Cmp::Gt };
     let [first, second] = [(x, y), (y, x)].map(|(x, y)| x.cmp(cmp, y).select(x, y).to_bits());
     let sign = 1i64 << (x.elem().bits() - 1);
-    let bits = if op == Min { first | second } else { (first | second) ^ ((first ^ second) & sign) };
+    let bits = if op == Min {
+        first | second
+    } else {
+        (first | second) ^ ((first ^ second) & sign)
+    };
     bits.bitcast(x.elem())
 }
 
-/// Truncates a float to an integer. The plain conversion is poison out of range, and is not selected there.
+/// Truncates a float to an integer. The plain conversion is poison out of range, and is not
+/// selected there.
 fn saturate(x: Val<'_>, to: DType) -> Val<'_> {
     let (least, greatest) = to.integer_range();
-    let plain = x.convert(if to.is_signed() { "arith.fptosi" } else { "arith.fptoui" }, Elem::in_register(to));
+    let plain = x.convert(
+        if to.is_signed() {
+            "arith.fptosi"
+        } else {
+            "arith.fptoui"
+        },
+        Elem::in_register(to),
+    );
     let constant = |value: i128| x.b.int(plain.ty, value as i64);
-    let low = x.cmp(Cmp::Gt, least as f64).select(plain, x.cmp(Cmp::Eq, x).select(constant(least), 0));
-    x.cmp(Cmp::Ge, (greatest + 1) as f64).select(constant(greatest), low)
+    let low = x
+        .cmp(Cmp::Gt, least as f64)
+        .select(plain, x.cmp(Cmp::Eq, x).select(constant(least), 0));
+    x.cmp(Cmp::Ge, (greatest + 1) as f64)
+        .select(constant(greatest), low)
 }
 
 fn integer<'b>(op: ScalarOp, signed: bool, x: Val<'b>, y: Val<'b>) -> Val<'b> {
@@ -235,27 +288,52 @@ fn integer<'b>(op: ScalarOp, signed: bool, x: Val<'b>, y: Val<'b>) -> Val<'b> {
     }
 }
 
-/// `Div` or `Rem`. Where the instruction would trap, it divides by 1, which is also right for the least value over −1.
+/// `Div` or `Rem`. Where the instruction would trap, it divides by 1, which is also right for the
+/// least value over −1.
 fn divide<'b>(op: ScalarOp, signed: bool, x: Val<'b>, y: Val<'b>) -> Val<'b> {
     let by_zero = y.cmp(Cmp::Eq, 0);
     let least = 1i64 << (x.elem().bits() - 1);
-    let traps = if signed { by_zero | (y.cmp(Cmp::Eq, -1) & x.cmp(Cmp::Eq, least)) } else { by_zero };
+    let traps = if signed {
+        by_zero | (y.cmp(Cmp::Eq, -1) & x.cmp(Cmp::Eq, least))
+    } else {
+        by_zero
+    };
     let divisor = traps.select(x.b.int(y.ty, 1), y);
     if op == Div {
-        by_zero.select(x.b.int(x.ty, -1), if signed { x / divisor } else { x.map("arith.divui", &[divisor]) })
+        by_zero.select(
+            x.b.int(x.ty, -1),
+            if signed {
+                x / divisor
+            } else {
+                x.map("arith.divui", &[divisor])
+            },
+        )
     } else {
-        by_zero.select(x, if signed { x % divisor } else { x.map("arith.remui", &[divisor]) })
+        by_zero.select(
+            x,
+            if signed {
+                x % divisor
+            } else {
+                x.map("arith.remui", &[divisor])
+            },
+        )
     }
 }
 
-/// Squares and multiplies. For a base of ±1 only the exponent's lowest bit counts, so a negative one needs no care.
+/// Squares and multiplies. For a base of ±1 only the exponent's lowest bit counts, so a negative
+/// one needs no care.
 fn power<'b>(signed: bool, base: Val<'b>, exponent: Val<'b>) -> Val<'b> {
-    let (b, lanes) = (base.b, base.lanes().max(exponent.lanes()));
+    let b = base.b;
+    let lanes = base.lanes().max(exponent.lanes());
     let bits = [0, base.elem().bits().into(), 1].map(|bound| b.i64(bound));
     let initial = [b.int(base.elem().times(lanes), 1), base, exponent];
     let result = b.for_loop(bits, &initial, |_, carried| {
         let [result, square, rest] = [carried[0], carried[1], carried[2]];
-        vec![(rest & 1).cmp(Cmp::Ne, 0).select(result * square, result), square * square, rest.shr_unsigned(1)]
+        vec![
+            (rest & 1).cmp(Cmp::Ne, 0).select(result * square, result),
+            square * square,
+            rest.shr_unsigned(1),
+        ]
     })[0];
     if !signed {
         return result;

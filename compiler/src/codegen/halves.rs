@@ -18,7 +18,8 @@ const REBIAS: f64 = (1u128 << 112) as f64;
 pub(super) enum Half {
     Brain,
     Ieee,
-    /// LLVM's own fallback would call the C compiler's support library, which kernels are not linked with.
+    /// LLVM's own fallback would call the C compiler's support library, which kernels are not
+    /// linked with.
     IeeeInSoftware,
 }
 
@@ -26,7 +27,11 @@ impl Half {
     pub fn of(dtype: DType, converts_f16: bool) -> Option<Self> {
         match dtype {
             DType::BF16 => Some(Self::Brain),
-            DType::F16 => Some(if converts_f16 { Self::Ieee } else { Self::IeeeInSoftware }),
+            DType::F16 => Some(if converts_f16 {
+                Self::Ieee
+            } else {
+                Self::IeeeInSoftware
+            }),
             _ => None,
         }
     }
@@ -40,7 +45,9 @@ impl Half {
                 let bits = bits.resize(Elem::I32, true);
                 let moved = (bits & 0x7fff) << SPARE;
                 let finite = (moved.bitcast(Elem::F32) * REBIAS).to_bits();
-                let magnitude = moved.cmp(Cmp::Lt, 0x7c00 << SPARE).select(finite, moved | EXPONENT);
+                let magnitude = moved
+                    .cmp(Cmp::Lt, 0x7c00 << SPARE)
+                    .select(finite, moved | EXPONENT);
                 (magnitude | (bits & SIGN)).bitcast(Elem::F32)
             }
         }
@@ -66,14 +73,20 @@ impl Half {
                 let nearest = bits + ((bits >> 16) & 1) + 0x7fff;
                 (x.cmp(Cmp::Eq, x).select(nearest, bits | 0x40_0000) & -0x1_0000).bitcast(Elem::F32)
             }
-            Self::Ieee => x.convert("arith.truncf", F16).convert("arith.extf", Elem::F32),
+            Self::Ieee => x
+                .convert("arith.truncf", F16)
+                .convert("arith.extf", Elem::F32),
             Self::IeeeInSoftware => {
                 // Adding a power of two that is `SPARE` bits larger pushes the spare bits out.
                 let magnitude = x.map("math.absf", &[]);
                 let least_normal = i64::from(2f32.powi(-14).to_bits());
-                let large = ((x.to_bits() & EXPONENT).max(least_normal) + (SPARE << 23)).bitcast(Elem::F32);
+                let large =
+                    ((x.to_bits() & EXPONENT).max(least_normal) + (SPARE << 23)).bitcast(Elem::F32);
                 let infinity = x.b.float(x.ty, f64::INFINITY);
-                magnitude.cmp(Cmp::Ge, 65520.0).select(infinity, magnitude + large - large).map("math.copysign", &[x])
+                magnitude
+                    .cmp(Cmp::Ge, 65520.0)
+                    .select(infinity, magnitude + large - large)
+                    .map("math.copysign", &[x])
             }
         }
     }

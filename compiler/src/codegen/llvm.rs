@@ -12,7 +12,9 @@ use llvm_sys::linker::LLVMLinkModules2;
 use llvm_sys::prelude::{LLVMDiagnosticInfoRef, LLVMValueRef};
 use llvm_sys::target::{LLVMDisposeTargetData, LLVMSetModuleDataLayout};
 use llvm_sys::target_machine::*;
-use llvm_sys::transforms::pass_builder::{LLVMCreatePassBuilderOptions, LLVMDisposePassBuilderOptions, LLVMRunPasses};
+use llvm_sys::transforms::pass_builder::{
+    LLVMCreatePassBuilderOptions, LLVMDisposePassBuilderOptions, LLVMRunPasses,
+};
 use llvm_sys::{LLVMContext, LLVMLinkage, LLVMModule};
 use melior::ir::Operation;
 use melior::ir::operation::OperationLike;
@@ -36,7 +38,13 @@ impl<T> Drop for Owned<T> {
 unsafe fn take(message: *mut c_char) -> String {
     let message = Owned(message, LLVMDisposeMessage);
     // SAFETY: LLVM's strings end with a NUL.
-    if message.0.is_null() { String::new() } else { unsafe { CStr::from_ptr(message.0) }.to_string_lossy().into() }
+    if message.0.is_null() {
+        String::new()
+    } else {
+        unsafe { CStr::from_ptr(message.0) }
+            .to_string_lossy()
+            .into()
+    }
 }
 
 fn c_string(text: &str) -> Result<CString> {
@@ -93,28 +101,50 @@ impl Processor {
     /// One of the host's kind.
     pub fn cpu(name: &str, features: &[String]) -> Self {
         let level = LLVMCodeGenOptLevel::LLVMCodeGenLevelLess;
-        Self { triple: triple(), name: name.into(), features: features.join(","), level }
+        Self {
+            triple: triple(),
+            name: name.into(),
+            features: features.join(","),
+            level,
+        }
     }
 
     pub fn gpu(arch: &str) -> Self {
         let level = LLVMCodeGenOptLevel::LLVMCodeGenLevelDefault;
-        Self { triple: "nvptx64-nvidia-cuda".into(), level, ..Self::cpu(arch, &[]) }
+        Self {
+            triple: "nvptx64-nvidia-cuda".into(),
+            level,
+            ..Self::cpu(arch, &[])
+        }
     }
 }
 
 fn target_machine(triple: &CStr, processor: &Processor) -> Result<Owned<LLVMOpaqueTargetMachine>> {
-    let (cpu, features) = (c_string(&processor.name)?, c_string(&processor.features)?);
-    let (mut target, mut message) = (ptr::null_mut(), ptr::null_mut());
+    let cpu = c_string(&processor.name)?;
+    let features = c_string(&processor.features)?;
+    let mut target = ptr::null_mut();
+    let mut message = ptr::null_mut();
     // SAFETY: the pointers are valid for the call.
     if unsafe { LLVMGetTargetFromTriple(triple.as_ptr(), &mut target, &mut message) } != 0 {
         // SAFETY: the failed call left its message.
-        bail!("LLVM cannot compile for this machine: {}", unsafe { take(message) });
+        bail!("LLVM cannot compile for this machine: {}", unsafe {
+            take(message)
+        });
     }
-    let (level, relocation) = (processor.level, LLVMRelocMode::LLVMRelocPIC);
+    let level = processor.level;
+    let relocation = LLVMRelocMode::LLVMRelocPIC;
     let model = LLVMCodeModel::LLVMCodeModelSmall;
     // SAFETY: `target` was found above, and LLVM copies the strings.
     let machine = unsafe {
-        LLVMCreateTargetMachine(target, triple.as_ptr(), cpu.as_ptr(), features.as_ptr(), level, relocation, model)
+        LLVMCreateTargetMachine(
+            target,
+            triple.as_ptr(),
+            cpu.as_ptr(),
+            features.as_ptr(),
+            level,
+            relocation,
+            model,
+        )
     };
     Ok(Owned(machine, LLVMDisposeTargetMachine))
 }
@@ -140,7 +170,8 @@ impl Unit {
         // SAFETY: it has no precondition.
         let context = Owned(unsafe { LLVMContextCreate() }, LLVMContextDispose);
         // SAFETY: both handles are live, and mlir-sys and llvm-sys bind the same library.
-        let raw = unsafe { mlir_sys::mlirTranslateModuleToLLVMIR(module.to_raw(), context.0.cast()) };
+        let raw =
+            unsafe { mlir_sys::mlirTranslateModuleToLLVMIR(module.to_raw(), context.0.cast()) };
         if raw.is_null() {
             return Ok(None);
         }
@@ -151,7 +182,11 @@ impl Unit {
             LLVMSetModuleDataLayout(module.0, layout.0);
             LLVMSetTarget(module.0, triple.as_ptr());
         }
-        Ok(Some(Self { module, machine, context }))
+        Ok(Some(Self {
+            module,
+            machine,
+            context,
+        }))
     }
 
     /// The names of the functions that it declares but does not define.
@@ -161,8 +196,9 @@ impl Unit {
             // SAFETY: the function is live, and its name has that many bytes.
             unsafe {
                 let start = LLVMGetValueName2(function, &mut len);
-                (LLVMIsDeclaration(function) != 0)
-                    .then(|| String::from_utf8_lossy(slice::from_raw_parts(start.cast(), len)).into())
+                (LLVMIsDeclaration(function) != 0).then(|| {
+                    String::from_utf8_lossy(slice::from_raw_parts(start.cast(), len)).into()
+                })
             }
         };
         functions(&self.module).filter_map(name).collect()
@@ -170,14 +206,19 @@ impl Unit {
 
     /// Turns any calls of the function `from` into calls of an intrinsic of the same type.
     pub fn redirect(&self, from: &str, intrinsic: &str) -> Result<()> {
-        let (from, intrinsic) = (c_string(from)?, c_string(intrinsic)?);
+        let from = c_string(from)?;
+        let intrinsic = c_string(intrinsic)?;
         // SAFETY: the module is live, and the old function is deleted only when nothing uses it.
         unsafe {
             let old = LLVMGetNamedFunction(self.module.0, from.as_ptr());
             if !old.is_null() {
                 LLVMReplaceAllUsesWith(
                     old,
-                    LLVMAddFunction(self.module.0, intrinsic.as_ptr(), LLVMGlobalGetValueType(old)),
+                    LLVMAddFunction(
+                        self.module.0,
+                        intrinsic.as_ptr(),
+                        LLVMGlobalGetValueType(old),
+                    ),
                 );
                 LLVMDeleteFunction(old);
             }
@@ -185,20 +226,29 @@ impl Unit {
         Ok(())
     }
 
-    /// Reads and links only those functions of a library that it calls. False if the bitcode is not valid.
+    /// Reads and links only those functions of a library that it calls. False if the bitcode is not
+    /// valid.
     pub fn link_library(&self, bitcode: &[u8]) -> bool {
         extern "C" fn ignore(_: LLVMDiagnosticInfoRef, _: *mut c_void) {}
         let mut library = Owned(ptr::null_mut(), LLVMDisposeModule);
-        // SAFETY: `bitcode` outlives the library, which owns the buffer and is consumed by the link.
+        // SAFETY: `bitcode` outlives the library, which owns the buffer and is consumed by the
+        // link.
         unsafe {
             // LLVM's own handler ends the process.
             LLVMContextSetDiagnosticHandler(self.context.0, Some(ignore), ptr::null_mut());
-            let buffer = LLVMCreateMemoryBufferWithMemoryRange(bitcode.as_ptr().cast(), bitcode.len(), c"".as_ptr(), 0);
+            let buffer = LLVMCreateMemoryBufferWithMemoryRange(
+                bitcode.as_ptr().cast(),
+                bitcode.len(),
+                c"".as_ptr(),
+                0,
+            );
             if LLVMGetBitcodeModuleInContext2(self.context.0, buffer, &mut library.0) != 0 {
                 return false;
             }
             for function in functions(&library) {
-                if LLVMIsDeclaration(function) == 0 && LLVMGetLinkage(function) == LLVMLinkage::LLVMExternalLinkage {
+                if LLVMIsDeclaration(function) == 0
+                    && LLVMGetLinkage(function) == LLVMLinkage::LLVMExternalLinkage
+                {
                     LLVMSetLinkage(function, LLVMLinkage::LLVMLinkOnceODRLinkage);
                 }
             }
@@ -212,14 +262,24 @@ impl Unit {
     pub fn optimize(&self, pipeline: &str) -> Result<()> {
         let pipeline = c_string(&pipeline.replace(' ', ""))?;
         // SAFETY: it has no precondition.
-        let options = Owned(unsafe { LLVMCreatePassBuilderOptions() }, LLVMDisposePassBuilderOptions);
+        let options = Owned(
+            unsafe { LLVMCreatePassBuilderOptions() },
+            LLVMDisposePassBuilderOptions,
+        );
         // SAFETY: the handles are live, and a `Unit` stays on one thread.
-        let error = unsafe { LLVMRunPasses(self.module.0, pipeline.as_ptr(), self.machine.0, options.0) };
+        let error =
+            unsafe { LLVMRunPasses(self.module.0, pipeline.as_ptr(), self.machine.0, options.0) };
         if !error.is_null() {
             // SAFETY: this consumes the error, once.
-            let message = Owned(unsafe { LLVMGetErrorMessage(error) }, LLVMDisposeErrorMessage);
+            let message = Owned(
+                unsafe { LLVMGetErrorMessage(error) },
+                LLVMDisposeErrorMessage,
+            );
             // SAFETY: the message is a live C string.
-            bail!("an LLVM pass failed: {}", unsafe { CStr::from_ptr(message.0) }.to_string_lossy());
+            bail!(
+                "an LLVM pass failed: {}",
+                unsafe { CStr::from_ptr(message.0) }.to_string_lossy()
+            );
         }
         Ok(())
     }
@@ -234,17 +294,30 @@ impl Unit {
             Output::Object => LLVMCodeGenFileType::LLVMObjectFile,
             Output::Assembly => LLVMCodeGenFileType::LLVMAssemblyFile,
         };
-        let (mut buffer, mut message) = (Owned(ptr::null_mut(), LLVMDisposeMemoryBuffer), ptr::null_mut());
+        let mut buffer = Owned(ptr::null_mut(), LLVMDisposeMemoryBuffer);
+        let mut message = ptr::null_mut();
         // SAFETY: the handles are live, and the results' places are valid.
         if unsafe {
-            LLVMTargetMachineEmitToMemoryBuffer(self.machine.0, self.module.0, kind, &mut message, &mut buffer.0)
+            LLVMTargetMachineEmitToMemoryBuffer(
+                self.machine.0,
+                self.module.0,
+                kind,
+                &mut message,
+                &mut buffer.0,
+            )
         } != 0
         {
             // SAFETY: the failed call left its message.
             bail!("LLVM could not generate code: {}", unsafe { take(message) });
         }
         // SAFETY: the buffer holds that many bytes until it is dropped, after the copy.
-        Ok(unsafe { slice::from_raw_parts(LLVMGetBufferStart(buffer.0).cast(), LLVMGetBufferSize(buffer.0)) }.to_vec())
+        Ok(unsafe {
+            slice::from_raw_parts(
+                LLVMGetBufferStart(buffer.0).cast(),
+                LLVMGetBufferSize(buffer.0),
+            )
+        }
+        .to_vec())
     }
 }
 
@@ -253,5 +326,7 @@ fn functions(module: &Owned<LLVMModule>) -> impl Iterator<Item = LLVMValueRef> {
     // SAFETY: the module is live.
     let first = present(unsafe { LLVMGetFirstFunction(module.0) });
     // SAFETY: no caller removes a function meanwhile.
-    iter::successors(first, move |&function| present(unsafe { LLVMGetNextFunction(function) }))
+    iter::successors(first, move |&function| {
+        present(unsafe { LLVMGetNextFunction(function) })
+    })
 }

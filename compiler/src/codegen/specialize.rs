@@ -1,6 +1,7 @@
 //! Folds a kernel's boundaries away in a part of its domain where they are decided.
 //!
-//! The *conditions* of a kernel are its `Within`s, the guards of its loads, and the turn that each wrapped index is on.
+//! The *conditions* of a kernel are its `Within`s, the guards of its loads, and the turn that each
+//! wrapped index is on.
 
 use irc_ir::schedule::{Access, Expr, ExprId, Kernel};
 use irc_ir::{Affine, DType, IndexBox, Interval, Scalar, ScalarOp};
@@ -9,13 +10,15 @@ use rustc_hash::FxHashMap;
 
 use super::analysis::{needed, store_inputs};
 
-/// An index that wraps more often than this is no boundary but a pattern, as in a tiling, and stays a modulo.
+/// An index that wraps more often than this is no boundary but a pattern, as in a tiling, and stays
+/// a modulo.
 const MOST_TURNS: i64 = 4;
 
 /// Where an expression that is dropped goes.
 const DEAD: ExprId = ExprId(u32::MAX);
 
-/// A part of a domain: the points whose index in each dimension lies in one of that dimension's intervals.
+/// A part of a domain: the points whose index in each dimension lies in one of that dimension's
+/// intervals.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Zone(pub Vec<Vec<Interval>>);
 
@@ -32,12 +35,22 @@ impl Zone {
         if pieces().all(|&piece| range.covers(piece)) {
             Some(true)
         } else {
-            pieces().all(|&piece| range.intersect(piece).is_empty()).then_some(false)
+            pieces()
+                .all(|&piece| range.intersect(piece).is_empty())
+                .then_some(false)
         }
     }
 
     fn hull(&self) -> IndexBox {
-        self.0.iter().map(|pieces| pieces.iter().copied().fold(Interval::default(), Interval::hull)).collect()
+        self.0
+            .iter()
+            .map(|pieces| {
+                pieces
+                    .iter()
+                    .copied()
+                    .fold(Interval::default(), Interval::hull)
+            })
+            .collect()
     }
 }
 
@@ -45,59 +58,106 @@ impl Zone {
 fn conditions(kernel: &Kernel, dim: usize) -> Vec<Interval> {
     let bounds = kernel.bounds();
     let turns = |index: &Affine| match index.period {
-        Some(period) if index.dim == Some(dim) && index.image(&bounds).len() / period < MOST_TURNS => {
+        Some(period)
+            if index.dim == Some(dim) && index.image(&bounds).len() / period < MOST_TURNS =>
+        {
             let turns = index.image(&bounds).unwrap(period);
-            turns.map(|(piece, moved)| index.preimage(piece.shift(moved))).collect()
+            turns
+                .map(|(piece, moved)| index.preimage(piece.shift(moved)))
+                .collect()
         }
         _ => vec![],
     };
     let ranges = kernel.exprs.iter().flat_map(|(expr, _)| match expr {
         Expr::Within { dim: along, range } if *along == dim => vec![*range],
         Expr::Index(index) => turns(index),
-        Expr::Load(access) => access.map.iter().flat_map(turns).chain([access.guard[dim]]).collect(),
+        Expr::Load(access) => access
+            .map
+            .iter()
+            .flat_map(turns)
+            .chain([access.guard[dim]])
+            .collect(),
         _ => vec![],
     });
-    ranges.map(|range| range.intersect(bounds[dim])).filter(|range| !range.is_empty()).unique().collect()
+    ranges
+        .map(|range| range.intersect(bounds[dim]))
+        .filter(|range| !range.is_empty())
+        .unique()
+        .collect()
 }
 
 /// The domain's range in `dim`, cut wherever a condition changes.
 pub(crate) fn stretches(kernel: &Kernel, dim: usize) -> Vec<Interval> {
-    let ends = conditions(kernel, dim).into_iter().flat_map(|range| [range.lo, range.hi]);
+    let ends = conditions(kernel, dim)
+        .into_iter()
+        .flat_map(|range| [range.lo, range.hi]);
     let cuts = ends.chain([0, kernel.shape[dim]]).sorted().dedup();
-    cuts.tuple_windows().map(|(lo, hi)| Interval::new(lo, hi)).collect()
+    cuts.tuple_windows()
+        .map(|(lo, hi)| Interval::new(lo, hi))
+        .collect()
 }
 
 /// The longest range of `i[dim]` over which no condition changes.
 pub(crate) fn longest_stretch(kernel: &Kernel, dim: usize) -> Interval {
-    stretches(kernel, dim).into_iter().max_by_key(|stretch| stretch.len()).unwrap_or_default()
+    stretches(kernel, dim)
+        .into_iter()
+        .max_by_key(|stretch| stretch.len())
+        .unwrap_or_default()
 }
 
 /// The largest set of values of `i[dim]` on which all conditions agree, in increasing order.
 pub(crate) fn typical(kernel: &Kernel, dim: usize) -> Vec<Interval> {
     let conditions = conditions(kernel, dim);
-    let outcome = |stretch: &Interval| conditions.iter().map(|range| range.covers(*stretch)).collect_vec();
-    let classes = stretches(kernel, dim).into_iter().into_group_map_by(outcome).into_values();
-    classes.max_by_key(|class| (class.iter().map(|stretch| stretch.len()).sum::<i64>(), class[0])).unwrap_or_default()
+    let outcome = |stretch: &Interval| {
+        conditions
+            .iter()
+            .map(|range| range.covers(*stretch))
+            .collect_vec()
+    };
+    let classes = stretches(kernel, dim)
+        .into_iter()
+        .into_group_map_by(outcome)
+        .into_values();
+    classes
+        .max_by_key(|class| {
+            (
+                class.iter().map(|stretch| stretch.len()).sum::<i64>(),
+                class[0],
+            )
+        })
+        .unwrap_or_default()
 }
 
-/// A kernel that does the same within `zone`, without the conditions that are decided there or what they leave dead.
+/// A kernel that does the same within `zone`, without the conditions that are decided there or what
+/// they leave dead.
 ///
-/// Operands, folds and stores keep their positions, but expressions do not. It may shift fewer accesses, so the
-/// positions of argument words must come from the original.
+/// Operands, folds and stores keep their positions, but expressions do not. It may shift fewer
+/// accesses, so the positions of argument words must come from the original.
 pub(crate) fn specialize(kernel: &Kernel, zone: &Zone) -> Kernel {
     specialize_and_trace(kernel, zone).0
 }
 
 /// Also tells where each expression went, if it is still needed.
 pub(crate) fn specialize_and_trace(kernel: &Kernel, zone: &Zone) -> (Kernel, Vec<Option<ExprId>>) {
-    let mut folder =
-        Folder { zone, hull: zone.hull(), bounds: kernel.bounds(), exprs: Vec::new(), ids: FxHashMap::default() };
+    let mut folder = Folder {
+        zone,
+        hull: zone.hull(),
+        bounds: kernel.bounds(),
+        exprs: Vec::new(),
+        ids: FxHashMap::default(),
+    };
     let mut moved = Vec::with_capacity(kernel.exprs.len());
     for (expr, dtype) in &kernel.exprs {
         moved.push(folder.fold(renumbered(expr, &moved), *dtype));
     }
     let (kernel, kept) = without_dead(&with_exprs(kernel, folder.exprs, &moved));
-    (kernel, moved.iter().map(|id| Some(kept[id.index()]).filter(|&id| id != DEAD)).collect())
+    (
+        kernel,
+        moved
+            .iter()
+            .map(|id| Some(kept[id.index()]).filter(|&id| id != DEAD))
+            .collect(),
+    )
 }
 
 struct Folder<'a> {
@@ -111,12 +171,18 @@ struct Folder<'a> {
 impl Folder<'_> {
     fn fold(&mut self, expr: Expr, dtype: DType) -> ExprId {
         let expr = match expr {
-            Expr::Within { dim, range } => self.zone.decide(dim, range).map_or(expr, |it| Expr::Constant(it.into())),
+            Expr::Within { dim, range } => self
+                .zone
+                .decide(dim, range)
+                .map_or(expr, |it| Expr::Constant(it.into())),
             Expr::Index(index) => Expr::Index(index.simplified(&self.hull)),
-            Expr::Load(access) => self.access(access).map_or(Expr::Constant(Scalar::zero(dtype)), Expr::Load),
+            Expr::Load(access) => self
+                .access(access)
+                .map_or(Expr::Constant(Scalar::zero(dtype)), Expr::Load),
             Expr::Apply(op, args) => match (self.shortcut(op, &args), self.constants(&args)) {
                 (Some(id), _) => return id,
-                // A library function folded here would differ in its last bits from the one that runs elsewhere.
+                // A library function folded here would differ in its last bits from the one that
+                // runs elsewhere.
                 (_, Some(values)) if !op.is_library_call() => Expr::Constant(op.eval(&values)),
                 _ => Expr::Apply(op, args),
             },
@@ -131,7 +197,11 @@ impl Folder<'_> {
     /// `None` if its guard holds nowhere.
     fn access(&self, mut access: Access) -> Option<Access> {
         let reading = self.hull.intersect(&access.guard);
-        access.map = access.map.iter().map(|index| index.simplified(&reading)).collect();
+        access.map = access
+            .map
+            .iter()
+            .map(|index| index.simplified(&reading))
+            .collect();
         for (dim, range) in access.guard.iter_mut().enumerate() {
             match self.zone.decide(dim, *range) {
                 Some(true) => *range = self.bounds[dim],
@@ -144,13 +214,22 @@ impl Folder<'_> {
 
     /// The argument that is the result, whatever the others are.
     fn shortcut(&self, op: ScalarOp, args: &[ExprId]) -> Option<ExprId> {
-        let truth = |id| self.constant(id).filter(|it| it.dtype() == DType::Bool).map(|it| it.bits() != 0);
+        let truth = |id| {
+            self.constant(id)
+                .filter(|it| it.dtype() == DType::Bool)
+                .map(|it| it.bits() != 0)
+        };
         match op {
             ScalarOp::Select if args[1] == args[2] => Some(args[1]),
             ScalarOp::Select => truth(args[0]).map(|holds| args[if holds { 1 } else { 2 }]),
             ScalarOp::And | ScalarOp::Or => {
-                let pick =
-                    |known: ExprId, other| Some(if truth(known)? == (op == ScalarOp::Or) { known } else { other });
+                let pick = |known: ExprId, other| {
+                    Some(if truth(known)? == (op == ScalarOp::Or) {
+                        known
+                    } else {
+                        other
+                    })
+                };
                 pick(args[0], args[1]).or_else(|| pick(args[1], args[0]))
             }
             _ => None,
@@ -158,7 +237,11 @@ impl Folder<'_> {
     }
 
     fn constant(&self, id: ExprId) -> Option<Scalar> {
-        if let Expr::Constant(value) = self.exprs[id.index()].0 { Some(value) } else { None }
+        if let Expr::Constant(value) = self.exprs[id.index()].0 {
+            Some(value)
+        } else {
+            None
+        }
     }
 
     fn constants(&self, ids: &[ExprId]) -> Option<Vec<Scalar>> {
@@ -167,10 +250,16 @@ impl Folder<'_> {
 }
 
 fn without_dead(kernel: &Kernel) -> (Kernel, Vec<ExprId>) {
-    let folded = kernel.folds.iter().flat_map(|fold| fold.inputs.iter().copied());
+    let folded = kernel
+        .folds
+        .iter()
+        .flat_map(|fold| fold.inputs.iter().copied());
     let mut moved = vec![DEAD; kernel.exprs.len()];
     let mut exprs = Vec::new();
-    for id in needed(kernel, folded.chain(kernel.stores.iter().flat_map(store_inputs))) {
+    for id in needed(
+        kernel,
+        folded.chain(kernel.stores.iter().flat_map(store_inputs)),
+    ) {
         moved[id.index()] = ExprId(exprs.len() as u32);
         exprs.push((renumbered(kernel.expr(id), &moved), kernel.dtype(id)));
     }
@@ -189,10 +278,25 @@ pub(crate) fn renumbered(expr: &Expr, moved: &[ExprId]) -> Expr {
 
 /// `kernel` with other expressions, given where each of its own went.
 pub(crate) fn with_exprs(kernel: &Kernel, exprs: Vec<(Expr, DType)>, moved: &[ExprId]) -> Kernel {
-    let mut kernel = Kernel { exprs, product: None, ..kernel.clone() };
-    renumber(kernel.folds.iter_mut().flat_map(|fold| &mut fold.inputs), moved);
+    let mut kernel = Kernel {
+        exprs,
+        product: None,
+        ..kernel.clone()
+    };
+    renumber(
+        kernel.folds.iter_mut().flat_map(|fold| &mut fold.inputs),
+        moved,
+    );
     for store in &mut kernel.stores {
-        renumber(store.access.shifts.iter_mut().map(|(_, shift)| shift).chain([&mut store.value]), moved);
+        renumber(
+            store
+                .access
+                .shifts
+                .iter_mut()
+                .map(|(_, shift)| shift)
+                .chain([&mut store.value]),
+            moved,
+        );
     }
     kernel
 }

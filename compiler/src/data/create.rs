@@ -20,7 +20,8 @@ use crate::{ArrayType, Compiler, DType, DeviceArray, Element, Result, Sharding};
 ///
 /// All of these are collective. Each process stores only what its own devices hold.
 impl Compiler {
-    /// A copy of a slice, or of an `ndarray` array by reference. Under MPI every process gives the same data.
+    /// A copy of a slice, or of an `ndarray` array by reference. Under MPI every process gives the
+    /// same data.
     pub fn array<'a, T: Element, D: Dimension>(
         &self,
         data: impl AsArray<'a, T, D>,
@@ -43,12 +44,20 @@ impl Compiler {
         elements: &[T],
     ) -> Result<DeviceArray> {
         let shape = shape.as_ref();
-        let data = ArrayView::from_shape(shape, elements).ok().filter(|data| data.len() == elements.len());
-        let misfit = || Error::new(format!("{} elements do not make the shape {shape:?}", elements.len()));
+        let data = ArrayView::from_shape(shape, elements)
+            .ok()
+            .filter(|data| data.len() == elements.len());
+        let misfit = || {
+            Error::new(format!(
+                "{} elements do not make the shape {shape:?}",
+                elements.len()
+            ))
+        };
         self.array(agree(self.world(), data.ok_or_else(misfit))?, sharding)
     }
 
-    /// The array that has `element(index)` at each index. A process asks only for the indices that it holds.
+    /// The array that has `element(index)` at each index. A process asks only for the indices that
+    /// it holds.
     pub fn array_from_fn<T: Element, const N: usize>(
         &self,
         shape: [usize; N],
@@ -64,7 +73,9 @@ impl Compiler {
             }
             Ok(())
         };
-        self.filled(ArrayType::new(T::DTYPE, shape, sharding), |array| array.fill(fill))
+        self.filled(ArrayType::new(T::DTYPE, shape, sharding), |array| {
+            array.fill(fill)
+        })
     }
 
     /// The array whose shards `shard(rank, ranges)` makes, for each of this process's devices.
@@ -79,34 +90,65 @@ impl Compiler {
         self.filled(ArrayType::new(T::DTYPE, shape, sharding), |array| {
             self.runtime().ranks().iter().try_for_each(|&rank| {
                 let owned = array.owned(rank);
-                let (data, wanted) = (shard(rank.0, &ranges(&owned)), extents(&owned.shape()));
+                let data = shard(rank.0, &ranges(&owned));
+                let wanted = extents(&owned.shape());
                 let given = data.shape();
-                ensure!(given == wanted, "the shard of rank {} has the shape {wanted:?}, not {given:?}", rank.0);
+                ensure!(
+                    given == wanted,
+                    "the shard of rank {} has the shape {wanted:?}, not {given:?}",
+                    rank.0
+                );
                 let data = data.as_standard_layout();
-                array.write(rank, &owned, bytemuck::cast_slice(data.as_slice().expect("the layout is standard")))
+                array.write(
+                    rank,
+                    &owned,
+                    bytemuck::cast_slice(data.as_slice().expect("the layout is standard")),
+                )
             })
         })
     }
 
-    /// Data that only the process which drives the device `root` has. What the others give is ignored.
+    /// Data that only the process which drives the device `root` has. What the others give is
+    /// ignored.
     pub fn scatter<'a, T: Element, D: Dimension>(
         &self,
         root: usize,
         data: Option<impl AsArray<'a, T, D>>,
         sharding: impl Into<Sharding>,
     ) -> Result<DeviceArray> {
-        let (root, data) = (check_rank(self.runtime(), root)?, data.map(Into::<ArrayView<T, D>>::into));
-        let missing = || Error::new(format!("rank {} is the root, but has no data to scatter", root.0));
-        let shape = share(self.world(), root, || data.as_ref().map(|data| data.shape().to_vec()).ok_or_else(missing))?;
+        let root = check_rank(self.runtime(), root)?;
+        let data = data.map(Into::<ArrayView<T, D>>::into);
+        let missing = || {
+            Error::new(format!(
+                "rank {} is the root, but has no data to scatter",
+                root.0
+            ))
+        };
+        let shape = share(self.world(), root, || {
+            data.as_ref()
+                .map(|data| data.shape().to_vec())
+                .ok_or_else(missing)
+        })?;
         self.filled(ArrayType::new(T::DTYPE, shape, sharding), |array| {
-            array.scatter(root, |region, bytes| data.iter().for_each(|data| copy_region(data, region, bytes)))
+            array.scatter(root, |region, bytes| {
+                data.iter()
+                    .for_each(|data| copy_region(data, region, bytes))
+            })
         })
     }
 
     /// A `.npy` file, with the dtype and shape that it has. Each process reads its own part.
-    pub fn load_npy(&self, path: impl AsRef<Path>, sharding: impl Into<Sharding>) -> Result<DeviceArray> {
+    pub fn load_npy(
+        &self,
+        path: impl AsRef<Path>,
+        sharding: impl Into<Sharding>,
+    ) -> Result<DeviceArray> {
         let reader = agree(self.world(), Reader::open(path.as_ref(), "arr_0"))?;
-        let ty = ArrayType::new(DType::from_ir(reader.ty().dtype), extents(&reader.ty().shape), sharding);
+        let ty = ArrayType::new(
+            DType::from_ir(reader.ty().dtype),
+            extents(&reader.ty().shape),
+            sharding,
+        );
         self.filled(ty, |array| reader.read_into(array, false))
     }
 
@@ -116,9 +158,15 @@ impl Compiler {
         ty: ArrayType,
         fill: impl FnOnce(&mut irc_runtime::DeviceArray) -> irc_ir::Result<()>,
     ) -> Result<DeviceArray> {
-        let (runtime, mesh) = (self.runtime(), self.runtime().mesh());
-        let decl = ty.partition(mesh).map(|partition| ArrayDecl::new(mesh, ty.to_ir(), Placement::Owned(partition)));
-        let mut array = agree(self.world(), decl.and_then(|decl| runtime.allocate(Arc::new(decl))))?;
+        let runtime = self.runtime();
+        let mesh = self.runtime().mesh();
+        let decl = ty
+            .partition(mesh)
+            .map(|partition| ArrayDecl::new(mesh, ty.to_ir(), Placement::Owned(partition)));
+        let mut array = agree(
+            self.world(),
+            decl.and_then(|decl| runtime.allocate(Arc::new(decl))),
+        )?;
         agree(self.world(), fill(&mut array))?;
         Ok(DeviceArray::new(array))
     }
@@ -136,13 +184,20 @@ fn advance<const N: usize>(index: &mut [usize; N], ranges: &[Range<usize>]) {
 }
 
 /// Writes a box of `data` in row-major order.
-fn copy_region<T: Element, D: Dimension>(data: &ArrayView<T, D>, region: &IndexBox, bytes: &mut [u8]) {
+fn copy_region<T: Element, D: Dimension>(
+    data: &ArrayView<T, D>,
+    region: &IndexBox,
+    bytes: &mut [u8],
+) {
     let ranges = ranges(region);
     let part = data.slice_each_axis(|axis| ranges[axis.axis.index()].clone().into());
     match part.as_slice() {
         Some(elements) => bytes.copy_from_slice(bytemuck::cast_slice(elements)),
-        None => part.iter().zip_eq(bytes.chunks_exact_mut(size_of::<T>())).for_each(|(element, place)| {
-            place.copy_from_slice(bytemuck::bytes_of(element));
-        }),
+        None => part
+            .iter()
+            .zip_eq(bytes.chunks_exact_mut(size_of::<T>()))
+            .for_each(|(element, place)| {
+                place.copy_from_slice(bytemuck::bytes_of(element));
+            }),
     }
 }

@@ -17,8 +17,8 @@ use crate::{ArrayType, DType, Element, Result, Sharding};
 
 /// An immutable array whose shards stay on the devices of a mesh between calls.
 ///
-/// A [`Compiler`](crate::Compiler) makes one, and so does a [call](crate::Jit::call). Clones share the memory. Under
-/// MPI each process holds its own shard.
+/// A [`Compiler`](crate::Compiler) makes one, and so does a [call](crate::Jit::call). Clones share
+/// the memory. Under MPI each process holds its own shard.
 ///
 /// ```
 /// use irc::prelude::*;
@@ -70,12 +70,16 @@ impl DeviceArray {
         let array = self.buffers();
         let rank = check_rank(array.runtime(), rank)?;
         let owned = array.owned(rank);
-        self.to_host(extents(&owned.shape()), |bytes| array.read(rank, &owned, bytes))
+        self.to_host(extents(&owned.shape()), |bytes| {
+            array.read(rank, &owned, bytes)
+        })
     }
 
     /// The whole array, in every process. Collective.
     pub fn to_ndarray<T: Element>(&self) -> Result<ArrayD<T>> {
-        self.to_host(self.shape(), |bytes| self.buffers().gather_everywhere(bytes))
+        self.to_host(self.shape(), |bytes| {
+            self.buffers().gather_everywhere(bytes)
+        })
     }
 
     /// All elements in row-major order, in every process. Collective.
@@ -85,11 +89,16 @@ impl DeviceArray {
 
     /// The element of an array that has no dimensions.
     pub fn to_scalar<T: Element>(&self) -> Result<T> {
-        ensure!(self.shape().is_empty(), "{} is not a scalar", self.buffers().ty());
+        ensure!(
+            self.shape().is_empty(),
+            "{} is not a scalar",
+            self.buffers().ty()
+        );
         Ok(self.to_vec()?[0])
     }
 
-    /// The whole array in the process that drives the device `root`, and `None` in the others. Collective.
+    /// The whole array in the process that drives the device `root`, and `None` in the others.
+    /// Collective.
     pub fn gather<T: Element>(&self, root: usize) -> Result<Option<ArrayD<T>>> {
         let array = self.buffers();
         let root = check_rank(array.runtime(), root)?;
@@ -123,8 +132,8 @@ impl DeviceArray {
         self.lock()
     }
 
-    /// The last owner gives up its memory. An array that lives on keeps the layout that `code` wants, so that one which
-    /// is passed to every step of a loop is copied once at most.
+    /// The last owner gives up its memory. An array that lives on keeps the layout that `code`
+    /// wants, so that one which is passed to every step of a loop is copied once at most.
     pub(crate) fn into_argument(self, code: &Loaded, position: usize) -> Result<Buffers> {
         match Arc::try_unwrap(self.0).map_err(Self) {
             Ok(sole) => Ok(sole.into_inner().unwrap_or_else(PoisonError::into_inner)),
@@ -141,10 +150,18 @@ impl DeviceArray {
         shape: Vec<usize>,
         read: impl FnOnce(&mut [u8]) -> irc_ir::Result<()>,
     ) -> Result<ArrayD<T>> {
-        ensure!(self.dtype() == T::DTYPE, "the array holds {}, not {}", self.dtype(), T::DTYPE);
+        ensure!(
+            self.dtype() == T::DTYPE,
+            "the array holds {}, not {}",
+            self.dtype(),
+            T::DTYPE
+        );
         let mut raw = vec![<T::Raw as bytemuck::Zeroable>::zeroed(); shape.iter().product()];
         read(bytemuck::cast_slice_mut(&mut raw))?;
-        Ok(ArrayD::from_shape_vec(shape, raw.into_iter().map(T::from_raw).collect()).expect("one for each index"))
+        Ok(
+            ArrayD::from_shape_vec(shape, raw.into_iter().map(T::from_raw).collect())
+                .expect("one for each index"),
+        )
     }
 }
 
@@ -156,12 +173,18 @@ impl fmt::Debug for DeviceArray {
 
 pub(crate) fn check_rank(runtime: &Runtime, rank: usize) -> Result<Rank> {
     let devices = runtime.mesh().devices();
-    ensure!(rank < devices, "there is no rank {rank} in a mesh of {devices}");
+    ensure!(
+        rank < devices,
+        "there is no rank {rank} in a mesh of {devices}"
+    );
     Ok(Rank(rank))
 }
 
 pub(crate) fn ranges(region: &IndexBox) -> Vec<Range<usize>> {
-    region.iter().map(|range| range.lo as usize..range.hi as usize).collect()
+    region
+        .iter()
+        .map(|range| range.lo as usize..range.hi as usize)
+        .collect()
 }
 
 #[cfg(test)]
@@ -170,10 +193,18 @@ mod tests {
 
     #[test]
     fn a_borrowed_array_keeps_the_room_for_ghosts_that_a_call_gave_it() {
-        let compiler = Compiler::builder().target(Target::Cpu).mesh([("x", 2)]).no_disk_cache().build().unwrap();
+        let compiler = Compiler::builder()
+            .target(Target::Cpu)
+            .mesh([("x", 2)])
+            .no_disk_cache()
+            .build()
+            .unwrap();
         let u = compiler.array(&[1, 2, 3, 4, 5, 6], ["x"]).unwrap();
         let sum = compiler.jit(|u: Array| u + u.roll(1, 0)).call(&u).unwrap();
         assert!(!u.lock().decl().layout.margins.is_none());
-        assert_eq!([u, sum].map(|array| array.to_vec::<i32>().unwrap()), [[1, 2, 3, 4, 5, 6], [7, 3, 5, 7, 9, 11]]);
+        assert_eq!(
+            [u, sum].map(|array| array.to_vec::<i32>().unwrap()),
+            [[1, 2, 3, 4, 5, 6], [7, 3, 5, 7, 9, 11]]
+        );
     }
 }

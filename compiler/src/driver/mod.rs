@@ -1,6 +1,8 @@
-//! From a graph to code for one target: the passes, the plan and the code generator, behind the disk cache.
+//! From a graph to code for one target: the passes, the plan and the code generator, behind the
+//! disk cache.
 //!
-//! The `irc` command and the Rust API both compile through here. It is no part of the public interface.
+//! The `irc` command and the Rust API both compile through here. It is no part of the public
+//! interface.
 
 mod artifact;
 mod cache;
@@ -23,7 +25,12 @@ use crate::codegen::cuda::{self, CudaOptions};
 
 /// Names all the code that decides what a program compiles to.
 pub fn compiler_build() -> String {
-    format!("{}-{}-{}", irc_runtime::ircx::runtime_build(), irc_passes::FINGERPRINT, env!("IRC_FINGERPRINT"))
+    format!(
+        "{}-{}-{}",
+        irc_runtime::ircx::runtime_build(),
+        irc_passes::FINGERPRINT,
+        env!("IRC_FINGERPRINT")
+    )
 }
 
 /// A digest of all that the compiled code depends on. Names and source locations are no part of it.
@@ -44,7 +51,8 @@ pub struct Driver {
     pub options: Options,
     /// The processor to compile for, by LLVM's name; by default, this one.
     pub cpu: Option<String>,
-    /// The GPU architecture to compile for, such as `sm_90`; by default, one that every supported GPU runs.
+    /// The GPU architecture to compile for, such as `sm_90`; by default, one that every supported
+    /// GPU runs.
     pub arch: Option<String>,
     pub cache: Option<DiskCache>,
     /// The bytes that are free on the fullest device, if the program is about to be run.
@@ -53,35 +61,58 @@ pub struct Driver {
 
 impl Driver {
     pub fn key(&self, module: &Module, target: Target) -> Result<Key> {
-        Ok(Key::of((self.program_key(module, target), self.generator(target)?)))
+        Ok(Key::of((
+            self.program_key(module, target),
+            self.generator(target)?,
+        )))
     }
 
     /// What all ranks of a job must have in common, whatever their processors.
     fn program_key(&self, module: &Module, target: Target) -> Key {
-        Key::of((compiler_build(), &module.graph, &module.mesh, target, self.options_for(module)))
+        Key::of((
+            compiler_build(),
+            &module.graph,
+            &module.mesh,
+            target,
+            self.options_for(module),
+        ))
     }
 
-    /// Unless the user has said otherwise, checkpoints may take a quarter of the free memory. That is rounded down to a
-    /// power of two, and left out for a program with no gradient, so that the key seldom changes.
+    /// Unless the user has said otherwise, checkpoints may take a quarter of the free memory. That
+    /// is rounded down to a power of two, and left out for a program with no gradient, so that the
+    /// key seldom changes.
     fn options_for(&self, module: &Module) -> Options {
         fn reverses(graph: &Graph) -> bool {
             graph.nodes().any(|(_, node)| {
-                matches!(node.op, Op::Transform(Transform::Vjp { .. })) || node.op.bodies().into_iter().any(reverses)
+                matches!(node.op, Op::Transform(Transform::Vjp { .. }))
+                    || node.op.bodies().into_iter().any(reverses)
             })
         }
-        let share =
-            || self.free_memory.filter(|_| reverses(&module.graph)).map(|bytes| 1 << (bytes / 4).max(1).ilog2());
-        Options { checkpoint_memory: self.options.checkpoint_memory.or_else(share), ..self.options }
+        let share = || {
+            self.free_memory
+                .filter(|_| reverses(&module.graph))
+                .map(|bytes| 1 << (bytes / 4).max(1).ilog2())
+        };
+        Options {
+            checkpoint_memory: self.options.checkpoint_memory.or_else(share),
+            ..self.options
+        }
     }
 
     /// The same driver, for programs that will run on `runtime`. Collective.
     pub fn on(self, runtime: &Runtime) -> Self {
-        let free = gather(runtime.config().communicator.as_deref(), runtime.available_memory());
-        Self { free_memory: free.into_iter().min(), ..self }
+        let free = gather(
+            runtime.config().communicator.as_deref(),
+            runtime.available_memory(),
+        );
+        Self {
+            free_memory: free.into_iter().min(),
+            ..self
+        }
     }
 
-    /// Collective, given a `world`. Rank 0 compiles for all: code for different processors could round differently,
-    /// and ranks that disagreed on a `while` would hang.
+    /// Collective, given a `world`. Rank 0 compiles for all: code for different processors could
+    /// round differently, and ranks that disagreed on a `while` would hang.
     pub fn compile(
         &self,
         module: &Module,
@@ -92,22 +123,34 @@ impl Driver {
         if world.is_some() {
             let keys = gather(world, self.program_key(module, target).0);
             if let Some(rank) = keys.iter().position(|&key| key != keys[0]) {
-                return Err(Error::new(format!("ranks 0 and {rank} were given different programs or options"))
-                    .with_help("every rank must compile the same program, for the same mesh"));
+                return Err(Error::new(format!(
+                    "ranks 0 and {rank} were given different programs or options"
+                ))
+                .with_help("every rank must compile the same program, for the same mesh"));
             }
         }
         let artifact = share(world, Rank(0), || {
             let generator = self.generator(target)?;
             let build = || self.build(module, target, &generator);
-            let Some(cache) = &self.cache else { return build() };
+            let Some(cache) = &self.cache else {
+                return build();
+            };
             let (artifact, trouble) = cache.get_or_make(self.key(module, target)?, build)?;
-            warnings.extend(trouble.map(|error| Warning { message: error.to_string(), loc: Default::default() }));
+            warnings.extend(trouble.map(|error| Warning {
+                message: error.to_string(),
+                loc: Default::default(),
+            }));
             Ok(artifact)
         })?;
         Ok(artifact.open(module, warnings))
     }
 
-    pub fn schedule(&self, module: &Module, target: Target, warnings: &mut Vec<Warning>) -> Result<Schedule> {
+    pub fn schedule(
+        &self,
+        module: &Module,
+        target: Target,
+        warnings: &mut Vec<Warning>,
+    ) -> Result<Schedule> {
         let optimized = irc_passes::optimize(module.clone(), &self.options_for(module), warnings)?;
         irc_passes::plan(&optimized, target, &self.options)
     }
@@ -126,12 +169,16 @@ impl Driver {
 
     fn generator(&self, target: Target) -> Result<Generator> {
         Ok(match target {
-            Target::Cpu => {
-                Generator::Cpu(self.cpu.as_deref().map_or_else(|| Ok(CpuOptions::host()), CpuOptions::named)?)
-            }
-            Target::Cuda => {
-                Generator::Cuda(self.arch.as_deref().map_or_else(|| Ok(CudaOptions::default()), CudaOptions::named)?)
-            }
+            Target::Cpu => Generator::Cpu(
+                self.cpu
+                    .as_deref()
+                    .map_or_else(|| Ok(CpuOptions::host()), CpuOptions::named)?,
+            ),
+            Target::Cuda => Generator::Cuda(
+                self.arch
+                    .as_deref()
+                    .map_or_else(|| Ok(CudaOptions::default()), CudaOptions::named)?,
+            ),
         })
     }
 }
@@ -171,12 +218,28 @@ mod tests {
         let gradient = r#"{"version": 1, "inputs": [{"name": "u", "dtype": "f64", "shape": [8]}], "outputs": ["du"], "nodes": [
             {"name": ["v", "du"], "op": "vjp", "args": ["u", "u"], "body": {"params": ["x"], "nodes": [], "results": ["x"]}}]}"#;
         let budget = |text: &str, checkpoint_memory| {
-            let module = Program::from_json("p.json", text.as_bytes()).unwrap().desugar(None).unwrap();
-            let options = Options { checkpoint_memory, ..Options::default() };
-            Driver { options, free_memory: Some(23 << 30), ..Driver::default() }.options_for(&module).checkpoint_memory
+            let module = Program::from_json("p.json", text.as_bytes())
+                .unwrap()
+                .desugar(None)
+                .unwrap();
+            let options = Options {
+                checkpoint_memory,
+                ..Options::default()
+            };
+            Driver {
+                options,
+                free_memory: Some(23 << 30),
+                ..Driver::default()
+            }
+            .options_for(&module)
+            .checkpoint_memory
         };
         assert_eq!(
-            [budget(gradient, None), budget(gradient, Some(5)), budget(PROGRAM, None)],
+            [
+                budget(gradient, None),
+                budget(gradient, Some(5)),
+                budget(PROGRAM, None)
+            ],
             [Some(4 << 30), Some(5), None]
         );
     }
@@ -186,34 +249,73 @@ mod tests {
         "nodes": [{"name": "v", "op": "add", "args": ["u", 0.0]}], "outputs": ["v"]}"#;
 
     pub(super) fn module(file: &str, edit: impl FnOnce(&str) -> String) -> Module {
-        Program::from_json(file, edit(PROGRAM).as_bytes()).unwrap().desugar(None).unwrap()
+        Program::from_json(file, edit(PROGRAM).as_bytes())
+            .unwrap()
+            .desugar(None)
+            .unwrap()
     }
 
     #[test]
     fn the_key_ignores_names_and_places() {
         let key = |module| Driver::default().key(&module, Target::Cpu).unwrap();
-        let renamed = module("b.json", |text| format!("\n\n{}", text.replace("\"u\"", "\"other\"")));
+        let renamed = module("b.json", |text| {
+            format!("\n\n{}", text.replace("\"u\"", "\"other\""))
+        });
         assert_eq!(key(module("a.json", str::to_owned)), key(renamed));
     }
 
     #[test]
     fn the_key_covers_all_that_changes_the_code() {
-        let (plain, base) = (Driver::default(), module("a.json", str::to_owned));
-        let edited = |from, to| plain.key(&module("a.json", |text| text.replace(from, to)), Target::Cpu);
-        let with_options = |options| Driver { options, ..Driver::default() }.key(&base, Target::Cpu);
+        let plain = Driver::default();
+        let base = module("a.json", str::to_owned);
+        let edited = |from, to| {
+            plain.key(
+                &module("a.json", |text| text.replace(from, to)),
+                Target::Cpu,
+            )
+        };
+        let with_options = |options| {
+            Driver {
+                options,
+                ..Driver::default()
+            }
+            .key(&base, Target::Cpu)
+        };
         let keys = [
             plain.key(&base, Target::Cpu),
             plain.key(&base, Target::Cuda),
-            plain.key(&Module { mesh: Mesh::new([("x", 3)]).unwrap(), ..base.clone() }, Target::Cpu),
+            plain.key(
+                &Module {
+                    mesh: Mesh::new([("x", 3)]).unwrap(),
+                    ..base.clone()
+                },
+                Target::Cpu,
+            ),
             edited("0.0", "-0.0"),
             edited("f64", "f32"),
             edited("[8]", "[9]"),
             edited(r#""sharding": ["x"]"#, r#""sharding": []"#),
-            with_options(Options { time_tile: Some(2), ..Options::default() }),
-            with_options(Options { checkpoint_memory: Some(2), ..Options::default() }),
-            Driver { cpu: Some("x86-64".into()), ..Driver::default() }.key(&base, Target::Cpu),
-            Driver { arch: Some("sm_90".into()), ..Driver::default() }.key(&base, Target::Cuda),
+            with_options(Options {
+                time_tile: Some(2),
+                ..Options::default()
+            }),
+            with_options(Options {
+                checkpoint_memory: Some(2),
+                ..Options::default()
+            }),
+            Driver {
+                cpu: Some("x86-64".into()),
+                ..Driver::default()
+            }
+            .key(&base, Target::Cpu),
+            Driver {
+                arch: Some("sm_90".into()),
+                ..Driver::default()
+            }
+            .key(&base, Target::Cuda),
         ];
-        assert!(itertools::Itertools::all_unique(&mut keys.into_iter().map(Result::unwrap)));
+        assert!(itertools::Itertools::all_unique(
+            &mut keys.into_iter().map(Result::unwrap)
+        ));
     }
 }

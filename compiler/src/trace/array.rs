@@ -9,15 +9,16 @@ use super::{Trace, ask};
 use crate::DType;
 use crate::types::extents;
 
-/// An immutable array inside a traced function. It has a dtype and a shape, but no data: ops on it are recorded, and
-/// run later as compiled code.
+/// An immutable array inside a traced function. It has a dtype and a shape, but no data: ops on it
+/// are recorded, and run later as compiled code.
 ///
-/// It is `Copy`, and its ops return arrays, so a formula needs no `&`, `clone` or `?`. Shapes broadcast as in NumPy,
-/// and a negative axis counts from the end. A number may stand on either side of an operator, and takes the dtype of
-/// the array beside it; arrays of different dtypes never mix. `docs/ops.md` has the fine print of each op.
+/// It is `Copy`, and its ops return arrays, so a formula needs no `&`, `clone` or `?`. Shapes
+/// broadcast as in NumPy, and a negative axis counts from the end. A number may stand on either
+/// side of an operator, and takes the dtype of the array beside it; arrays of different dtypes
+/// never mix. `docs/ops.md` has the fine print of each op.
 ///
-/// Each op is checked at once. The function runs on after a mistake, and the call that traced it then returns the
-/// first one, with its file and line:
+/// Each op is checked at once. The function runs on after a mistake, and the call that traced it
+/// then returns the first one, with its file and line:
 ///
 /// ```
 /// use irc::prelude::*;
@@ -33,7 +34,8 @@ use crate::types::extents;
 /// # Ok::<(), irc::Error>(())
 /// ```
 ///
-/// An array belongs to its trace, and to the loop or branch that made it. Using it elsewhere is such a mistake.
+/// An array belongs to its trace, and to the loop or branch that made it. Using it elsewhere is
+/// such a mistake.
 #[derive(Clone, Copy)]
 #[must_use = "an array is immutable, so an op does nothing unless its result is used"]
 pub struct Array(pub(super) Option<(NonZeroU64, Var)>);
@@ -43,8 +45,8 @@ impl Array {
 
     /// The extents, outermost first.
     ///
-    /// After a mistake there is no shape to give, so this leaves the traced function, whose trace returns the mistake.
-    /// So do [`dtype`](Self::dtype) and [`ndim`](Self::ndim).
+    /// After a mistake there is no shape to give, so this leaves the traced function, whose trace
+    /// returns the mistake. So do [`dtype`](Self::dtype) and [`ndim`](Self::ndim).
     ///
     /// # Panics
     /// Outside a traced function.

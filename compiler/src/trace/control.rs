@@ -1,4 +1,5 @@
-//! Loops and branches that run on the devices. Each closure is traced once, and may read the arrays around it.
+//! Loops and branches that run on the devices. Each closure is traced once, and may read the arrays
+//! around it.
 
 use irc_ir::program::Operation;
 
@@ -8,10 +9,11 @@ use super::{Array, Operand, flatten};
 use crate::Traced;
 use crate::error::caller;
 
-/// The state after `count` steps. `count` is a number or an integer scalar, and the state keeps its types.
+/// The state after `count` steps. `count` is a number or an integer scalar, and the state keeps its
+/// types.
 ///
-/// A Rust `for` loop would trace a copy of the step for each turn. This one compiles the step once, swaps buffers
-/// instead of copying them, and may run several steps for each halo exchange.
+/// A Rust `for` loop would trace a copy of the step for each turn. This one compiles the step once,
+/// swaps buffers instead of copying them, and may run several steps for each halo exchange.
 #[track_caller]
 pub fn repeat<S: Traced>(count: impl Into<Operand>, state: S, step: impl FnOnce(S) -> S) -> S {
     repeat_indexed(count, state, |_, state| step(state))
@@ -19,31 +21,69 @@ pub fn repeat<S: Traced>(count: impl Into<Operand>, state: S, step: impl FnOnce(
 
 /// As [`repeat`], but `step` is also given its number, an `i64` scalar that counts from 0.
 #[track_caller]
-pub fn repeat_indexed<S: Traced>(count: impl Into<Operand>, state: S, step: impl FnOnce(Array, S) -> S) -> S {
+pub fn repeat_indexed<S: Traced>(
+    count: impl Into<Operand>,
+    state: S,
+    step: impl FnOnce(Array, S) -> S,
+) -> S {
     let (structure, leaves) = flatten(&state);
-    let body = Body::new(&(Array::POISONED, state), |(number, state)| step(number, state));
+    let body = Body::new(&(Array::POISONED, state), |(number, state)| {
+        step(number, state)
+    });
     let mut body = body.returning(&structure, "the state");
-    let results = apply_nested(Operation::Repeat {}, &operands(&[count.into()], leaves), [&mut body], &caller());
+    let results = apply_nested(
+        Operation::Repeat {},
+        &operands(&[count.into()], leaves),
+        [&mut body],
+        &caller(),
+    );
     structure.fill::<S, _>(results)
 }
 
-/// The state after taking steps for as long as `condition` gives a true scalar. [`vjp`](crate::vjp) and
-/// [`grad`](crate::grad) cannot pass through it.
+/// The state after taking steps for as long as `condition` gives a true scalar. [`vjp`](crate::vjp)
+/// and [`grad`](crate::grad) cannot pass through it.
 #[track_caller]
-pub fn while_loop<S: Traced>(state: S, condition: impl FnOnce(S) -> Array, step: impl FnOnce(S) -> S) -> S {
+pub fn while_loop<S: Traced>(
+    state: S,
+    condition: impl FnOnce(S) -> Array,
+    step: impl FnOnce(S) -> S,
+) -> S {
     let (structure, leaves) = flatten(&state);
-    let bodies = [&mut Body::new(&state, condition), &mut Body::new(&state, step).returning(&structure, "the state")];
-    structure.fill::<S, _>(apply_nested(Operation::While {}, &operands(&[], leaves), bodies, &caller()))
+    let bodies = [
+        &mut Body::new(&state, condition),
+        &mut Body::new(&state, step).returning(&structure, "the state"),
+    ];
+    structure.fill::<S, _>(apply_nested(
+        Operation::While {},
+        &operands(&[], leaves),
+        bodies,
+        &caller(),
+    ))
 }
 
-/// The result of `then` if the scalar `condition` is true, and else that of `otherwise`. Both are traced, and must
-/// agree in their types; only one runs.
+/// The result of `then` if the scalar `condition` is true, and else that of `otherwise`. Both are
+/// traced, and must agree in their types; only one runs.
 #[track_caller]
-pub fn if_else<R: Traced>(condition: Array, then: impl FnOnce() -> R, otherwise: impl FnOnce() -> R) -> R {
-    let (mut then, mut otherwise) = (Body::new(&(), |()| then()), Body::new(&(), |()| otherwise()));
+pub fn if_else<R: Traced>(
+    condition: Array,
+    then: impl FnOnce() -> R,
+    otherwise: impl FnOnce() -> R,
+) -> R {
+    let mut then = Body::new(&(), |()| then());
+    let mut otherwise = Body::new(&(), |()| otherwise());
     let loc = caller();
-    let results = apply_nested(Operation::If {}, &[condition.into()], [&mut then, &mut otherwise], &loc);
-    let (first, second) = (then.into_structure(), otherwise.into_structure());
-    check_alike("if", [(&first, "one branch's result"), (&second, "the other's")], &loc);
+    let results = apply_nested(
+        Operation::If {},
+        &[condition.into()],
+        [&mut then, &mut otherwise],
+        &loc,
+    );
+    let first = then.into_structure();
+    let second = otherwise.into_structure();
+    check_alike(
+        "if",
+        [(&first, "one branch's result"), (&second, "the other's")],
+        &loc,
+    );
     first.fill::<R, _>(results)
 }

@@ -16,7 +16,8 @@ use crate::{DType, Element};
 impl Array {
     /// Data that is compiled into the code: a slice, or a reference to an `ndarray` array.
     ///
-    /// Every device holds all of it, and other data means other code, so large or changing data is better an argument.
+    /// Every device holds all of it, and other data means other code, so large or changing data is
+    /// better an argument.
     #[track_caller]
     pub fn constant<'a, T: Element, D: Dimension>(data: impl AsArray<'a, T, D>) -> Array {
         let data = data.into();
@@ -26,8 +27,16 @@ impl Array {
         }
         let ty = irc_ir::ArrayType::new(T::DTYPE.to_ir(), &shape_to_ir(data.shape()));
         let bytes = data.iter().flat_map(bytemuck::bytes_of).copied().collect();
-        let (dtype, value) = (ty.dtype, Arc::new(HostArray::from_bytes(ty, bytes)));
-        apply(Operation::Constant { dtype, value, shape: None }, &[])
+        let dtype = ty.dtype;
+        let value = Arc::new(HostArray::from_bytes(ty, bytes));
+        apply(
+            Operation::Constant {
+                dtype,
+                value,
+                shape: None,
+            },
+            &[],
+        )
     }
 
     /// A constant with no dimensions, and the dtype of `value`.
@@ -46,8 +55,17 @@ impl Array {
             }
             program::Operand::Literal(literal) => literal,
         };
-        let Some(value) = attempt(&caller(), |_| literal.typed(dtype.to_ir())) else { return Self::POISONED };
-        apply(Operation::Constant { dtype: dtype.to_ir(), value: Arc::new(value.into()), shape: Some(shape) }, &[])
+        let Some(value) = attempt(&caller(), |_| literal.typed(dtype.to_ir())) else {
+            return Self::POISONED;
+        };
+        apply(
+            Operation::Constant {
+                dtype: dtype.to_ir(),
+                value: Arc::new(value.into()),
+                shape: Some(shape),
+            },
+            &[],
+        )
     }
 
     /// Zeros, or for `bool`, `false`.
@@ -66,13 +84,22 @@ impl Array {
     #[track_caller]
     pub fn iota(dtype: DType, shape: impl AsRef<[usize]>, axis: impl Integer) -> Array {
         let shape = shape_to_ir(shape.as_ref()).to_vec();
-        apply(Operation::Iota { dtype: dtype.to_ir(), shape, axis: Some(int(axis)) }, &[])
+        apply(
+            Operation::Iota {
+                dtype: dtype.to_ir(),
+                shape,
+                axis: Some(int(axis)),
+            },
+            &[],
+        )
     }
 }
 
-/// A source of random arrays, which are those that `jax.random` draws from the same key, on any mesh.
+/// A source of random arrays, which are those that `jax.random` draws from the same key, on any
+/// mesh.
 ///
-/// A key has no state: it gives the same numbers each time. [`fold_in`](Self::fold_in) derives others from it.
+/// A key has no state: it gives the same numbers each time. [`fold_in`](Self::fold_in) derives
+/// others from it.
 #[derive(Clone, Debug)]
 pub struct RandomKey {
     seed: u64,
@@ -82,13 +109,19 @@ pub struct RandomKey {
 impl RandomKey {
     /// As `jax.random.key(seed)`.
     pub fn new(seed: u64) -> Self {
-        Self { seed, folded: Vec::new() }
+        Self {
+            seed,
+            folded: Vec::new(),
+        }
     }
 
     /// An independent key for each value of an integer scalar: a step, a lane or a device.
     #[must_use]
     pub fn fold_in(&self, data: impl Into<Operand>) -> Self {
-        Self { seed: self.seed, folded: [&self.folded[..], &[data.into()]].concat() }
+        Self {
+            seed: self.seed,
+            folded: [&self.folded[..], &[data.into()]].concat(),
+        }
     }
 
     /// Floats that are uniform in [0, 1).
@@ -105,7 +138,17 @@ impl RandomKey {
 
     #[track_caller]
     fn draw(&self, distribution: Distribution, dtype: DType, shape: &[usize]) -> Array {
-        let (dtype, shape, seed) = (dtype.to_ir(), shape_to_ir(shape).to_vec(), self.seed.into());
-        apply(Operation::Random { dtype, shape, seed, distribution }, &self.folded)
+        let dtype = dtype.to_ir();
+        let shape = shape_to_ir(shape).to_vec();
+        let seed = self.seed.into();
+        apply(
+            Operation::Random {
+                dtype,
+                shape,
+                seed,
+                distribution,
+            },
+            &self.folded,
+        )
     }
 }

@@ -55,16 +55,26 @@ impl Array {
         greater_equal(other) = Ge, "`>=`, as `bool`.";
     }
 
-    /// `then` where `self` is true, and `otherwise` elsewhere. At least one of the two must be an array.
+    /// `then` where `self` is true, and `otherwise` elsewhere. At least one of the two must be an
+    /// array.
     #[track_caller]
     pub fn select(self, then: impl Into<Operand>, otherwise: impl Into<Operand>) -> Array {
-        map(ScalarOp::Select, &[self.into(), then.into(), otherwise.into()])
+        map(
+            ScalarOp::Select,
+            &[self.into(), then.into(), otherwise.into()],
+        )
     }
 
-    /// Converted to another dtype. From float to integer it truncates and saturates, and NaN gives 0.
+    /// Converted to another dtype. From float to integer it truncates and saturates, and NaN gives
+    /// 0.
     #[track_caller]
     pub fn cast(self, dtype: DType) -> Array {
-        apply(Operation::Cast { dtype: dtype.to_ir() }, &[self.into()])
+        apply(
+            Operation::Cast {
+                dtype: dtype.to_ir(),
+            },
+            &[self.into()],
+        )
     }
 }
 
@@ -83,7 +93,8 @@ macro_rules! unary_operators {
 
 unary_operators!(Neg neg, Not not);
 
-// On the left there is at most one float type and one integer type, or the type of a literal would be ambiguous.
+// On the left there is at most one float type and one integer type, or the type of a literal would
+// be ambiguous.
 macro_rules! binary_operators {
     ($($kind:ident: $trait:ident $method:ident, $assign:ident $assign_method:ident, left $($left:ty),+;)+) => {$(
         impl<T: Into<Operand>> ops::$trait<T> for Array {

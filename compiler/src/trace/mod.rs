@@ -1,7 +1,7 @@
 //! Runs a Rust function on stand-in arrays, and records what it does.
 //!
-//! Ops return arrays, never results. The first mistake is kept, every op after it gives a *poisoned* array and says
-//! nothing, and [`trace`] returns the mistake at the end.
+//! Ops return arrays, never results. The first mistake is kept, every op after it gives a
+//! *poisoned* array and says nothing, and [`trace`] returns the mistake at the end.
 
 mod array;
 mod body;
@@ -57,7 +57,8 @@ pub(crate) struct Function {
     pub structure: Structure,
 }
 
-/// Traces `f` on a tree of this structure, whose leaves are `inputs`. `loc` takes the blame for a faulty result.
+/// Traces `f` on a tree of this structure, whose leaves are `inputs`. `loc` takes the blame for a
+/// faulty result.
 pub(crate) fn trace<A: Traced, R: Traced>(
     mesh: &Mesh,
     (structure, inputs): (&Structure, Vec<Input>),
@@ -75,7 +76,13 @@ type Flattened = (Structure, Vec<Array>);
 
 pub(crate) fn flatten(tree: &impl Traced) -> Flattened {
     let flat = Flat::of(tree);
-    let array = |leaf| if let Leaf::Traced(array) = leaf { array } else { unreachable!("each leaf is an `Array`") };
+    let array = |leaf| {
+        if let Leaf::Traced(array) = leaf {
+            array
+        } else {
+            unreachable!("each leaf is an `Array`")
+        }
+    };
     (flat.structure, flat.leaves.into_iter().map(array).collect())
 }
 
@@ -92,12 +99,19 @@ impl Trace {
         static STARTED: AtomicU64 = AtomicU64::new(0);
         let (tracer, params) = Tracer::new(mesh.clone(), inputs)?;
         let id = NonZeroU64::MIN.saturating_add(STARTED.fetch_add(1, Ordering::Relaxed));
-        let trace = Self { id, tracer, mistake: OnceCell::new() };
+        let trace = Self {
+            id,
+            tracer,
+            mistake: OnceCell::new(),
+        };
         let args = trace.arrays(&params);
 
         let outer = CURRENT.replace(Some(Rc::new(trace)));
         let outcome = catch_unwind(AssertUnwindSafe(|| f(args)));
-        let mut trace = CURRENT.replace(outer).and_then(Rc::into_inner).expect("only a running op shares its trace");
+        let mut trace = CURRENT
+            .replace(outer)
+            .and_then(Rc::into_inner)
+            .expect("only a running op shares its trace");
 
         if let Some(mistake) = trace.mistake.take() {
             return Err(mistake);
@@ -106,7 +120,11 @@ impl Trace {
         let in_result = |error: Error| error.context("the result").at(loc);
         let results = trace.vars(&results).map_err(in_result)?;
         let (module, recording) = trace.tracer.finish(names, results).map_err(in_result)?;
-        Ok(Function { module, recording, structure })
+        Ok(Function {
+            module,
+            recording,
+            structure,
+        })
     }
 
     fn current() -> Option<Rc<Self>> {
@@ -114,7 +132,9 @@ impl Trace {
     }
 
     pub fn arrays(&self, vars: &[Var]) -> Vec<Array> {
-        vars.iter().map(|&var| Array(Some((self.id, var)))).collect()
+        vars.iter()
+            .map(|&var| Array(Some((self.id, var))))
+            .collect()
     }
 
     fn var(&self, array: Array) -> Result<Var> {
@@ -134,20 +154,30 @@ impl Trace {
         arrays.iter().map(|&array| self.var(array)).collect()
     }
 
-    fn apply(&self, op: Operation, args: &[Operand], bodies: Vec<Closure<Var>>, loc: &SourceLoc) -> Result<Vec<Array>> {
+    fn apply(
+        &self,
+        op: Operation,
+        args: &[Operand],
+        bodies: Vec<Closure<Var>>,
+        loc: &SourceLoc,
+    ) -> Result<Vec<Array>> {
         let args: Result<Vec<_>> = args.iter().map(|arg| arg.resolve(self)).try_collect();
         let args = args.map_err(|error| error.context(op.name()))?;
         Ok(self.arrays(&self.tracer.apply(op, &args, bodies, loc)?))
     }
 }
 
-/// Runs `step` if there is a trace that has had no mistake, and keeps the mistake if `step` makes one.
+/// Runs `step` if there is a trace that has had no mistake, and keeps the mistake if `step` makes
+/// one.
 pub(crate) fn attempt<T>(loc: &SourceLoc, step: impl FnOnce(&Trace) -> Result<T>) -> Option<T> {
     let trace = Trace::current().filter(|trace| trace.mistake.get().is_none())?;
-    step(&trace).map_err(|error| trace.mistake.get_or_init(|| error.at(loc))).ok()
+    step(&trace)
+        .map_err(|error| trace.mistake.get_or_init(|| error.at(loc)))
+        .ok()
 }
 
-/// As [`attempt`], for a question to which no made-up answer would be safe: the caller may index or divide with it.
+/// As [`attempt`], for a question to which no made-up answer would be safe: the caller may index or
+/// divide with it.
 ///
 /// # Panics
 /// Outside a trace.
@@ -172,12 +202,19 @@ fn abandon() -> ! {
 
 /// The results of an op, or after a mistake, endless poisoned arrays.
 pub(crate) fn or_poisoned(results: Option<Vec<Array>>) -> impl Iterator<Item = Array> {
-    results.into_iter().flatten().chain(std::iter::repeat(Array::POISONED))
+    results
+        .into_iter()
+        .flatten()
+        .chain(std::iter::repeat(Array::POISONED))
 }
 
 /// Applies an op that has one result and no body.
 #[track_caller]
 fn apply(op: Operation, args: &[Operand]) -> Array {
     let loc = caller();
-    attempt(&loc, |trace| Ok(trace.apply(op, args, Vec::new(), &loc)?[0])).unwrap_or(Array::POISONED)
+    attempt(
+        &loc,
+        |trace| Ok(trace.apply(op, args, Vec::new(), &loc)?[0]),
+    )
+    .unwrap_or(Array::POISONED)
 }

@@ -47,13 +47,19 @@ impl Array {
     /// Repeated along new leading dimensions, and along those of extent 1.
     #[track_caller]
     pub fn broadcast(self, shape: impl AsRef<[usize]>) -> Array {
-        apply(Operation::Broadcast { shape: shape_to_ir(shape.as_ref()).to_vec() }, &[self.into()])
+        apply(
+            Operation::Broadcast {
+                shape: shape_to_ir(shape.as_ref()).to_vec(),
+            },
+            &[self.into()],
+        )
     }
 
     /// Shifted towards higher indices along `axis`. What leaves at one end enters at the other.
     #[track_caller]
     pub fn roll(self, shift: impl Integer, axis: impl Integer) -> Array {
-        let (shift, axis) = (OneOrMore(vec![int(shift)]), OneOrMore(vec![int(axis)]));
+        let shift = OneOrMore(vec![int(shift)]);
+        let axis = OneOrMore(vec![int(axis)]);
         apply(Operation::Roll { shift, axis }, &[self.into()])
     }
 
@@ -68,23 +74,47 @@ impl Array {
             Pad::Symmetric => (PadMode::Symmetric, None),
             Pad::LinearRamp(value) => (PadMode::LinearRamp, Some(value)),
         };
-        let widths = widths.into_iter().map(|(low, high)| (int(low), int(high))).collect();
-        apply(Operation::Pad { widths, mode: Some(mode), value: value.map(Literal::Float) }, &[self.into()])
+        let widths = widths
+            .into_iter()
+            .map(|(low, high)| (int(low), int(high)))
+            .collect();
+        apply(
+            Operation::Pad {
+                widths,
+                mode: Some(mode),
+                value: value.map(Literal::Float),
+            },
+            &[self.into()],
+        )
     }
 
-    /// The slices at `indices` along `axis`, whose place the indices' shape takes. Indices are clamped to the range.
+    /// The slices at `indices` along `axis`, whose place the indices' shape takes. Indices are
+    /// clamped to the range.
     #[track_caller]
     pub fn take(self, indices: impl Into<Operand>, axis: impl Integer) -> Array {
-        apply(Operation::Take { axis: int(axis) }, &[self.into(), indices.into()])
+        apply(
+            Operation::Take { axis: int(axis) },
+            &[self.into(), indices.into()],
+        )
     }
 
-    /// With `values` added where [`take`](Self::take) would read them. Indices out of range are dropped.
+    /// With `values` added where [`take`](Self::take) would read them. Indices out of range are
+    /// dropped.
     #[track_caller]
-    pub fn scatter_add(self, indices: impl Into<Operand>, values: impl Into<Operand>, axis: impl Integer) -> Array {
-        apply(Operation::ScatterAdd { axis: int(axis) }, &[self.into(), indices.into(), values.into()])
+    pub fn scatter_add(
+        self,
+        indices: impl Into<Operand>,
+        values: impl Into<Operand>,
+        axis: impl Integer,
+    ) -> Array {
+        apply(
+            Operation::ScatterAdd { axis: int(axis) },
+            &[self.into(), indices.into(), values.into()],
+        )
     }
 
-    /// A window whose start, one integer scalar a dimension, is known only at run time. It is moved back until it fits.
+    /// A window whose start, one integer scalar a dimension, is known only at run time. It is moved
+    /// back until it fits.
     #[track_caller]
     pub fn dynamic_slice(
         self,
@@ -92,18 +122,31 @@ impl Array {
         shape: impl AsRef<[usize]>,
     ) -> Array {
         let sizes = shape_to_ir(shape.as_ref()).to_vec();
-        apply(Operation::DynamicSlice { sizes }, &operands(&[self.into()], start))
+        apply(
+            Operation::DynamicSlice { sizes },
+            &operands(&[self.into()], start),
+        )
     }
 
     /// With `values` written where [`dynamic_slice`](Self::dynamic_slice) would read them.
     #[track_caller]
-    pub fn with_dynamic_slice(self, start: impl IntoIterator<Item = impl Into<Operand>>, values: Array) -> Array {
-        apply(Operation::DynamicUpdateSlice {}, &operands(&[self.into(), values.into()], start))
+    pub fn with_dynamic_slice(
+        self,
+        start: impl IntoIterator<Item = impl Into<Operand>>,
+        values: Array,
+    ) -> Array {
+        apply(
+            Operation::DynamicUpdateSlice {},
+            &operands(&[self.into(), values.into()], start),
+        )
     }
 }
 
 /// The arrays joined along an `axis` that they have.
 #[track_caller]
 pub fn concat(arrays: impl IntoIterator<Item = Array>, axis: impl Integer) -> Array {
-    apply(Operation::Concat { axis: int(axis) }, &operands(&[], arrays))
+    apply(
+        Operation::Concat { axis: int(axis) },
+        &operands(&[], arrays),
+    )
 }

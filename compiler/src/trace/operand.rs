@@ -5,7 +5,8 @@ use irc_ir::program::{self, Literal, Var};
 
 use super::{Array, Trace};
 
-/// An integer of any usual type, so that extents (`usize`) and negative axes or bounds need no casts.
+/// An integer of any usual type, so that extents (`usize`) and negative axes or bounds need no
+/// casts.
 pub trait Integer: sealed::Wide + Copy {}
 
 mod sealed {
@@ -37,7 +38,8 @@ pub(super) fn ints(values: impl IntoIterator<Item = impl Integer>) -> Vec<i64> {
     values.into_iter().map(int).collect()
 }
 
-/// An [`Array`], or an `f64`, [`Integer`] or `bool` that takes the dtype of the arrays beside it and must fit it.
+/// An [`Array`], or an `f64`, [`Integer`] or `bool` that takes the dtype of the arrays beside it
+/// and must fit it.
 ///
 /// Ops convert for you. Only a list that mixes the kinds needs `.into()`.
 #[derive(Clone, Copy, Debug)]
@@ -77,6 +79,13 @@ impl<I: Integer> From<I> for Operand {
 }
 
 /// `first`, then `rest`.
-pub(super) fn operands(first: &[Operand], rest: impl IntoIterator<Item = impl Into<Operand>>) -> Vec<Operand> {
-    first.iter().copied().chain(rest.into_iter().map(Into::into)).collect()
+pub(super) fn operands(
+    first: &[Operand],
+    rest: impl IntoIterator<Item = impl Into<Operand>>,
+) -> Vec<Operand> {
+    first
+        .iter()
+        .copied()
+        .chain(rest.into_iter().map(Into::into))
+        .collect()
 }

@@ -39,13 +39,25 @@ impl Array {
     /// The `i64` position of the first least element along `axis`.
     #[track_caller]
     pub fn argmin(self, axis: impl Integer) -> Array {
-        apply(Operation::ArgExtreme { kind: Extreme::Min, axis: int(axis) }, &[self.into()])
+        apply(
+            Operation::ArgExtreme {
+                kind: Extreme::Min,
+                axis: int(axis),
+            },
+            &[self.into()],
+        )
     }
 
     /// The `i64` position of the first greatest element along `axis`.
     #[track_caller]
     pub fn argmax(self, axis: impl Integer) -> Array {
-        apply(Operation::ArgExtreme { kind: Extreme::Max, axis: int(axis) }, &[self.into()])
+        apply(
+            Operation::ArgExtreme {
+                kind: Extreme::Max,
+                axis: int(axis),
+            },
+            &[self.into()],
+        )
     }
 
     /// The running sum along `axis`, each element included.
@@ -61,9 +73,14 @@ impl Array {
     }
 }
 
-/// A sum of products in Einstein's notation, with an explicit `->`: `"ij,jk->ik"` is a matrix product, and `"ii->"` a
-/// trace.
+/// A sum of products in Einstein's notation, with an explicit `->`: `"ij,jk->ik"` is a matrix
+/// product, and `"ii->"` a trace.
 #[track_caller]
 pub fn einsum(spec: &str, arrays: impl IntoIterator<Item = Array>) -> Array {
-    apply(Operation::Einsum { spec: spec.to_owned() }, &operands(&[], arrays))
+    apply(
+        Operation::Einsum {
+            spec: spec.to_owned(),
+        },
+        &operands(&[], arrays),
+    )
 }

@@ -35,16 +35,27 @@ pub fn vmap_axes<A: Traced, R: Traced>(
     axes: impl IntoIterator<Item = Option<isize>>,
     f: impl Fn(A) -> R,
 ) -> impl Fn(A) -> R {
-    mapped(Operation::Vmap { in_axes: Some(axes.into_iter().map(|axis| axis.map(int)).collect()) }, f)
+    mapped(
+        Operation::Vmap {
+            in_axes: Some(axes.into_iter().map(|axis| axis.map(int)).collect()),
+        },
+        f,
+    )
 }
 
-/// `f` as the body of an op that has one operand for each parameter, and one result for each result.
+/// `f` as the body of an op that has one operand for each parameter, and one result for each
+/// result.
 #[track_caller]
 pub(super) fn mapped<A: Traced, R: Traced>(op: Operation, f: impl Fn(A) -> R) -> impl Fn(A) -> R {
     let loc = caller();
     move |args| {
         let mut body = Body::new(&args, &f);
-        let results = apply_nested(op.clone(), &operands(&[], flatten(&args).1), [&mut body], &loc);
+        let results = apply_nested(
+            op.clone(),
+            &operands(&[], flatten(&args).1),
+            [&mut body],
+            &loc,
+        );
         body.into_structure().fill::<R, _>(results)
     }
 }
@@ -52,12 +63,26 @@ pub(super) fn mapped<A: Traced, R: Traced>(op: Operation, f: impl Fn(A) -> R) ->
 /// Forward mode: `f(primals)`, and its derivative in the direction of `tangents`.
 #[track_caller]
 pub fn jvp<A: Traced, R: Traced>(f: impl FnOnce(A) -> R, primals: A, tangents: A) -> (R, R) {
-    let (loc, mut body) = (caller(), Body::new(&primals, f));
-    let ((structure, primals), (seeds, tangents)) = (flatten(&primals), flatten(&tangents));
-    check_alike("jvp", [(&structure, "the primals"), (&seeds, "the tangents")], &loc);
-    let mut results = apply_nested(Operation::Jvp {}, &operands(&[], [primals, tangents].concat()), [&mut body], &loc);
+    let loc = caller();
+    let mut body = Body::new(&primals, f);
+    let (structure, primals) = flatten(&primals);
+    let (seeds, tangents) = flatten(&tangents);
+    check_alike(
+        "jvp",
+        [(&structure, "the primals"), (&seeds, "the tangents")],
+        &loc,
+    );
+    let mut results = apply_nested(
+        Operation::Jvp {},
+        &operands(&[], [primals, tangents].concat()),
+        [&mut body],
+        &loc,
+    );
     let structure = body.into_structure();
-    (structure.fill::<R, _>(&mut results), structure.fill::<R, _>(results))
+    (
+        structure.fill::<R, _>(&mut results),
+        structure.fill::<R, _>(results),
+    )
 }
 
 /// Reverse mode: `f(primals)`, and `cotangents` times its Jacobian.
@@ -69,12 +94,25 @@ pub fn vjp<A: Traced, R: Traced>(f: impl FnOnce(A) -> R, primals: A, cotangents:
     pull_back(f, primals, cotangents, &caller())
 }
 
-fn pull_back<A: Traced, R: Traced>(f: impl FnOnce(A) -> R, primals: A, cotangents: R, loc: &SourceLoc) -> (R, A) {
+fn pull_back<A: Traced, R: Traced>(
+    f: impl FnOnce(A) -> R,
+    primals: A,
+    cotangents: R,
+    loc: &SourceLoc,
+) -> (R, A) {
     let (outputs, cotangents) = flatten(&cotangents);
     let mut body = Body::new(&primals, f).returning(&outputs, "the cotangents");
     let (inputs, primals) = flatten(&primals);
-    let mut results = apply_nested(Operation::Vjp {}, &operands(&[], [primals, cotangents].concat()), [&mut body], loc);
-    (outputs.fill::<R, _>(&mut results), inputs.fill::<A, _>(results))
+    let mut results = apply_nested(
+        Operation::Vjp {},
+        &operands(&[], [primals, cotangents].concat()),
+        [&mut body],
+        loc,
+    );
+    (
+        outputs.fill::<R, _>(&mut results),
+        inputs.fill::<A, _>(results),
+    )
 }
 
 /// The gradient of `f`, which gives a float scalar, with respect to every leaf of its argument.
@@ -100,18 +138,28 @@ pub fn grad<A: Traced>(f: impl Fn(A) -> Array) -> impl Fn(A) -> A {
 pub fn value_and_grad<A: Traced>(f: impl Fn(A) -> Array) -> impl Fn(A) -> (Array, A) {
     let loc = caller();
     move |args| {
-        // The seed is made before `f` shows its dtype, so the value passes through `f64`, which holds any float exactly.
+        // The seed is made before `f` shows its dtype, so the value passes through `f64`, which
+        // holds any float exactly.
         let dtype = Cell::new(DType::F64);
         let cast = |value: Array, to: DType| {
             let op = Operation::Cast { dtype: to };
             let same = dtype.get() == DType::F64;
-            if same { value } else { apply_nested(op, &[value.into()], [], &loc).next().unwrap_or(value) }
+            if same {
+                value
+            } else {
+                apply_nested(op, &[value.into()], [], &loc)
+                    .next()
+                    .unwrap_or(value)
+            }
         };
         let widened = |args| {
             let value = f(args);
             attempt(&loc, |trace| {
                 let ty = trace.ty(value)?;
-                ensure!(ty.ndim() == 0 && ty.dtype.is_float(), "grad: the function must give a float scalar, not {ty}");
+                ensure!(
+                    ty.ndim() == 0 && ty.dtype.is_float(),
+                    "grad: the function must give a float scalar, not {ty}"
+                );
                 dtype.set(ty.dtype);
                 Ok(())
             });

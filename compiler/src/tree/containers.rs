@@ -25,7 +25,9 @@ impl<T: Tree> Tree for [T] {
 
     fn flatten_into(&self, flat: &mut Flat) {
         flat.length(self.len());
-        self.iter().enumerate().for_each(|(position, item)| flat.child(position, item));
+        self.iter()
+            .enumerate()
+            .for_each(|(position, item)| flat.child(position, item));
     }
 
     fn rebuild<L>(parts: &mut Parts<'_, L>) -> Self::With<L> {
@@ -49,7 +51,9 @@ impl<T: Tree, const N: usize> Tree for [T; N] {
     type With<L> = [T::With<L>; N];
 
     fn flatten_into(&self, flat: &mut Flat) {
-        self.iter().enumerate().for_each(|(position, item)| flat.child(position, item));
+        self.iter()
+            .enumerate()
+            .for_each(|(position, item)| flat.child(position, item));
     }
 
     fn rebuild<L>(parts: &mut Parts<'_, L>) -> Self::With<L> {
@@ -78,7 +82,11 @@ impl<K: Clone + Debug + Ord + Send + Sync + 'static, T: Tree> Tree for BTreeMap<
     }
 
     fn rebuild<L>(parts: &mut Parts<'_, L>) -> Self::With<L> {
-        parts.fixed::<Vec<K>>().iter().map(|key| (key.clone(), T::rebuild(parts))).collect()
+        parts
+            .fixed::<Vec<K>>()
+            .iter()
+            .map(|key| (key.clone(), T::rebuild(parts)))
+            .collect()
     }
 }
 
@@ -98,10 +106,16 @@ where
     }
 }
 
-fn flatten_entries<K: Clone + Debug + Eq + Send + Sync + 'static>(entries: Vec<(&K, &impl Tree)>, flat: &mut Flat) {
+fn flatten_entries<K: Clone + Debug + Eq + Send + Sync + 'static>(
+    entries: Vec<(&K, &impl Tree)>,
+    flat: &mut Flat,
+) {
     flat.fix(entries.iter().map(|&(key, _)| key.clone()).collect_vec());
     for (key, item) in entries {
-        flat.child(fmt::from_fn(|f| f.write_str(format!("{key:?}").trim_matches('"'))), item);
+        flat.child(
+            fmt::from_fn(|f| f.write_str(format!("{key:?}").trim_matches('"'))),
+            item,
+        );
     }
 }
 

@@ -1,4 +1,5 @@
-//! Nested containers of arrays, and their flat form: a list of leaves, and what the type alone does not say.
+//! Nested containers of arrays, and their flat form: a list of leaves, and what the type alone does
+//! not say.
 
 mod containers;
 
@@ -15,10 +16,10 @@ use crate::{Array, ArrayType, DeviceArray};
 
 /// Arrays in containers, nested freely: what a function takes and returns.
 ///
-/// The containers are tuples, arrays, slices, `Vec`, `Option`, `BTreeMap` and `HashMap` (both in key order),
-/// references, and structs that derive `Tree`. Inside a traced function each leaf is an [`Array`]. Outside, an
-/// argument's leaves are [`DeviceArray`]s and Rust numbers, and a result's are `DeviceArray`s. A [`Static`] may stand
-/// anywhere.
+/// The containers are tuples, arrays, slices, `Vec`, `Option`, `BTreeMap` and `HashMap` (both in
+/// key order), references, and structs that derive `Tree`. Inside a traced function each leaf is an
+/// [`Array`]. Outside, an argument's leaves are [`DeviceArray`]s and Rust numbers, and a result's
+/// are `DeviceArray`s. A [`Static`] may stand anywhere.
 ///
 /// A struct is generic over its leaves, so that one definition serves on both sides:
 ///
@@ -63,7 +64,8 @@ impl<T: Tree<With<Array> = T>> Traced for T {}
 
 /// A value that is fixed while tracing, such as a count of steps or a choice of scheme.
 ///
-/// The function sees it as plain Rust data. It is part of the signature, so each new value means a new trace.
+/// The function sees it as plain Rust data. It is part of the signature, so each new value means a
+/// new trace.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Static<T>(pub T);
 
@@ -118,7 +120,21 @@ leaves! {
     for DeviceArray: |array| Leaf::Device(array.clone());
     for ArrayType: |ty| Leaf::Type(Box::new(ty.clone()));
 }
-leaves!(bool, i8, i16, i32, i64, u8, u16, u32, u64, half::f16, half::bf16, f32, f64);
+leaves!(
+    bool,
+    i8,
+    i16,
+    i32,
+    i64,
+    u8,
+    u16,
+    u32,
+    u64,
+    half::f16,
+    half::bf16,
+    f32,
+    f64
+);
 
 /// A static value or a map's keys, of any type.
 trait Fixed: Any + Send + Sync {
@@ -154,7 +170,10 @@ pub(crate) struct Structure(SmallVec<[Token; 2]>);
 impl Structure {
     /// A tree like the `T` that had this structure, with the first few of `leaves`.
     pub fn fill<T: Tree, L>(&self, mut leaves: impl Iterator<Item = L>) -> T::With<L> {
-        T::rebuild(&mut Parts { tokens: self.0.iter(), leaves: &mut leaves })
+        T::rebuild(&mut Parts {
+            tokens: self.0.iter(),
+            leaves: &mut leaves,
+        })
     }
 }
 
@@ -185,14 +204,20 @@ impl Flat {
     /// Adds a container's child, which its field's name, its key or its position labels.
     #[inline]
     pub fn child(&mut self, label: impl Display, tree: &impl Tree) {
-        self.paths.iter_mut().for_each(|paths| paths.open.push(label.to_string()));
+        self.paths
+            .iter_mut()
+            .for_each(|paths| paths.open.push(label.to_string()));
         tree.flatten_into(self);
-        self.paths.iter_mut().for_each(|paths| drop(paths.open.pop()));
+        self.paths
+            .iter_mut()
+            .for_each(|paths| drop(paths.open.pop()));
     }
 
     #[inline]
     fn leaf(&mut self, leaf: Leaf) {
-        self.paths.iter_mut().for_each(|paths| paths.of_leaves.push(paths.open.join(".")));
+        self.paths
+            .iter_mut()
+            .for_each(|paths| paths.of_leaves.push(paths.open.join(".")));
         self.leaves.push(leaf);
     }
 
@@ -207,10 +232,23 @@ impl Flat {
 
 /// A name for each leaf: its labels with dots between, after `root` unless they start with a word.
 pub(crate) fn leaf_names(root: &str, tree: &impl Tree) -> Vec<String> {
-    let mut flat = Flat { paths: Some(Paths::default()), ..Flat::default() };
+    let mut flat = Flat {
+        paths: Some(Paths::default()),
+        ..Flat::default()
+    };
     tree.flatten_into(&mut flat);
-    let name = |path: String| if path.starts_with(char::is_alphabetic) { path } else { format!("{root}{path}") };
-    flat.paths.into_iter().flat_map(|paths| paths.of_leaves).map(name).collect()
+    let name = |path: String| {
+        if path.starts_with(char::is_alphabetic) {
+            path
+        } else {
+            format!("{root}{path}")
+        }
+    };
+    flat.paths
+        .into_iter()
+        .flat_map(|paths| paths.of_leaves)
+        .map(name)
+        .collect()
 }
 
 /// The rest of a structure and of its leaves, while a tree is put together.
@@ -221,12 +259,18 @@ pub struct Parts<'a, L> {
 
 impl<'a, L> Parts<'a, L> {
     fn length(&mut self) -> usize {
-        let Some(&Token::Length(length)) = self.tokens.next() else { unreachable!("the structure is this type's") };
+        let Some(&Token::Length(length)) = self.tokens.next() else {
+            unreachable!("the structure is this type's")
+        };
         length
     }
 
     fn fixed<T: Any>(&mut self) -> &'a T {
-        let Some(Token::Fixed(value)) = self.tokens.next() else { unreachable!("the structure is this type's") };
-        (&**value as &dyn Any).downcast_ref().expect("the structure is this type's")
+        let Some(Token::Fixed(value)) = self.tokens.next() else {
+            unreachable!("the structure is this type's")
+        };
+        (&**value as &dyn Any)
+            .downcast_ref()
+            .expect("the structure is this type's")
     }
 }

@@ -1,4 +1,5 @@
-//! The Rust API as a user sees it, in one binary. `cargo test -p irc-compiler` also builds the examples that it runs.
+//! The Rust API as a user sees it, in one binary. `cargo test -p irc-compiler` also builds the
+//! examples that it runs.
 
 mod caching;
 mod distributed;

@@ -19,7 +19,9 @@ fn matrix() -> Array {
 #[test]
 fn operators() {
     check(|| {
-        let (v, m, mut updated) = (vector(), matrix(), vector());
+        let v = vector();
+        let m = matrix();
+        let mut updated = vector();
         updated -= 1.0;
         updated *= v;
         cases![
@@ -37,7 +39,8 @@ fn operators() {
 #[test]
 fn functions() {
     check(|| {
-        let (x, one) = (Array::constant(&[-2.5, 1.5]), Array::scalar(1.0));
+        let x = Array::constant(&[-2.5, 1.5]);
+        let one = Array::scalar(1.0);
         cases![
             x.abs() => [2.5, 1.5], x.sign() => [-1, 1], x.floor() => [-3, 1], x.ceil() => [-2, 2], x.round() => [-2, 2],
             (4.0 * one).sqrt() => [2], (4.0 * one).rsqrt() => [0.5], one.exp() => [E], one.expm1() => [E - 1.0],
@@ -69,7 +72,8 @@ fn creation() {
 #[test]
 fn what_json_cannot_spell_is_saved_too() {
     check(|| {
-        let (v, empty) = (vector().cast(DType::F32), Array::constant(&Array2::<f64>::zeros((0, 3))));
+        let v = vector().cast(DType::F32);
+        let empty = Array::constant(&Array2::<f64>::zeros((0, 3)));
         cases![
             v.min(f64::INFINITY) => [1, 2, 4], v.less(2.0).select(f64::NAN, v).is_finite() => [0, 1, 1],
             (f64::NEG_INFINITY * v).less(-1e38) => [1, 1, 1], empty.sum_axes([0]) => [0, 0, 0],
@@ -98,7 +102,9 @@ fn slices() {
 #[test]
 fn rearrangement() {
     check(|| {
-        let (v, m, padded) = (vector(), matrix(), |mode| vector().pad([(2, 1)], mode));
+        let v = vector();
+        let m = matrix();
+        let padded = |mode| vector().pad([(2, 1)], mode);
         assert_eq!(m.reshape([-1, 2]).shape(), [3, 2]);
         cases![
             m.transpose([1, 0]) => [1, 4, 2, 5, 3, 6], m.reverse([-1]) => [3, 2, 1, 6, 5, 4],
@@ -116,7 +122,8 @@ fn rearrangement() {
 #[test]
 fn reductions() {
     check(|| {
-        let (v, m) = (vector(), matrix());
+        let v = vector();
+        let m = matrix();
         cases![
             m.sum() => [21], m.sum_axes([0]) => [5, 7, 9], m.prod() => [720], m.prod_axes([-1]) => [6, 120],
             v.mean() => [7.0 / 3.0], m.cast(DType::F32).mean_axes([1]) => [2, 5], m.reduce_min() => [1],
@@ -131,9 +138,14 @@ fn reductions() {
 #[test]
 fn control_flow() {
     check(|| {
-        let (v, one) = (vector(), Array::scalar(1.0));
+        let v = vector();
+        let one = Array::scalar(1.0);
         let [a, b] = repeat(10, [one, one], |[a, b]| [b, a + b]);
-        let (halved, count) = while_loop((v, 0.0 * one), |(v, _)| v.sum().greater(1.0), |(v, n)| (0.5 * v, n + 1.0));
+        let (halved, count) = while_loop(
+            (v, 0.0 * one),
+            |(v, _)| v.sum().greater(1.0),
+            |(v, n)| (0.5 * v, n + 1.0),
+        );
         let pick = |limit| if_else(v.sum().less(limit), || vec![v, one], || vec![-v, one + one])[0];
         cases![
             a => [89], b => [144], halved => [0.125, 0.25, 0.5], count => [3], pick(8.0) => [1, 2, 4],
@@ -147,7 +159,8 @@ fn control_flow() {
 fn collectives() {
     check(|| {
         let rank = || (axis_index("x") * axis_size("y") + axis_index("y")).broadcast([1]);
-        let on_each = |f: &dyn Fn(Array) -> Array| shard_map(&[], &[["x*y"].into()], |()| f(rank()))(());
+        let on_each =
+            |f: &dyn Fn(Array) -> Array| shard_map(&[], &[["x*y"].into()], |()| f(rank()))(());
         let line = Array::iota(DType::I32, [6], 0);
         cases![
             on_each(&|r| r.psum(["x"])) => [2, 4, 2, 4], on_each(&|r| r.pmin(["x", "y"])) => [0, 0, 0, 0],

@@ -10,14 +10,22 @@ use crate::support::{Launch, ROLE, builder, values};
 
 #[test]
 fn arrays_on_simulated_gpus() {
-    Launch { ranks: None, simulated_gpus: true }.tests("distributed::");
+    Launch {
+        ranks: None,
+        simulated_gpus: true,
+    }
+    .tests("distributed::");
 }
 
 #[cfg(feature = "mpi")]
 #[test]
 fn arrays_under_mpi() {
     Launch::ranks(4).tests("distributed::");
-    Launch { ranks: Some(4), simulated_gpus: true }.tests("distributed::");
+    Launch {
+        ranks: Some(4),
+        simulated_gpus: true,
+    }
+    .tests("distributed::");
 }
 
 #[cfg(feature = "mpi")]
@@ -30,14 +38,36 @@ fn the_caller_s_communicator_is_the_mesh() {
         return Launch::ranks(3).tests("the_caller_s_communicator");
     }
     let universe = irc::mpi::initialize().unwrap();
-    let team = universe.world().split_by_color(Color::with_value(universe.world().rank() % 2)).unwrap();
-    let error = builder().mesh([("x", 5)]).communicator(&team).build().unwrap_err();
-    assert_eq!(error.message(), format!("{} MPI ranks cannot run a mesh of 5", team.size()));
+    let team = universe
+        .world()
+        .split_by_color(Color::with_value(universe.world().rank() % 2))
+        .unwrap();
+    let error = builder()
+        .mesh([("x", 5)])
+        .communicator(&team)
+        .build()
+        .unwrap_err();
+    assert_eq!(
+        error.message(),
+        format!("{} MPI ranks cannot run a mesh of 5", team.size())
+    );
 
-    let compiler = builder().auto_mesh(["x"]).communicator(&team).build().unwrap();
-    assert_eq!((compiler.device_count(), compiler.local_ranks().start), (team.size() as usize, team.rank() as usize));
-    let u = compiler.array_from_fn([5 * compiler.device_count()], ["x"], |_| 1.0).unwrap();
-    assert_eq!(values(&compiler.jit(Array::sum).call(u).unwrap()), [5.0 * f64::from(team.size())]);
+    let compiler = builder()
+        .auto_mesh(["x"])
+        .communicator(&team)
+        .build()
+        .unwrap();
+    assert_eq!(
+        (compiler.device_count(), compiler.local_ranks().start),
+        (team.size() as usize, team.rank() as usize)
+    );
+    let u = compiler
+        .array_from_fn([5 * compiler.device_count()], ["x"], |_| 1.0)
+        .unwrap();
+    assert_eq!(
+        values(&compiler.jit(Array::sum).call(u).unwrap()),
+        [5.0 * f64::from(team.size())]
+    );
 }
 
 #[test]
@@ -48,10 +78,19 @@ fn an_argument_passed_by_value_lends_its_memory() {
     }
     let peak = || {
         let status = std::fs::read_to_string("/proc/self/status").unwrap();
-        status.split_once("VmHWM:").unwrap().1.split_whitespace().next().unwrap().parse::<usize>().unwrap()
+        status
+            .split_once("VmHWM:")
+            .unwrap()
+            .1
+            .split_whitespace()
+            .next()
+            .unwrap()
+            .parse::<usize>()
+            .unwrap()
     };
     let compiler = builder().build().unwrap();
-    let (double, u) = (compiler.jit(|u: Array| u + u), compiler.array_from_fn([KIB << 7], [], |_| 1.0).unwrap());
+    let double = compiler.jit(|u: Array| u + u);
+    let u = compiler.array_from_fn([KIB << 7], [], |_| 1.0).unwrap();
     double.compile(&u).unwrap();
     let before = peak();
     let u = double.call(u).unwrap();
@@ -68,14 +107,20 @@ fn eight_processes_fill_one_cache_though_one_is_killed() {
         let compiler = builder().threads(1).cache_dir(cache).build().unwrap();
         let scale = compiler.jit(|(x, Static(k)): (Array, Static<i32>)| x * k);
         for k in 0..PROGRAMS {
-            assert_eq!(values(&scale.call((1.5, Static(k))).unwrap()), [1.5 * f64::from(k)]);
+            assert_eq!(
+                values(&scale.call((1.5, Static(k))).unwrap()),
+                [1.5 * f64::from(k)]
+            );
             println!("\n{MARK}{}", compiler.cache_stats().disk_misses);
         }
         return;
     }
     let cache = tempfile::tempdir().unwrap();
     let mut command = Command::new(env::current_exe().unwrap());
-    command.args(["eight_processes", "--nocapture"]).env(ROLE, cache.path()).stdout(Stdio::piped());
+    command
+        .args(["eight_processes", "--nocapture"])
+        .env(ROLE, cache.path())
+        .stdout(Stdio::piped());
     let mut victim = command.spawn().unwrap();
     let others = [(); 7].map(|()| command.spawn().unwrap());
     // After its first program it is compiling the next, or waiting for a process that is.
@@ -87,7 +132,14 @@ fn eight_processes_fill_one_cache_though_one_is_killed() {
         let output = child.wait_with_output().unwrap();
         assert!(output.status.success());
         let report = String::from_utf8(output.stdout).unwrap();
-        report.lines().rev().find_map(|line| line.strip_prefix(MARK)?.parse::<i32>().ok()).unwrap()
+        report
+            .lines()
+            .rev()
+            .find_map(|line| line.strip_prefix(MARK)?.parse::<i32>().ok())
+            .unwrap()
     });
-    assert!(compilations.iter().sum::<i32>() <= PROGRAMS, "{compilations:?}");
+    assert!(
+        compilations.iter().sum::<i32>() <= PROGRAMS,
+        "{compilations:?}"
+    );
 }

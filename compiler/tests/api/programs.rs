@@ -14,19 +14,34 @@ struct State<T = Array> {
 fn a_saved_function_runs_on_another_mesh() {
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("shift.json");
-    let shift = two_by_two().jit(|State { u, v }: State| State { u: repeat(2, u, |u| u.roll(1, 0) + v), v });
-    let types = State { u: ArrayType::new(DType::F64, [4], ["x"]), v: ArrayType::new(DType::F64, [], []) };
+    let shift = two_by_two().jit(|State { u, v }: State| State {
+        u: repeat(2, u, |u| u.roll(1, 0) + v),
+        v,
+    });
+    let types = State {
+        u: ArrayType::new(DType::F64, [4], ["x"]),
+        v: ArrayType::new(DType::F64, [], []),
+    };
     shift.trace(&types).unwrap().save(&path).unwrap();
 
     let program = Program::load(&path).unwrap();
-    assert_eq!((program.mesh(), program.outputs()), (vec![("x", 2), ("y", 2)], vec!["u_out", "v_out"]));
+    assert_eq!(
+        (program.mesh(), program.outputs()),
+        (vec![("x", 2), ("y", 2)], vec!["u_out", "v_out"])
+    );
     assert_eq!(program.inputs(), [("u", types.u), ("v", types.v)]);
     assert!(program.to_string().contains("repeat") && program.to_dot().contains("subgraph"));
 
     let compiler = builder().mesh([("x", 3)]).build().unwrap();
-    let results =
-        compiler.load(&path).unwrap().call((compiler.array(&[1.0, 2.0, 3.0, 4.0], []).unwrap(), 5.0)).unwrap();
-    assert_eq!([values(&results[0]), values(&results[1])], [vec![13.0, 14.0, 11.0, 12.0], vec![5.0]]);
+    let results = compiler
+        .load(&path)
+        .unwrap()
+        .call((compiler.array(&[1.0, 2.0, 3.0, 4.0], []).unwrap(), 5.0))
+        .unwrap();
+    assert_eq!(
+        [values(&results[0]), values(&results[1])],
+        [vec![13.0, 14.0, 11.0, 12.0], vec![5.0]]
+    );
     assert_eq!(results[0].sharding(), ["x"].into());
 }
 
@@ -37,7 +52,14 @@ fn a_program_is_checked_against_its_arguments_and_the_mesh() {
     let program = Program::from_json(text).unwrap();
     let f = two_by_two().jit(move |args: Vec<Array>| program.inline(args)[0]);
     let error = |dtypes: &[DType]| {
-        f.trace(dtypes.iter().map(|&dtype| ArrayType::new(dtype, [2], [])).collect::<Vec<_>>()).unwrap_err().to_string()
+        f.trace(
+            dtypes
+                .iter()
+                .map(|&dtype| ArrayType::new(dtype, [2], []))
+                .collect::<Vec<_>>(),
+        )
+        .unwrap_err()
+        .to_string()
     };
     assert!(error(&[]).contains("has 1 inputs, but is given 0"));
     assert!(error(&[DType::F64]).contains("the input \"u\" is f32[2], but is given f64[2]"));
@@ -46,5 +68,8 @@ fn a_program_is_checked_against_its_arguments_and_the_mesh() {
         "{}",
         error(&[DType::F32])
     );
-    assert_eq!(Program::from_json("{").unwrap_err().location().unwrap().0, "<text>");
+    assert_eq!(
+        Program::from_json("{").unwrap_err().location().unwrap().0,
+        "<text>"
+    );
 }

@@ -15,7 +15,11 @@ pub const ROLE: &str = "IRC_TEST_ROLE";
 pub const ON_GPUS: &str = "gpus";
 
 pub fn builder() -> CompilerBuilder {
-    let target = if env::var(ROLE).is_ok_and(|role| role == ON_GPUS) { Target::Cuda } else { Target::Cpu };
+    let target = if env::var(ROLE).is_ok_and(|role| role == ON_GPUS) {
+        Target::Cuda
+    } else {
+        Target::Cpu
+    };
     Compiler::builder().target(target).no_disk_cache()
 }
 
@@ -31,7 +35,8 @@ pub fn values(array: &DeviceArray) -> Vec<f64> {
     array.to_vec().unwrap()
 }
 
-/// Checks what each array holds. The function makes a round trip through `program.json` first, so this tests that too.
+/// Checks what each array holds. The function makes a round trip through `program.json` first, so
+/// this tests that too.
 #[track_caller]
 pub fn check(cases: impl Fn() -> Vec<(Array, Vec<f64>)> + Send + Sync + 'static) {
     let compiler = two_by_two();
@@ -39,7 +44,10 @@ pub fn check(cases: impl Fn() -> Vec<(Array, Vec<f64>)> + Send + Sync + 'static)
     let traced = compiler.jit(move |()| {
         let (arrays, values): (Vec<_>, Vec<_>) = cases().into_iter().unzip();
         sender.send(values).unwrap();
-        arrays.into_iter().map(|array| array.cast(DType::F64)).collect::<Vec<_>>()
+        arrays
+            .into_iter()
+            .map(|array| array.cast(DType::F64))
+            .collect::<Vec<_>>()
     });
     let program = Program::from_json(&traced.trace(()).unwrap().to_json()).unwrap();
     let results = compiler.jit(move |()| program.inline(())).call(()).unwrap();
@@ -60,7 +68,10 @@ pub(crate) use cases;
 
 /// The error from tracing `f` on an `f64[4, 6]`.
 pub fn mistake<R: Traced>(f: impl Fn(Array) -> R + Send + Sync + 'static) -> irc::Error {
-    two_by_two().jit(f).trace(ArrayType::new(DType::F64, [4, 6], [])).unwrap_err()
+    two_by_two()
+        .jit(f)
+        .trace(ArrayType::new(DType::F64, [4, 6], []))
+        .unwrap_err()
 }
 
 /// Where a program runs.
@@ -72,10 +83,16 @@ pub struct Launch {
 }
 
 impl Launch {
-    pub const ALONE: Self = Self { ranks: None, simulated_gpus: false };
+    pub const ALONE: Self = Self {
+        ranks: None,
+        simulated_gpus: false,
+    };
 
     pub fn ranks(ranks: usize) -> Self {
-        Self { ranks: Some(ranks), ..Self::ALONE }
+        Self {
+            ranks: Some(ranks),
+            ..Self::ALONE
+        }
     }
 
     /// A command that runs in `folder`, and keeps its cache there.
@@ -84,15 +101,34 @@ impl Launch {
         let mut command = Command::new("timeout");
         command.arg("600");
         if self.simulated_gpus {
-            command.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/../tools/cuda-sim/run")).env("CUDA_SIM_GPUS", "4");
+            command
+                .arg(concat!(
+                    env!("CARGO_MANIFEST_DIR"),
+                    "/../tools/cuda-sim/run"
+                ))
+                .env("CUDA_SIM_GPUS", "4");
         } else {
             command.env("CUDA_VISIBLE_DEVICES", "");
         }
         if let Some(ranks) = self.ranks {
-            command.args(["mpirun", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none", "-n"]);
-            command.arg(ranks.to_string()).env("OMPI_MCA_mpi_yield_when_idle", "1").env("TMPDIR", folder);
+            command.args([
+                "mpirun",
+                "--allow-run-as-root",
+                "--oversubscribe",
+                "--bind-to",
+                "none",
+                "-n",
+            ]);
+            command
+                .arg(ranks.to_string())
+                .env("OMPI_MCA_mpi_yield_when_idle", "1")
+                .env("TMPDIR", folder);
         }
-        command.arg(program).current_dir(folder).env("IRC_CACHE_DIR", folder.join("cache")).stdin(Stdio::null());
+        command
+            .arg(program)
+            .current_dir(folder)
+            .env("IRC_CACHE_DIR", folder.join("cache"))
+            .stdin(Stdio::null());
         command
     }
 
@@ -101,9 +137,14 @@ impl Launch {
     pub fn tests(self, filter: &str) {
         let folder = tempfile::tempdir().unwrap();
         let mut command = self.command(env::current_exe().unwrap(), folder.path());
-        command.args([filter, "--test-threads=1"]).env(ROLE, if self.simulated_gpus { ON_GPUS } else { "cpu" });
+        command
+            .args([filter, "--test-threads=1"])
+            .env(ROLE, if self.simulated_gpus { ON_GPUS } else { "cpu" });
         let report = succeed(&mut command);
-        assert!(report.contains(" passed") && !report.contains(" 0 passed"), "{report}");
+        assert!(
+            report.contains(" passed") && !report.contains(" 0 passed"),
+            "{report}"
+        );
     }
 }
 
@@ -112,6 +153,10 @@ impl Launch {
 pub fn succeed(command: &mut Command) -> String {
     let output = command.output().unwrap();
     let stdout = String::from_utf8_lossy(&output.stdout).into_owned();
-    assert!(output.status.success(), "{command:?}\n{stdout}{}", String::from_utf8_lossy(&output.stderr));
+    assert!(
+        output.status.success(),
+        "{command:?}\n{stdout}{}",
+        String::from_utf8_lossy(&output.stderr)
+    );
     stdout
 }

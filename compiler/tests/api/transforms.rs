@@ -7,7 +7,8 @@ use crate::support::{cases, check, one_device, values};
 #[test]
 fn batches() {
     check(|| {
-        let (m, v) = (Array::iota(DType::F64, [6], 0).reshape([2, 3]), Array::constant(&[1.0, 10.0]));
+        let m = Array::iota(DType::F64, [6], 0).reshape([2, 3]);
+        let v = Array::constant(&[1.0, 10.0]);
         let (sums, scaled) = vmap(|(row, k): (Array, Array)| (row.sum(), Some(k * row)))((m, v));
         cases![
             sums => [3, 12], scaled.unwrap() => [0, 1, 2, 30, 40, 50],
@@ -27,7 +28,9 @@ fn derivatives() {
         let cube = |x: Array| x * x * x;
         let (value, slope) = value_and_grad(cube)(x.cast(DType::F32));
         assert_eq!([value.dtype(), slope.dtype()], [DType::F32; 2]);
-        let squares = shard_map(&[["x"].into()], &[[].into()], |part: Array| (part * part).sum().psum(["x"]));
+        let squares = shard_map(&[["x"].into()], &[[].into()], |part: Array| {
+            (part * part).sum().psum(["x"])
+        });
         let v = Array::constant(&[1.0, 2.0]);
         cases![
             primals[0] => [12], tangents[0] => [12], tangents[1] => [1], dx => [22], dy => [14], value => [8],
@@ -48,6 +51,11 @@ fn a_gradient_has_the_structure_of_the_argument_and_passes_through_jit() {
     let compiler = one_device();
     let at_three = compiler.jit(|line: Line| 3.0 * line.slope + line.offset.unwrap());
     let gradient = compiler.jit(grad(move |line| at_three.inline(line).pow(2.0)));
-    let Line { slope, offset } = gradient.call(Line { slope: 2.0, offset: Some(1.0) }).unwrap();
+    let Line { slope, offset } = gradient
+        .call(Line {
+            slope: 2.0,
+            offset: Some(1.0),
+        })
+        .unwrap();
     assert_eq!([values(&slope), values(&offset.unwrap())], [[42.0], [14.0]]);
 }

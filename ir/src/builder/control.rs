@@ -23,7 +23,12 @@ impl Builder {
         let params = [vec![ArrayType::scalar(DType::I64)], self.types(state)].concat();
         let body = self.body(&params, |params| step(params[0], &params[1..]))?;
         check_state_count(&body, state)?;
-        self.node(Op::Repeat(Repeat { body: body.graph.into() }), &[&[count], state, &body.captures].concat())
+        self.node(
+            Op::Repeat(Repeat {
+                body: body.graph.into(),
+            }),
+            &[&[count], state, &body.captures].concat(),
+        )
     }
 
     pub fn while_loop(
@@ -36,7 +41,10 @@ impl Builder {
         let body = self.body(&self.types(state), step)?;
         check_state_count(&body, state)?;
         let ([cond, body], captures) = self.share_captures([cond, body])?;
-        self.node(Op::While(While { cond, body }), &[state, &captures].concat())
+        self.node(
+            Op::While(While { cond, body }),
+            &[state, &captures].concat(),
+        )
     }
 
     pub fn branch(
@@ -46,14 +54,24 @@ impl Builder {
         then: impl FnOnce(&[Value]) -> Result<Vec<Value>>,
         otherwise: impl FnOnce(&[Value]) -> Result<Vec<Value>>,
     ) -> Result<Vec<Value>> {
-        let bodies = [self.body(&self.types(args), then)?, self.body(&self.types(args), otherwise)?];
+        let bodies = [
+            self.body(&self.types(args), then)?,
+            self.body(&self.types(args), otherwise)?,
+        ];
         let ([then, otherwise], captures) = self.share_captures(bodies)?;
-        self.node(Op::If(If { then, otherwise }), &[&[condition], args, &captures].concat())
+        self.node(
+            Op::If(If { then, otherwise }),
+            &[&[condition], args, &captures].concat(),
+        )
     }
 
     /// Makes two bodies take the same captures in the same order.
     fn share_captures(&self, mut bodies: [Body; 2]) -> Result<([Arc<Graph>; 2], Vec<Value>)> {
-        let all = bodies.iter().flat_map(|body| body.captures.clone()).unique().collect_vec();
+        let all = bodies
+            .iter()
+            .flat_map(|body| body.captures.clone())
+            .unique()
+            .collect_vec();
         for Body { graph, captures } in &mut bodies {
             let declared = graph.params().len() - captures.len();
             let mut order = (0..declared).collect_vec();
@@ -62,7 +80,12 @@ impl Builder {
                     graph.add(Op::Param(self.ty(value)), &[], &self.loc())?;
                     captures.push(value);
                 }
-                order.extend(captures.iter().position(|&capture| capture == value).map(|k| declared + k));
+                order.extend(
+                    captures
+                        .iter()
+                        .position(|&capture| capture == value)
+                        .map(|k| declared + k),
+                );
             }
             graph.permute_params(&order);
         }
@@ -72,6 +95,10 @@ impl Builder {
 
 fn check_state_count(body: &Body, state: &[Value]) -> Result<()> {
     let results = body.graph.results().len();
-    ensure!(results == state.len(), "the body gives {results} results for a state of {}", state.len());
+    ensure!(
+        results == state.len(),
+        "the body gives {results} results for a state of {}",
+        state.len()
+    );
     Ok(())
 }

@@ -38,13 +38,22 @@ impl Builder {
     }
 
     pub fn iota(&self, dtype: DType, shape: &[i64], dim: usize) -> Result<Value> {
-        self.op(Op::Iota { ty: ArrayType::new(dtype, shape), dim }, &[])
+        self.op(
+            Op::Iota {
+                ty: ArrayType::new(dtype, shape),
+                dim,
+            },
+            &[],
+        )
     }
 
     /// An elementwise function; the operands are broadcast against each other as in NumPy.
     pub fn map(&self, op: ScalarOp, args: &[Value]) -> Result<Value> {
         let shape = broadcast_shape(&self.types(args))?;
-        let args: Vec<_> = args.iter().map(|&arg| self.broadcast(arg, &shape)).try_collect()?;
+        let args: Vec<_> = args
+            .iter()
+            .map(|&arg| self.broadcast(arg, &shape))
+            .try_collect()?;
         self.op(Op::Map(op), &args)
     }
 
@@ -70,7 +79,11 @@ impl Builder {
     }
 
     pub fn cast(&self, x: Value, dtype: DType) -> Result<Value> {
-        if self.ty(x).dtype == dtype { Ok(x) } else { self.map(ScalarOp::Cast(dtype), &[x]) }
+        if self.ty(x).dtype == dtype {
+            Ok(x)
+        } else {
+            self.map(ScalarOp::Cast(dtype), &[x])
+        }
     }
 
     /// Folds `dims`, given in any order, with a [simple](Combiner::simple) combiner.
@@ -88,14 +101,23 @@ impl Builder {
 
     /// The running fold along `dim` with a [simple](Combiner::simple) combiner.
     pub fn scan(&self, op: ScalarOp, x: Value, dim: usize, reverse: bool) -> Result<Value> {
-        self.fold(op, x, |combiner| Op::Scan(Scan { dim, reverse, combiner }))
+        self.fold(op, x, |combiner| {
+            Op::Scan(Scan {
+                dim,
+                reverse,
+                combiner,
+            })
+        })
     }
 
     /// Halves accumulate in `f32`.
     fn fold(&self, op: ScalarOp, x: Value, make: impl FnOnce(Combiner) -> Op) -> Result<Value> {
         let dtype = self.ty(x).dtype;
         let wide = dtype.accumulator();
-        self.cast(self.op(make(Combiner::simple(op, wide)), &[self.cast(x, wide)?])?, dtype)
+        self.cast(
+            self.op(make(Combiner::simple(op, wide)), &[self.cast(x, wide)?])?,
+            dtype,
+        )
     }
 }
 
@@ -104,7 +126,11 @@ fn broadcast_shape(types: &[ArrayType]) -> Result<Shape> {
     for ty in types {
         for (common, &extent) in shape.iter_mut().rev().zip(ty.shape.iter().rev()) {
             let fits = *common == 1 || extent == 1 || *common == extent;
-            ensure!(fits, "{} do not broadcast: extents {common} and {extent} differ", types.iter().join(" and "));
+            ensure!(
+                fits,
+                "{} do not broadcast: extents {common} and {extent} differ",
+                types.iter().join(" and ")
+            );
             *common = if extent == 1 { *common } else { extent };
         }
     }

@@ -1,7 +1,7 @@
 //! Builds graphs, nested bodies included. Readers, tracing and passes all go through it.
 //!
-//! Methods take `&self`, so that formulae nest. A value of an enclosing graph may be used inside a body, and becomes
-//! one of its captures.
+//! Methods take `&self`, so that formulae nest. A value of an enclosing graph may be used inside a
+//! body, and becomes one of its captures.
 
 mod control;
 mod formula;
@@ -14,7 +14,9 @@ use std::cell::RefCell;
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
 
-use crate::{ArrayType, Error, Graph, Node, Op, Result, Scalar, Shape, Sharding, SourceLoc, ValueId, ensure};
+use crate::{
+    ArrayType, Error, Graph, Node, Op, Result, Scalar, Shape, Sharding, SourceLoc, ValueId, ensure,
+};
 
 /// An array in a [`Builder`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -46,7 +48,9 @@ struct State {
 
 impl State {
     fn innermost(&mut self) -> &mut Scope {
-        self.scopes.last_mut().expect("the outermost scope stays open")
+        self.scopes
+            .last_mut()
+            .expect("the outermost scope stays open")
     }
 
     /// The id of `value` in the innermost graph, which captures it if need be.
@@ -54,10 +58,15 @@ impl State {
         if let Some(&id) = self.innermost().ids.get(&value) {
             return Ok(id);
         }
-        if !self.scopes.iter().any(|scope| scope.ids.contains_key(&value)) {
+        if !self
+            .scopes
+            .iter()
+            .any(|scope| scope.ids.contains_key(&value))
+        {
             return Err(Error::new("an array is used outside the body that made it").at(&self.loc));
         }
-        let (param, loc) = (Op::Param(self.values[value.0 as usize].0.clone()), self.loc.clone());
+        let param = Op::Param(self.values[value.0 as usize].0.clone());
+        let loc = self.loc.clone();
         let scope = self.innermost();
         let id = scope.graph.add(param, &[], &loc)?.result(0);
         scope.ids.insert(value, id);
@@ -70,7 +79,11 @@ pub struct Builder(RefCell<State>);
 
 impl Default for Builder {
     fn default() -> Self {
-        Self(RefCell::new(State { scopes: vec![Scope::default()], values: Vec::new(), loc: SourceLoc::default() }))
+        Self(RefCell::new(State {
+            scopes: vec![Scope::default()],
+            values: Vec::new(),
+            loc: SourceLoc::default(),
+        }))
     }
 }
 
@@ -110,12 +123,20 @@ impl Builder {
     pub fn node(&self, op: Op, operands: &[Value]) -> Result<Vec<Value>> {
         let splat = match &op {
             Op::Constant(array) => array.splat(),
-            Op::View(_) | Op::Reshape(_) => operands.first().and_then(|&operand| self.splat(operand)),
+            Op::View(_) | Op::Reshape(_) => {
+                operands.first().and_then(|&operand| self.splat(operand))
+            }
             _ => None,
         };
         let state = &mut *self.0.borrow_mut();
-        let ids: Vec<_> = operands.iter().map(|&value| state.resolve(value)).try_collect()?;
-        let scope = state.scopes.last_mut().expect("the outermost scope stays open");
+        let ids: Vec<_> = operands
+            .iter()
+            .map(|&value| state.resolve(value))
+            .try_collect()?;
+        let scope = state
+            .scopes
+            .last_mut()
+            .expect("the outermost scope stays open");
         let node = scope.graph.add(op, &ids, &state.loc)?;
         let results = scope.graph.values(node).map(|id| {
             let value = Value(state.values.len() as u32);
@@ -145,19 +166,31 @@ impl Builder {
     }
 
     /// Builds a nested graph. The builder's place is the same afterwards as before.
-    pub fn body(&self, params: &[ArrayType], build: impl FnOnce(&[Value]) -> Result<Vec<Value>>) -> Result<Body> {
+    pub fn body(
+        &self,
+        params: &[ArrayType],
+        build: impl FnOnce(&[Value]) -> Result<Vec<Value>>,
+    ) -> Result<Body> {
         let loc = self.loc();
         self.0.borrow_mut().scopes.push(Scope::default());
         let params: Result<Vec<_>> = params.iter().map(|ty| self.param(ty.clone())).collect();
-        let built = params.and_then(|params| build(&params)).and_then(|results| self.set_results(&results));
+        let built = params
+            .and_then(|params| build(&params))
+            .and_then(|results| self.set_results(&results));
         let scope = self.0.borrow_mut().scopes.pop().expect("pushed above");
         self.set_loc(&loc);
-        built.map(|()| Body { graph: scope.graph, captures: scope.captures })
+        built.map(|()| Body {
+            graph: scope.graph,
+            captures: scope.captures,
+        })
     }
 
     fn set_results(&self, results: &[Value]) -> Result<()> {
         let mut state = self.0.borrow_mut();
-        let ids = results.iter().map(|&value| state.resolve(value)).try_collect()?;
+        let ids = results
+            .iter()
+            .map(|&value| state.resolve(value))
+            .try_collect()?;
         state.innermost().graph.set_results(ids);
         Ok(())
     }
@@ -181,33 +214,49 @@ impl Builder {
         self.rewrite(graph, args, |node, operands| self.copy(node, operands))
     }
 
-    /// Walks the live nodes of `graph`, other than parameters, and lets `rule` replace each, at that node's place.
-    /// `T` is whatever the caller tracks for a value: a [`Value`], or one with its tangent or batch axis.
+    /// Walks the live nodes of `graph`, other than parameters, and lets `rule` replace each, at
+    /// that node's place. `T` is whatever the caller tracks for a value: a [`Value`], or one with
+    /// its tangent or batch axis.
     pub fn rewrite<T: Clone>(
         &self,
         graph: &Graph,
         args: &[T],
         mut rule: impl FnMut(&Node, &[T]) -> Result<Vec<T>>,
     ) -> Result<Vec<T>> {
-        ensure!(args.len() == graph.params().len(), "takes {} arguments, not {}", graph.params().len(), args.len());
-        let (live, loc) = (graph.live_nodes(), self.loc());
+        ensure!(
+            args.len() == graph.params().len(),
+            "takes {} arguments, not {}",
+            graph.params().len(),
+            args.len()
+        );
+        let live = graph.live_nodes();
+        let loc = self.loc();
         let mut made: Vec<Vec<T>> = vec![Vec::new(); graph.node_count()];
         for (param, arg) in graph.params().iter().zip(args) {
             made[param.node.index()].push(arg.clone());
         }
         let lookup = |made: &[Vec<T>], ids: &[ValueId]| {
-            ids.iter().map(|id| made[id.node.index()][id.position()].clone()).collect_vec()
+            ids.iter()
+                .map(|id| made[id.node.index()][id.position()].clone())
+                .collect_vec()
         };
-        for (id, node) in graph.nodes().filter(|(id, node)| live[id.index()] && !matches!(node.op, Op::Param(_))) {
+        for (id, node) in graph
+            .nodes()
+            .filter(|(id, node)| live[id.index()] && !matches!(node.op, Op::Param(_)))
+        {
             self.set_loc(&node.loc);
-            made[id.index()] = rule(node, &lookup(&made, &node.operands)).map_err(|error| error.at(&node.loc))?;
+            made[id.index()] =
+                rule(node, &lookup(&made, &node.operands)).map_err(|error| error.at(&node.loc))?;
         }
         self.set_loc(&loc);
         Ok(lookup(&made, graph.results()))
     }
 
     /// A new graph with the parameters of `graph`, whose results `build` makes from them.
-    pub fn rebuild(graph: &Graph, build: impl FnOnce(&Builder, &[Value]) -> Result<Vec<Value>>) -> Result<Graph> {
+    pub fn rebuild(
+        graph: &Graph,
+        build: impl FnOnce(&Builder, &[Value]) -> Result<Vec<Value>>,
+    ) -> Result<Graph> {
         let b = Builder::new();
         let copy = |param: &ValueId| {
             b.set_loc(&graph.node(param.node).loc);

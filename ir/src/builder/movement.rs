@@ -12,38 +12,78 @@ impl Builder {
         if map.is_identity() && *self.shape(x) == *shape {
             return Ok(x);
         }
-        self.op(Op::View(View { shape: shape.into(), map }), &[x])
+        self.op(
+            Op::View(View {
+                shape: shape.into(),
+                map,
+            }),
+            &[x],
+        )
     }
 
     /// Lays each part at its box, over those before it.
-    pub fn overlay(&self, shape: &[i64], parts: impl IntoIterator<Item = (IndexBox, Value)>) -> Result<Value> {
+    pub fn overlay(
+        &self,
+        shape: &[i64],
+        parts: impl IntoIterator<Item = (IndexBox, Value)>,
+    ) -> Result<Value> {
         let (boxes, operands): (Vec<_>, Vec<_>) = parts.into_iter().unzip();
-        self.op(Op::Overlay(Overlay { shape: shape.into(), boxes }), &operands)
+        self.op(
+            Op::Overlay(Overlay {
+                shape: shape.into(),
+                boxes,
+            }),
+            &operands,
+        )
     }
 
     /// NumPy's `broadcast_to`.
     pub fn broadcast(&self, x: Value, shape: &[i64]) -> Result<Value> {
         let ty = self.ty(x);
-        ensure!(ty.ndim() <= shape.len(), "{ty} does not broadcast to {shape:?}");
-        self.broadcast_in_dims(x, shape, &(shape.len() - ty.ndim()..shape.len()).collect_vec())
+        ensure!(
+            ty.ndim() <= shape.len(),
+            "{ty} does not broadcast to {shape:?}"
+        );
+        self.broadcast_in_dims(
+            x,
+            shape,
+            &(shape.len() - ty.ndim()..shape.len()).collect_vec(),
+        )
     }
 
     /// Dimension `k` of `x` becomes `dims[k]` of the result, and is stretched if its extent is 1.
     pub fn broadcast_in_dims(&self, x: Value, shape: &[i64], dims: &[usize]) -> Result<Value> {
         let ty = self.ty(x);
         let fits = dims.len() == ty.ndim()
-            && izip!(dims, &ty.shape).all(|(&d, &n)| shape.get(d).is_some_and(|&m| n == m || n == 1));
+            && izip!(dims, &ty.shape)
+                .all(|(&d, &n)| shape.get(d).is_some_and(|&m| n == m || n == 1));
         ensure!(fits, "{ty} does not broadcast to {shape:?}");
-        let index = |(&dim, &n)| if n == shape[dim] { Affine::along(dim) } else { Affine::fixed(0) };
+        let index = |(&dim, &n)| {
+            if n == shape[dim] {
+                Affine::along(dim)
+            } else {
+                Affine::fixed(0)
+            }
+        };
         self.view(x, shape, izip!(dims, &ty.shape).map(index).collect())
     }
 
     /// Dimension `k` of the result is `axes[k]` of `x`.
     pub fn transpose(&self, x: Value, axes: &[usize]) -> Result<Value> {
         let ty = self.ty(x);
-        ensure!(axes.iter().copied().sorted().eq(0..ty.ndim()), "{axes:?} is not a permutation of the axes of {ty}");
+        ensure!(
+            axes.iter().copied().sorted().eq(0..ty.ndim()),
+            "{axes:?} is not a permutation of the axes of {ty}"
+        );
         let shape: Shape = axes.iter().map(|&axis| ty.shape[axis]).collect();
-        self.view(x, &shape, (0..axes.len()).sorted_by_key(|&k| axes[k]).map(Affine::along).collect())
+        self.view(
+            x,
+            &shape,
+            (0..axes.len())
+                .sorted_by_key(|&k| axes[k])
+                .map(Affine::along)
+                .collect(),
+        )
     }
 
     pub fn slice(&self, x: Value, window: &IndexBox) -> Result<Value> {
@@ -51,14 +91,31 @@ impl Builder {
     }
 
     /// `shape` elements from `start`, `step` apart.
-    pub fn strided_slice(&self, x: Value, start: &[i64], shape: &[i64], step: &[i64]) -> Result<Value> {
-        let index = |(dim, (&start, &n, &step))| Affine::new(dim, if n > 1 { step } else { 1 }, start);
-        self.view(x, shape, izip!(start, shape, step).enumerate().map(index).collect())
+    pub fn strided_slice(
+        &self,
+        x: Value,
+        start: &[i64],
+        shape: &[i64],
+        step: &[i64],
+    ) -> Result<Value> {
+        let index =
+            |(dim, (&start, &n, &step))| Affine::new(dim, if n > 1 { step } else { 1 }, start);
+        self.view(
+            x,
+            shape,
+            izip!(start, shape, step).enumerate().map(index).collect(),
+        )
     }
 
     pub fn reverse(&self, x: Value, dims: &[usize]) -> Result<Value> {
         let shape = self.shape(x);
-        let index = |dim| if dims.contains(&dim) { Affine::new(dim, -1, shape[dim] - 1) } else { Affine::along(dim) };
+        let index = |dim| {
+            if dims.contains(&dim) {
+                Affine::new(dim, -1, shape[dim] - 1)
+            } else {
+                Affine::along(dim)
+            }
+        };
         self.view(x, &shape, (0..shape.len()).map(index).collect())
     }
 
@@ -74,12 +131,16 @@ impl Builder {
 
     pub fn concat(&self, parts: &[Value], dim: usize) -> Result<Value> {
         let types = self.types(parts);
-        ensure!(types.first().is_some_and(|ty| dim < ty.ndim()), "needs an argument that has axis {dim}");
+        ensure!(
+            types.first().is_some_and(|ty| dim < ty.ndim()),
+            "needs an argument that has axis {dim}"
+        );
         let mut shape = types[0].shape.clone();
         let mut start = Shape::from_elem(0, shape.len());
         let mut boxes = Vec::new();
         for ty in &types {
-            let agrees = ty.ndim() == shape.len() && (0..shape.len()).all(|d| d == dim || ty.shape[d] == shape[d]);
+            let agrees = ty.ndim() == shape.len()
+                && (0..shape.len()).all(|d| d == dim || ty.shape[d] == shape[d]);
             ensure!(agrees, "{} and {ty} differ outside axis {dim}", types[0]);
             boxes.push(IndexBox::at(&start, &ty.shape));
             start[dim] += ty.shape[dim];
@@ -92,14 +153,25 @@ impl Builder {
     /// `x` with `update` written at `start`.
     pub fn update(&self, x: Value, update: Value, start: &[i64]) -> Result<Value> {
         let ty = self.ty(x);
-        self.overlay(&ty.shape, [(ty.bounds(), x), (IndexBox::at(start, &self.shape(update)), update)])
+        self.overlay(
+            &ty.shape,
+            [
+                (ty.bounds(), x),
+                (IndexBox::at(start, &self.shape(update)), update),
+            ],
+        )
     }
 
     /// `x` with `(low, high)` copies of the scalar `fill` around each dimension.
     pub fn pad(&self, x: Value, widths: &[(i64, i64)], fill: Value) -> Result<Value> {
-        let shape: Shape =
-            izip!(self.shape(x), widths).map(|(n, &(low, high))| n.saturating_add(low).saturating_add(high)).collect();
-        self.update(self.broadcast(fill, &shape)?, x, &widths.iter().map(|&(low, _)| low).collect_vec())
+        let shape: Shape = izip!(self.shape(x), widths)
+            .map(|(n, &(low, high))| n.saturating_add(low).saturating_add(high))
+            .collect();
+        self.update(
+            self.broadcast(fill, &shape)?,
+            x,
+            &widths.iter().map(|&(low, _)| low).collect_vec(),
+        )
     }
 
     /// `background` with its elements at multiples of `step` replaced by those of `x`, in order.
@@ -107,16 +179,26 @@ impl Builder {
     pub fn interleave(&self, background: Value, mut x: Value, step: &[i64]) -> Result<Value> {
         let shape = self.shape(background);
         let mut on_grid = None;
-        for (dim, &step) in step.iter().enumerate().filter(|&(dim, &step)| step > 1 && shape[dim] > 1) {
+        for (dim, &step) in step
+            .iter()
+            .enumerate()
+            .filter(|&(dim, &step)| step > 1 && shape[dim] > 1)
+        {
             let narrow = self.shape(x);
-            let (mut copies, mut merged) = (narrow.clone(), narrow.clone());
+            let mut copies = narrow.clone();
+            let mut merged = narrow.clone();
             copies.insert(dim + 1, step);
             merged[dim] *= step;
-            let dims = (0..narrow.len()).map(|d| d + usize::from(d > dim)).collect_vec();
+            let dims = (0..narrow.len())
+                .map(|d| d + usize::from(d > dim))
+                .collect_vec();
             x = self.reshape(self.broadcast_in_dims(x, &copies, &dims)?, &merged)?;
             merged[dim] = shape[dim];
             x = self.slice(x, &IndexBox::of_shape(&merged))?;
-            let hit = self.eq(self.rem(self.iota(DType::I64, &shape, dim)?, self.index(step)?)?, self.index(0)?)?;
+            let hit = self.eq(
+                self.rem(self.iota(DType::I64, &shape, dim)?, self.index(step)?)?,
+                self.index(0)?,
+            )?;
             on_grid = Some(on_grid.map_or(Ok(hit), |others| self.and(others, hit))?);
         }
         on_grid.map_or(Ok(x), |mask| self.select(mask, x, background))
@@ -133,7 +215,12 @@ impl Builder {
             return self.op(Op::Reshape(shape.into()), &[x]);
         }
         let mut targets = shape.iter().positions(|&n| n != 1);
-        let index = |&n| (n != 1).then(|| targets.next()).flatten().map_or(Affine::fixed(0), Affine::along);
+        let index = |&n| {
+            (n != 1)
+                .then(|| targets.next())
+                .flatten()
+                .map_or(Affine::fixed(0), Affine::along)
+        };
         self.view(x, shape, from.iter().map(index).collect())
     }
 

@@ -7,8 +7,8 @@ use itertools::Itertools;
 use super::{Builder, Value};
 use crate::{DType, Result, ScalarOp, ensure};
 
-/// The polynomial for `w = −log(1 − x²)` below a bound. It is in `w − centre` for the first range, and in
-/// `√w − centre` for the others.
+/// The polynomial for `w = −log(1 − x²)` below a bound. It is in `w − centre` for the first range,
+/// and in `√w − centre` for the others.
 struct Range {
     below: f64,
     centre: f64,
@@ -75,12 +75,26 @@ impl Builder {
             });
         }
         let at_pole = self.eq(self.map(ScalarOp::Abs, &[x])?, number(1.0)?)?;
-        self.mul(self.select(at_pole, number(f64::INFINITY)?, ratio.expect("there are ranges"))?, x)
+        self.mul(
+            self.select(
+                at_pole,
+                number(f64::INFINITY)?,
+                ratio.expect("there are ranges"),
+            )?,
+            x,
+        )
     }
 
     /// Horner's rule; the highest power comes first, and there is at least one.
     pub fn polynomial(&self, x: Value, coefficients: &[f64]) -> Result<Value> {
-        let coefficients: Vec<_> = coefficients.iter().map(|&value| self.number(x, value)).try_collect()?;
-        coefficients[1..].iter().try_fold(coefficients[0], |sum, &next| self.add(self.mul(sum, x)?, next))
+        let coefficients: Vec<_> = coefficients
+            .iter()
+            .map(|&value| self.number(x, value))
+            .try_collect()?;
+        coefficients[1..]
+            .iter()
+            .try_fold(coefficients[0], |sum, &next| {
+                self.add(self.mul(sum, x)?, next)
+            })
     }
 }

@@ -17,7 +17,9 @@ pub(super) fn combine(combiner: &Combiner, left: &[Scalar], right: &[Scalar]) ->
 }
 
 pub(super) fn reduce(op: &Reduce, args: &[&HostArray], types: &[ArrayType]) -> Vec<HostArray> {
-    let folded = lines(args[0].ty(), &op.dims).map(|line| total(&op.combiner, &tuples(args, &line))).collect_vec();
+    let folded = lines(args[0].ty(), &op.dims)
+        .map(|line| total(&op.combiner, &tuples(args, &line)))
+        .collect_vec();
     unzip(types, &folded)
 }
 
@@ -34,22 +36,35 @@ pub(super) fn scan(op: &Scan, args: &[&HostArray], types: &[ArrayType]) -> Vec<H
     unzip(types, &scanned)
 }
 
-/// For each index outside `dims`, the positions of the elements that share it. Both come in row-major order.
+/// For each index outside `dims`, the positions of the elements that share it. Both come in
+/// row-major order.
 fn lines(ty: &ArrayType, dims: &[usize]) -> impl Iterator<Item = Vec<usize>> {
-    let starts = dims.iter().fold(ty.bounds(), |starts, &dim| starts.with(dim, Interval::new(0, 1)));
+    let starts = dims.iter().fold(ty.bounds(), |starts, &dim| {
+        starts.with(dim, Interval::new(0, 1))
+    });
     starts.points().map(move |start| {
         let extent = |(dim, &n)| if dims.contains(&dim) { n } else { 1 };
-        let line = IndexBox::at(&start, &ty.shape.iter().enumerate().map(extent).collect_vec());
-        line.points().map(|index| position(&ty.shape, &index)).collect()
+        let line = IndexBox::at(
+            &start,
+            &ty.shape.iter().enumerate().map(extent).collect_vec(),
+        );
+        line.points()
+            .map(|index| position(&ty.shape, &index))
+            .collect()
     })
 }
 
 fn tuples(args: &[&HostArray], positions: &[usize]) -> Vec<Tuple> {
-    positions.iter().map(|&position| args.iter().map(|arg| arg.get(position)).collect()).collect()
+    positions
+        .iter()
+        .map(|&position| args.iter().map(|arg| arg.get(position)).collect())
+        .collect()
 }
 
 fn unzip(types: &[ArrayType], tuples: &[Tuple]) -> Vec<HostArray> {
-    let member = |(k, ty): (usize, &ArrayType)| HostArray::from_elements(ty.clone(), tuples.iter().map(|t| t[k]));
+    let member = |(k, ty): (usize, &ArrayType)| {
+        HostArray::from_elements(ty.clone(), tuples.iter().map(|t| t[k]))
+    };
     types.iter().enumerate().map(member).collect()
 }
 
@@ -69,6 +84,8 @@ fn accumulate(combiner: &Combiner, items: &mut [Tuple]) {
         let (left, right) = items.split_at_mut(items.len() / 2);
         accumulate(combiner, left);
         accumulate(combiner, right);
-        right.iter_mut().for_each(|item| *item = combine(combiner, &left[left.len() - 1], item));
+        right
+            .iter_mut()
+            .for_each(|item| *item = combine(combiner, &left[left.len() - 1], item));
     }
 }

@@ -9,7 +9,8 @@ impl ScalarOp {
     /// # Panics
     /// If [`result_dtype`](Self::result_dtype) rejects the arguments' dtypes.
     pub fn eval(self, args: &[Scalar]) -> Scalar {
-        let (first, last) = (args[0], args[args.len() - 1]);
+        let first = args[0];
+        let last = args[args.len() - 1];
         let dtype = first.dtype();
         match self {
             Select => args[if first.bits() != 0 { 1 } else { 2 }],
@@ -19,15 +20,20 @@ impl ScalarOp {
             Eq | Ne | Lt | Le | Gt | Ge => compare(self, first, last).into(),
             Not if dtype == DType::Bool => (first.bits() == 0).into(),
             Fma => fused(first, args[1], last),
-            _ if dtype.is_float() => Scalar::from_f64(dtype, float(self, dtype, first.to_f64(), last.to_f64())),
+            _ if dtype.is_float() => {
+                Scalar::from_f64(dtype, float(self, dtype, first.to_f64(), last.to_f64()))
+            }
             _ => Scalar::from_int(dtype, integer(self, first, last)),
         }
     }
 }
 
 fn compare(op: ScalarOp, a: Scalar, b: Scalar) -> bool {
-    let order =
-        if a.dtype().is_float() { a.to_f64().partial_cmp(&b.to_f64()) } else { Some(a.to_int().cmp(&b.to_int())) };
+    let order = if a.dtype().is_float() {
+        a.to_f64().partial_cmp(&b.to_f64())
+    } else {
+        Some(a.to_int().cmp(&b.to_int()))
+    };
     match order {
         None => op == Ne,
         Some(Ordering::Less) => matches!(op, Ne | Lt | Le),
@@ -37,13 +43,20 @@ fn compare(op: ScalarOp, a: Scalar, b: Scalar) -> bool {
 }
 
 fn fused(a: Scalar, b: Scalar, c: Scalar) -> Scalar {
-    let (dtype, a, b, c) = (a.dtype(), a.to_f64(), b.to_f64(), c.to_f64());
-    let value = if dtype == DType::F64 { a.mul_add(b, c) } else { (a as f32).mul_add(b as f32, c as f32).into() };
+    let dtype = a.dtype();
+    let a = a.to_f64();
+    let b = b.to_f64();
+    let c = c.to_f64();
+    let value = if dtype == DType::F64 {
+        a.mul_add(b, c)
+    } else {
+        (a as f32).mul_add(b as f32, c as f32).into()
+    };
     Scalar::from_f64(dtype, value)
 }
 
-/// Narrower floats compute here too: `f64` has enough spare bits that rounding `+ − × ÷ √` again to `f32` gives the
-/// correctly rounded `f32`.
+/// Narrower floats compute here too: `f64` has enough spare bits that rounding `+ − × ÷ √` again to
+/// `f32` gives the correctly rounded `f32`.
 fn float(op: ScalarOp, dtype: DType, a: f64, b: f64) -> f64 {
     match op {
         Neg => -a,
@@ -82,8 +95,14 @@ fn float(op: ScalarOp, dtype: DType, a: f64, b: f64) -> f64 {
 
 /// The result before it wraps to the operands' width.
 fn integer(op: ScalarOp, first: Scalar, last: Scalar) -> i128 {
-    let (a, b, width) = (first.to_int(), last.to_int(), first.dtype().bits());
-    let shift = if b < 0 { width } else { b.min(width.into()) as u32 };
+    let a = first.to_int();
+    let b = last.to_int();
+    let width = first.dtype().bits();
+    let shift = if b < 0 {
+        width
+    } else {
+        b.min(width.into()) as u32
+    };
     match op {
         Neg => -a,
         Abs => a.abs(),
@@ -110,10 +129,16 @@ fn integer(op: ScalarOp, first: Scalar, last: Scalar) -> i128 {
 
 fn power(base: i128, exponent: i128) -> i128 {
     if exponent < 0 {
-        return if base.abs() == 1 { power(base, -exponent) } else { 0 };
+        return if base.abs() == 1 {
+            power(base, -exponent)
+        } else {
+            0
+        };
     }
     (0..64).rev().fold(1, |result: i128, bit| {
-        result.wrapping_mul(result).wrapping_mul(if exponent >> bit & 1 == 1 { base } else { 1 })
+        result
+            .wrapping_mul(result)
+            .wrapping_mul(if exponent >> bit & 1 == 1 { base } else { 1 })
     })
 }
 
@@ -144,7 +169,10 @@ mod tests {
             (Not, Bool, &[1], 0),
         ];
         for (op, dtype, args, want) in cases {
-            let scalars: Vec<_> = args.iter().map(|&arg| Scalar::from_int(dtype, arg)).collect();
+            let scalars: Vec<_> = args
+                .iter()
+                .map(|&arg| Scalar::from_int(dtype, arg))
+                .collect();
             assert_eq!(op.eval(&scalars).to_int(), want, "{op} {dtype} {args:?}");
         }
     }
@@ -163,8 +191,15 @@ mod tests {
             (Fma, F32, &[4097.0, 4097.0, -16785408.0], 1.0),
         ];
         for (op, dtype, args, want) in cases {
-            let scalars: Vec<_> = args.iter().map(|&arg| Scalar::from_f64(dtype, arg)).collect();
-            assert_eq!(op.eval(&scalars), Scalar::from_f64(dtype, want), "{op} {dtype} {args:?}");
+            let scalars: Vec<_> = args
+                .iter()
+                .map(|&arg| Scalar::from_f64(dtype, arg))
+                .collect();
+            assert_eq!(
+                op.eval(&scalars),
+                Scalar::from_f64(dtype, want),
+                "{op} {dtype} {args:?}"
+            );
         }
     }
 }

@@ -1,4 +1,5 @@
-//! Loops and branches. A body is closed: what it reads from outside arrives as further operands, its *invariants*.
+//! Loops and branches. A body is closed: what it reads from outside arrives as further operands,
+//! its *invariants*.
 
 use std::sync::Arc;
 
@@ -7,8 +8,8 @@ use itertools::Itertools;
 use super::check_scalar;
 use crate::{ArrayType, DType, Graph, Result, ensure};
 
-/// Operands: an `i64` count, the state, the invariants. The body takes the step number in place of the count, and
-/// returns the state. A negative count runs no step.
+/// Operands: an `i64` count, the state, the invariants. The body takes the step number in place of
+/// the count, and returns the state. A negative count runs no step.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Repeat {
     pub body: Arc<Graph>,
@@ -33,8 +34,16 @@ impl While {
     pub(super) fn result_types(&self, args: &[&ArrayType]) -> Result<Vec<ArrayType>> {
         check_params(&self.cond, args)?;
         check_params(&self.body, args)?;
-        ensure!(self.cond.results().len() == 1, "the condition gives {} results, not 1", self.cond.results().len());
-        check_scalar("the condition", self.cond.result_types().first(), DType::Bool)?;
+        ensure!(
+            self.cond.results().len() == 1,
+            "the condition gives {} results, not 1",
+            self.cond.results().len()
+        );
+        check_scalar(
+            "the condition",
+            self.cond.result_types().first(),
+            DType::Bool,
+        )?;
         check_state(&self.body, args)
     }
 }
@@ -51,8 +60,14 @@ impl If {
         check_scalar("the condition", args.first().copied(), DType::Bool)?;
         check_params(&self.then, &args[1..])?;
         check_params(&self.otherwise, &args[1..])?;
-        let (a, b) = (self.then.result_types(), self.otherwise.result_types());
-        ensure!(a == b, "the branches give ({}) and ({})", a.iter().join(", "), b.iter().join(", "));
+        let a = self.then.result_types();
+        let b = self.otherwise.result_types();
+        ensure!(
+            a == b,
+            "the branches give ({}) and ({})",
+            a.iter().join(", "),
+            b.iter().join(", ")
+        );
         Ok(a)
     }
 }
@@ -60,15 +75,28 @@ impl If {
 pub(super) fn check_params(body: &Graph, args: &[&ArrayType]) -> Result<()> {
     let params = body.param_types();
     let agree = params.iter().eq(args.iter().copied());
-    ensure!(agree, "the body takes ({}) but is given ({})", params.iter().join(", "), args.iter().join(", "));
+    ensure!(
+        agree,
+        "the body takes ({}) but is given ({})",
+        params.iter().join(", "),
+        args.iter().join(", ")
+    );
     Ok(())
 }
 
 fn check_state(body: &Graph, args: &[&ArrayType]) -> Result<Vec<ArrayType>> {
     let state = body.result_types();
-    ensure!(state.len() <= args.len(), "the body gives {} results for a state of {}", state.len(), args.len());
+    ensure!(
+        state.len() <= args.len(),
+        "the body gives {} results for a state of {}",
+        state.len(),
+        args.len()
+    );
     for (k, (after, before)) in state.iter().zip(args).enumerate() {
-        ensure!(after == *before, "state {k} enters the body as {before} and leaves it as {after}");
+        ensure!(
+            after == *before,
+            "state {k} enters the body as {before} and leaves it as {after}"
+        );
     }
     Ok(state)
 }

@@ -38,7 +38,8 @@ pub enum Op {
     Scan(Scan),
     Gather(Gather),
     Scatter(Scatter),
-    /// The operand, with its last dimensions constrained to a sharding. Any before them, which `vmap` added, are open.
+    /// The operand, with its last dimensions constrained to a sharding. Any before them, which
+    /// `vmap` added, are open.
     Shard(Sharding),
     Repeat(Repeat),
     While(While),
@@ -70,7 +71,10 @@ impl Op {
             Op::Scatter(scatter) => vec![scatter.result_type(args)?],
             Op::Shard(sharding) => {
                 let ty = only(args)?;
-                check_sharding(sharding, &ty.with_shape(&ty.shape[ty.ndim().saturating_sub(sharding.0.len())..]))?;
+                check_sharding(
+                    sharding,
+                    &ty.with_shape(&ty.shape[ty.ndim().saturating_sub(sharding.0.len())..]),
+                )?;
                 vec![args[0].clone()]
             }
             Op::Repeat(repeat) => repeat.result_types(args)?,
@@ -93,7 +97,8 @@ impl Op {
         }
     }
 
-    /// The graphs nested in it, in the order of [`bodies`](Self::bodies). Their signatures must stay as they are.
+    /// The graphs nested in it, in the order of [`bodies`](Self::bodies). Their signatures must
+    /// stay as they are.
     pub fn bodies_mut(&mut self) -> Vec<&mut Graph> {
         let shared = match self {
             Op::Repeat(op) => vec![&mut op.body],
@@ -113,18 +118,33 @@ fn only<'a>(args: &[&'a ArrayType]) -> Result<&'a ArrayType> {
 
 fn common_shape<'a>(args: &[&'a ArrayType]) -> Result<&'a Shape> {
     ensure!(!args.is_empty(), "takes at least 1 argument");
-    ensure!(args.iter().map(|ty| &ty.shape).all_equal(), "the shapes of {} differ", args.iter().join(" and "));
+    ensure!(
+        args.iter().map(|ty| &ty.shape).all_equal(),
+        "the shapes of {} differ",
+        args.iter().join(" and ")
+    );
     Ok(&args[0].shape)
 }
 
 fn check_scalar(what: &str, ty: Option<&ArrayType>, dtype: DType) -> Result<()> {
     let found = || ty.map_or("nothing".to_owned(), ArrayType::to_string);
-    ensure!(ty == Some(&ArrayType::scalar(dtype)), "{what} must be a scalar {dtype}, not {}", found());
+    ensure!(
+        ty == Some(&ArrayType::scalar(dtype)),
+        "{what} must be a scalar {dtype}, not {}",
+        found()
+    );
     Ok(())
 }
 
 pub(crate) fn check_sharding(sharding: &Sharding, ty: &ArrayType) -> Result<()> {
-    ensure!(sharding.0.len() == ty.ndim(), "a sharding of {} dimensions does not fit {ty}", sharding.0.len());
-    ensure!(sharding.axes().all_unique(), "a mesh axis may appear only once in a sharding");
+    ensure!(
+        sharding.0.len() == ty.ndim(),
+        "a sharding of {} dimensions does not fit {ty}",
+        sharding.0.len()
+    );
+    ensure!(
+        sharding.axes().all_unique(),
+        "a mesh axis may appear only once in a sharding"
+    );
     Ok(())
 }

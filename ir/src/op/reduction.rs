@@ -41,7 +41,11 @@ impl Scan {
     }
 }
 
-fn folded_shape<'a>(args: &[&'a ArrayType], dims: &[usize], combiner: &Combiner) -> Result<&'a Shape> {
+fn folded_shape<'a>(
+    args: &[&'a ArrayType],
+    dims: &[usize],
+    combiner: &Combiner,
+) -> Result<&'a Shape> {
     let shape = common_shape(args)?;
     let valid = dims.is_sorted_by(|a, b| a < b) && dims.iter().all(|&dim| dim < shape.len());
     ensure!(valid, "{dims:?} are not increasing axes of {}", args[0]);

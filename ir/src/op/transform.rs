@@ -8,8 +8,8 @@ use super::control::check_params;
 use super::{check_sharding, only};
 use crate::{ArrayType, DType, Graph, MeshAxis, Result, ScalarOp, Sharding, bail, ensure};
 
-/// A transformation of a body, or an op that has meaning only under one. What a body captures follows the operands
-/// named here, and follows its parameters.
+/// A transformation of a body, or an op that has meaning only under one. What a body captures
+/// follows the operands named here, and follows its parameters.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Transform {
     /// One axis or `None` for each operand, captures included. Results are batched on axis 0.
@@ -22,19 +22,21 @@ pub enum Transform {
         primals: usize,
         body: Arc<Graph>,
     },
-    /// Operands: `primals` values, then a cotangent for each result. Results: the body's, then one cotangent a primal.
+    /// Operands: `primals` values, then a cotangent for each result. Results: the body's, then one
+    /// cotangent a primal.
     Vjp {
         primals: usize,
         body: Arc<Graph>,
     },
     StopGradient,
-    /// The body runs on each device's block. `sizes` has each mesh axis's; a capture's spec is replicated.
+    /// The body runs on each device's block. `sizes` has each mesh axis's; a capture's spec is
+    /// replicated.
     ShardMap {
         sizes: Vec<i64>,
         in_specs: Vec<Sharding>,
         out_specs: Vec<Sharding>,
-        /// Whether it is an error that a result may differ along an axis that its spec omits. If not, the first
-        /// device's block is taken.
+        /// Whether it is an error that a result may differ along an axis that its spec omits. If
+        /// not, the first device's block is taken.
         is_checked: bool,
         body: Arc<Graph>,
     },
@@ -46,7 +48,8 @@ pub enum Transform {
     HaloExchange(HaloExchange),
 }
 
-/// Communication among the devices that differ only along some mesh axes, numbered with the first axis major.
+/// Communication among the devices that differ only along some mesh axes, numbered with the first
+/// axis major.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Collective {
     /// This device's number, as `i64`.
@@ -61,7 +64,8 @@ pub enum Collective {
     AllToAll { split: usize, concat: usize },
 }
 
-/// Overwrites the ghost cells that each block already has with its neighbours' outermost interior cells.
+/// Overwrites the ghost cells that each block already has with its neighbours' outermost interior
+/// cells.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct HaloExchange {
     pub sharding: Sharding,
@@ -74,25 +78,35 @@ pub struct HaloExchange {
 impl Transform {
     pub fn body(&self) -> Option<&Arc<Graph>> {
         match self {
-            Self::Vmap { body, .. } | Self::Jvp { body, .. } | Self::Vjp { body, .. } | Self::ShardMap { body, .. } => {
-                Some(body)
-            }
+            Self::Vmap { body, .. }
+            | Self::Jvp { body, .. }
+            | Self::Vjp { body, .. }
+            | Self::ShardMap { body, .. } => Some(body),
             Self::StopGradient | Self::Collective { .. } | Self::HaloExchange(_) => None,
         }
     }
 
     pub(super) fn body_mut(&mut self) -> Option<&mut Arc<Graph>> {
         match self {
-            Self::Vmap { body, .. } | Self::Jvp { body, .. } | Self::Vjp { body, .. } | Self::ShardMap { body, .. } => {
-                Some(body)
-            }
+            Self::Vmap { body, .. }
+            | Self::Jvp { body, .. }
+            | Self::Vjp { body, .. }
+            | Self::ShardMap { body, .. } => Some(body),
             Self::StopGradient | Self::Collective { .. } | Self::HaloExchange(_) => None,
         }
     }
 
     /// The batch size of a `vmap` over `args`, and the types that its body takes.
-    pub fn lane_types(in_axes: &[Option<usize>], args: &[&ArrayType]) -> Result<(i64, Vec<ArrayType>)> {
-        ensure!(in_axes.len() == args.len(), "has {} in_axes for {} arguments", in_axes.len(), args.len());
+    pub fn lane_types(
+        in_axes: &[Option<usize>],
+        args: &[&ArrayType],
+    ) -> Result<(i64, Vec<ArrayType>)> {
+        ensure!(
+            in_axes.len() == args.len(),
+            "has {} in_axes for {} arguments",
+            in_axes.len(),
+            args.len()
+        );
         let mut batch = None;
         let mut lanes = args.iter().copied().cloned().collect_vec();
         for (ty, axis) in lanes.iter_mut().zip(in_axes) {
@@ -102,7 +116,9 @@ impl Transform {
             let first = *batch.get_or_insert(size);
             ensure!(first == size, "the batch sizes {first} and {size} differ");
         }
-        let Some(batch) = batch else { bail!("needs a batched argument") };
+        let Some(batch) = batch else {
+            bail!("needs a batched argument")
+        };
         Ok((batch, lanes))
     }
 
@@ -112,7 +128,10 @@ impl Transform {
         let mut block = ty.clone();
         for (dim, (extent, axes)) in block.shape.iter_mut().zip(&spec.0).enumerate() {
             let count: i64 = axes.iter().map(|axis| sizes[axis.0]).product();
-            ensure!(*extent % count == 0, "dimension {dim} of {ty} does not divide into {count} equal blocks");
+            ensure!(
+                *extent % count == 0,
+                "dimension {dim} of {ty} does not divide into {count} equal blocks"
+            );
             *extent /= count;
         }
         Ok(block)
@@ -123,7 +142,11 @@ impl Transform {
             Self::Vmap { in_axes, body } => {
                 let (batch, lanes) = Self::lane_types(in_axes, args)?;
                 check_params(body, &lanes.iter().collect_vec())?;
-                Ok(body.result_types().into_iter().update(|ty| ty.shape.insert(0, batch)).collect())
+                Ok(body
+                    .result_types()
+                    .into_iter()
+                    .update(|ty| ty.shape.insert(0, batch))
+                    .collect())
             }
             Self::Jvp { primals, body } => {
                 let tangents = body.param_types().into_iter().take(*primals).collect_vec();
@@ -132,13 +155,31 @@ impl Transform {
             }
             Self::Vjp { primals, body } => {
                 check_derivative("cotangent", body, *primals, &body.result_types(), args)?;
-                Ok(body.result_types().into_iter().chain(args[..*primals].iter().copied().cloned()).collect())
+                Ok(body
+                    .result_types()
+                    .into_iter()
+                    .chain(args[..*primals].iter().copied().cloned())
+                    .collect())
             }
             Self::StopGradient => Ok(vec![only(args)?.clone()]),
-            Self::ShardMap { sizes, in_specs, out_specs, body, .. } => {
-                ensure!(in_specs.len() == args.len(), "has {} in_specs for {} arguments", in_specs.len(), args.len());
-                let blocks: Vec<_> =
-                    in_specs.iter().zip(args).map(|(spec, ty)| Self::block_type(sizes, spec, ty)).try_collect()?;
+            Self::ShardMap {
+                sizes,
+                in_specs,
+                out_specs,
+                body,
+                ..
+            } => {
+                ensure!(
+                    in_specs.len() == args.len(),
+                    "has {} in_specs for {} arguments",
+                    in_specs.len(),
+                    args.len()
+                );
+                let blocks: Vec<_> = in_specs
+                    .iter()
+                    .zip(args)
+                    .map(|(spec, ty)| Self::block_type(sizes, spec, ty))
+                    .try_collect()?;
                 check_params(body, &blocks.iter().collect_vec())?;
                 let mut results = body.result_types();
                 ensure!(
@@ -150,23 +191,39 @@ impl Transform {
                 for (ty, spec) in results.iter_mut().zip(out_specs) {
                     check_sharding(spec, ty)?;
                     for (extent, axes) in ty.shape.iter_mut().zip(&spec.0) {
-                        *extent = axes.iter().fold(*extent, |n, axis| n.saturating_mul(sizes[axis.0]));
+                        *extent = axes
+                            .iter()
+                            .fold(*extent, |n, axis| n.saturating_mul(sizes[axis.0]));
                     }
                 }
                 Ok(results)
             }
             Self::Collective { axes, kind } => {
                 ensure!(axes.iter().all_unique(), "a mesh axis is named twice");
-                Ok(vec![kind.result_type(axes.iter().map(|&(_, size)| size).product(), args)?])
+                Ok(vec![kind.result_type(
+                    axes.iter().map(|&(_, size)| size).product(),
+                    args,
+                )?])
             }
             Self::HaloExchange(exchange) => Ok(vec![exchange.result_type(only(args)?)?]),
         }
     }
 }
 
-fn check_derivative(what: &str, body: &Graph, primals: usize, seeds: &[ArrayType], args: &[&ArrayType]) -> Result<()> {
+fn check_derivative(
+    what: &str,
+    body: &Graph,
+    primals: usize,
+    seeds: &[ArrayType],
+    args: &[&ArrayType],
+) -> Result<()> {
     let end = primals + seeds.len();
-    ensure!(args.len() >= end, "takes {primals} values and {} {what}s, not {} arguments", seeds.len(), args.len());
+    ensure!(
+        args.len() >= end,
+        "takes {primals} values and {} {what}s, not {} arguments",
+        seeds.len(),
+        args.len()
+    );
     check_params(body, &[&args[..primals], &args[end..]].concat())?;
     for (k, (wanted, given)) in seeds.iter().zip(&args[primals..]).enumerate() {
         ensure!(wanted == *given, "{what} {k} is {given}, not {wanted}");
@@ -184,21 +241,30 @@ impl Collective {
         }
         let mut ty = only(args)?.clone();
         let in_range = |dim: usize| -> Result<usize> {
-            ensure!(dim < args[0].ndim(), "axis {dim} is out of range for {}", args[0]);
+            ensure!(
+                dim < args[0].ndim(),
+                "axis {dim} is out of range for {}",
+                args[0]
+            );
             Ok(dim)
         };
         match *self {
             Self::AxisIndex => {}
             Self::AllReduce(op) => drop(op.result_dtype(&[ty.dtype; 2])?),
             Self::Permute(ref sources) => {
-                let valid =
-                    sources.len() as i64 == devices && sources.iter().flatten().all(|k| (0..devices).contains(k));
+                let valid = sources.len() as i64 == devices
+                    && sources.iter().flatten().all(|k| (0..devices).contains(k));
                 ensure!(valid, "the sources do not name {devices} devices");
             }
-            Self::AllGather { dim } => ty.shape[dim] = ty.shape[in_range(dim)?].saturating_mul(devices),
+            Self::AllGather { dim } => {
+                ty.shape[dim] = ty.shape[in_range(dim)?].saturating_mul(devices)
+            }
             Self::AllToAll { split, concat } => {
                 let even = ty.shape[in_range(split)?] % devices == 0;
-                ensure!(even, "dimension {split} of {ty} does not divide into {devices} equal pieces");
+                ensure!(
+                    even,
+                    "dimension {split} of {ty} does not divide into {devices} equal pieces"
+                );
                 ty.shape[split] /= devices;
                 ty.shape[concat] = ty.shape[in_range(concat)?].saturating_mul(devices);
             }
@@ -211,9 +277,21 @@ impl HaloExchange {
     fn result_type(&self, ty: &ArrayType) -> Result<ArrayType> {
         check_sharding(&self.sharding, ty)?;
         let lengths = [self.blocks.len(), self.extents.len(), self.periodic.len()];
-        ensure!(lengths == [ty.ndim(); 3], "needs one extent and one periodic flag for each dimension of {ty}");
-        for (dim, ((&n, &blocks), &extent)) in ty.shape.iter().zip(&self.blocks).zip(&self.extents).enumerate() {
-            ensure!(n % blocks == 0, "dimension {dim} of {ty} does not divide into {blocks} equal blocks");
+        ensure!(
+            lengths == [ty.ndim(); 3],
+            "needs one extent and one periodic flag for each dimension of {ty}"
+        );
+        for (dim, ((&n, &blocks), &extent)) in ty
+            .shape
+            .iter()
+            .zip(&self.blocks)
+            .zip(&self.extents)
+            .enumerate()
+        {
+            ensure!(
+                n % blocks == 0,
+                "dimension {dim} of {ty} does not divide into {blocks} equal blocks"
+            );
             let cells = n / blocks;
             ensure!(
                 (0..=cells / 3).contains(&extent),

@@ -22,11 +22,14 @@ impl Literal {
         }
     }
 
-    /// The value in `dtype`. Floats may round but not overflow; any other dtype must hold it exactly.
+    /// The value in `dtype`. Floats may round but not overflow; any other dtype must hold it
+    /// exactly.
     pub fn typed(self, dtype: DType) -> Result<Scalar> {
         if !dtype.is_float() {
             let (least, greatest) = dtype.integer_range();
-            let whole = self.whole().filter(|value| (least..=greatest).contains(value));
+            let whole = self
+                .whole()
+                .filter(|value| (least..=greatest).contains(value));
             ensure!(whole.is_some(), "{self} does not fit {dtype}");
             return Ok(Scalar::from_int(dtype, whole.unwrap_or_default()));
         }
@@ -36,7 +39,10 @@ impl Literal {
             Self::Float(value) => value,
         };
         let scalar = Scalar::from_f64(dtype, value);
-        ensure!(scalar.to_f64().is_finite() == value.is_finite(), "{self} does not fit {dtype}");
+        ensure!(
+            scalar.to_f64().is_finite() == value.is_finite(),
+            "{self} does not fit {dtype}"
+        );
         Ok(scalar)
     }
 }

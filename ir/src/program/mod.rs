@@ -1,7 +1,7 @@
 //! Programs as users write them: the ops of `program.json`, with names, literals and nested bodies.
 //!
-//! Reading checks only the form of a file. [`Program::desugar`] resolves names, checks types, and rewrites each op
-//! into primitives. A [`Tracer`] records the same ops, and checks each at once.
+//! Reading checks only the form of a file. [`Program::desugar`] resolves names, checks types, and
+//! rewrites each op into primitives. A [`Tracer`] records the same ops, and checks each at once.
 
 mod desugar;
 mod json;
@@ -13,7 +13,9 @@ mod tracer;
 
 pub use desugar::{Closure, Desugarer, Operand, resolve_sharding};
 pub use literal::Literal;
-pub use operation::{AllReduction, Distribution, Extreme, Keyword, OneOrMore, Operation, PadMode, Reduction};
+pub use operation::{
+    AllReduction, Distribution, Extreme, Keyword, OneOrMore, Operation, PadMode, Reduction,
+};
 pub use tracer::{Recording, Tracer, Var};
 
 use crate::{ArrayType, Mesh, SourceLoc};
@@ -21,7 +23,8 @@ use crate::{ArrayType, Mesh, SourceLoc};
 /// The version of the format.
 const VERSION: i64 = 1;
 
-/// The most bodies that may enclose an op. Passes recurse once for each, and must fit a 2 MiB stack unoptimised.
+/// The most bodies that may enclose an op. Passes recurse once for each, and must fit a 2 MiB stack
+/// unoptimised.
 pub const MAX_NESTING: usize = 32;
 
 /// A whole program.
@@ -79,7 +82,10 @@ pub struct Name {
 impl Name {
     /// A name with no place of its own: errors point at its node.
     pub fn new(text: impl Into<String>) -> Self {
-        Self { text: text.into(), loc: SourceLoc::default() }
+        Self {
+            text: text.into(),
+            loc: SourceLoc::default(),
+        }
     }
 }
 

@@ -1,4 +1,5 @@
-//! The ops of the format and their attributes. The reader, the writer and the schema all follow this one table.
+//! The ops of the format and their attributes. The reader, the writer and the schema all follow
+//! this one table.
 
 use std::sync::Arc;
 
@@ -11,7 +12,10 @@ pub trait Keyword: Copy + PartialEq + 'static {
     const WORDS: &[(&str, Self)];
 
     fn from_word(word: &str) -> Option<Self> {
-        Self::WORDS.iter().find(|(known, _)| *known == word).map(|&(_, value)| value)
+        Self::WORDS
+            .iter()
+            .find(|(known, _)| *known == word)
+            .map(|&(_, value)| value)
     }
 
     fn words() -> impl Iterator<Item = &'static str> {
@@ -21,7 +25,11 @@ pub trait Keyword: Copy + PartialEq + 'static {
     /// # Panics
     /// If the format has no word for it.
     fn word(self) -> &'static str {
-        Self::WORDS.iter().find(|(_, value)| *value == self).expect("the format has a word for it").0
+        Self::WORDS
+            .iter()
+            .find(|(_, value)| *value == self)
+            .expect("the format has a word for it")
+            .0
     }
 }
 
@@ -96,8 +104,8 @@ macro_rules! operations {
         families { $($family:ident($kind:ty) { $($shared:ident: $shared_ty:ty),* })+ }
         singles { $($variant:ident = $word:literal { $($key:ident: $ty:ty),* })+ }
     ) => {
-        /// An op with its attributes, as written: axes may be negative, and an optional attribute is an `Option`.
-        /// `docs/ops.md` gives the meaning of each.
+        /// An op with its attributes, as written: axes may be negative, and an optional attribute
+        /// is an `Option`. `docs/ops.md` gives the meaning of each.
         #[derive(Clone, Debug)]
         pub enum Operation {
             $($family { kind: $kind, $($shared: $shared_ty),* },)+

@@ -27,8 +27,17 @@ pub struct Piece {
 impl Schedule {
     pub fn flow<'a>(&'a self, transfer: &'a Transfer) -> Flow<'a> {
         let (from, to) = transfer.ends();
-        let halo = if let Transfer::Halo { halo, .. } = transfer { Some(halo) } else { None };
-        Flow { mesh: &self.mesh, from: self.array(from), to: self.array(to), halo }
+        let halo = if let Transfer::Halo { halo, .. } = transfer {
+            Some(halo)
+        } else {
+            None
+        };
+        Flow {
+            mesh: &self.mesh,
+            from: self.array(from),
+            to: self.array(to),
+            halo,
+        }
     }
 }
 
@@ -51,7 +60,9 @@ impl Flow<'_> {
     fn pieces_within(&self, source: &IndexBox, reader: Rank) -> Vec<Piece> {
         let cuts = &self.from.partition().0;
         let owner = |runs: &[Run]| {
-            izip!(cuts, runs).fold(reader, |rank, (cut, run)| self.mesh.with_block(rank, &cut.axes, run.block))
+            izip!(cuts, runs).fold(reader, |rank, (cut, run)| {
+                self.mesh.with_block(rank, &cut.axes, run.block)
+            })
         };
         let pieces_of = |wanted: IndexBox| {
             let runs = (0..cuts.len()).map(|dim| self.runs(dim, wanted[dim], source[dim]));
@@ -61,31 +72,51 @@ impl Flow<'_> {
                 to: runs.iter().map(|run| run.range.shift(run.turn)).collect(),
             })
         };
-        self.wanted(reader).into_iter().flat_map(pieces_of).collect()
+        self.wanted(reader)
+            .into_iter()
+            .flat_map(pieces_of)
+            .collect()
     }
 
     /// The bytes that `reader` gets from other devices.
     pub fn bytes_received(&self, reader: Rank) -> u64 {
-        let remote = self.pieces(reader).into_iter().filter(|piece| piece.owner != reader);
-        remote.map(|piece| piece.from.volume() as u64 * self.from.ty.dtype.size() as u64).sum()
+        let remote = self
+            .pieces(reader)
+            .into_iter()
+            .filter(|piece| piece.owner != reader);
+        remote
+            .map(|piece| piece.from.volume() as u64 * self.from.ty.dtype.size() as u64)
+            .sum()
     }
 
     /// In increasing order, devices among which are all that read from `owner`.
     pub fn readers(&self, owner: Rank) -> Vec<Rank> {
-        let Some(halo) = self.halo else { return self.mesh.ranks().collect() };
+        let Some(halo) = self.halo else {
+            return self.mesh.ranks().collect();
+        };
         let mut readers = vec![owner];
-        for (dim, (cut, &(low, high))) in izip!(&self.from.partition().0, &halo.widths.0).enumerate() {
-            let near = self.runs(dim, cut.owned(self.mesh, owner).grow(high, low), Interval::new(0, cut.extent));
+        for (dim, (cut, &(low, high))) in
+            izip!(&self.from.partition().0, &halo.widths.0).enumerate()
+        {
+            let near = self.runs(
+                dim,
+                cut.owned(self.mesh, owner).grow(high, low),
+                Interval::new(0, cut.extent),
+            );
             let moved = readers.iter().cartesian_product(&near);
-            readers =
-                moved.map(|(&rank, run)| self.mesh.with_block(rank, &cut.axes, run.block)).sorted().dedup().collect();
+            readers = moved
+                .map(|(&rank, run)| self.mesh.with_block(rank, &cut.axes, run.block))
+                .sorted()
+                .dedup()
+                .collect();
         }
         readers
     }
 
     /// At least as many as the periodic images of the array that one device's copy reaches into.
     pub fn most_images(&self) -> usize {
-        let (held, extents) = (self.to.placement.largest(self.mesh), &self.from.ty.shape);
+        let held = self.to.placement.largest(self.mesh);
+        let extents = &self.from.ty.shape;
         (0..held.len())
             .filter(|&dim| self.wraps(dim))
             .map(|dim| (held[dim] / extents[dim].max(1) + 2) as usize)
@@ -109,7 +140,9 @@ impl Flow<'_> {
             Some(halo) if halo.corners => halo.widths.around(&held).subtract(&held),
             Some(halo) => {
                 let widened = halo.widths.around(&held);
-                (0..held.len()).flat_map(|dim| held.with(dim, widened[dim]).subtract(&held)).collect()
+                (0..held.len())
+                    .flat_map(|dim| held.with(dim, widened[dim]).subtract(&held))
+                    .collect()
             }
         }
     }
@@ -120,13 +153,26 @@ impl Flow<'_> {
         if source.is_empty() {
             return Vec::new();
         }
-        let wanted = if self.wraps(dim) { wanted } else { wanted.intersect(source) };
+        let wanted = if self.wraps(dim) {
+            wanted
+        } else {
+            wanted.intersect(source)
+        };
         let by_block = |(range, turn): (Interval, i64)| {
             let blocks = cut.block_of(self.mesh, range.lo)..=cut.block_of(self.mesh, range.hi - 1);
-            blocks.map(move |block| Run { block, range: range.intersect(cut.block(self.mesh, block)), turn })
+            blocks.map(move |block| Run {
+                block,
+                range: range.intersect(cut.block(self.mesh, block)),
+                turn,
+            })
         };
-        let images = wanted.unwrap(cut.extent).map(|(range, turn)| (range.intersect(source), turn));
-        images.filter(|(range, _)| !range.is_empty()).flat_map(by_block).collect()
+        let images = wanted
+            .unwrap(cut.extent)
+            .map(|(range, turn)| (range.intersect(source), turn));
+        images
+            .filter(|(range, _)| !range.is_empty())
+            .flat_map(by_block)
+            .collect()
     }
 }
 
@@ -149,26 +195,63 @@ mod tests {
     #[test]
     fn every_ghost_cell_comes_once_from_an_owner_who_expects_the_reader() {
         let mesh = Mesh::new([("x", 4), ("y", 2), ("spare", 2)]).unwrap();
-        for (shape, periodic, corners) in iproduct!([[9, 5], [3, 2]], [false, true], [false, true]) {
-            let cuts = Partition::new(&mesh, &shape, &Sharding(vec![vec![MeshAxis(0)], vec![MeshAxis(1)]]));
-            let array = ArrayDecl::new(&mesh, ArrayType::new(DType::F32, &shape), Placement::Owned(cuts.clone()));
-            let halo = Halo { widths: Margins([(4, 1), (0, 3)][..].into()), periodic: vec![periodic; 2], corners };
-            let flow = Flow { mesh: &mesh, from: &array, to: &array, halo: Some(&halo) };
+        for (shape, periodic, corners) in iproduct!([[9, 5], [3, 2]], [false, true], [false, true])
+        {
+            let cuts = Partition::new(
+                &mesh,
+                &shape,
+                &Sharding(vec![vec![MeshAxis(0)], vec![MeshAxis(1)]]),
+            );
+            let array = ArrayDecl::new(
+                &mesh,
+                ArrayType::new(DType::F32, &shape),
+                Placement::Owned(cuts.clone()),
+            );
+            let halo = Halo {
+                widths: Margins([(4, 1), (0, 3)][..].into()),
+                periodic: vec![periodic; 2],
+                corners,
+            };
+            let flow = Flow {
+                mesh: &mesh,
+                from: &array,
+                to: &array,
+                halo: Some(&halo),
+            };
             for reader in mesh.ranks() {
-                let (owned, pieces) = (cuts.owned(&mesh, reader), flow.pieces(reader));
-                let outside =
-                    |index: &[i64]| izip!(owned.iter(), index).filter(|(range, i)| !range.contains(**i)).count();
+                let owned = cuts.owned(&mesh, reader);
+                let pieces = flow.pieces(reader);
+                let outside = |index: &[i64]| {
+                    izip!(owned.iter(), index)
+                        .filter(|(range, i)| !range.contains(**i))
+                        .count()
+                };
                 let is_ghost = |index: &[i64]| {
                     (outside(index) == 1 || (corners && outside(index) == 2))
                         && (periodic || cuts.bounds().contains(index))
                 };
-                let ghosts = halo.widths.around(&owned).points().filter(|index| is_ghost(index)).collect_vec();
-                assert_eq!(pieces.iter().flat_map(|piece| piece.to.points()).sorted().collect_vec(), ghosts);
+                let ghosts = halo
+                    .widths
+                    .around(&owned)
+                    .points()
+                    .filter(|index| is_ghost(index))
+                    .collect_vec();
+                assert_eq!(
+                    pieces
+                        .iter()
+                        .flat_map(|piece| piece.to.points())
+                        .sorted()
+                        .collect_vec(),
+                    ghosts
+                );
                 for piece in pieces {
                     assert!(cuts.owned(&mesh, piece.owner).covers(&piece.from));
                     assert!(flow.pieces_from(piece.owner, reader).contains(&piece));
                     assert!(flow.readers(piece.owner).contains(&reader));
-                    assert_eq!(mesh.coordinate(piece.owner, MeshAxis(2)), mesh.coordinate(reader, MeshAxis(2)));
+                    assert_eq!(
+                        mesh.coordinate(piece.owner, MeshAxis(2)),
+                        mesh.coordinate(reader, MeshAxis(2))
+                    );
                 }
             }
         }

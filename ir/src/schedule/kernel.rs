@@ -2,12 +2,14 @@
 //!
 //! # Calling convention
 //!
-//! A kernel takes 64-bit words: `lo` and `hi` for each dimension of the box; the step number of the enclosing
-//! `repeat`; for each operand, the address where its global index 0 would lie, which may be outside the buffer; and
-//! for each of its [`bounded`](Kernel::bounded) dimensions, `lo` and `hi` of the indices that the device holds.
-//! Everything else is a constant, so one binary serves every device, thread and cache tile.
+//! A kernel takes 64-bit words: `lo` and `hi` for each dimension of the box; the step number of the
+//! enclosing `repeat`; for each operand, the address where its global index 0 would lie, which may
+//! be outside the buffer; and for each of its [`bounded`](Kernel::bounded) dimensions, `lo` and
+//! `hi` of the indices that the device holds. Everything else is a constant, so one binary serves
+//! every device, thread and cache tile.
 //!
-//! The box lies within the domain. Only a reduction is called on an empty box, and then only reduced dimensions are empty.
+//! The box lies within the domain. Only a reduction is called on an empty box, and then only
+//! reduced dimensions are empty.
 
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
@@ -31,25 +33,30 @@ impl ExprId {
 pub struct Access {
     /// A position in [`Kernel::operands`].
     pub operand: usize,
-    /// An index that keeps a period wraps in the kernel; those served by ghost cells have lost theirs.
+    /// An index that keeps a period wraps in the kernel; those served by ghost cells have lost
+    /// theirs.
     pub map: IndexMap,
-    /// `i64` values added, wrapping on overflow, to some of those indices. If a sum falls outside what the device
-    /// holds, a load gives zero and a store is dropped.
+    /// `i64` values added, wrapping on overflow, to some of those indices. If a sum falls outside
+    /// what the device holds, a load gives zero and a store is dropped.
     pub shifts: Vec<(usize, ExprId)>,
-    /// For `i` outside this box of the domain, memory must not be touched, and a load may give anything.
+    /// For `i` outside this box of the domain, memory must not be touched, and a load may give
+    /// anything.
     pub guard: IndexBox,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-#[expect(clippy::large_enum_variant, reason = "loads are a third of all expressions, and are matched everywhere")]
+#[expect(
+    clippy::large_enum_variant,
+    reason = "loads are a third of all expressions, and are matched everywhere"
+)]
 pub enum Expr {
     Constant(Scalar),
     /// The step number, as `i64`.
     Step,
     /// A function of `i`, as `i64`.
     Index(Affine),
-    /// Whether `i[dim]` lies in `range`. All boundaries and masks come down to these, so that an emitter can split
-    /// the box where they change, and fold them away in the interior.
+    /// Whether `i[dim]` lies in `range`. All boundaries and masks come down to these, so that an
+    /// emitter can split the box where they change, and fold them away in the interior.
     Within {
         dim: usize,
         range: Interval,
@@ -69,9 +76,11 @@ impl Expr {
         match self {
             Expr::Apply(_, args) => args.clone(),
             Expr::Load(access) => access.shifts.iter().map(|&(_, shift)| shift).collect(),
-            Expr::Constant(_) | Expr::Step | Expr::Index(_) | Expr::Within { .. } | Expr::Folded { .. } => {
-                SmallVec::new()
-            }
+            Expr::Constant(_)
+            | Expr::Step
+            | Expr::Index(_)
+            | Expr::Within { .. }
+            | Expr::Folded { .. } => SmallVec::new(),
         }
     }
 }
@@ -90,8 +99,8 @@ pub struct Store {
     pub value: ExprId,
     /// Merges the old element (left) with the value (right).
     pub combiner: Option<Combiner>,
-    /// In a reduction: made once for each *row*, the points that differ only in reduced dimensions. Neither its place
-    /// nor its value then depends on those.
+    /// In a reduction: made once for each *row*, the points that differ only in reduced dimensions.
+    /// Neither its place nor its value then depends on those.
     pub per_row: bool,
 }
 
@@ -100,23 +109,26 @@ pub struct Store {
 pub enum Walk {
     /// Not at all.
     Parallel,
-    /// Folds run over `dims`, in an order fixed by the box alone; sums of floats are as accurate as pairwise ones.
-    /// A fold or store may read earlier folds, as in a softmax, so a row may take several sweeps. Stores that are not
-    /// per row belong to the last sweep.
+    /// Folds run over `dims`, in an order fixed by the box alone; sums of floats are as accurate as
+    /// pairwise ones. A fold or store may read earlier folds, as in a softmax, so a row may take
+    /// several sweeps. Stores that are not per row belong to the last sweep.
     ///
-    /// With `parts` above 1, each row is cut into that many parts, in any fixed way. Folds then feed only per-row
-    /// stores, directly, and part `p` lies `p` steps further along dimension 0 of their operands. A GPU kernel makes
-    /// all parts in one launch. A CPU kernel ignores `parts`: the runtime calls it once for each.
+    /// With `parts` above 1, each row is cut into that many parts, in any fixed way. Folds then
+    /// feed only per-row stores, directly, and part `p` lies `p` steps further along dimension 0 of
+    /// their operands. A GPU kernel makes all parts in one launch. A CPU kernel ignores `parts`:
+    /// the runtime calls it once for each.
     Reduce { dims: Vec<usize>, parts: i64 },
     /// The one fold runs along `dim`, which the box covers, and gives its running value.
     Scan { dim: usize, reverse: bool },
-    /// Points that differ only in `dims` may store to one element, and must act as if in row-major order.
+    /// Points that differ only in `dims` may store to one element, and must act as if in row-major
+    /// order.
     Ordered { dims: Vec<usize> },
 }
 
-/// The dimensions along which a large `f32` or `f64` reduction is a matrix product. Such a kernel has one fold, the
-/// sum of a product of two unguarded, unshifted, unwrapped loads, and stores it once a row, in one part.
-/// Other kept dimensions are batches; other reduced ones add further products.
+/// The dimensions along which a large `f32` or `f64` reduction is a matrix product. Such a kernel
+/// has one fold, the sum of a product of two unguarded, unshifted, unwrapped loads, and stores it
+/// once a row, in one part. Other kept dimensions are batches; other reduced ones add further
+/// products.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Product {
     /// The load that moves with `m` and `k` but not `n`.
@@ -132,13 +144,14 @@ pub struct Product {
 pub struct Kernel {
     /// The domain's extents. It may have no dimensions.
     pub shape: Shape,
-    /// The extents of the largest shard, as a hint: a box is usually smaller, and with deep halos a little larger.
+    /// The extents of the largest shard, as a hint: a box is usually smaller, and with deep halos a
+    /// little larger.
     pub shard: Shape,
-    /// Those that it loads, then those that it stores. None is both, and none overlaps another but as `aliases` say.
-    /// Several stores may go to disjoint parts of one operand.
+    /// Those that it loads, then those that it stores. None is both, and none overlaps another but
+    /// as `aliases` say. Several stores may go to disjoint parts of one operand.
     pub operands: Vec<Layout>,
-    /// `(loaded, stored)` operands that may be one buffer. Each point then loads only the element that it stores, and
-    /// must do so first, and once.
+    /// `(loaded, stored)` operands that may be one buffer. Each point then loads only the element
+    /// that it stores, and must do so first, and once.
     pub aliases: Vec<(usize, usize)>,
     /// Each after those that it reads, with their dtypes. All are live.
     pub exprs: Vec<(Expr, DType)>,
@@ -163,16 +176,25 @@ impl Kernel {
     }
 
     pub fn loads(&self) -> impl Iterator<Item = &Access> + Clone {
-        self.exprs.iter().filter_map(|(expr, _)| if let Expr::Load(access) = expr { Some(access) } else { None })
+        self.exprs.iter().filter_map(|(expr, _)| {
+            if let Expr::Load(access) = expr {
+                Some(access)
+            } else {
+                None
+            }
+        })
     }
 
     /// Loads, then stores.
     pub fn accesses(&self) -> impl Iterator<Item = &Access> + Clone {
-        self.loads().chain(self.stores.iter().map(|store| &store.access))
+        self.loads()
+            .chain(self.stores.iter().map(|store| &store.access))
     }
 
     pub fn writes(&self, operand: usize) -> bool {
-        self.stores.iter().any(|store| store.access.operand == operand)
+        self.stores
+            .iter()
+            .any(|store| store.access.operand == operand)
     }
 
     pub fn reads_step(&self) -> bool {
@@ -181,11 +203,14 @@ impl Kernel {
 
     /// Each `(operand, dimension)` that some access shifts, in increasing order.
     pub fn bounded(&self) -> Vec<(usize, usize)> {
-        let shifted = self.accesses().flat_map(|access| access.shifts.iter().map(|&(dim, _)| (access.operand, dim)));
+        let shifted = self
+            .accesses()
+            .flat_map(|access| access.shifts.iter().map(|&(dim, _)| (access.operand, dim)));
         shifted.sorted().dedup().collect()
     }
 
-    /// The position of the step number among the argument words. Dimension `d` has words `2d` and `2d + 1`.
+    /// The position of the step number among the argument words. Dimension `d` has words `2d` and
+    /// `2d + 1`.
     pub fn step_word(&self) -> usize {
         2 * self.shape.len()
     }

@@ -26,16 +26,23 @@ impl Margins {
 
     /// `self + times · other`.
     pub fn plus(&self, times: i64, other: &Self) -> Self {
-        Self(izip!(&self.0, &other.0).map(|(a, b)| (a.0 + times * b.0, a.1 + times * b.1)).collect())
+        Self(
+            izip!(&self.0, &other.0)
+                .map(|(a, b)| (a.0 + times * b.0, a.1 + times * b.1))
+                .collect(),
+        )
     }
 
     /// An empty box stays empty.
     pub fn around(&self, inner: &IndexBox) -> IndexBox {
-        izip!(inner.iter(), &self.0).map(|(range, &(low, high))| range.grow(low, high)).collect()
+        izip!(inner.iter(), &self.0)
+            .map(|(range, &(low, high))| range.grow(low, high))
+            .collect()
     }
 }
 
-/// Where elements lie in a buffer. It is the same on every device, so kernels take strides as constants.
+/// Where elements lie in a buffer. It is the same on every device, so kernels take strides as
+/// constants.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Layout {
     pub dtype: DType,
@@ -43,7 +50,8 @@ pub struct Layout {
     pub margins: Margins,
     /// In elements. The last is 1.
     pub strides: Shape,
-    /// An element whose last *global* index is a multiple of this lies at a multiple of this many elements in memory.
+    /// An element whose last *global* index is a multiple of this lies at a multiple of this many
+    /// elements in memory.
     pub align: i64,
     /// The elements of the buffer.
     pub len: i64,
@@ -52,29 +60,49 @@ pub struct Layout {
 impl Layout {
     /// Row-major, with no gaps for a box of `extents`.
     pub fn dense(dtype: DType, extents: &[i64]) -> Self {
-        let strides = (0..extents.len()).map(|dim| extents[dim + 1..].iter().product()).collect();
-        Self { dtype, margins: Margins::none(extents.len()), strides, align: 1, len: extents.iter().product() }
+        let strides = (0..extents.len())
+            .map(|dim| extents[dim + 1..].iter().product())
+            .collect();
+        Self {
+            dtype,
+            margins: Margins::none(extents.len()),
+            strides,
+            align: 1,
+            len: extents.iter().product(),
+        }
     }
 
     pub fn bytes(&self) -> usize {
         self.len as usize * self.dtype.size()
     }
 
-    /// The bytes from the buffer's start to where global index 0 would lie, on a device that holds `held`.
+    /// The bytes from the buffer's start to where global index 0 would lie, on a device that holds
+    /// `held`.
     pub fn origin(&self, held: &IndexBox) -> i64 {
         let first = |dim: usize| {
             let index = held[dim].lo - self.margins.0[dim].0;
-            if dim + 1 == held.len() { index - index.rem_euclid(self.align) } else { index }
+            if dim + 1 == held.len() {
+                index - index.rem_euclid(self.align)
+            } else {
+                index
+            }
         };
-        -(0..held.len()).map(|dim| first(dim) * self.strides[dim]).sum::<i64>() * self.dtype.size() as i64
+        -(0..held.len())
+            .map(|dim| first(dim) * self.strides[dim])
+            .sum::<i64>()
+            * self.dtype.size() as i64
     }
 
     /// The bytes from global index 0 to `index`.
     pub fn offset(&self, index: &[i64]) -> i64 {
-        izip!(index, &self.strides).map(|(i, stride)| i * stride).sum::<i64>() * self.dtype.size() as i64
+        izip!(index, &self.strides)
+            .map(|(i, stride)| i * stride)
+            .sum::<i64>()
+            * self.dtype.size() as i64
     }
 
-    /// The elements by which an access through `map` moves for each step along `dim` of a kernel's domain.
+    /// The elements by which an access through `map` moves for each step along `dim` of a kernel's
+    /// domain.
     pub fn stride_along(&self, map: &IndexMap, dim: usize) -> i64 {
         izip!(map.iter(), &self.strides)
             .filter(|(index, _)| index.dim == Some(dim))
@@ -89,7 +117,8 @@ pub struct Window {
     pub domain: Partition,
     /// Only this part of the domain reads.
     pub guard: IndexBox,
-    /// The lowest index read. Where it has a period, indices outside the array stand for their periodic images.
+    /// The lowest index read. Where it has a period, indices outside the array stand for their
+    /// periodic images.
     pub map: IndexMap,
     /// How many further indices are read in each dimension of the array.
     pub spread: Shape,
@@ -129,12 +158,24 @@ pub struct ArrayDecl {
 impl ArrayDecl {
     /// With a dense layout.
     pub fn new(mesh: &Mesh, ty: ArrayType, placement: Placement) -> Self {
-        Self { layout: Layout::dense(ty.dtype, &placement.largest(mesh)), ty, placement }
+        Self {
+            layout: Layout::dense(ty.dtype, &placement.largest(mesh)),
+            ty,
+            placement,
+        }
     }
 
-    /// Whether the buffers of either would serve for the other. Alignment moves nothing where rows start at index 0.
+    /// Whether the buffers of either would serve for the other. Alignment moves nothing where rows
+    /// start at index 0.
     pub fn is_stored_as(&self, other: &Self) -> bool {
-        let (Layout { dtype: _, margins, strides, align, len }, theirs) = (&self.layout, &other.layout);
+        let Layout {
+            dtype: _,
+            margins,
+            strides,
+            align,
+            len,
+        } = &self.layout;
+        let theirs = &other.layout;
         let rows_start_at_zero = || {
             matches!(&self.placement, Placement::Owned(cuts) if cuts.0.last().is_none_or(|cut| !cut.is_split()))
                 && margins.0.last().is_none_or(|&(low, _)| low == 0)
@@ -168,12 +209,15 @@ impl Placement {
     pub fn largest(&self, mesh: &Mesh) -> Shape {
         match self {
             Self::Owned(partition) => partition.largest(mesh),
-            Self::Excerpt(partition, region) => {
-                izip!(partition.largest(mesh), region.shape()).map(|(a, b)| a.min(b)).collect()
-            }
-            Self::Fetched(window) => {
-                window.image(&IndexBox::at(&window.guard.start(), &window.domain.largest(mesh))).shape()
-            }
+            Self::Excerpt(partition, region) => izip!(partition.largest(mesh), region.shape())
+                .map(|(a, b)| a.min(b))
+                .collect(),
+            Self::Fetched(window) => window
+                .image(&IndexBox::at(
+                    &window.guard.start(),
+                    &window.domain.largest(mesh),
+                ))
+                .shape(),
         }
     }
 }

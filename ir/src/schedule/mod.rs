@@ -1,4 +1,5 @@
-//! What the runtime executes: launches, exchanges and control flow over arrays that are each written once.
+//! What the runtime executes: launches, exchanges and control flow over arrays that are each
+//! written once.
 //!
 //! Every device runs the same schedule, and works out its own boxes and messages from its rank.
 
@@ -38,7 +39,8 @@ impl ArrayId {
     }
 }
 
-/// A position in [`Schedule::kernels`]. Its entry point in the compiled code is named as it displays: `k0`, `k1`, …
+/// A position in [`Schedule::kernels`]. Its entry point in the compiled code is named as it
+/// displays: `k0`, `k1`, …
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct KernelId(pub usize);
 
@@ -115,18 +117,21 @@ pub enum Count {
     Array(ArrayId),
 }
 
-/// A loop that exchanges once for `depth` steps. Its body's exchange runs only in the first step of each round, and
-/// each launch also computes the ghost cells that the round's later steps will read.
+/// A loop that exchanges once for `depth` steps. Its body's exchange runs only in the first step of
+/// each round, and each launch also computes the ghost cells that the round's later steps will
+/// read.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Rounds {
     pub depth: i64,
     pub tail: Option<Tail>,
 }
 
-/// Steps that the body does not depend on. They run for each step of a round, once the body has been through it all.
+/// Steps that the body does not depend on. They run for each step of a round, once the body has
+/// been through it all.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Tail {
-    /// The arrays of the body that it reads. They follow the body's own state among the body's results.
+    /// The arrays of the body that it reads. They follow the body's own state among the body's
+    /// results.
     pub handed: Vec<ArrayId>,
     /// Its state is the last of the loop's.
     pub block: Block,
@@ -137,9 +142,11 @@ pub struct Tail {
 pub struct Launch {
     pub kernel: KernelId,
     pub domain: Partition,
-    /// The part of the domain to compute: all of it, unless a few elements of an array are updated in place.
+    /// The part of the domain to compute: all of it, unless a few elements of an array are updated
+    /// in place.
     pub region: IndexBox,
-    /// An input that stays split although it is indexed at run time: each device reads what it owns, and zero elsewhere.
+    /// An input that stays split although it is indexed at run time: each device reads what it
+    /// owns, and zero elsewhere.
     pub served: Option<ArrayId>,
     /// Set if the device also computes ghost cells.
     pub overlap: Option<Overlap>,
@@ -169,11 +176,13 @@ pub struct Output {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Buffering {
     Fresh,
-    /// Fresh, with dimension 0 counting the parts of a reduction: the kernel's index 0 is the device's first part.
+    /// Fresh, with dimension 0 counting the parts of a reduction: the kernel's index 0 is the
+    /// device's first part.
     Partial,
     /// That of an input at its last use, unless someone else still holds it.
     Reuse(ArrayId),
-    /// It starts as this array, of which it is a copy only if someone else still needs the original.
+    /// It starts as this array, of which it is a copy only if someone else still needs the
+    /// original.
     Update(ArrayId),
 }
 
@@ -181,12 +190,13 @@ pub enum Buffering {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Exchange {
     pub transfers: Vec<Transfer>,
-    /// Set if nearly all devices that differ only along these axes talk to each other, as in an all-gather or an
-    /// all-to-all, so that a collective serves better than separate messages.
+    /// Set if nearly all devices that differ only along these axes talk to each other, as in an
+    /// all-gather or an all-to-all, so that a collective serves better than separate messages.
     pub group: Option<Vec<MeshAxis>>,
 }
 
-/// Fills boxes on each device from those who own them; of several replicas, the one with the reader's coordinates.
+/// Fills boxes on each device from those who own them; of several replicas, the one with the
+/// reader's coordinates.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Transfer {
     /// The ghost cells of an array.
@@ -198,7 +208,8 @@ pub enum Transfer {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Halo {
     pub widths: Margins,
-    /// For each dimension, whether ghosts beyond the array's ends are its periodic images. If not, there are none.
+    /// For each dimension, whether ghosts beyond the array's ends are its periodic images. If not,
+    /// there are none.
     pub periodic: Vec<bool>,
     /// Whether ghosts that are outside the shard in several dimensions at once are needed.
     pub corners: bool,
@@ -217,37 +228,63 @@ impl Schedule {
 impl Block {
     /// All that it and the blocks within it read or return.
     pub fn all_reads(&self) -> FxHashSet<ArrayId> {
-        self.steps.iter().flat_map(Step::all_reads).chain(self.results.iter().copied()).collect()
+        self.steps
+            .iter()
+            .flat_map(Step::all_reads)
+            .chain(self.results.iter().copied())
+            .collect()
     }
 
     /// Its steps and those of nested blocks, each before those that it contains.
     pub fn all_steps(&self) -> Vec<&Step> {
-        let nested = |step| std::iter::once(step).chain(Step::blocks(step).into_iter().flat_map(Block::all_steps));
+        let nested = |step| {
+            std::iter::once(step).chain(Step::blocks(step).into_iter().flat_map(Block::all_steps))
+        };
         self.steps.iter().flat_map(nested).collect()
     }
 }
 
 impl Step {
     pub fn new(action: Action, loc: &SourceLoc) -> Self {
-        Self { action, last_uses: Vec::new(), loc: loc.clone() }
+        Self {
+            action,
+            last_uses: Vec::new(),
+            loc: loc.clone(),
+        }
     }
 
     pub fn blocks(&self) -> Vec<&Block> {
         match &self.action {
-            Action::Repeat { body, rounds: Some(Rounds { tail: Some(tail), .. }), .. } => vec![body, &tail.block],
+            Action::Repeat {
+                body,
+                rounds: Some(Rounds {
+                    tail: Some(tail), ..
+                }),
+                ..
+            } => vec![body, &tail.block],
             Action::Repeat { body, .. } => vec![body],
             Action::While { cond, body, .. } => vec![cond, body],
-            Action::If { then, otherwise, .. } => vec![then, otherwise],
+            Action::If {
+                then, otherwise, ..
+            } => vec![then, otherwise],
             Action::Launch(_) | Action::Exchange(_) | Action::Reshape { .. } => Vec::new(),
         }
     }
 
     pub fn blocks_mut(&mut self) -> Vec<&mut Block> {
         match &mut self.action {
-            Action::Repeat { body, rounds: Some(Rounds { tail: Some(tail), .. }), .. } => vec![body, &mut tail.block],
+            Action::Repeat {
+                body,
+                rounds: Some(Rounds {
+                    tail: Some(tail), ..
+                }),
+                ..
+            } => vec![body, &mut tail.block],
             Action::Repeat { body, .. } => vec![body],
             Action::While { cond, body, .. } => vec![cond, body],
-            Action::If { then, otherwise, .. } => vec![then, otherwise],
+            Action::If {
+                then, otherwise, ..
+            } => vec![then, otherwise],
             Action::Launch(_) | Action::Exchange(_) | Action::Reshape { .. } => Vec::new(),
         }
     }
@@ -256,23 +293,40 @@ impl Step {
     pub fn reads(&self) -> Vec<ArrayId> {
         match &self.action {
             Action::Launch(launch) => {
-                let updated = launch.outputs.iter().filter_map(|output| match output.buffer {
-                    Buffering::Update(array) => Some(array),
-                    _ => None,
-                });
+                let updated = launch
+                    .outputs
+                    .iter()
+                    .filter_map(|output| match output.buffer {
+                        Buffering::Update(array) => Some(array),
+                        _ => None,
+                    });
                 launch.inputs.iter().copied().chain(updated).collect()
             }
-            Action::Exchange(exchange) => exchange.transfers.iter().map(|transfer| transfer.ends().0).collect(),
+            Action::Exchange(exchange) => exchange
+                .transfers
+                .iter()
+                .map(|transfer| transfer.ends().0)
+                .collect(),
             Action::Reshape { from, .. } => vec![*from],
-            Action::Repeat { count: Count::Array(count), state, .. } => [state, &[*count][..]].concat(),
+            Action::Repeat {
+                count: Count::Array(count),
+                state,
+                ..
+            } => [state, &[*count][..]].concat(),
             Action::Repeat { state, .. } | Action::While { state, .. } => state.clone(),
-            Action::If { condition, args, .. } => [args, &[*condition][..]].concat(),
+            Action::If {
+                condition, args, ..
+            } => [args, &[*condition][..]].concat(),
         }
     }
 
     /// Those, and all that its blocks read or return.
     pub fn all_reads(&self) -> FxHashSet<ArrayId> {
-        self.blocks().into_iter().flat_map(Block::all_reads).chain(self.reads()).collect()
+        self.blocks()
+            .into_iter()
+            .flat_map(Block::all_reads)
+            .chain(self.reads())
+            .collect()
     }
 
     /// The arrays that it brings into being.
@@ -287,16 +341,19 @@ impl Step {
                 .map(|(_, to)| to)
                 .collect(),
             Action::Reshape { to, .. } => vec![*to],
-            Action::Repeat { results, .. } | Action::While { results, .. } | Action::If { results, .. } => {
-                results.clone()
-            }
+            Action::Repeat { results, .. }
+            | Action::While { results, .. }
+            | Action::If { results, .. } => results.clone(),
         }
     }
 }
 
 impl Launch {
     pub fn operand(&self, position: usize) -> ArrayId {
-        self.inputs.get(position).copied().unwrap_or_else(|| self.outputs[position - self.inputs.len()].array)
+        self.inputs
+            .get(position)
+            .copied()
+            .unwrap_or_else(|| self.outputs[position - self.inputs.len()].array)
     }
 
     /// Whether each device makes this load only from what it owns.
@@ -306,7 +363,10 @@ impl Launch {
 
     /// The array of each of the kernel's operands.
     pub fn operands(&self) -> impl Iterator<Item = ArrayId> + Clone {
-        self.inputs.iter().copied().chain(self.outputs.iter().map(|output| output.array))
+        self.inputs
+            .iter()
+            .copied()
+            .chain(self.outputs.iter().map(|output| output.array))
     }
 }
 

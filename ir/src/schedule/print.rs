@@ -5,8 +5,8 @@ use std::fmt::{self, Display, Formatter};
 use itertools::Itertools;
 
 use super::{
-    Access, Action, ArrayId, Block, Buffering, Count, Exchange, Expr, ExprId, Kernel, KernelId, Launch, Margins,
-    Placement, Schedule, Step, Transfer, Walk,
+    Access, Action, ArrayId, Block, Buffering, Count, Exchange, Expr, ExprId, Kernel, KernelId,
+    Launch, Margins, Placement, Schedule, Step, Transfer, Walk,
 };
 use crate::{Mesh, Partition};
 
@@ -24,7 +24,14 @@ impl Display for ExprId {
 
 impl Display for Margins {
     fn fmt(&self, f: &mut Formatter) -> fmt::Result {
-        write!(f, "[{}]", self.0.iter().map(|(low, high)| format!("{low}|{high}")).format(", "))
+        write!(
+            f,
+            "[{}]",
+            self.0
+                .iter()
+                .map(|(low, high)| format!("{low}|{high}"))
+                .format(", ")
+        )
     }
 }
 
@@ -33,14 +40,23 @@ impl Display for Schedule {
         if self.mesh.axes().next().is_some() {
             writeln!(f, "mesh {}", self.mesh)?;
         }
-        self.constants.iter().try_for_each(|&(array, _)| writeln!(f, "constant {}", self.declared(&[array])))?;
+        self.constants
+            .iter()
+            .try_for_each(|&(array, _)| writeln!(f, "constant {}", self.declared(&[array])))?;
         self.write_block(f, "main", &self.main, 0)?;
-        self.kernels.iter().enumerate().try_for_each(|(k, kernel)| write!(f, "kernel {} {kernel}", KernelId(k)))
+        self.kernels
+            .iter()
+            .enumerate()
+            .try_for_each(|(k, kernel)| write!(f, "kernel {} {kernel}", KernelId(k)))
     }
 }
 
 fn cuts(mesh: &Mesh, partition: &Partition) -> String {
-    if partition.is_split() { format!(" {}", partition.sharding().display(mesh)) } else { String::new() }
+    if partition.is_split() {
+        format!(" {}", partition.sharding().display(mesh))
+    } else {
+        String::new()
+    }
 }
 
 impl Schedule {
@@ -49,48 +65,94 @@ impl Schedule {
             let decl = self.array(array);
             let place = match &decl.placement {
                 Placement::Owned(partition) => cuts(&self.mesh, partition),
-                Placement::Excerpt(partition, region) => format!("{} only {region}", cuts(&self.mesh, partition)),
+                Placement::Excerpt(partition, region) => {
+                    format!("{} only {region}", cuts(&self.mesh, partition))
+                }
                 Placement::Fetched(window) => {
-                    format!(" window {} of {:?}", window.map, decl.placement.largest(&self.mesh))
+                    format!(
+                        " window {} of {:?}",
+                        window.map,
+                        decl.placement.largest(&self.mesh)
+                    )
                 }
             };
-            let ghosts =
-                if decl.layout.margins.is_none() { String::new() } else { format!(" ghosts={}", decl.layout.margins) };
+            let ghosts = if decl.layout.margins.is_none() {
+                String::new()
+            } else {
+                format!(" ghosts={}", decl.layout.margins)
+            };
             format!("{array}: {}{place}{ghosts}", decl.ty)
         };
         arrays.iter().map(one).join(", ")
     }
 
-    fn write_block(&self, f: &mut Formatter, label: &str, block: &Block, depth: usize) -> fmt::Result {
+    fn write_block(
+        &self,
+        f: &mut Formatter,
+        label: &str,
+        block: &Block,
+        depth: usize,
+    ) -> fmt::Result {
         let indent = "  ".repeat(depth);
         writeln!(f, "{indent}{label}({}) {{", self.declared(&block.params))?;
-        block.steps.iter().try_for_each(|step| self.write_step(f, step, depth + 1))?;
-        writeln!(f, "{indent}  return {}\n{indent}}}", block.results.iter().format(", "))
+        block
+            .steps
+            .iter()
+            .try_for_each(|step| self.write_step(f, step, depth + 1))?;
+        writeln!(
+            f,
+            "{indent}  return {}\n{indent}}}",
+            block.results.iter().format(", ")
+        )
     }
 
     fn write_step(&self, f: &mut Formatter, step: &Step, depth: usize) -> fmt::Result {
-        let (indent, made) = ("  ".repeat(depth), self.declared(&step.defines()));
+        let indent = "  ".repeat(depth);
+        let made = self.declared(&step.defines());
         let (text, labels): (_, &[_]) = match &step.action {
             Action::Launch(launch) => (format!("{made} = {}", self.launch_text(launch)), &[]),
-            Action::Exchange(exchange) => (self.exchange_lines(exchange).join(&format!("\n{indent}  ")), &[]),
+            Action::Exchange(exchange) => (
+                self.exchange_lines(exchange).join(&format!("\n{indent}  ")),
+                &[],
+            ),
             Action::Reshape { from, .. } => (format!("{made} = reshape {from}"), &[]),
-            Action::Repeat { count, state, rounds, .. } => {
+            Action::Repeat {
+                count,
+                state,
+                rounds,
+                ..
+            } => {
                 let count: &dyn Display = match count {
                     Count::Fixed(count) => count,
                     Count::Array(array) => array,
                 };
-                let rounds = rounds.as_ref().map_or(String::new(), |rounds| format!(" in rounds of {}", rounds.depth));
-                (format!("{made} = repeat {count}{rounds} from {}", state.iter().format(", ")), &["body", "tail"])
+                let rounds = rounds.as_ref().map_or(String::new(), |rounds| {
+                    format!(" in rounds of {}", rounds.depth)
+                });
+                (
+                    format!(
+                        "{made} = repeat {count}{rounds} from {}",
+                        state.iter().format(", ")
+                    ),
+                    &["body", "tail"],
+                )
             }
-            Action::While { state, .. } => {
-                (format!("{made} = while from {}", state.iter().format(", ")), &["cond", "body"])
-            }
-            Action::If { condition, args, .. } => {
-                (format!("{made} = if {condition} with {}", args.iter().format(", ")), &["then", "else"])
-            }
+            Action::While { state, .. } => (
+                format!("{made} = while from {}", state.iter().format(", ")),
+                &["cond", "body"],
+            ),
+            Action::If {
+                condition, args, ..
+            } => (
+                format!("{made} = if {condition} with {}", args.iter().format(", ")),
+                &["then", "else"],
+            ),
         };
         writeln!(f, "{indent}{text}")?;
-        labels.iter().zip(step.blocks()).try_for_each(|(label, block)| self.write_block(f, label, block, depth + 1))?;
+        labels
+            .iter()
+            .zip(step.blocks())
+            .try_for_each(|(label, block)| self.write_block(f, label, block, depth + 1))?;
         if step.last_uses.is_empty() {
             Ok(())
         } else {
@@ -99,8 +161,12 @@ impl Schedule {
     }
 
     fn launch_text(&self, launch: &Launch) -> String {
-        let (inputs, split) = (launch.inputs.iter().format(", "), cuts(&self.mesh, &launch.domain));
-        let mut text = format!("launch {}({inputs}) over {}{split}", launch.kernel, launch.region);
+        let inputs = launch.inputs.iter().format(", ");
+        let split = cuts(&self.mesh, &launch.domain);
+        let mut text = format!(
+            "launch {}({inputs}) over {}{split}",
+            launch.kernel, launch.region
+        );
         if let Some(overlap) = &launch.overlap {
             text += &format!(" overlap={} growth={}", overlap.margins, overlap.growth);
         }
@@ -112,25 +178,43 @@ impl Schedule {
                 Buffering::Update(array) => format!(" updating {array}"),
             };
         }
-        text + &launch.served.map_or(String::new(), |array| format!(" serving {array}"))
+        text + &launch
+            .served
+            .map_or(String::new(), |array| format!(" serving {array}"))
     }
 
     fn exchange_lines(&self, exchange: &Exchange) -> Vec<String> {
         let mut lines = vec![match &exchange.group {
             Some(axes) => {
-                format!("exchange collective over {}", axes.iter().map(|&axis| self.mesh.name(axis)).format("*"))
+                format!(
+                    "exchange collective over {}",
+                    axes.iter().map(|&axis| self.mesh.name(axis)).format("*")
+                )
             }
             None => "exchange".to_owned(),
         }];
         for transfer in &exchange.transfers {
             match transfer {
-                Transfer::Copy { from, to } => lines.push(format!("fetch {from} into {}", self.declared(&[*to]))),
+                Transfer::Copy { from, to } => {
+                    lines.push(format!("fetch {from} into {}", self.declared(&[*to])))
+                }
                 Transfer::Halo { array, halo } => {
                     let corners = if halo.corners { " corners" } else { "" };
-                    for (dim, (low, high)) in halo.widths.0.iter().enumerate().filter(|(_, widths)| **widths != (0, 0))
+                    for (dim, (low, high)) in halo
+                        .widths
+                        .0
+                        .iter()
+                        .enumerate()
+                        .filter(|(_, widths)| **widths != (0, 0))
                     {
-                        let ends = if halo.periodic[dim] { "periodic" } else { "walled" };
-                        lines.push(format!("halo {array} dim={dim} low={low} high={high} {ends}{corners}"));
+                        let ends = if halo.periodic[dim] {
+                            "periodic"
+                        } else {
+                            "walled"
+                        };
+                        lines.push(format!(
+                            "halo {array} dim={dim} low={low} high={high} {ends}{corners}"
+                        ));
                     }
                 }
             }
@@ -141,27 +225,48 @@ impl Schedule {
 
 impl Kernel {
     fn access_text(&self, access: &Access) -> String {
-        let index = |(dim, index)| match access.shifts.iter().find(|&&(shifted, _)| shifted == dim) {
+        let index = |(dim, index)| match access.shifts.iter().find(|&&(shifted, _)| shifted == dim)
+        {
             Some((_, shift)) => format!("{index}+{shift}"),
             None => format!("{index}"),
         };
-        let guard = if access.guard == self.bounds() { String::new() } else { format!(" if in {}", access.guard) };
-        format!("#{}[{}]{guard}", access.operand, access.map.iter().enumerate().map(index).format(", "))
+        let guard = if access.guard == self.bounds() {
+            String::new()
+        } else {
+            format!(" if in {}", access.guard)
+        };
+        format!(
+            "#{}[{}]{guard}",
+            access.operand,
+            access.map.iter().enumerate().map(index).format(", ")
+        )
     }
 }
 
 impl Display for Kernel {
     fn fmt(&self, f: &mut Formatter) -> fmt::Result {
         match (&self.product, &self.walk) {
-            (Some(product), _) => write!(f, "product m=i{} n=i{} k=i{}", product.m, product.n, product.k),
+            (Some(product), _) => write!(
+                f,
+                "product m=i{} n=i{} k=i{}",
+                product.m, product.n, product.k
+            ),
             (_, Walk::Parallel) => write!(f, "parallel"),
             (_, Walk::Reduce { dims, parts }) => write!(f, "reduce dims={dims:?} parts={parts}"),
-            (_, Walk::Scan { dim, reverse }) => write!(f, "scan dim={dim}{}", if *reverse { " reverse" } else { "" }),
+            (_, Walk::Scan { dim, reverse }) => write!(
+                f,
+                "scan dim={dim}{}",
+                if *reverse { " reverse" } else { "" }
+            ),
             (_, Walk::Ordered { dims }) => write!(f, "ordered dims={dims:?}"),
         }?;
         writeln!(f, " {:?} {{", self.shape)?;
         for (k, layout) in self.operands.iter().enumerate() {
-            writeln!(f, "  #{k}: {} strides={:?} align={}", layout.dtype, layout.strides, layout.align)?;
+            writeln!(
+                f,
+                "  #{k}: {} strides={:?} align={}",
+                layout.dtype, layout.strides, layout.align
+            )?;
         }
         for (k, (expr, _)) in self.exprs.iter().enumerate() {
             write!(f, "  e{k} = ")?;
@@ -174,13 +279,26 @@ impl Display for Kernel {
                 Expr::Apply(op, args) => writeln!(f, "{op} {}", args.iter().format(", ")),
                 Expr::Folded { fold, member } => {
                     let fold = &self.folds[*fold];
-                    writeln!(f, "folded {} of {} member {member}", fold.combiner, fold.inputs.iter().format(", "))
+                    writeln!(
+                        f,
+                        "folded {} of {} member {member}",
+                        fold.combiner,
+                        fold.inputs.iter().format(", ")
+                    )
                 }
             }?;
         }
         for store in &self.stores {
-            let combiner = store.combiner.as_ref().map_or(String::new(), ToString::to_string);
-            writeln!(f, "  store {} {combiner}= {}", self.access_text(&store.access), store.value)?;
+            let combiner = store
+                .combiner
+                .as_ref()
+                .map_or(String::new(), ToString::to_string);
+            writeln!(
+                f,
+                "  store {} {combiner}= {}",
+                self.access_text(&store.access),
+                store.value
+            )?;
         }
         writeln!(f, "}}")
     }

@@ -1,6 +1,7 @@
 //! Gathers and scatters whose indices are known now and follow a line.
 //!
-//! The indices are evaluated rather than matched, so any way of spelling `(arange(n) + 1) % n` will do.
+//! The indices are evaluated rather than matched, so any way of spelling `(arange(n) + 1) % n` will
+//! do.
 
 use irc_ir::op::{Gather, Overlay, Scatter, Subscript};
 use irc_ir::{Affine, Builder, IndexBox, IndexMap, Interval, Op, Result, Scalar, Shape, ValueId};
@@ -13,22 +14,43 @@ use crate::rewrite::Rewriter;
 const LONGEST_LINE: i64 = 1 << 17;
 const MOST_VISITS: u32 = 128;
 
-/// A strided update passes over its whole span, so it beats a scatter only if it writes one element in this many.
+/// A strided update passes over its whole span, so it beats a scatter only if it writes one element
+/// in this many.
 const SPARSEST_GRID: i64 = 16;
 
-pub(super) fn gather_as_view(rw: &mut Rewriter, gather: &Gather, args: &[ValueId]) -> Result<Option<ValueId>> {
+pub(super) fn gather_as_view(
+    rw: &mut Rewriter,
+    gather: &Gather,
+    args: &[ValueId],
+) -> Result<Option<ValueId>> {
     let map = index_map(rw, &gather.subscripts, args[0], &gather.shape, &args[1..]);
-    map.map(|map| rw.plain_view(args[0], &gather.shape, map)).transpose()
+    map.map(|map| rw.plain_view(args[0], &gather.shape, map))
+        .transpose()
 }
 
-pub(super) fn scatter_as_overlay(rw: &mut Rewriter, scatter: &Scatter, args: &[ValueId]) -> Result<Option<ValueId>> {
-    let (array, domain, shape) = (args[0], rw.shape(args[1]), rw.shape(args[0]));
-    let Some(map) = index_map(rw, &scatter.subscripts, array, &domain, &args[2..]) else { return Ok(None) };
+pub(super) fn scatter_as_overlay(
+    rw: &mut Rewriter,
+    scatter: &Scatter,
+    args: &[ValueId],
+) -> Result<Option<ValueId>> {
+    let array = args[0];
+    let domain = rw.shape(args[1]);
+    let shape = rw.shape(args[0]);
+    let Some(map) = index_map(rw, &scatter.subscripts, array, &domain, &args[2..]) else {
+        return Ok(None);
+    };
     let (map, steps) = without_gaps(&map, &domain);
-    let is_dense = steps.iter().fold(1, |product, &step| step.saturating_mul(product)) <= SPARSEST_GRID;
-    let Some((mut place, inverse)) = invert(&map, &domain).filter(|_| is_dense) else { return Ok(None) };
+    let is_dense = steps
+        .iter()
+        .fold(1, |product, &step| step.saturating_mul(product))
+        <= SPARSEST_GRID;
+    let Some((mut place, inverse)) = invert(&map, &domain).filter(|_| is_dense) else {
+        return Ok(None);
+    };
     let window = |place: &IndexBox, steps: &[i64]| {
-        izip!(0.., place.iter(), steps).map(|(dim, range, &step)| Affine::new(dim, step, range.lo)).collect()
+        izip!(0.., place.iter(), steps)
+            .map(|(dim, range, &step)| Affine::new(dim, step, range.lo))
+            .collect()
     };
     let mut updates = rw.plain_view(args[1], &place.shape(), inverse)?;
     if let Some(combiner) = &scatter.combiner {
@@ -36,46 +58,86 @@ pub(super) fn scatter_as_overlay(rw: &mut Rewriter, scatter: &Scatter, args: &[V
         updates = rw.combine(combiner, &[old], &[updates])?[0];
     }
     if steps.iter().any(|&step| step > 1) {
-        let spread = |(range, step): (&Interval, _)| Interval::new(range.lo, range.lo + (range.len() - 1) * step + 1);
-        place = izip!(place.iter(), steps.iter().copied()).map(spread).collect();
-        let background = rw.plain_view(array, &place.shape(), window(&place, &vec![1; steps.len()]))?;
+        let spread = |(range, step): (&Interval, _)| {
+            Interval::new(range.lo, range.lo + (range.len() - 1) * step + 1)
+        };
+        place = izip!(place.iter(), steps.iter().copied())
+            .map(spread)
+            .collect();
+        let background =
+            rw.plain_view(array, &place.shape(), window(&place, &vec![1; steps.len()]))?;
         updates = interleave(rw, background, updates, &steps)?;
     }
     let boxes = vec![IndexBox::of_shape(&shape), place];
-    rw.op(Op::Overlay(Overlay { shape, boxes }), &[array, updates]).map(Some)
+    rw.op(Op::Overlay(Overlay { shape, boxes }), &[array, updates])
+        .map(Some)
 }
 
-/// `map` as it would be if its targets were neighbours, from the same lowest one, and how far apart they really are.
+/// `map` as it would be if its targets were neighbours, from the same lowest one, and how far apart
+/// they really are.
 fn without_gaps(map: &IndexMap, domain: &[i64]) -> (IndexMap, Shape) {
     let close = |&index: &Affine| match index.dim {
         Some(dim) if index.period.is_none() && index.scale.abs() > 1 => {
-            let (step, lowest) = (index.scale.abs(), index.image(&IndexBox::of_shape(domain)).lo);
-            (Affine::new(dim, index.scale.signum(), lowest + (index.offset - lowest) / step), step)
+            let step = index.scale.abs();
+            let lowest = index.image(&IndexBox::of_shape(domain)).lo;
+            (
+                Affine::new(
+                    dim,
+                    index.scale.signum(),
+                    lowest + (index.offset - lowest) / step,
+                ),
+                step,
+            )
         }
         _ => (index, 1),
     };
-    (map.iter().map(|index| close(index).0).collect(), map.iter().map(|index| close(index).1).collect())
+    (
+        map.iter().map(|index| close(index).0).collect(),
+        map.iter().map(|index| close(index).1).collect(),
+    )
 }
 
 /// [`Builder::interleave`], which is how the program format spells a strided update.
-fn interleave(rw: &mut Rewriter, background: ValueId, x: ValueId, steps: &[i64]) -> Result<ValueId> {
+fn interleave(
+    rw: &mut Rewriter,
+    background: ValueId,
+    x: ValueId,
+    steps: &[i64],
+) -> Result<ValueId> {
     let b = Builder::new();
     b.set_loc(rw.loc());
-    let result = b.interleave(b.param(rw.ty(background).clone())?, b.param(rw.ty(x).clone())?, steps)?;
+    let result = b.interleave(
+        b.param(rw.ty(background).clone())?,
+        b.param(rw.ty(x).clone())?,
+        steps,
+    )?;
     Ok(rw.inline(&b.finish(&[result])?, &[background, x])?[0])
 }
 
-/// The box that `map` fills from `domain`, each element once, and the map from that box's own index back.
+/// The box that `map` fills from `domain`, each element once, and the map from that box's own index
+/// back.
 fn invert(map: &IndexMap, domain: &[i64]) -> Option<(IndexBox, IndexMap)> {
     let bounds = IndexBox::of_shape(domain);
-    let range = |index: &Affine| index.period.map_or_else(|| index.image(&bounds), |period| Interval::new(0, period));
+    let range = |index: &Affine| {
+        index
+            .period
+            .map_or_else(|| index.image(&bounds), |period| Interval::new(0, period))
+    };
     let place: IndexBox = map.iter().map(range).collect();
-    let back = |(along, &extent): (usize, &i64)| match map.iter().positions(|i| i.dim == Some(along)).at_most_one() {
+    let back = |(along, &extent): (usize, &i64)| match map
+        .iter()
+        .positions(|i| i.dim == Some(along))
+        .at_most_one()
+    {
         Ok(None) if extent == 1 => Some(Affine::fixed(0)),
         Ok(Some(dim)) if map[dim].scale.abs() == 1 && place[dim].len() == extent => {
             let Affine { scale, offset, .. } = map[dim];
             let inverse = Affine::new(dim, scale, scale * (place[dim].lo - offset));
-            Some(map[dim].period.map_or(inverse, |period| inverse.wrapped(period)))
+            Some(
+                map[dim]
+                    .period
+                    .map_or(inverse, |period| inverse.wrapped(period)),
+            )
         }
         _ => None,
     };
@@ -105,30 +167,39 @@ fn fit(rw: &Rewriter, starts: ValueId, window: Option<usize>, extent: i64) -> Op
     let domain = rw.ty(starts).bounds();
     let at = |index: &[i64]| {
         let start = element(rw, starts, index, &mut { MOST_VISITS })?.to_int() as i64;
-        Some(start.wrapping_add(window.map_or(0, |dim| index[dim]))).filter(|target| (0..extent).contains(target))
+        Some(start.wrapping_add(window.map_or(0, |dim| index[dim])))
+            .filter(|target| (0..extent).contains(target))
     };
     let first = at(&domain.start())?;
-    let moving = (0..domain.len()).filter(|&dim| domain[dim].len() > 1 && rw.facts(starts).varies_along(dim));
+    let moving = (0..domain.len())
+        .filter(|&dim| domain[dim].len() > 1 && rw.facts(starts).varies_along(dim));
     let Some(dim) = moving.at_most_one().ok()? else {
         let index = window.map_or(Affine::fixed(first), |dim| Affine::new(dim, 1, first));
         return (index.image(&domain).hi <= extent).then_some(index);
     };
-    if domain[dim].len() > LONGEST_LINE || window.is_some_and(|other| other != dim && domain[other].len() > 1) {
+    if domain[dim].len() > LONGEST_LINE
+        || window.is_some_and(|other| other != dim && domain[other].len() > 1)
+    {
         return None;
     }
     let line = IndexBox::of_shape(&vec![1; domain.len()]).with(dim, domain[dim]);
     let step = at(&line.points().nth(1)?)? - first;
     let periodic = [1, -1].map(|scale| Affine::new(dim, scale, first).wrapped(extent));
     let mut guesses = [Affine::new(dim, step, first)].into_iter().chain(periodic);
-    guesses.find(|guess| line.points().all(|index| at(&index) == Some(guess.apply(&index))))
+    guesses.find(|guess| {
+        line.points()
+            .all(|index| at(&index) == Some(guess.apply(&index)))
+    })
 }
 
-/// One element of `value`, if that depends on no parameter and takes no more than `visits` to work out.
+/// One element of `value`, if that depends on no parameter and takes no more than `visits` to work
+/// out.
 fn element(rw: &Rewriter, value: ValueId, index: &[i64], visits: &mut u32) -> Option<Scalar> {
     shared_element(rw, value, index, visits, &mut FxHashMap::default())
 }
 
-/// `known` holds elements at the same index. JAX's `%` and its wrapping of negative indices use each value thrice.
+/// `known` holds elements at the same index. JAX's `%` and its wrapping of negative indices use
+/// each value thrice.
 fn shared_element(
     rw: &Rewriter,
     value: ValueId,
@@ -146,12 +217,20 @@ fn shared_element(
         Op::Iota { ty, dim } => Scalar::from(index[*dim]).cast(ty.dtype),
         Op::View(view) => element(rw, node.operands[0], &view.map.apply(index), visits)?,
         Op::Overlay(overlay) => {
-            let k = overlay.boxes.iter().rposition(|place| place.contains(index))?;
-            let inside: Shape = izip!(index, overlay.boxes[k].start()).map(|(i, start)| i - start).collect();
+            let k = overlay
+                .boxes
+                .iter()
+                .rposition(|place| place.contains(index))?;
+            let inside: Shape = izip!(index, overlay.boxes[k].start())
+                .map(|(i, start)| i - start)
+                .collect();
             element(rw, node.operands[k], &inside, visits)?
         }
         Op::Map(op) if !op.is_library_call() => {
-            let args = node.operands.iter().map(|&arg| shared_element(rw, arg, index, visits, known));
+            let args = node
+                .operands
+                .iter()
+                .map(|&arg| shared_element(rw, arg, index, visits, known));
             op.eval(&args.collect::<Option<Vec<_>>>()?)
         }
         _ => return None,

@@ -1,7 +1,9 @@
-//! The `desugar` pass: brings the spellings of one stencil to one form, views and overlays, whose regions are known.
+//! The `desugar` pass: brings the spellings of one stencil to one form, views and overlays, whose
+//! regions are known.
 //!
-//! It only moves elements, so no bit changes. It runs before views are merged, as the slices of a slice no longer show
-//! the period at which they were joined. Masks made from `iota` are left to `fuse`.
+//! It only moves elements, so no bit changes. It runs before views are merged, as the slices of a
+//! slice no longer show the period at which they were joined. Masks made from `iota` are left to
+//! `fuse`.
 
 mod concat;
 mod indices;
@@ -15,7 +17,10 @@ pub(crate) fn desugar(module: &Module, _: &mut Context) -> Result<Module> {
     rewrite(module, &[&desugar_node])
 }
 
-pub(crate) fn desugar_node(rw: &mut Rewriter, Site { node, args, .. }: Site) -> Result<Option<Values>> {
+pub(crate) fn desugar_node(
+    rw: &mut Rewriter,
+    Site { node, args, .. }: Site,
+) -> Result<Option<Values>> {
     if let Some(signature) = Signature::of(&node.op) {
         // A body must see the constants that it indexes with.
         let (op, args) = rw.enter(&node.op, signature, args, &vec![true; signature.state])?;

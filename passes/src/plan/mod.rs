@@ -20,9 +20,18 @@ pub fn plan(module: &Module, target: Target, options: &Options) -> Result<Schedu
 }
 
 /// Stops after the pass named `last`, one of [`PLAN_PASSES`].
-pub fn plan_until(module: &Module, target: Target, options: &Options, last: &str) -> Result<Schedule> {
-    verify(module, Stage::Sharded)
-        .map_err(|faults| Error::new(format!("fuse needs propagate-sharding first: {}", faults[0])))?;
+pub fn plan_until(
+    module: &Module,
+    target: Target,
+    options: &Options,
+    last: &str,
+) -> Result<Schedule> {
+    verify(module, Stage::Sharded).map_err(|faults| {
+        Error::new(format!(
+            "fuse needs propagate-sharding first: {}",
+            faults[0]
+        ))
+    })?;
     let mut schedule = fuse::fuse(module, target);
     if last != "fuse" {
         halos::insert_halos(&mut schedule, options.time_tile);
@@ -32,7 +41,9 @@ pub fn plan_until(module: &Module, target: Target, options: &Options, last: &str
         layouts::assign_layouts(&mut schedule);
         layouts::finish_kernels(&mut schedule);
     }
-    schedule.verify().map_err(|error| error.context(format!("compiler bug in {last}")))?;
+    schedule
+        .verify()
+        .map_err(|error| error.context(format!("compiler bug in {last}")))?;
     Ok(schedule)
 }
 
@@ -43,8 +54,10 @@ fn declare(schedule: &mut Schedule, decl: ArrayDecl) -> ArrayId {
 
 /// The position of `item` in `list`, to which it is added if need be.
 fn intern<T: PartialEq>(list: &mut Vec<T>, item: T) -> usize {
-    list.iter().position(|known| *known == item).unwrap_or_else(|| {
-        list.push(item);
-        list.len() - 1
-    })
+    list.iter()
+        .position(|known| *known == item)
+        .unwrap_or_else(|| {
+            list.push(item);
+            list.len() - 1
+        })
 }

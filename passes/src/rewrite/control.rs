@@ -1,4 +1,5 @@
-//! What loops and branches have in common, and the rewriting of their bodies with free values moved inside.
+//! What loops and branches have in common, and the rewriting of their bodies with free values moved
+//! inside.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -9,8 +10,8 @@ use itertools::{Itertools, chain, izip};
 
 use super::{Rewriter, Values, cone};
 
-/// How the operands of a loop or branch line up with its bodies' parameters. Both lists end with the state, of which
-/// a branch has none, and then the invariants.
+/// How the operands of a loop or branch line up with its bodies' parameters. Both lists end with
+/// the state, of which a branch has none, and then the invariants.
 #[derive(Clone, Copy)]
 pub(crate) struct Signature {
     /// The operands before the state: a count or a condition.
@@ -23,9 +24,21 @@ pub(crate) struct Signature {
 impl Signature {
     pub fn of(op: &Op) -> Option<Self> {
         match op {
-            Op::Repeat(op) => Some(Self { controls: 1, counters: 1, state: op.body.results().len() }),
-            Op::While(op) => Some(Self { controls: 0, counters: 0, state: op.body.results().len() }),
-            Op::If(_) => Some(Self { controls: 1, counters: 0, state: 0 }),
+            Op::Repeat(op) => Some(Self {
+                controls: 1,
+                counters: 1,
+                state: op.body.results().len(),
+            }),
+            Op::While(op) => Some(Self {
+                controls: 0,
+                counters: 0,
+                state: op.body.results().len(),
+            }),
+            Op::If(_) => Some(Self {
+                controls: 1,
+                counters: 0,
+                state: 0,
+            }),
             _ => None,
         }
     }
@@ -38,52 +51,93 @@ impl Signature {
         self.controls..self.controls + self.state
     }
 
-    /// The bodies of `op`, each with whether its results are the node's. Those of a `while`'s condition are not.
+    /// The bodies of `op`, each with whether its results are the node's. Those of a `while`'s
+    /// condition are not.
     pub fn bodies(op: &Op) -> impl Iterator<Item = (&Graph, bool)> {
-        op.bodies().into_iter().enumerate().map(move |(k, body)| (body, k > 0 || !matches!(op, Op::While(_))))
+        op.bodies()
+            .into_iter()
+            .enumerate()
+            .map(move |(k, body)| (body, k > 0 || !matches!(op, Op::While(_))))
     }
 
     /// `op` with what `make` gives for each of its [`bodies`](Self::bodies).
     pub fn map_bodies(op: &Op, mut make: impl FnMut(&Graph, bool) -> Result<Graph>) -> Result<Op> {
         let mut make = |body, yields| make(body, yields).map(Arc::new);
         Ok(match op {
-            Op::Repeat(op) => Op::Repeat(Repeat { body: make(&op.body, true)? }),
-            Op::While(op) => Op::While(While { cond: make(&op.cond, false)?, body: make(&op.body, true)? }),
-            Op::If(op) => Op::If(If { then: make(&op.then, true)?, otherwise: make(&op.otherwise, true)? }),
+            Op::Repeat(op) => Op::Repeat(Repeat {
+                body: make(&op.body, true)?,
+            }),
+            Op::While(op) => Op::While(While {
+                cond: make(&op.cond, false)?,
+                body: make(&op.body, true)?,
+            }),
+            Op::If(op) => Op::If(If {
+                then: make(&op.then, true)?,
+                otherwise: make(&op.otherwise, true)?,
+            }),
             _ => op.clone(),
         })
     }
 }
 
 impl Rewriter<'_> {
-    /// Rewrites the bodies of a loop or branch, and gives the new op and its operands. Invariants that cost nothing once
-    /// fused are made again inside, where the rule sees them. State that is not `carried` becomes invariant, and is
-    /// left out of the results.
-    pub fn enter(&self, op: &Op, signature: Signature, args: &[ValueId], carried: &[bool]) -> Result<(Op, Values)> {
+    /// Rewrites the bodies of a loop or branch, and gives the new op and its operands. Invariants
+    /// that cost nothing once fused are made again inside, where the rule sees them. State that is
+    /// not `carried` becomes invariant, and is left out of the results.
+    pub fn enter(
+        &self,
+        op: &Op,
+        signature: Signature,
+        args: &[ValueId],
+        carried: &[bool],
+    ) -> Result<(Op, Values)> {
         let is_carried = |k: usize| carried.get(k).copied().unwrap_or(false);
         let (controls, args) = args.split_at(signature.controls);
         let (state, invariants): (Vec<_>, Vec<_>) = (0..args.len()).partition(|&k| is_carried(k));
         let wanted = invariants.iter().map(|&k| args[k]).collect_vec();
         let sunk = cone(&self.graph, &wanted, |value| self.sinks(value));
-        let reached = chain(&wanted, sunk.iter().flat_map(|&id| &self.graph.node(id).operands));
-        let passed = reached.copied().filter(|&value| !self.sinks(value)).unique().collect_vec();
+        let reached = chain(
+            &wanted,
+            sunk.iter().flat_map(|&id| &self.graph.node(id).operands),
+        );
+        let passed = reached
+            .copied()
+            .filter(|&value| !self.sinks(value))
+            .unique()
+            .collect_vec();
 
         let op = Signature::map_bodies(op, |body, yields| {
             let mut inner = self.nested();
             let mut params = body.params().to_vec();
-            for k in chain(0..signature.counters, state.iter().map(|k| signature.counters + k)) {
+            for k in chain(
+                0..signature.counters,
+                state.iter().map(|k| signature.counters + k),
+            ) {
                 params[k] = inner.param_like(body, params[k])?;
             }
-            let given: Values = passed.iter().map(|&value| inner.invariant(self, value)).try_collect()?;
-            let remade = inner.import(&self.graph, izip!(passed.iter().copied(), given), &wanted)?;
-            izip!(&invariants, remade).for_each(|(k, value)| params[signature.counters + k] = value);
+            let given: Values = passed
+                .iter()
+                .map(|&value| inner.invariant(self, value))
+                .try_collect()?;
+            let remade =
+                inner.import(&self.graph, izip!(passed.iter().copied(), given), &wanted)?;
+            izip!(&invariants, remade)
+                .for_each(|(k, value)| params[signature.counters + k] = value);
             let mut results = inner.inline(body, &params)?;
             if yields && signature.state > 0 {
                 results = state.iter().map(|&k| results[k]).collect();
             }
             Ok(inner.finish(&results))
         })?;
-        Ok((op, chain!(controls.iter().copied(), state.iter().map(|&k| args[k]), passed).collect()))
+        Ok((
+            op,
+            chain!(
+                controls.iter().copied(),
+                state.iter().map(|&k| args[k]),
+                passed
+            )
+            .collect(),
+        ))
     }
 
     /// Adds a parameter for a value of the enclosing graph, whose sharding it need not share.
@@ -93,15 +147,19 @@ impl Rewriter<'_> {
         Ok(param)
     }
 
-    /// A transposition or a small slice stays outside: inside, it would be fetched from afar at every step.
+    /// A transposition or a small slice stays outside: inside, it would be fetched from afar at
+    /// every step.
     fn sinks(&self, value: ValueId) -> bool {
         let node = self.def(value);
         match &node.op {
             _ if self.facts(value).is_free() => true,
             Op::Constant(_) => true,
             Op::View(view) => {
-                let (size, source) = (node.types[0].len(), self.ty(node.operands[0]).len());
-                size > source || (2 * size >= source && view.map.iter().filter_map(|index| index.dim).is_sorted())
+                let size = node.types[0].len();
+                let source = self.ty(node.operands[0]).len();
+                size > source
+                    || (2 * size >= source
+                        && view.map.iter().filter_map(|index| index.dim).is_sorted())
             }
             _ => false,
         }

@@ -9,8 +9,8 @@ use std::cell::RefCell;
 
 use irc_ir::op::View;
 use irc_ir::{
-    ArrayType, Combiner, Graph, HostArray, IndexMap, Module, Node, NodeId, Op, Result, Scalar, ScalarOp, Shape,
-    Sharding, SourceLoc, ValueId,
+    ArrayType, Combiner, Graph, HostArray, IndexMap, Module, Node, NodeId, Op, Result, Scalar,
+    ScalarOp, Shape, Sharding, SourceLoc, ValueId,
 };
 use itertools::{Itertools, izip};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -40,16 +40,25 @@ pub(crate) fn single(value: Option<ValueId>) -> Result<Option<Values>> {
 
 /// Applies each rule in turn to all of a module.
 pub(crate) fn rewrite(module: &Module, rules: &[Rule]) -> Result<Module> {
-    Ok(Module { graph: apply_rules(&module.graph, rules)?, ..module.clone() })
+    Ok(Module {
+        graph: apply_rules(&module.graph, rules)?,
+        ..module.clone()
+    })
 }
 
 pub(crate) fn apply_rules(graph: &Graph, rules: &[Rule]) -> Result<Graph> {
-    rules.iter().try_fold(graph.clone(), |graph, &rule| prune::prune(&rewrite_graph(&graph, rule)?))
+    rules.iter().try_fold(graph.clone(), |graph, &rule| {
+        prune::prune(&rewrite_graph(&graph, rule)?)
+    })
 }
 
 fn rewrite_graph(graph: &Graph, rule: Rule) -> Result<Graph> {
     let mut rewriter = Rewriter::new(rule);
-    let params: Values = graph.params().iter().map(|&param| rewriter.param_like(graph, param)).try_collect()?;
+    let params: Values = graph
+        .params()
+        .iter()
+        .map(|&param| rewriter.param_like(graph, param))
+        .try_collect()?;
     let results = rewriter.inline(graph, &params)?;
     Ok(rewriter.finish(&results))
 }
@@ -65,7 +74,13 @@ pub(crate) struct Rewriter<'a> {
 
 impl<'a> Rewriter<'a> {
     fn new(rule: Rule<'a>) -> Self {
-        Self { rule, graph: Graph::default(), facts: Vec::new(), made: FxHashMap::default(), loc: SourceLoc::default() }
+        Self {
+            rule,
+            graph: Graph::default(),
+            facts: Vec::new(),
+            made: FxHashMap::default(),
+            loc: SourceLoc::default(),
+        }
     }
 
     /// Starts a body under the same rule.
@@ -107,13 +122,20 @@ impl<'a> Rewriter<'a> {
     /// The operand and the map, if `value` is a view.
     pub fn as_view(&self, value: ValueId) -> Option<(ValueId, &IndexMap)> {
         let node = self.def(value);
-        if let Op::View(view) = &node.op { Some((node.operands[0], &view.map)) } else { None }
+        if let Op::View(view) = &node.op {
+            Some((node.operands[0], &view.map))
+        } else {
+            None
+        }
     }
 
     /// The operands, if `value` is a map of `op`.
     pub fn as_map<const N: usize>(&self, value: ValueId, op: ScalarOp) -> Option<[ValueId; N]> {
         let node = self.def(value);
-        node.operands[..].try_into().ok().filter(|_| node.op == Op::Map(op))
+        node.operands[..]
+            .try_into()
+            .ok()
+            .filter(|_| node.op == Op::Map(op))
     }
 
     /// Gives `value` a sharding, unless it has one.
@@ -126,14 +148,17 @@ impl<'a> Rewriter<'a> {
     /// Adds a parameter with the type, sharding and place of a value of `graph`.
     pub fn param_like(&mut self, graph: &Graph, value: ValueId) -> Result<ValueId> {
         self.loc = graph.node(value.node).loc.clone();
-        let param = self.append(Op::Param(graph.ty(value).clone()), &[])?.result(0);
+        let param = self
+            .append(Op::Param(graph.ty(value).clone()), &[])?
+            .result(0);
         self.advise(param, graph.sharding(value));
         Ok(param)
     }
 
     fn append(&mut self, op: Op, operands: &[ValueId]) -> Result<NodeId> {
         let id = self.graph.add(op, operands, &self.loc)?;
-        self.facts.push(Facts::of_node(&self.graph, id, &self.facts));
+        self.facts
+            .push(Facts::of_node(&self.graph, id, &self.facts));
         Ok(id)
     }
 
@@ -164,7 +189,13 @@ impl<'a> Rewriter<'a> {
         if map.is_identity() && *self.ty(x).shape == *shape {
             return Ok(x);
         }
-        self.op(Op::View(View { shape: shape.into(), map }), &[x])
+        self.op(
+            Op::View(View {
+                shape: shape.into(),
+                map,
+            }),
+            &[x],
+        )
     }
 
     /// A scalar constant, broadcast.
@@ -174,10 +205,20 @@ impl<'a> Rewriter<'a> {
     }
 
     /// A combiner applied elementwise to two tuples of arrays.
-    pub fn combine(&mut self, combiner: &Combiner, left: &[ValueId], right: &[ValueId]) -> Result<Values> {
-        let (shape, this) = (self.shape(left[0]), RefCell::new(self));
+    pub fn combine(
+        &mut self,
+        combiner: &Combiner,
+        left: &[ValueId],
+        right: &[ValueId],
+    ) -> Result<Values> {
+        let shape = self.shape(left[0]);
+        let this = RefCell::new(self);
         let constant = |value| this.borrow_mut().full(&shape, value);
-        combiner.run(left, right, constant, |op, args| this.borrow_mut().op(Op::Map(op), args)).map(Values::from)
+        combiner
+            .run(left, right, constant, |op, args| {
+                this.borrow_mut().op(Op::Map(op), args)
+            })
+            .map(Values::from)
     }
 
     /// The op with its bodies rewritten, each on its own.
@@ -191,17 +232,25 @@ impl<'a> Rewriter<'a> {
 
     /// The results of `graph` on `args`, under the rule.
     pub fn inline(&mut self, graph: &Graph, args: &[ValueId]) -> Result<Values> {
-        self.replay(graph, izip!(graph.params().iter().copied(), args.iter().copied()), graph.results(), self.rule)
+        self.replay(
+            graph,
+            izip!(graph.params().iter().copied(), args.iter().copied()),
+            graph.results(),
+            self.rule,
+        )
     }
 
-    /// Copies the nodes of `graph` that lead from the `known` values to the `wanted` ones, bodies as they are.
+    /// Copies the nodes of `graph` that lead from the `known` values to the `wanted` ones, bodies
+    /// as they are.
     pub fn import(
         &mut self,
         graph: &Graph,
         known: impl IntoIterator<Item = (ValueId, ValueId)>,
         wanted: &[ValueId],
     ) -> Result<Values> {
-        self.replay(graph, known, wanted, &|rewriter, site| rewriter.node(site.node.op.clone(), site.args).map(Some))
+        self.replay(graph, known, wanted, &|rewriter, site| {
+            rewriter.node(site.node.op.clone(), site.args).map(Some)
+        })
     }
 
     fn replay(
@@ -211,12 +260,20 @@ impl<'a> Rewriter<'a> {
         wanted: &[ValueId],
         rule: Rule,
     ) -> Result<Values> {
-        let (mut made, loc): (FxHashMap<_, _>, _) = (known.into_iter().collect(), self.loc.clone());
+        let mut made: FxHashMap<_, _> = known.into_iter().collect();
+        let loc = self.loc.clone();
         for id in cone(graph, wanted, |value| !made.contains_key(&value)) {
             let node = graph.node(id);
             let args: Values = node.operands.iter().map(|operand| made[operand]).collect();
             self.loc = node.loc.clone();
-            let results = match rule(self, Site { graph, node, args: &args })? {
+            let results = match rule(
+                self,
+                Site {
+                    graph,
+                    node,
+                    args: &args,
+                },
+            )? {
                 Some(results) => results,
                 None => self.node(self.rewrite_bodies(&node.op)?, &args)?,
             };
@@ -230,9 +287,11 @@ impl<'a> Rewriter<'a> {
     }
 }
 
-/// The nodes reached from `roots` by following operands through the values that `enters` accepts, in graph order.
+/// The nodes reached from `roots` by following operands through the values that `enters` accepts,
+/// in graph order.
 fn cone(graph: &Graph, roots: &[ValueId], mut enters: impl FnMut(ValueId) -> bool) -> Vec<NodeId> {
-    let (mut stack, mut seen) = (roots.to_vec(), FxHashSet::default());
+    let mut stack = roots.to_vec();
+    let mut seen = FxHashSet::default();
     while let Some(value) = stack.pop() {
         if enters(value) && seen.insert(value.node) {
             stack.extend(&graph.node(value.node).operands);

@@ -16,7 +16,8 @@ pub(crate) fn live_values(graph: &Graph, results: &[ValueId]) -> FxHashSet<Value
     Liveness::default().values(graph, results)
 }
 
-/// For the state and the invariants of a loop or branch, whether the flagged results are computed from it.
+/// For the state and the invariants of a loop or branch, whether the flagged results are computed
+/// from it.
 pub(crate) fn live_args(op: &Op, signature: Signature, results: &[bool]) -> Vec<bool> {
     Liveness::default().kept(op, signature, results.into()).args
 }
@@ -32,20 +33,32 @@ struct Kept {
 impl Kept {
     /// The members of `list` that stay, where `first` others precede the state.
     fn among(&self, list: &[ValueId], first: usize) -> Values {
-        select(list.iter().copied(), chain(repeat_n(&true, first), &self.args))
+        select(
+            list.iter().copied(),
+            chain(repeat_n(&true, first), &self.args),
+        )
     }
 }
 
-fn select<'a>(values: impl Iterator<Item = ValueId>, mask: impl IntoIterator<Item = &'a bool>) -> Values {
-    izip!(values, mask).filter_map(|(value, &keep)| keep.then_some(value)).collect()
+fn select<'a>(
+    values: impl Iterator<Item = ValueId>,
+    mask: impl IntoIterator<Item = &'a bool>,
+) -> Values {
+    izip!(values, mask)
+        .filter_map(|(value, &keep)| keep.then_some(value))
+        .collect()
 }
 
 fn wanted(body: &Graph, yields: bool, results: &[bool]) -> Values {
-    if yields { select(body.results().iter().copied(), results) } else { body.results().into() }
+    if yields {
+        select(body.results().iter().copied(), results)
+    } else {
+        body.results().into()
+    }
 }
 
-/// Remembers what stays of each op for each set of wanted results. Each loop is searched more than once, which would
-/// otherwise take time exponential in their nesting.
+/// Remembers what stays of each op for each set of wanted results. Each loop is searched more than
+/// once, which would otherwise take time exponential in their nesting.
 #[derive(Default)]
 struct Liveness(FxHashMap<(*const Op, Vec<bool>), Kept>);
 
@@ -64,8 +77,11 @@ impl Liveness {
                 .for_each(|(arg, param)| *arg |= live.contains(param));
         }
         let state = &args[..signature.state];
-        let kept =
-            if results.starts_with(state) { Kept { results, args } } else { self.kept(op, signature, state.into()) };
+        let kept = if results.starts_with(state) {
+            Kept { results, args }
+        } else {
+            self.kept(op, signature, state.into())
+        };
         self.0.insert(key, kept.clone());
         kept
     }
@@ -88,23 +104,46 @@ impl Liveness {
 
     fn copy(&mut self, graph: &Graph, params: &[ValueId], results: &[ValueId]) -> Result<Graph> {
         let live = self.values(graph, results);
-        let (mut copy, mut made) = (Graph::default(), FxHashMap::default());
-        let others = graph.nodes().filter(|(_, node)| !matches!(node.op, Op::Param(_))).map(|(id, _)| id);
+        let mut copy = Graph::default();
+        let mut made = FxHashMap::default();
+        let others = graph
+            .nodes()
+            .filter(|(_, node)| !matches!(node.op, Op::Param(_)))
+            .map(|(id, _)| id);
         let others = others.filter(|&id| graph.values(id).any(|value| live.contains(&value)));
         for id in chain(params.iter().map(|param| param.node), others) {
             let node = graph.node(id);
             let (op, operands, values) = match Signature::of(&node.op) {
-                None => (node.op.clone(), node.operands.clone(), graph.values(id).collect()),
+                None => (
+                    node.op.clone(),
+                    node.operands.clone(),
+                    graph.values(id).collect(),
+                ),
                 Some(signature) => {
-                    let kept = self.kept(&node.op, signature, graph.values(id).map(|v| live.contains(&v)).collect());
+                    let kept = self.kept(
+                        &node.op,
+                        signature,
+                        graph.values(id).map(|v| live.contains(&v)).collect(),
+                    );
                     let op = Signature::map_bodies(&node.op, |body, yields| {
                         let params = kept.among(body.params(), signature.counters);
                         self.copy(body, &params, &wanted(body, yields, &kept.results))
                     })?;
-                    (op, kept.among(&node.operands, signature.controls), select(graph.values(id), &kept.results))
+                    (
+                        op,
+                        kept.among(&node.operands, signature.controls),
+                        select(graph.values(id), &kept.results),
+                    )
                 }
             };
-            let new = copy.add(op, &operands.iter().map(|operand| made[operand]).collect::<Values>(), &node.loc)?;
+            let new = copy.add(
+                op,
+                &operands
+                    .iter()
+                    .map(|operand| made[operand])
+                    .collect::<Values>(),
+                &node.loc,
+            )?;
             for (k, old) in values.into_iter().enumerate() {
                 copy.set_sharding(new.result(k), graph.sharding(old).cloned());
                 made.insert(old, new.result(k));

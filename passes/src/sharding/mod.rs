@@ -1,9 +1,10 @@
 //! The `propagate-sharding` pass: gives every value a sharding, in bodies too.
 //!
-//! Shardings that values already have, and those of `shard` ops, are fixed. From them, mesh axes spread along the
-//! [links](rules) between values, forwards and backwards, until nothing changes. Where two compete for a value, the one
-//! whose link would carry more bytes gets there first, so the data that moves is the lesser. What none reaches is
-//! replicated. A shortfall here costs time and memory, never a wrong answer: the back end fetches what it lacks.
+//! Shardings that values already have, and those of `shard` ops, are fixed. From them, mesh axes
+//! spread along the [links](rules) between values, forwards and backwards, until nothing changes.
+//! Where two compete for a value, the one whose link would carry more bytes gets there first, so
+//! the data that moves is the lesser. What none reaches is replicated. A shortfall here costs time
+//! and memory, never a wrong answer: the back end fetches what it lacks.
 
 mod gathers;
 mod network;
@@ -22,15 +23,18 @@ use crate::rewrite::{Rewriter, Site, Values, rewrite};
 
 pub(crate) fn propagate_sharding(module: &Module, context: &mut Context) -> Result<Module> {
     let network = solve(&module.graph);
-    let warnings = network.edges.iter().filter_map(|edge| gathers::along_edge(&network, edge, &module.mesh));
+    let warnings = network
+        .edges
+        .iter()
+        .filter_map(|edge| gathers::along_edge(&network, edge, &module.mesh));
     context.warnings.extend(warnings.dedup());
     let module = assign(module.clone(), &network);
     gathers::of_tables(&module.graph, &module.mesh, context.warnings);
     Ok(module)
 }
 
-/// For passes that follow this one: replaces each node for which `choose` has a plan with what `build` makes of its
-/// operands, and gives shardings to the new values.
+/// For passes that follow this one: replaces each node for which `choose` has a plan with what
+/// `build` makes of its operands, and gives shardings to the new values.
 pub(crate) fn expand<Plan>(
     module: &Module,
     choose: impl Fn(Site) -> Option<Plan>,
@@ -38,19 +42,30 @@ pub(crate) fn expand<Plan>(
 ) -> Result<Module> {
     fn any_site(graph: &Graph, test: &impl Fn(Site) -> bool) -> bool {
         graph.nodes().any(|(_, node)| {
-            test(Site { graph, node, args: &node.operands }) || node.op.bodies().iter().any(|body| any_site(body, test))
+            test(Site {
+                graph,
+                node,
+                args: &node.operands,
+            }) || node.op.bodies().iter().any(|body| any_site(body, test))
         })
     }
     if !any_site(&module.graph, &|site| choose(site).is_some()) {
         return Ok(module.clone());
     }
-    let module = rewrite(module, &[&|rw, site| choose(site).map(|plan| build(rw, site.args, plan)).transpose()])?;
+    let module = rewrite(
+        module,
+        &[&|rw, site| {
+            choose(site)
+                .map(|plan| build(rw, site.args, plan))
+                .transpose()
+        }],
+    )?;
     let network = solve(&module.graph);
     Ok(assign(module, &network))
 }
 
-/// A try at spreading axes along an edge. The greatest goes first; among equals, forwards and in program order, so
-/// that an op follows its first operand.
+/// A try at spreading axes along an edge. The greatest goes first; among equals, forwards and in
+/// program order, so that an op follows its first operand.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct Step {
     weight: u32,
@@ -66,13 +81,23 @@ fn solve(graph: &Graph) -> Network {
         departures[edge.to.index()].push((k, false));
     }
     let leave = |network: &Network, slot: Slot, queue: &mut BinaryHeap<Step>| {
-        let step =
-            |&(k, forwards): &(usize, bool)| Step { weight: network.edges[k].weight, forwards, edge: Reverse(k) };
+        let step = |&(k, forwards): &(usize, bool)| Step {
+            weight: network.edges[k].weight,
+            forwards,
+            edge: Reverse(k),
+        };
         queue.extend(departures[slot.index()].iter().map(step));
     };
     let mut queue = BinaryHeap::new();
-    network.fixed_slots().for_each(|slot| leave(&network, slot, &mut queue));
-    while let Some(Step { forwards, edge: Reverse(k), .. }) = queue.pop() {
+    network
+        .fixed_slots()
+        .for_each(|slot| leave(&network, slot, &mut queue));
+    while let Some(Step {
+        forwards,
+        edge: Reverse(k),
+        ..
+    }) = queue.pop()
+    {
         if let Some(changed) = network.spread(k, forwards) {
             leave(&network, changed, &mut queue);
         }
@@ -83,8 +108,13 @@ fn solve(graph: &Graph) -> Network {
 fn assign(mut module: Module, network: &Network) -> Module {
     fn fill<'a>(graph: &mut Graph, shardings: &mut impl Iterator<Item = &'a Sharding>) {
         for id in graph.nodes().map(|(id, _)| id).collect_vec() {
-            graph.values(id).for_each(|value| graph.set_sharding(value, shardings.next().cloned()));
-            graph.bodies_mut(id).into_iter().for_each(|body| fill(body, shardings));
+            graph
+                .values(id)
+                .for_each(|value| graph.set_sharding(value, shardings.next().cloned()));
+            graph
+                .bodies_mut(id)
+                .into_iter()
+                .for_each(|body| fill(body, shardings));
         }
     }
     fill(&mut module.graph, &mut network.shardings());

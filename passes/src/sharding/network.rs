@@ -7,10 +7,12 @@ use super::rules::{Factor, Port, aligned, links};
 use crate::facts::Facts;
 use crate::rewrite::Signature;
 
-/// An edge in a loop counts as carrying `2^LOOP_WEIGHT` times its bytes, so that data moves before the loop instead.
+/// An edge in a loop counts as carrying `2^LOOP_WEIGHT` times its bytes, so that data moves before
+/// the loop instead.
 const LOOP_WEIGHT: u32 = 8;
 
-/// A value. They are numbered in the order of the nodes, a node's results before its bodies' values.
+/// A value. They are numbered in the order of the nodes, a node's results before its bodies'
+/// values.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) struct Slot(usize);
 
@@ -71,41 +73,80 @@ impl Frame<'_> {
         self.facts[value.node.index()].footprint(self.graph.ty(value))
     }
 
-    /// An edge that carries `bytes` of `from` to `reader`. Dimensions outside the factors stay put if `in_place`.
-    fn edge(&self, reader: &Node, from: ValueId, to: Slot, factors: Vec<Factor>, bytes: i64, in_place: bool) -> Edge {
+    /// An edge that carries `bytes` of `from` to `reader`. Dimensions outside the factors stay put
+    /// if `in_place`.
+    fn edge(
+        &self,
+        reader: &Node,
+        from: ValueId,
+        to: Slot,
+        factors: Vec<Factor>,
+        bytes: i64,
+        in_place: bool,
+    ) -> Edge {
         let fetched = |dim: &usize| {
             self.facts[from.node.index()].varies_along(*dim)
                 && (!in_place || factors.iter().any(|[dims, _]| dims.contains(dim)))
         };
         let dims = (0..self.graph.ty(from).ndim()).filter(fetched).collect();
         let unasked = 2 * bytes > self.footprint(from) && !matches!(reader.op, Op::Shard(_));
-        let read = unasked.then(|| Read { dims, bytes, loc: reader.loc.clone() });
-        let weight = bytes.checked_ilog2().map_or(0, |bits| 1 + bits + LOOP_WEIGHT * self.loops);
-        Edge { from: self.slot(from), to, factors, weight, read }
+        let read = unasked.then(|| Read {
+            dims,
+            bytes,
+            loc: reader.loc.clone(),
+        });
+        let weight = bytes
+            .checked_ilog2()
+            .map_or(0, |bits| 1 + bits + LOOP_WEIGHT * self.loops);
+        Edge {
+            from: self.slot(from),
+            to,
+            factors,
+            weight,
+            read,
+        }
     }
 }
 
 impl Network {
     pub fn new(graph: &Graph) -> Self {
-        let mut network = Self { slots: Vec::new(), edges: Vec::new() };
+        let mut network = Self {
+            slots: Vec::new(),
+            edges: Vec::new(),
+        };
         network.add_graph(graph, 0);
         for k in 0..network.edges.len() {
             let Edge { from, to, .. } = network.edges[k];
-            (network.edges[k].from, network.edges[k].to) = (network.leader(from), network.leader(to));
+            (network.edges[k].from, network.edges[k].to) =
+                (network.leader(from), network.leader(to));
         }
         network
     }
 
     fn add_graph<'a>(&mut self, graph: &'a Graph, loops: u32) -> Frame<'a> {
-        let mut frame = Frame { graph, facts: Facts::of_graph(graph), first: Vec::new(), loops };
+        let mut frame = Frame {
+            graph,
+            facts: Facts::of_graph(graph),
+            first: Vec::new(),
+            loops,
+        };
         for (id, node) in graph.nodes() {
             frame.first.push(self.slots.len());
             for (ty, declared) in izip!(&node.types, &node.shardings) {
-                let fixed = if let Op::Shard(sharding) = &node.op { Some(sharding) } else { declared.as_ref() };
+                let fixed = if let Op::Shard(sharding) = &node.op {
+                    Some(sharding)
+                } else {
+                    declared.as_ref()
+                };
                 let given = fixed.map_or(&[][..], |sharding| &sharding.0);
                 let open = ty.ndim() - given.len();
                 let sharding = Sharding([&Sharding::replicated(open).0, given].concat());
-                self.slots.push(State { sharding, fixed: fixed.is_some(), open, leader: Slot(self.slots.len()) });
+                self.slots.push(State {
+                    sharding,
+                    fixed: fixed.is_some(),
+                    open,
+                    leader: Slot(self.slots.len()),
+                });
             }
             let results = graph.values(id).collect_vec();
             match Signature::of(&node.op) {
@@ -125,28 +166,47 @@ impl Network {
             };
             // An op that makes less than it is given can do so first, and move the lesser.
             let bytes = frame.footprint(from).min(frame.footprint(to));
-            self.edges.push(frame.edge(node, from, frame.slot(to), link.factors, bytes, link.in_place));
+            self.edges.push(frame.edge(
+                node,
+                from,
+                frame.slot(to),
+                link.factors,
+                bytes,
+                link.in_place,
+            ));
         }
     }
 
-    /// State is split one way throughout a loop, and a branch's results one way on both sides. Operands may differ
-    /// from the parameters, as they move only once.
-    fn add_control(&mut self, outer: &Frame, node: &Node, results: &[ValueId], signature: Signature) {
+    /// State is split one way throughout a loop, and a branch's results one way on both sides.
+    /// Operands may differ from the parameters, as they move only once.
+    fn add_control(
+        &mut self,
+        outer: &Frame,
+        node: &Node,
+        results: &[ValueId],
+        signature: Signature,
+    ) {
         let loops = outer.loops + u32::from(!matches!(node.op, Op::If(_)));
         let mut entries: Vec<Slot> = Vec::new();
         for (body, yields) in Signature::bodies(&node.op) {
             let inner = self.add_graph(body, loops);
-            let params = body.params()[signature.counters..].iter().map(|&param| inner.slot(param)).collect_vec();
+            let params = body.params()[signature.counters..]
+                .iter()
+                .map(|&param| inner.slot(param))
+                .collect_vec();
             izip!(&entries, &params).for_each(|(&a, &b)| self.unite(a, b));
-            izip!(results, &params[..signature.state]).for_each(|(&a, &b)| self.unite(outer.slot(a), b));
+            izip!(results, &params[..signature.state])
+                .for_each(|(&a, &b)| self.unite(outer.slot(a), b));
             if yields {
-                izip!(results, body.results()).for_each(|(&a, &b)| self.unite(outer.slot(a), inner.slot(b)));
+                izip!(results, body.results())
+                    .for_each(|(&a, &b)| self.unite(outer.slot(a), inner.slot(b)));
             }
             entries = params;
         }
         for (&from, to) in izip!(&node.operands[signature.controls..], entries) {
             let factors = aligned(outer.graph.ty(from).ndim());
-            self.edges.push(outer.edge(node, from, to, factors, outer.footprint(from), false));
+            self.edges
+                .push(outer.edge(node, from, to, factors, outer.footprint(from), false));
         }
     }
 
@@ -184,21 +244,33 @@ impl Network {
         (0..self.slots.len()).map(|k| self.sharding(Slot(k)))
     }
 
-    /// Offers one end's axes to the other, and returns that end if it took any. A dimension takes axes that extend
-    /// its own and that its value does not use yet, so each value changes only a few times.
+    /// Offers one end's axes to the other, and returns that end if it took any. A dimension takes
+    /// axes that extend its own and that its value does not use yet, so each value changes only a
+    /// few times.
     pub fn spread(&mut self, edge: usize, forwards: bool) -> Option<Slot> {
         let edge = &self.edges[edge];
-        let (source, target) = if forwards { (edge.from, edge.to) } else { (edge.to, edge.from) };
+        let (source, target) = if forwards {
+            (edge.from, edge.to)
+        } else {
+            (edge.to, edge.from)
+        };
         let mut changed = None;
         for factor in &edge.factors {
-            let (giving, taking) = (&factor[usize::from(!forwards)], &factor[usize::from(forwards)]);
+            let giving = &factor[usize::from(!forwards)];
+            let taking = &factor[usize::from(forwards)];
             if taking[0] >= self.slots[target.0].open {
                 continue;
             }
             let given = &self.slots[source.0].sharding.0;
-            let offer: Vec<MeshAxis> = giving.iter().flat_map(|&dim| given[dim].iter().copied()).collect();
+            let offer: Vec<MeshAxis> = giving
+                .iter()
+                .flat_map(|&dim| given[dim].iter().copied())
+                .collect();
             let sharding = &mut self.slots[target.0].sharding;
-            for &axis in offer.strip_prefix(&sharding.0[taking[0]][..]).unwrap_or_default() {
+            for &axis in offer
+                .strip_prefix(&sharding.0[taking[0]][..])
+                .unwrap_or_default()
+            {
                 if sharding.axes().contains(&axis) {
                     break;
                 }

@@ -1,4 +1,5 @@
-//! For each op, which dimensions of its operands and results are best split alike. It is an einsum spec, as data.
+//! For each op, which dimensions of its operands and results are best split alike. It is an einsum
+//! spec, as data.
 
 use irc_ir::op::Subscript;
 use irc_ir::{Graph, Node, Op};
@@ -7,7 +8,8 @@ use smallvec::{SmallVec, smallvec};
 
 use crate::regroup::groups;
 
-/// Dimensions of two values that hold the same elements, major first. Only a reshape has more than one a side.
+/// Dimensions of two values that hold the same elements, major first. Only a reshape has more than
+/// one a side.
 pub(super) type Factor = [SmallVec<[usize; 2]>; 2];
 
 #[derive(Clone, Copy)]
@@ -27,16 +29,27 @@ pub(super) struct Link {
 
 impl Link {
     fn new(from: usize, to: Port, pairs: impl IntoIterator<Item = (usize, usize)>) -> Self {
-        Self { from, to, factors: factors(pairs), in_place: false }
+        Self {
+            from,
+            to,
+            factors: factors(pairs),
+            in_place: false,
+        }
     }
 
     fn in_place(self) -> Self {
-        Self { in_place: true, ..self }
+        Self {
+            in_place: true,
+            ..self
+        }
     }
 }
 
 fn factors(pairs: impl IntoIterator<Item = (usize, usize)>) -> Vec<Factor> {
-    pairs.into_iter().map(|(from, to)| [smallvec![from], smallvec![to]]).collect()
+    pairs
+        .into_iter()
+        .map(|(from, to)| [smallvec![from], smallvec![to]])
+        .collect()
 }
 
 /// The factors between two values of `ndim` dimensions that line up.
@@ -46,31 +59,59 @@ pub(super) fn aligned(ndim: usize) -> Vec<Factor> {
 
 /// The links of an op without bodies.
 pub(super) fn links(graph: &Graph, node: &Node) -> Vec<Link> {
-    let (count, result) = (node.operands.len(), Port::Result(0));
+    let count = node.operands.len();
+    let result = Port::Result(0);
     let shape = |k: usize| &graph.ty(node.operands[k]).shape;
-    let same = |from, to| Link { from, to, factors: aligned(shape(from).len()), in_place: false };
+    let same = |from, to| Link {
+        from,
+        to,
+        factors: aligned(shape(from).len()),
+        in_place: false,
+    };
     // The members of a tuple are folded together, where the first lies.
     let tuple = (1..count).map(|k| same(k, Port::Operand(0)));
     match &node.op {
         Op::Map(_) | Op::Overlay(_) | Op::Shard(_) => (0..count).map(|k| same(k, result)).collect(),
         Op::View(view) => {
-            vec![Link::new(0, result, view.map.iter().enumerate().filter_map(|(dim, index)| Some((dim, index.dim?))))]
+            vec![Link::new(
+                0,
+                result,
+                view.map
+                    .iter()
+                    .enumerate()
+                    .filter_map(|(dim, index)| Some((dim, index.dim?))),
+            )]
         }
         Op::Reshape(to) => {
-            let factors = groups(shape(0), to).into_iter().map(|group| group.map(SmallVec::from)).collect();
-            vec![Link { from: 0, to: result, factors, in_place: false }]
+            let factors = groups(shape(0), to)
+                .into_iter()
+                .map(|group| group.map(SmallVec::from))
+                .collect();
+            vec![Link {
+                from: 0,
+                to: result,
+                factors,
+                in_place: false,
+            }]
         }
         Op::Reduce(reduce) => {
-            let link = |k| Link::new(0, Port::Result(k), reduce.kept(shape(0).len()).zip(0..)).in_place();
+            let link =
+                |k| Link::new(0, Port::Result(k), reduce.kept(shape(0).len()).zip(0..)).in_place();
             chain(tuple, (0..count).map(link)).collect()
         }
         Op::Scan(_) => chain(tuple, (0..count).map(|k| same(0, Port::Result(k)))).collect(),
         Op::Gather(gather) => {
-            let array = Link::new(0, result, addressed(&gather.subscripts, shape(0), &gather.shape)).in_place();
+            let array = Link::new(
+                0,
+                result,
+                addressed(&gather.subscripts, shape(0), &gather.shape),
+            )
+            .in_place();
             chain([array], (1..count).map(|k| same(k, result))).collect()
         }
         Op::Scatter(scatter) => {
-            let pairs = addressed(&scatter.subscripts, shape(0), shape(1)).map(|(array, domain)| (domain, array));
+            let pairs = addressed(&scatter.subscripts, shape(0), shape(1))
+                .map(|(array, domain)| (domain, array));
             let indices = (2..count).map(|k| same(k, Port::Operand(1)));
             chain([same(0, result), Link::new(1, result, pairs)], indices).collect_vec()
         }
@@ -79,9 +120,16 @@ pub(super) fn links(graph: &Graph, node: &Node) -> Vec<Link> {
     }
 }
 
-/// Pairs dimensions of an indexed array with those of the domain. A narrow window is better whole on every device,
-/// as its place is not known.
-fn addressed(subscripts: &[Subscript], array: &[i64], domain: &[i64]) -> impl Iterator<Item = (usize, usize)> {
-    let pairs = subscripts.iter().enumerate().filter_map(|(dim, subscript)| Some((dim, subscript.dim()?)));
+/// Pairs dimensions of an indexed array with those of the domain. A narrow window is better whole
+/// on every device, as its place is not known.
+fn addressed(
+    subscripts: &[Subscript],
+    array: &[i64],
+    domain: &[i64],
+) -> impl Iterator<Item = (usize, usize)> {
+    let pairs = subscripts
+        .iter()
+        .enumerate()
+        .filter_map(|(dim, subscript)| Some((dim, subscript.dim()?)));
     pairs.filter(|&(dim, walked)| 2 * domain[walked] >= array[dim])
 }

@@ -22,7 +22,10 @@ fn apply(op: ScalarOp, args: &[ValueId]) -> Option<Simpler> {
 
 pub(super) fn map(rw: &mut Rewriter, op: ScalarOp, args: &[ValueId]) -> Result<ValueId> {
     let shape = rw.shape(args[0]);
-    match of_splats(rw, op, args).or_else(|| of_one_splat(rw, op, args)).or_else(|| of_maps(rw, op, args)) {
+    match of_splats(rw, op, args)
+        .or_else(|| of_one_splat(rw, op, args))
+        .or_else(|| of_maps(rw, op, args))
+    {
         Some(Simpler::Value(value)) => Ok(value),
         Some(Simpler::Splat(value)) => rw.full(&shape, value),
         Some(Simpler::Map(op, args)) => map(rw, op, &args),
@@ -39,21 +42,28 @@ pub(super) fn is_foldable(op: ScalarOp, dtype: DType) -> bool {
 }
 
 fn of_splats(rw: &Rewriter, op: ScalarOp, args: &[ValueId]) -> Option<Simpler> {
-    let values: Vec<_> = args.iter().map(|&arg| rw.splat(arg)).collect::<Option<_>>()?;
+    let values: Vec<_> = args
+        .iter()
+        .map(|&arg| rw.splat(arg))
+        .collect::<Option<_>>()?;
     is_foldable(op, values[0].dtype()).then(|| Simpler::Splat(op.eval(&values)))
 }
 
 fn of_one_splat(rw: &Rewriter, op: ScalarOp, args: &[ValueId]) -> Option<Simpler> {
     let (x, c) = match *args {
         [condition, a, b] if op == Select => {
-            return rw.splat(condition).map(|condition| Simpler::Value(if condition.bits() != 0 { a } else { b }));
+            return rw
+                .splat(condition)
+                .map(|condition| Simpler::Value(if condition.bits() != 0 { a } else { b }));
         }
         [a, b] if commutes(op) && rw.splat(b).is_none() => (b, rw.splat(a)?),
         [a, b] => (a, rw.splat(b)?),
         _ => return None,
     };
     let dtype = c.dtype();
-    let (zero, one, ones) = (Scalar::zero(dtype), Scalar::one(dtype), Scalar::from_bits(dtype, u64::MAX));
+    let zero = Scalar::zero(dtype);
+    let one = Scalar::one(dtype);
+    let ones = Scalar::from_bits(dtype, u64::MAX);
     let (neutral, absorbing) = match op {
         // Adding +0 would turn −0 into +0.
         Add => (Some(Scalar::from_f64(dtype, -0.0)), None),
@@ -79,8 +89,10 @@ fn of_one_splat(rw: &Rewriter, op: ScalarOp, args: &[ValueId]) -> Option<Simpler
 /// Only a power of two has one, and only if the dtype can hold it.
 fn exact_reciprocal(c: Scalar) -> Option<Scalar> {
     const MANTISSA: u64 = (1 << (f64::MANTISSA_DIGITS - 1)) - 1;
-    let (value, reciprocal) = (c.to_f64(), Scalar::from_f64(c.dtype(), 1.0 / c.to_f64()));
-    (value.is_normal() && value.to_bits() & MANTISSA == 0 && reciprocal.to_f64() == 1.0 / value).then_some(reciprocal)
+    let value = c.to_f64();
+    let reciprocal = Scalar::from_f64(c.dtype(), 1.0 / c.to_f64());
+    (value.is_normal() && value.to_bits() & MANTISSA == 0 && reciprocal.to_f64() == 1.0 / value)
+        .then_some(reciprocal)
 }
 
 fn of_maps(rw: &Rewriter, op: ScalarOp, args: &[ValueId]) -> Option<Simpler> {
@@ -90,10 +102,17 @@ fn of_maps(rw: &Rewriter, op: ScalarOp, args: &[ValueId]) -> Option<Simpler> {
         (Cast(to) | Bitcast(to), &[x]) if rw.ty(x).dtype == to => Some(Simpler::Value(x)),
         (Cast(to), &[x]) => {
             let [source] = rw.as_map(x, Cast(rw.ty(x).dtype))?;
-            let (from, via) = (rw.ty(source).dtype, rw.ty(x).dtype);
-            if holds(via, from) { apply(Cast(to), &[source]) } else { None }
+            let from = rw.ty(source).dtype;
+            let via = rw.ty(x).dtype;
+            if holds(via, from) {
+                apply(Cast(to), &[source])
+            } else {
+                None
+            }
         }
-        (Add, &[a, b]) => negated(b).and_then(|b| apply(Sub, &[a, b])).or_else(|| apply(Sub, &[b, negated(a)?])),
+        (Add, &[a, b]) => negated(b)
+            .and_then(|b| apply(Sub, &[a, b]))
+            .or_else(|| apply(Sub, &[b, negated(a)?])),
         (Sub, &[a, b]) => apply(Add, &[a, negated(b)?]),
         (And | Or | Min | Max, &[a, b]) | (Select, &[_, a, b]) if a == b => Some(Simpler::Value(a)),
         _ => None,
@@ -112,20 +131,33 @@ fn holds(wide: DType, narrow: DType) -> bool {
     }
 }
 
-/// Drops the dimensions along which no operand varies, and broadcasts the result. Cheap functions of an iota keep
-/// their shape, so that masks stay as they were written.
+/// Drops the dimensions along which no operand varies, and broadcasts the result. Cheap functions
+/// of an iota keep their shape, so that masks stay as they were written.
 fn at_small_shape(rw: &mut Rewriter, op: ScalarOp, args: &[ValueId]) -> Result<ValueId> {
     let ty = rw.ty(args[0]).clone();
     let (kept, dropped): (Vec<_>, Vec<_>) =
         (0..ty.ndim()).partition(|&dim| args.iter().any(|&arg| rw.facts(arg).varies_along(dim)));
-    let saves = dropped.iter().any(|&dim| ty.shape[dim] > 1 || kept.is_empty());
-    if !saves || !(is_costly_op(op, ty.dtype) || args.iter().all(|&arg| rw.as_view(arg).is_some())) {
+    let saves = dropped
+        .iter()
+        .any(|&dim| ty.shape[dim] > 1 || kept.is_empty());
+    if !saves || !(is_costly_op(op, ty.dtype) || args.iter().all(|&arg| rw.as_view(arg).is_some()))
+    {
         return rw.op(Op::Map(op), args);
     }
     let small: Shape = kept.iter().map(|&dim| ty.shape[dim]).collect();
-    let index = |dim| kept.binary_search(&dim).map_or(Affine::fixed(0), Affine::along);
-    let args: Values =
-        args.iter().map(|&arg| view(rw, arg, &small, (0..ty.ndim()).map(index).collect())).try_collect()?;
+    let index = |dim| {
+        kept.binary_search(&dim)
+            .map_or(Affine::fixed(0), Affine::along)
+    };
+    let args: Values = args
+        .iter()
+        .map(|&arg| view(rw, arg, &small, (0..ty.ndim()).map(index).collect()))
+        .try_collect()?;
     let result = map(rw, op, &args)?;
-    view(rw, result, &ty.shape, kept.into_iter().map(Affine::along).collect())
+    view(
+        rw,
+        result,
+        &ty.shape,
+        kept.into_iter().map(Affine::along).collect(),
+    )
 }

@@ -1,4 +1,5 @@
-//! Moves out of a loop what is the same at every step, where storing it is cheaper than making it again.
+//! Moves out of a loop what is the same at every step, where storing it is cheaper than making it
+//! again.
 //!
 //! Every op but `while` is total, so it is safe to run what a loop of no steps would not have.
 
@@ -11,68 +12,119 @@ use crate::rewrite::{Rewriter, Signature, Site, Values};
 /// A value this many times smaller than the loop's largest array costs nothing to keep.
 const SMALL: i64 = 8;
 
-pub(super) fn hoist_invariants(rw: &mut Rewriter, Site { node, args, .. }: Site) -> Result<Option<Values>> {
-    let Some(signature) = Signature::of(&node.op).filter(|signature| signature.state > 0) else { return Ok(None) };
+pub(super) fn hoist_invariants(
+    rw: &mut Rewriter,
+    Site { node, args, .. }: Site,
+) -> Result<Option<Values>> {
+    let Some(signature) = Signature::of(&node.op).filter(|signature| signature.state > 0) else {
+        return Ok(None);
+    };
     let op = rw.rewrite_bodies(&node.op)?;
-    let (first, invariants) = (signature.state_params().end, &args[signature.state_operands().end..]);
-    let (mut chosen, mut hoisted) = (Vec::new(), Vec::new());
+    let first = signature.state_params().end;
+    let invariants = &args[signature.state_operands().end..];
+    let mut chosen = Vec::new();
+    let mut hoisted = Vec::new();
     for body in op.bodies() {
         let values = worth_hoisting(body, first);
-        let outside =
-            rw.import(body, izip!(body.params()[first..].iter().copied(), invariants.iter().copied()), &values)?;
+        let outside = rw.import(
+            body,
+            izip!(
+                body.params()[first..].iter().copied(),
+                invariants.iter().copied()
+            ),
+            &values,
+        )?;
         hoisted.extend(outside.iter().copied());
         chosen.push(izip!(values, outside).collect_vec());
     }
-    let (hoisted, mut chosen) = (hoisted.into_iter().unique().collect_vec(), chosen.into_iter());
+    let hoisted = hoisted.into_iter().unique().collect_vec();
+    let mut chosen = chosen.into_iter();
     let op = Signature::map_bodies(&op, |body, _| {
         let mut inner = rw.nested();
-        let params: Values = body.params().iter().map(|&param| inner.param_like(body, param)).try_collect()?;
-        let added: Values = hoisted.iter().map(|&value| inner.invariant(rw, value)).try_collect()?;
-        let given = |(inside, outside)| Some((inside, added[hoisted.iter().position(|&value| value == outside)?]));
-        let known =
-            chain(izip!(body.params().iter().copied(), params), chosen.next().into_iter().flatten().filter_map(given));
+        let params: Values = body
+            .params()
+            .iter()
+            .map(|&param| inner.param_like(body, param))
+            .try_collect()?;
+        let added: Values = hoisted
+            .iter()
+            .map(|&value| inner.invariant(rw, value))
+            .try_collect()?;
+        let given = |(inside, outside)| {
+            Some((
+                inside,
+                added[hoisted.iter().position(|&value| value == outside)?],
+            ))
+        };
+        let known = chain(
+            izip!(body.params().iter().copied(), params),
+            chosen.next().into_iter().flatten().filter_map(given),
+        );
         let results = inner.import(body, known, body.results())?;
         Ok(inner.finish(&results))
     })?;
     rw.node(op, &[args, &hoisted].concat()).map(Some)
 }
 
-/// Searches back from the results for the last invariant values that pay. Parameters from `first` on are invariant.
+/// Searches back from the results for the last invariant values that pay. Parameters from `first`
+/// on are invariant.
 fn worth_hoisting(body: &Graph, first: usize) -> Vec<ValueId> {
     let mut varies = vec![false; body.node_count()];
-    body.params()[..first].iter().for_each(|param| varies[param.node.index()] = true);
+    body.params()[..first]
+        .iter()
+        .for_each(|param| varies[param.node.index()] = true);
     for (id, node) in body.nodes() {
-        varies[id.index()] |= may_not_end(&node.op) || node.operands.iter().any(|value| varies[value.node.index()]);
+        varies[id.index()] |=
+            may_not_end(&node.op) || node.operands.iter().any(|value| varies[value.node.index()]);
     }
-    let (facts, mut needed, mut chosen) = (Facts::of_graph(body), vec![false; body.node_count()], Vec::new());
-    let largest = body.params().iter().map(|&param| body.ty(param).len()).max().unwrap_or(0);
-    body.results().iter().for_each(|result| needed[result.node.index()] = true);
+    let facts = Facts::of_graph(body);
+    let mut needed = vec![false; body.node_count()];
+    let mut chosen = Vec::new();
+    let largest = body
+        .params()
+        .iter()
+        .map(|&param| body.ty(param).len())
+        .max()
+        .unwrap_or(0);
+    body.results()
+        .iter()
+        .for_each(|result| needed[result.node.index()] = true);
     for (id, node) in body.nodes().rev() {
         if !needed[id.index()] {
             continue;
         }
-        let (facts, len) = (facts[id.index()], node.types[0].len());
+        let facts = facts[id.index()];
+        let len = node.types[0].len();
         let pays = match node.op {
             Op::Param(_) | Op::Constant(_) => false,
             // What is gathered from is stored whole, however cheap its elements are.
             _ if facts.is_free() && is_gathered_from(body, id.result(0)) => true,
             Op::Iota { .. } | Op::View(_) | Op::Overlay(_) => false,
             _ if facts.is_free() || len > largest => false,
-            _ => facts.is_costly() || facts.fields == Fields::Many || len <= (largest / SMALL).max(1),
+            _ => {
+                facts.is_costly() || facts.fields == Fields::Many || len <= (largest / SMALL).max(1)
+            }
         };
         if pays && !varies[id.index()] {
             chosen.extend(body.values(id));
         } else {
-            node.operands.iter().for_each(|value| needed[value.node.index()] = true);
+            node.operands
+                .iter()
+                .for_each(|value| needed[value.node.index()] = true);
         }
     }
     chosen
 }
 
 fn is_gathered_from(body: &Graph, value: ValueId) -> bool {
-    body.uses(value).any(|(user, position)| position == 0 && matches!(body.node(user).op, Op::Gather(_)))
+    body.uses(value)
+        .any(|(user, position)| position == 0 && matches!(body.node(user).op, Op::Gather(_)))
 }
 
 fn may_not_end(op: &Op) -> bool {
-    matches!(op, Op::While(_)) || op.bodies().iter().any(|body| body.nodes().any(|(_, node)| may_not_end(&node.op)))
+    matches!(op, Op::While(_))
+        || op
+            .bodies()
+            .iter()
+            .any(|body| body.nodes().any(|(_, node)| may_not_end(&node.op)))
 }

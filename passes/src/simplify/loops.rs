@@ -1,4 +1,5 @@
-//! Loops and branches whose course is known, and loop state that never changes or only changes its sign.
+//! Loops and branches whose course is known, and loop state that never changes or only changes its
+//! sign.
 
 use irc_ir::ScalarOp::Neg;
 use irc_ir::op::Repeat;
@@ -9,9 +10,17 @@ use super::arithmetic::map;
 use crate::facts::splat;
 use crate::rewrite::{Rewriter, Signature, Values};
 
-pub(super) fn control(rw: &mut Rewriter, op: &Op, signature: Signature, args: &[ValueId]) -> Result<Values> {
+pub(super) fn control(
+    rw: &mut Rewriter,
+    op: &Op,
+    signature: Signature,
+    args: &[ValueId],
+) -> Result<Values> {
     let initial = &args[signature.state_operands()];
-    let known = args[..signature.controls].first().and_then(|&control| rw.splat(control)).map(Scalar::to_int);
+    let known = args[..signature.controls]
+        .first()
+        .and_then(|&control| rw.splat(control))
+        .map(Scalar::to_int);
     match (op, known) {
         (Op::If(branch), Some(0)) => return rw.inline(&branch.otherwise, &args[1..]),
         (Op::If(branch), Some(_)) => return rw.inline(&branch.then, &args[1..]),
@@ -29,7 +38,10 @@ pub(super) fn control(rw: &mut Rewriter, op: &Op, signature: Signature, args: &[
     }
     let carried = changing(rw, op, signature, args);
     let (op, args) = rw.enter(op, signature, args, &carried)?;
-    let signature = Signature { state: carried.iter().filter(|&&carried| carried).count(), ..signature };
+    let signature = Signature {
+        state: carried.iter().filter(|&&carried| carried).count(),
+        ..signature
+    };
     let results = if matches!(op, Op::If(_)) {
         return rw.node(op, &args);
     } else if changing(rw, &op, signature, &args).contains(&false) {
@@ -38,21 +50,28 @@ pub(super) fn control(rw: &mut Rewriter, op: &Op, signature: Signature, args: &[
         rw.node(op, &args)?
     };
     let mut all = Values::from(initial);
-    izip!(carried.iter().positions(|&carried| carried), results).for_each(|(k, result)| all[k] = result);
+    izip!(carried.iter().positions(|&carried| carried), results)
+        .for_each(|(k, result)| all[k] = result);
     Ok(all)
 }
 
 /// A member of a `repeat`'s state that becomes minus another, as in the adjoint of leapfrog.
 fn negated_copy(body: &Graph) -> Option<usize> {
     let negated = |value: ValueId| {
-        Some(body.node(value.node)).filter(|node| node.op == Op::Map(Neg)).map(|node| node.operands[0])
+        Some(body.node(value.node))
+            .filter(|node| node.op == Op::Map(Neg))
+            .map(|node| node.operands[0])
     };
     let state = || izip!(&body.params()[1..], body.results());
-    let is_plain_member = |value| state().any(|(&before, &after)| before == value && negated(after).is_none());
-    body.results().iter().position(|&after| negated(after).is_some_and(is_plain_member))
+    let is_plain_member =
+        |value| state().any(|(&before, &after)| before == value && negated(after).is_none());
+    body.results()
+        .iter()
+        .position(|&after| negated(after).is_some_and(is_plain_member))
 }
 
-/// Carries that member with the opposite sign. It is then the other's old buffer, which no step need write.
+/// Carries that member with the opposite sign. It is then the other's old buffer, which no step
+/// need write.
 fn carry_negated(
     rw: &mut Rewriter,
     body: &Graph,
@@ -61,7 +80,11 @@ fn carry_negated(
     member: usize,
 ) -> Result<Values> {
     let source = body.node(body.results()[member].node).operands[0];
-    let source = body.params().iter().position(|&param| param == source).expect("it is a member of the state");
+    let source = body
+        .params()
+        .iter()
+        .position(|&param| param == source)
+        .expect("it is a member of the state");
     let body = Builder::rebuild(body, |b, params| {
         let mut given = params.to_vec();
         given[member + 1] = b.neg(params[member + 1])?;
@@ -71,7 +94,12 @@ fn carry_negated(
     })?;
     let mut args = Values::from(args);
     args[member + 1] = map(rw, Neg, &[args[member + 1]])?;
-    let mut results = control(rw, &Op::Repeat(Repeat { body: body.into() }), signature, &args)?;
+    let mut results = control(
+        rw,
+        &Op::Repeat(Repeat { body: body.into() }),
+        signature,
+        &args,
+    )?;
     results[member] = map(rw, Neg, &[results[member]])?;
     Ok(results)
 }
@@ -79,9 +107,15 @@ fn carry_negated(
 /// For each member of the state, whether a step may change it.
 fn changing(rw: &Rewriter, op: &Op, signature: Signature, args: &[ValueId]) -> Vec<bool> {
     let body = op.bodies().pop().expect("a loop or branch has a body");
-    let members = izip!(&args[signature.state_operands()], &body.params()[signature.state_params()], body.results());
+    let members = izip!(
+        &args[signature.state_operands()],
+        &body.params()[signature.state_params()],
+        body.results()
+    );
     let changes = |(&initial, &before, &after): (&ValueId, &ValueId, &ValueId)| {
-        let same_splat = rw.splat(initial).is_some_and(|value| splat(body, after) == Some(value));
+        let same_splat = rw
+            .splat(initial)
+            .is_some_and(|value| splat(body, after) == Some(value));
         before != after && !same_splat && !body.ty(after).is_empty()
     };
     members.map(changes).collect()

@@ -1,7 +1,8 @@
 //! The `simplify` pass: the same values from fewer and plainer nodes.
 //!
-//! Every rewrite keeps the bits of every result, but for the payload of a NaN, the grouping of a floating-point sum,
-//! and a square, which is rounded better than `pow` would. None looks at the mesh.
+//! Every rewrite keeps the bits of every result, but for the payload of a NaN, the grouping of a
+//! floating-point sum, and a square, which is rounded better than `pow` would. None looks at the
+//! mesh.
 
 mod arithmetic;
 mod hoist;
@@ -20,10 +21,20 @@ const SMALL_CONSTANT: i64 = 256;
 
 pub(crate) fn simplify(module: &Module, _: &mut Context) -> Result<Module> {
     // The later rules count uses, so they wait for the first to merge and drop nodes.
-    rewrite(module, &[&simplify_node, &movement::flatten_overlays, &hoist::hoist_invariants])
+    rewrite(
+        module,
+        &[
+            &simplify_node,
+            &movement::flatten_overlays,
+            &hoist::hoist_invariants,
+        ],
+    )
 }
 
-pub(crate) fn simplify_node(rw: &mut Rewriter, Site { node, args, .. }: Site) -> Result<Option<Values>> {
+pub(crate) fn simplify_node(
+    rw: &mut Rewriter,
+    Site { node, args, .. }: Site,
+) -> Result<Option<Values>> {
     if node.types.iter().all(|ty| ty.is_empty()) {
         return node
             .types
@@ -37,17 +48,34 @@ pub(crate) fn simplify_node(rw: &mut Rewriter, Site { node, args, .. }: Site) ->
     }
     let ty = &node.types[0];
     let results = match &node.op {
-        Op::Constant(array) => single(array.splat().map(|value| rw.full(&ty.shape, value)).transpose()?)?,
+        Op::Constant(array) => single(
+            array
+                .splat()
+                .map(|value| rw.full(&ty.shape, value))
+                .transpose()?,
+        )?,
         Op::Map(op) => single(Some(arithmetic::map(rw, *op, args)?))?,
-        Op::View(view) => single(Some(movement::view(rw, args[0], &view.shape, view.map.clone())?))?,
+        Op::View(view) => single(Some(movement::view(
+            rw,
+            args[0],
+            &view.shape,
+            view.map.clone(),
+        )?))?,
         Op::Overlay(overlay) => single(Some(movement::overlay(rw, overlay, args)?))?,
         Op::Reshape(shape) => single(Some(movement::reshape(rw, args[0], shape)?))?,
-        Op::Reduce(reduce) if rw.ty(args[0]).is_empty() => {
-            Some(reduce.combiner.identity.iter().map(|&identity| rw.full(&ty.shape, identity)).try_collect()?)
-        }
+        Op::Reduce(reduce) if rw.ty(args[0]).is_empty() => Some(
+            reduce
+                .combiner
+                .identity
+                .iter()
+                .map(|&identity| rw.full(&ty.shape, identity))
+                .try_collect()?,
+        ),
         Op::Reduce(reduce) => single(products::distribute(rw, reduce, args[0])?)?,
         Op::Scan(scan) if ty.shape[scan.dim] == 1 => Some(args.into()),
-        Op::Gather(_) if rw.ty(args[0]).is_empty() => single(Some(rw.full(&ty.shape, Scalar::zero(ty.dtype))?))?,
+        Op::Gather(_) if rw.ty(args[0]).is_empty() => {
+            single(Some(rw.full(&ty.shape, Scalar::zero(ty.dtype))?))?
+        }
         Op::Scatter(_) if rw.ty(args[1]).is_empty() => single(Some(args[0]))?,
         Op::Shard(_) if ty.ndim() == 0 || rw.def(args[0]).op == node.op => single(Some(args[0]))?,
         _ => None,
@@ -56,7 +84,11 @@ pub(crate) fn simplify_node(rw: &mut Rewriter, Site { node, args, .. }: Site) ->
         Some(results) => results,
         None => rw.node(rw.rewrite_bodies(&node.op)?, args)?,
     };
-    results.into_iter().map(|value| fold(rw, value)).try_collect().map(Some)
+    results
+        .into_iter()
+        .map(|value| fold(rw, value))
+        .try_collect()
+        .map(Some)
 }
 
 fn constant(rw: &mut Rewriter, array: HostArray) -> Result<ValueId> {
@@ -66,10 +98,12 @@ fn constant(rw: &mut Rewriter, array: HostArray) -> Result<ValueId> {
     }
 }
 
-/// Replaces an op on small constants with its result. Iotas, overlays and broadcasts stay, as their structure is worth
-/// more than their values. So do calls of the maths library, whose bits must all come from one routine.
+/// Replaces an op on small constants with its result. Iotas, overlays and broadcasts stay, as their
+/// structure is worth more than their values. So do calls of the maths library, whose bits must all
+/// come from one routine.
 fn fold(rw: &mut Rewriter, value: ValueId) -> Result<ValueId> {
-    let (node, ty) = (rw.def(value), rw.ty(value));
+    let node = rw.def(value);
+    let ty = rw.ty(value);
     let foldable = match node.op {
         Op::Map(op) => arithmetic::is_foldable(op, ty.dtype),
         Op::View(_) => ty.len() <= rw.ty(node.operands[0]).len(),
@@ -79,8 +113,17 @@ fn fold(rw: &mut Rewriter, value: ValueId) -> Result<ValueId> {
     if !foldable || ty.len() > SMALL_CONSTANT {
         return Ok(value);
     }
-    match node.operands.iter().map(|&operand| small_constant(rw, operand)).collect::<Option<Vec<_>>>() {
-        Some(args) => constant(rw, node.eval(&args.iter().collect_vec()).swap_remove(value.position())),
+    match node
+        .operands
+        .iter()
+        .map(|&operand| small_constant(rw, operand))
+        .collect::<Option<Vec<_>>>()
+    {
+        Some(args) => constant(
+            rw,
+            node.eval(&args.iter().collect_vec())
+                .swap_remove(value.position()),
+        ),
         None => Ok(value),
     }
 }

@@ -8,35 +8,49 @@ use crate::facts::only_feeds;
 use crate::regroup::groups;
 use crate::rewrite::{Rewriter, Site, Values, single};
 
-/// The most parts that flattening may give an overlay; checking that they cover it takes quadratic time.
+/// The most parts that flattening may give an overlay; checking that they cover it takes quadratic
+/// time.
 const MOST_PARTS: usize = 16;
 
 /// `result[i] = x[map(i)]`, read from as near to the source as one view can.
-pub(super) fn view(rw: &mut Rewriter, mut x: ValueId, shape: &[i64], mut map: IndexMap) -> Result<ValueId> {
+pub(super) fn view(
+    rw: &mut Rewriter,
+    mut x: ValueId,
+    shape: &[i64],
+    mut map: IndexMap,
+) -> Result<ValueId> {
     let bounds = IndexBox::of_shape(shape);
     loop {
         map = map.iter().map(|&index| canonical(index, &bounds)).collect();
         let node = rw.def(x);
         let nearer = match &node.op {
-            Op::View(inner) => inner.map.after(&map, &rw.ty(node.operands[0]).shape).map(|map| (0, map)),
+            Op::View(inner) => inner
+                .map
+                .after(&map, &rw.ty(node.operands[0]).shape)
+                .map(|map| (0, map)),
             Op::Overlay(overlay) => part_read(overlay, &bounds, &map),
             _ => None,
         };
-        let Some((operand, composed)) = nearer else { break };
+        let Some((operand, composed)) = nearer else {
+            break;
+        };
         (x, map) = (node.operands[operand], composed);
     }
     let ty = rw.ty(x).with_shape(shape);
     match rw.def(x).op {
         Op::Iota { dim, .. } => match map[dim].dim {
             None => rw.full(shape, Scalar::from(map[dim].offset).cast(ty.dtype)),
-            Some(along) if map[dim] == Affine::along(along) => rw.op(Op::Iota { ty, dim: along }, &[]),
+            Some(along) if map[dim] == Affine::along(along) => {
+                rw.op(Op::Iota { ty, dim: along }, &[])
+            }
             Some(_) => rw.plain_view(x, shape, map),
         },
         _ => rw.plain_view(x, shape, map),
     }
 }
 
-/// One spelling for each function. An index of extent 1 still names its dimension, so that shardings pass through.
+/// One spelling for each function. An index of extent 1 still names its dimension, so that
+/// shardings pass through.
 fn canonical(index: Affine, bounds: &IndexBox) -> Affine {
     match index.dim {
         Some(dim) if bounds[dim].len() == 1 => Affine::new(dim, 1, index.apply(&bounds.start())),
@@ -45,12 +59,21 @@ fn canonical(index: Affine, bounds: &IndexBox) -> Affine {
     }
 }
 
-/// The one part of the overlay that `map` reads over `bounds`, if there is only one, and the map into that part.
+/// The one part of the overlay that `map` reads over `bounds`, if there is only one, and the map
+/// into that part.
 fn part_read(overlay: &Overlay, bounds: &IndexBox, map: &IndexMap) -> Option<(usize, IndexMap)> {
-    let range = |index: &Affine| index.period.map_or_else(|| index.image(bounds), |period| Interval::new(0, period));
+    let range = |index: &Affine| {
+        index
+            .period
+            .map_or_else(|| index.image(bounds), |period| Interval::new(0, period))
+    };
     let read: IndexBox = map.iter().map(range).collect();
-    let k = overlay.boxes.iter().rposition(|place| !place.intersect(&read).is_empty())?;
-    let moved = izip!(map.iter(), overlay.boxes[k].start()).map(|(index, start)| index.shifted(-start));
+    let k = overlay
+        .boxes
+        .iter()
+        .rposition(|place| !place.intersect(&read).is_empty())?;
+    let moved =
+        izip!(map.iter(), overlay.boxes[k].start()).map(|(index, start)| index.shifted(-start));
     overlay.boxes[k].covers(&read).then(|| (k, moved.collect()))
 }
 
@@ -62,36 +85,72 @@ pub(super) fn overlay(rw: &mut Rewriter, overlay: &Overlay, args: &[ValueId]) ->
             parts.push((place.clone(), part));
         }
     }
-    if let Ok(Some(value)) = parts.iter().map(|&(_, part)| rw.splat(part)).all_equal_value() {
+    if let Ok(Some(value)) = parts
+        .iter()
+        .map(|&(_, part)| rw.splat(part))
+        .all_equal_value()
+    {
         return rw.full(&overlay.shape, value);
     }
     let (boxes, args): (Vec<_>, Values) = parts.into_iter().unzip();
     if let [only] = args[..] {
         Ok(only)
     } else {
-        rw.op(Op::Overlay(Overlay { shape: overlay.shape.clone(), boxes }), &args)
+        rw.op(
+            Op::Overlay(Overlay {
+                shape: overlay.shape.clone(),
+                boxes,
+            }),
+            &args,
+        )
     }
 }
 
-fn repeats_what_is_under(rw: &Rewriter, place: &IndexBox, part: ValueId, under: &[(IndexBox, ValueId)]) -> bool {
-    let Some((source, map)) = rw.as_view(part) else { return false };
-    under.iter().rfind(|(other, _)| !other.intersect(place).is_empty()).is_some_and(|(other, value)| {
-        let window = izip!(0.., place.start(), other.start()).map(|(dim, at, origin)| Affine::new(dim, 1, at - origin));
-        *value == source && map.iter().copied().eq(window)
-    })
+fn repeats_what_is_under(
+    rw: &Rewriter,
+    place: &IndexBox,
+    part: ValueId,
+    under: &[(IndexBox, ValueId)],
+) -> bool {
+    let Some((source, map)) = rw.as_view(part) else {
+        return false;
+    };
+    under
+        .iter()
+        .rfind(|(other, _)| !other.intersect(place).is_empty())
+        .is_some_and(|(other, value)| {
+            let window = izip!(0.., place.start(), other.start())
+                .map(|(dim, at, origin)| Affine::new(dim, 1, at - origin));
+            *value == source && map.iter().copied().eq(window)
+        })
 }
 
 /// Lays the parts of an overlay straight into the overlay that is its only reader.
-pub(super) fn flatten_overlays(rw: &mut Rewriter, Site { graph, node, args }: Site) -> Result<Option<Values>> {
-    let Op::Overlay(outer) = &node.op else { return Ok(None) };
-    let (mut flat, mut parts) = (Overlay { shape: outer.shape.clone(), boxes: Vec::new() }, Values::new());
+pub(super) fn flatten_overlays(
+    rw: &mut Rewriter,
+    Site { graph, node, args }: Site,
+) -> Result<Option<Values>> {
+    let Op::Overlay(outer) = &node.op else {
+        return Ok(None);
+    };
+    let mut flat = Overlay {
+        shape: outer.shape.clone(),
+        boxes: Vec::new(),
+    };
+    let mut parts = Values::new();
     for (k, (place, &part)) in izip!(&outer.boxes, args).enumerate() {
         let others = parts.len() + (args.len() - k - 1);
         match &rw.def(part).op {
             Op::Overlay(inner)
-                if others + inner.boxes.len() <= MOST_PARTS && only_feeds(graph, node.operands[k], 1, |_| true) =>
+                if others + inner.boxes.len() <= MOST_PARTS
+                    && only_feeds(graph, node.operands[k], 1, |_| true) =>
             {
-                flat.boxes.extend(inner.boxes.iter().map(|inside| inside.shift(&place.start())));
+                flat.boxes.extend(
+                    inner
+                        .boxes
+                        .iter()
+                        .map(|inside| inside.shift(&place.start())),
+                );
                 parts.extend_from_slice(&rw.def(part).operands);
             }
             _ => {
@@ -100,10 +159,15 @@ pub(super) fn flatten_overlays(rw: &mut Rewriter, Site { graph, node, args }: Si
             }
         }
     }
-    single((parts.len() > args.len()).then(|| overlay(rw, &flat, &parts)).transpose()?)
+    single(
+        (parts.len() > args.len())
+            .then(|| overlay(rw, &flat, &parts))
+            .transpose()?,
+    )
 }
 
-/// A view, if every dimension either stays as it is or is regrouped only with others along which nothing varies.
+/// A view, if every dimension either stays as it is or is regrouped only with others along which
+/// nothing varies.
 pub(crate) fn reshape(rw: &mut Rewriter, x: ValueId, shape: &[i64]) -> Result<ValueId> {
     if let Op::Reshape(_) = rw.def(x).op {
         return reshape(rw, rw.def(x).operands[0], shape);

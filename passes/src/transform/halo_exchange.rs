@@ -16,12 +16,20 @@ struct Ghosted {
 }
 
 pub(super) fn halo_exchange(b: &Builder, exchange: &HaloExchange, x: Value) -> Result<Value> {
-    let (whole, x) = (b.shape(x), b.shard(x, exchange.sharding.clone())?);
-    let (mut shape, mut sharding, mut ghosted) = (Shape::new(), Sharding::default(), Vec::new());
-    for (&n, axes, &blocks, &extent, &periodic) in
-        izip!(&whole, &exchange.sharding.0, &exchange.blocks, &exchange.extents, &exchange.periodic)
-    {
-        let (dim, cut) = (shape.len(), extent > 0 && blocks > 1);
+    let whole = b.shape(x);
+    let x = b.shard(x, exchange.sharding.clone())?;
+    let mut shape = Shape::new();
+    let mut sharding = Sharding::default();
+    let mut ghosted = Vec::new();
+    for (&n, axes, &blocks, &extent, &periodic) in izip!(
+        &whole,
+        &exchange.sharding.0,
+        &exchange.blocks,
+        &exchange.extents,
+        &exchange.periodic
+    ) {
+        let dim = shape.len();
+        let cut = extent > 0 && blocks > 1;
         sharding.0.push(axes.clone());
         if cut {
             shape.extend([blocks, n / blocks]);
@@ -30,25 +38,40 @@ pub(super) fn halo_exchange(b: &Builder, exchange: &HaloExchange, x: Value) -> R
             shape.push(n);
         }
         if cut || (extent > 0 && periodic) {
-            ghosted.push(Ghosted { blocks: cut.then_some(dim), cells: shape.len() - 1, extent, periodic });
+            ghosted.push(Ghosted {
+                blocks: cut.then_some(dim),
+                cells: shape.len() - 1,
+                extent,
+                periodic,
+            });
         }
     }
     let cut = b.shard(b.reshape(x, &shape)?, sharding.clone())?;
     let filled = ghosted.iter().try_fold(cut, |x, dim| dim.fill(b, x))?;
-    b.shard(b.reshape(b.shard(filled, sharding)?, &whole)?, exchange.sharding.clone())
+    b.shard(
+        b.reshape(b.shard(filled, sharding)?, &whole)?,
+        exchange.sharding.clone(),
+    )
 }
 
 impl Ghosted {
     fn fill(&self, b: &Builder, x: Value) -> Result<Value> {
-        let (ty, h) = (b.ty(x), self.extent);
+        let ty = b.ty(x);
+        let h = self.extent;
         let n = ty.shape[self.cells];
         let mut parts = vec![(ty.bounds(), x)];
-        // The first ghost, the first cell that it copies, and the side of the neighbour that owns that cell.
+        // The first ghost, the first cell that it copies, and the side of the neighbour that owns
+        // that cell.
         for (ghost, source, side) in [(0, n - 2 * h, -1), (n - h, h, 1)] {
-            let mut place = ty.bounds().with(self.cells, Interval::new(ghost, ghost + h));
-            let mut map = IndexMap::identity(ty.ndim()).with(self.cells, Affine::new(self.cells, 1, source));
+            let mut place = ty
+                .bounds()
+                .with(self.cells, Interval::new(ghost, ghost + h));
+            let mut map =
+                IndexMap::identity(ty.ndim()).with(self.cells, Affine::new(self.cells, 1, source));
             match self.blocks {
-                Some(dim) if self.periodic => map[dim] = Affine::new(dim, 1, side).wrapped(ty.shape[dim]),
+                Some(dim) if self.periodic => {
+                    map[dim] = Affine::new(dim, 1, side).wrapped(ty.shape[dim])
+                }
                 Some(dim) => {
                     place[dim] = place[dim].intersect(place[dim].shift(-side));
                     map[dim] = Affine::new(dim, 1, place[dim].lo + side);

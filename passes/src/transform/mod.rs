@@ -1,8 +1,8 @@
 //! Rewrites every [`Transform`] into the other primitives, innermost first.
 //!
-//! When a transform is applied, its body holds only primitives, collectives and `stop_gradient`, so each primitive needs
-//! one batching rule and one derivative, and the transforms compose in any order. The pass leaves dead code behind, in
-//! the state of loops too, for `simplify` to drop.
+//! When a transform is applied, its body holds only primitives, collectives and `stop_gradient`, so
+//! each primitive needs one batching rule and one derivative, and the transforms compose in any
+//! order. The pass leaves dead code behind, in the state of loops too, for `simplify` to drop.
 
 mod autodiff;
 mod batch;
@@ -25,10 +25,19 @@ use crate::{Context, Warning};
 pub fn transform(module: &Module, context: &mut Context) -> Result<Module> {
     let budget = Budget::new(module, context.options.checkpoint_memory);
     let warnings = RefCell::new(std::mem::take(context.warnings));
-    let scope = Scope { mesh: &module.mesh, warnings: &warnings, budget, differentiated: false, per_device: false };
+    let scope = Scope {
+        mesh: &module.mesh,
+        warnings: &warnings,
+        budget,
+        differentiated: false,
+        per_device: false,
+    };
     let graph = scope.graph(&module.graph);
     *context.warnings = warnings.into_inner();
-    Ok(Module { graph: drop_markers(&graph?)?, ..module.clone() })
+    Ok(Module {
+        graph: drop_markers(&graph?)?,
+        ..module.clone()
+    })
 }
 
 /// What the transforms around a graph mean for those in it.
@@ -52,37 +61,82 @@ impl Scope<'_> {
     }
 
     fn apply(&self, b: &Builder, transform: &Transform, args: &[Value]) -> Result<Vec<Value>> {
-        let Self { mesh, differentiated, .. } = *self;
-        let under_derivative = || Self { differentiated: true, ..self.clone() };
+        let Self {
+            mesh,
+            differentiated,
+            ..
+        } = *self;
+        let under_derivative = || Self {
+            differentiated: true,
+            ..self.clone()
+        };
         match transform {
             Transform::Vmap { in_axes, body } => {
-                let (batch, _) = Transform::lane_types(in_axes, &b.types(args).iter().collect_vec())?;
-                let body = Self { budget: self.budget.shared(batch), ..self.clone() }.graph(body)?;
+                let (batch, _) =
+                    Transform::lane_types(in_axes, &b.types(args).iter().collect_vec())?;
+                let body = Self {
+                    budget: self.budget.shared(batch),
+                    ..self.clone()
+                }
+                .graph(body)?;
                 batch::vmap(b, &body, in_axes, batch, args, differentiated)
             }
             Transform::Jvp { primals, body } => {
-                let body = Self { budget: self.budget.shared(2), ..under_derivative() }.graph(body)?;
+                let body = Self {
+                    budget: self.budget.shared(2),
+                    ..under_derivative()
+                }
+                .graph(body)?;
                 autodiff::jvp(b, &body, *primals, args)
             }
             Transform::Vjp { primals, body } => {
-                // A stencil that is spelled with joined slices has a plain adjoint only once it is plain itself.
-                let body = apply_rules(&under_derivative().graph(body)?, &[&desugar_node, &simplify_node])?;
+                // A stencil that is spelled with joined slices has a plain adjoint only once it is
+                // plain itself.
+                let body = apply_rules(
+                    &under_derivative().graph(body)?,
+                    &[&desugar_node, &simplify_node],
+                )?;
                 autodiff::vjp(b, &body, *primals, args, &self.budget, self.warnings)
             }
-            Transform::ShardMap { sizes, in_specs, out_specs, is_checked, body } => {
+            Transform::ShardMap {
+                sizes,
+                in_specs,
+                out_specs,
+                is_checked,
+                body,
+            } => {
                 ensure!(!self.per_device, "shard_map does not nest");
-                let body = Self { budget: self.budget.for_blocks(), per_device: true, ..self.clone() }.graph(body)?;
-                ShardMap { mesh, sizes, in_specs, out_specs, is_checked: *is_checked, differentiated }
-                    .apply(b, &body, args)
+                let body = Self {
+                    budget: self.budget.for_blocks(),
+                    per_device: true,
+                    ..self.clone()
+                }
+                .graph(body)?;
+                ShardMap {
+                    mesh,
+                    sizes,
+                    in_specs,
+                    out_specs,
+                    is_checked: *is_checked,
+                    differentiated,
+                }
+                .apply(b, &body, args)
             }
-            Transform::HaloExchange(exchange) => Ok(vec![halo_exchange::halo_exchange(b, exchange, args[0])?]),
-            Transform::Collective { .. } if !self.per_device => bail!("a collective is valid only inside shard_map"),
-            Transform::Collective { .. } | Transform::StopGradient => b.node(Op::Transform(transform.clone()), args),
+            Transform::HaloExchange(exchange) => {
+                Ok(vec![halo_exchange::halo_exchange(b, exchange, args[0])?])
+            }
+            Transform::Collective { .. } if !self.per_device => {
+                bail!("a collective is valid only inside shard_map")
+            }
+            Transform::Collective { .. } | Transform::StopGradient => {
+                b.node(Op::Transform(transform.clone()), args)
+            }
         }
     }
 }
 
-/// Drops `stop_gradient`, now that all derivatives are taken, and the selects that chose between it and its operand.
+/// Drops `stop_gradient`, now that all derivatives are taken, and the selects that chose between it
+/// and its operand.
 fn drop_markers(graph: &Graph) -> Result<Graph> {
     Builder::rebuild(graph, |b, params| {
         b.rewrite(graph, params, |node, args| match node.op {

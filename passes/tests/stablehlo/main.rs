@@ -41,14 +41,17 @@ fn optimized(module: Module) -> Result<Module> {
 
 /// Whether `array` is what a `result` or `about` comment says.
 fn agrees(array: &HostArray, keyword: &str, expected: &str) -> bool {
-    let Some(words) = expected.strip_prefix(&array.ty().to_string()) else { return false };
+    let Some(words) = expected.strip_prefix(&array.ty().to_string()) else {
+        return false;
+    };
     zip_eq(array.elements(), words.split_whitespace()).all(|(got, word)| {
         if !got.dtype().is_float() {
             return got.to_string() == word;
         }
         let want = Scalar::from_f64(got.dtype(), word.parse().unwrap());
-        let is_near =
-            keyword == "about" && got.dtype() == DType::F64 && (got.to_f64() / want.to_f64() - 1.0).abs() < 1e-13;
+        let is_near = keyword == "about"
+            && got.dtype() == DType::F64
+            && (got.to_f64() / want.to_f64() - 1.0).abs() < 1e-13;
         got == want || is_near || (got.to_f64().is_nan() && want.to_f64().is_nan())
     })
 }
@@ -58,13 +61,25 @@ fn valid_programs_give_their_results() {
     for text in cases(&VALID) {
         let module = read(text).unwrap_or_else(|error| panic!("{error}\n{text}"));
         verify(&module, Stage::Desugared).unwrap();
-        let plain = run_named(module.clone(), &["transform"], &Options::default(), &mut Vec::new()).unwrap();
+        let plain = run_named(
+            module.clone(),
+            &["transform"],
+            &Options::default(),
+            &mut Vec::new(),
+        )
+        .unwrap();
         for module in [plain, optimized(module).unwrap()] {
-            let comments = text.lines().filter_map(|line| line.strip_prefix("// ")?.split_once(": "));
+            let comments = text
+                .lines()
+                .filter_map(|line| line.strip_prefix("// ")?.split_once(": "));
             let expected = comments.filter(|(keyword, _)| ["result", "about"].contains(keyword));
             for (array, (keyword, expected)) in zip_eq(interpret(&module.graph, &[]), expected) {
                 let got = array.elements().join(" ");
-                assert!(agrees(&array, keyword, expected), "got {} {got}, not {expected}\n{text}", array.ty());
+                assert!(
+                    agrees(&array, keyword, expected),
+                    "got {} {got}, not {expected}\n{text}",
+                    array.ty()
+                );
             }
         }
     }
@@ -73,12 +88,24 @@ fn valid_programs_give_their_results() {
 #[test]
 fn invalid_programs_are_refused_at_the_guilty_line() {
     for text in cases(&INVALID) {
-        let marked = |(line, number): (&'static str, u32)| Some((line.split_once("// error: ")?.1, number));
+        let marked =
+            |(line, number): (&'static str, u32)| Some((line.split_once("// error: ")?.1, number));
         let (cause, line) = text.lines().zip(1..).find_map(marked).unwrap();
         let error = read(text).expect_err(text);
-        assert_eq!(error.loc().map(|loc| loc.line), Some(line), "{error}\n{text}");
-        for part in text.lines().filter_map(|line| line.strip_prefix("// says: ")).chain([cause]) {
-            assert!(error.to_string().contains(part), "{error}\nlacks {part:?}\n{text}");
+        assert_eq!(
+            error.loc().map(|loc| loc.line),
+            Some(line),
+            "{error}\n{text}"
+        );
+        for part in text
+            .lines()
+            .filter_map(|line| line.strip_prefix("// says: "))
+            .chain([cause])
+        {
+            assert!(
+                error.to_string().contains(part),
+                "{error}\nlacks {part:?}\n{text}"
+            );
         }
     }
 }
@@ -86,7 +113,10 @@ fn invalid_programs_are_refused_at_the_guilty_line() {
 #[test]
 fn bytecode_is_refused_by_name() {
     let error = stablehlo::read("step.mlirbc", b"ML\xefR\x0d\x00", None).unwrap_err();
-    assert_eq!(error.message(), "step.mlirbc is MLIR bytecode, which is not supported");
+    assert_eq!(
+        error.message(),
+        "step.mlirbc is MLIR bytecode, which is not supported"
+    );
 }
 
 #[test]
@@ -104,5 +134,8 @@ fn a_node_has_the_line_of_the_script_that_called_its_function() {
         #call = loc("jit(roll)"(callsite(#inner at "main.py":90:0)))"#,
     );
     let graph = module.unwrap().graph;
-    assert_eq!(graph.node(graph.results()[0].node).loc.to_string(), "héat.py:7:5");
+    assert_eq!(
+        graph.node(graph.results()[0].node).loc.to_string(),
+        "héat.py:7:5"
+    );
 }

@@ -15,10 +15,17 @@ pub(super) fn least_size() -> Option<usize> {
 }
 
 fn least_size_in(variable: impl Fn(&str) -> Option<usize>) -> Option<usize> {
-    let counted = ["OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "MPI_LOCALNRANKS"].into_iter().find_map(&variable);
+    let counted = ["OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "MPI_LOCALNRANKS"]
+        .into_iter()
+        .find_map(&variable);
     // `srun --pty bash` is a step of one task, and the programs that its shell starts are no ranks.
     let step = || variable("SLURM_STEP_NUM_TASKS").filter(|&tasks| tasks > 1);
-    let ranked = || ["PMIX_RANK", "PMI_RANK"].into_iter().find_map(&variable).map(|rank| rank + 1);
+    let ranked = || {
+        ["PMIX_RANK", "PMI_RANK"]
+            .into_iter()
+            .find_map(&variable)
+            .map(|rank| rank + 1)
+    };
     counted.or_else(step).or_else(ranked)
 }
 
@@ -28,8 +35,13 @@ mod tests {
 
     #[test]
     fn launchers_are_told_from_batch_scripts() {
-        let size = |set: &[(&str, usize)]| least_size_in(|name| Some(set.iter().find(|entry| entry.0 == name)?.1));
-        assert_eq!(size(&[("OMPI_COMM_WORLD_SIZE", 4), ("SLURM_STEP_NUM_TASKS", 2)]), Some(4));
+        let size = |set: &[(&str, usize)]| {
+            least_size_in(|name| Some(set.iter().find(|entry| entry.0 == name)?.1))
+        };
+        assert_eq!(
+            size(&[("OMPI_COMM_WORLD_SIZE", 4), ("SLURM_STEP_NUM_TASKS", 2)]),
+            Some(4)
+        );
         assert_eq!(size(&[("MPI_LOCALNRANKS", 1)]), Some(1));
         assert_eq!(size(&[("SLURM_STEP_NUM_TASKS", 8)]), Some(8));
         assert_eq!(size(&[("PMIX_RANK", 2)]), Some(3));

@@ -1,7 +1,7 @@
 //! Communication between the processes of a job.
 //!
-//! A *collective* function must be called by every rank, in the same order. Where one returns a `Result`, all ranks
-//! get the same failure, so that they can stop together.
+//! A *collective* function must be called by every rank, in the same order. Where one returns a
+//! `Result`, all ranks get the same failure, so that they can stop together.
 
 mod launcher;
 #[cfg(feature = "mpi")]
@@ -27,14 +27,15 @@ pub struct Parcel {
     pub bytes: usize,
 }
 
-/// One process's part in an exchange. No parcel is empty or addressed to the process itself, and no two of a list
-/// have the same peer.
+/// One process's part in an exchange. No parcel is empty or addressed to the process itself, and no
+/// two of a list have the same peer.
 #[derive(Clone, Debug, Default)]
 pub struct Route {
     pub sends: Vec<Parcel>,
     pub receives: Vec<Parcel>,
-    /// If set, all these ranks, in increasing order, make the exchange together as a collective, even those with
-    /// nothing to say. All ranks of the job then have a group, and the groups do not overlap.
+    /// If set, all these ranks, in increasing order, make the exchange together as a collective,
+    /// even those with nothing to say. All ranks of the job then have a group, and the groups do
+    /// not overlap.
     pub group: Option<Vec<Rank>>,
     /// The most bytes in any rank's outbox or inbox. It is the same on all ranks of a group.
     pub largest_box: usize,
@@ -55,11 +56,12 @@ pub trait Communicator: Send + Sync {
     /// Whether threads other than the one that started MPI may use it.
     fn serves_any_thread(&self) -> bool;
 
-    /// Makes one exchange, and calls `meanwhile` while the messages travel. The argument of `meanwhile` lets them advance.
+    /// Makes one exchange, and calls `meanwhile` while the messages travel. The argument of
+    /// `meanwhile` lets them advance.
     ///
     /// # Safety
-    /// The route's parcels must lie within `outbox` and `inbox`, which nothing else may write, or in the inbox's case
-    /// read, until this returns.
+    /// The route's parcels must lie within `outbox` and `inbox`, which nothing else may write, or
+    /// in the inbox's case read, until this returns.
     unsafe fn exchange(
         &self,
         route: &Route,
@@ -81,9 +83,18 @@ pub trait Communicator: Send + Sync {
 }
 
 /// Every process's value, in rank order. Collective.
-pub fn gather<T: Serialize + DeserializeOwned>(world: Option<&dyn Communicator>, mine: T) -> Vec<T> {
-    let Some(world) = world else { return vec![mine] };
-    world.all_gather(&encode(&mine)).iter().map(|bytes| decode(bytes)).collect()
+pub fn gather<T: Serialize + DeserializeOwned>(
+    world: Option<&dyn Communicator>,
+    mine: T,
+) -> Vec<T> {
+    let Some(world) = world else {
+        return vec![mine];
+    };
+    world
+        .all_gather(&encode(&mine))
+        .iter()
+        .map(|bytes| decode(bytes))
+        .collect()
 }
 
 /// Runs `make` on `root` alone, and gives its result to all. Collective.
@@ -103,16 +114,27 @@ pub fn share<T: Serialize + DeserializeOwned>(
     }
 }
 
-/// Succeeds only if every process did. Otherwise all get the lowest rank's failure, with that rank's number unless all
-/// failed alike. Collective.
+/// Succeeds only if every process did. Otherwise all get the lowest rank's failure, with that
+/// rank's number unless all failed alike. Collective.
 pub fn agree<T>(world: Option<&dyn Communicator>, result: Result<T>) -> Result<T> {
-    let Some(communicator) = world else { return result };
+    let Some(communicator) = world else {
+        return result;
+    };
     let failed = gather(world, result.is_err());
-    let Some(first) = failed.iter().position(|&failed| failed).map(Rank) else { return result };
+    let Some(first) = failed.iter().position(|&failed| failed).map(Rank) else {
+        return result;
+    };
     let mine = result.err();
-    let error: Error = decode(&communicator.broadcast(first, &mine.as_ref().map(encode).unwrap_or_default()));
-    let alike = gather(world, mine.as_ref() == Some(&error)).into_iter().all(|same| same);
-    Err(if alike { error } else { error.context(format_args!("rank {}", first.0)) })
+    let error: Error =
+        decode(&communicator.broadcast(first, &mine.as_ref().map(encode).unwrap_or_default()));
+    let alike = gather(world, mine.as_ref() == Some(&error))
+        .into_iter()
+        .all(|same| same);
+    Err(if alike {
+        error
+    } else {
+        error.context(format_args!("rank {}", first.0))
+    })
 }
 
 fn encode(value: &impl Serialize) -> Vec<u8> {
@@ -120,5 +142,6 @@ fn encode(value: &impl Serialize) -> Vec<u8> {
 }
 
 fn decode<T: DeserializeOwned>(bytes: &[u8]) -> T {
-    postcard::from_bytes(bytes).expect("all ranks run one build of irc, and make the same collective calls")
+    postcard::from_bytes(bytes)
+        .expect("all ranks run one build of irc, and make the same collective calls")
 }

@@ -11,7 +11,11 @@ const GRAIN: usize = 128 << 10;
 pub(super) fn bytes(from: Address, to: Address, count: usize, workers: &mut Workers) {
     workers.for_each(count.div_ceil(8 * GRAIN), |piece| {
         let done = piece * 8 * GRAIN;
-        run(from.offset(done as i64), to.offset(done as i64), (count - done).min(8 * GRAIN));
+        run(
+            from.offset(done as i64),
+            to.offset(done as i64),
+            (count - done).min(8 * GRAIN),
+        );
     });
 }
 
@@ -21,26 +25,35 @@ pub(super) fn boxes(copies: &[BoxCopy], workers: &mut Workers) {
     if copies.iter().map(size).sum::<usize>() < 2 * GRAIN || workers.count() == 1 {
         return copies.iter().for_each(whole);
     }
-    let slabs: Vec<_> = copies.iter().flat_map(|copy| slabs(copy, size(copy).div_ceil(GRAIN) as i64)).collect();
+    let slabs: Vec<_> = copies
+        .iter()
+        .flat_map(|copy| slabs(copy, size(copy).div_ceil(GRAIN) as i64))
+        .collect();
     workers.for_each(slabs.len(), |slab| whole(&slabs[slab]));
 }
 
 /// At most `count` copies that together make this one.
 fn slabs(copy: &BoxCopy, count: i64) -> Vec<BoxCopy> {
-    let Some(dim) = copy.shape.iter().position(|&extent| extent > 1) else { return vec![copy.clone()] };
+    let Some(dim) = copy.shape.iter().position(|&extent| extent > 1) else {
+        return vec![copy.clone()];
+    };
     let count = count.min(copy.shape[dim]).min(256);
     let slab = |index| {
-        let (range, mut slab) = (Interval::new(0, copy.shape[dim]).piece(index, count), copy.clone());
+        let range = Interval::new(0, copy.shape[dim]).piece(index, count);
+        let mut slab = copy.clone();
         slab.shape[dim] = range.len();
         for side in [&mut slab.from, &mut slab.to] {
-            side.start = side.start.offset(range.lo * side.strides[dim] * copy.element_size as i64);
+            side.start = side
+                .start
+                .offset(range.lo * side.strides[dim] * copy.element_size as i64);
         }
         slab
     };
     (0..count).map(slab).collect()
 }
 
-/// Copies the part of the box that has the dimensions from `dim` on. Its rows have no gaps, as no layout's have.
+/// Copies the part of the box that has the dimensions from `dim` on. Its rows have no gaps, as no
+/// layout's have.
 fn walk(copy: &BoxCopy, dim: usize, from: Address, to: Address) {
     let size = copy.element_size as i64;
     if dim + 1 >= copy.shape.len() {
@@ -60,6 +73,7 @@ fn walk(copy: &BoxCopy, dim: usize, from: Address, to: Address) {
 
 #[inline(always)]
 fn run(from: Address, to: Address, bytes: usize) {
-    // SAFETY: the backend's caller vouches that both runs are in live buffers and apart, and threads copy different runs.
+    // SAFETY: the backend's caller vouches that both runs are in live buffers and apart, and
+    // threads copy different runs.
     unsafe { std::ptr::copy_nonoverlapping(from.0 as *const u8, to.0 as *mut u8, bytes) }
 }

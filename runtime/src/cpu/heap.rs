@@ -1,5 +1,5 @@
-//! Host memory for arrays. Large blocks lie on huge pages, each at another offset: arrays that a kernel walks in step
-//! would otherwise compete for the same cache sets.
+//! Host memory for arrays. Large blocks lie on huge pages, each at another offset: arrays that a
+//! kernel walks in step would otherwise compete for the same cache sets.
 
 use std::alloc::{Layout, alloc, dealloc};
 use std::sync::atomic::{AtomicUsize, Ordering};
@@ -24,7 +24,10 @@ pub(super) struct HostHeap {
 
 impl HostHeap {
     pub fn new(sharers: usize) -> Self {
-        Self { sharers, blocks_made: AtomicUsize::new(0) }
+        Self {
+            sharers,
+            blocks_made: AtomicUsize::new(0),
+        }
     }
 }
 
@@ -34,16 +37,21 @@ fn is_large(bytes: usize) -> bool {
 
 fn block_for(bytes: usize) -> Option<Layout> {
     match is_large(bytes) {
-        true => {
-            Layout::from_size_align(bytes.checked_add(COLOUR_RANGE)?, HUGE_PAGE).ok().map(|block| block.pad_to_align())
-        }
+        true => Layout::from_size_align(bytes.checked_add(COLOUR_RANGE)?, HUGE_PAGE)
+            .ok()
+            .map(|block| block.pad_to_align()),
         false => Layout::from_size_align(bytes.max(1), 256).ok(),
     }
 }
 
 impl Heap for HostHeap {
     fn allocate(&self, bytes: usize) -> Result<Address> {
-        let refusal = || Error::new(format!("out of memory: an array needs {} MiB on one device", bytes >> 20));
+        let refusal = || {
+            Error::new(format!(
+                "out of memory: an array needs {} MiB on one device",
+                bytes >> 20
+            ))
+        };
         let block = block_for(bytes).ok_or_else(refusal)?;
         // SAFETY: the size is not zero.
         let start = unsafe { alloc(block) };
@@ -54,16 +62,27 @@ impl Heap for HostHeap {
             return Ok(Address(start as u64));
         }
         #[cfg(target_os = "linux")]
-        // SAFETY: the range is this block, and the advice leaves its contents alone. It may be refused.
+        // SAFETY: the range is this block, and the advice leaves its contents alone. It may be
+        // refused.
         let _ = unsafe { libc::madvise(start.cast(), block.size(), libc::MADV_HUGEPAGE) };
-        let colour = self.blocks_made.fetch_add(1, Ordering::Relaxed).wrapping_mul(COLOUR_STEP) % COLOUR_RANGE;
+        let colour = self
+            .blocks_made
+            .fetch_add(1, Ordering::Relaxed)
+            .wrapping_mul(COLOUR_STEP)
+            % COLOUR_RANGE;
         Ok(Address(start as u64 + colour as u64))
     }
 
     fn free(&self, address: Address, bytes: usize) {
         let block = block_for(bytes).expect("it was allocated");
-        // SAFETY: rounding down removes the colour, and gives what `alloc` returned for this layout.
-        unsafe { dealloc((address.0 as usize & !(block.align() - 1)) as *mut u8, block) }
+        // SAFETY: rounding down removes the colour, and gives what `alloc` returned for this
+        // layout.
+        unsafe {
+            dealloc(
+                (address.0 as usize & !(block.align() - 1)) as *mut u8,
+                block,
+            )
+        }
     }
 
     fn available(&self) -> u64 {

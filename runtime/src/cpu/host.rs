@@ -8,8 +8,8 @@ use crate::Config;
 /// Assumed where the system does not say.
 const USUAL_CACHE_BYTES: usize = 512 << 10;
 
-/// A virtual machine may see a whole last-level cache and none of the other tenants, so a thread counts on no more
-/// than this many times its own cache.
+/// A virtual machine may see a whole last-level cache and none of the other tenants, so a thread
+/// counts on no more than this many times its own cache.
 const LARGEST_SHARE: usize = 8;
 
 #[derive(Clone, Copy)]
@@ -27,11 +27,21 @@ impl Host {
     /// `processes` share the machine.
     pub fn detect(config: &Config, processes: usize) -> Self {
         let allowed = std::thread::available_parallelism().map_or(1, usize::from);
-        // A launcher may have bound each process to cores of its own, or left them all the whole machine.
-        let online = read_to_string("/sys/devices/system/cpu/online").ok().and_then(|list| count_cpus(&list));
-        let threads = config.threads.unwrap_or(allowed.min(online.unwrap_or(allowed) / processes)).max(1);
-        let cache_bytes = config.cache_bytes.or_else(|| cache_share("2")).unwrap_or(USUAL_CACHE_BYTES);
-        let outer_cache_bytes = (cache_bytes + cache_share("3").unwrap_or(0)).min(LARGEST_SHARE * cache_bytes);
+        // A launcher may have bound each process to cores of its own, or left them all the whole
+        // machine.
+        let online = read_to_string("/sys/devices/system/cpu/online")
+            .ok()
+            .and_then(|list| count_cpus(&list));
+        let threads = config
+            .threads
+            .unwrap_or(allowed.min(online.unwrap_or(allowed) / processes))
+            .max(1);
+        let cache_bytes = config
+            .cache_bytes
+            .or_else(|| cache_share("2"))
+            .unwrap_or(USUAL_CACHE_BYTES);
+        let outer_cache_bytes =
+            (cache_bytes + cache_share("3").unwrap_or(0)).min(LARGEST_SHARE * cache_bytes);
         Self {
             threads,
             cache_bytes,
@@ -44,24 +54,46 @@ impl Host {
 impl fmt::Display for Host {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let name = field("/proc/cpuinfo", "model name").unwrap_or_else(|| "CPU".into());
-        write!(f, "{name}, {} thread{}", self.threads, if self.threads == 1 { "" } else { "s" })
+        write!(
+            f,
+            "{name}, {} thread{}",
+            self.threads,
+            if self.threads == 1 { "" } else { "s" }
+        )
     }
 }
 
 /// The bytes that could be allocated without swapping or passing the control group's limit.
 pub(super) fn available_memory() -> u64 {
-    let machine = field("/proc/meminfo", "MemAvailable").and_then(|text| text.strip_suffix(" kB")?.parse::<u64>().ok());
-    machine.map(|kib| kib << 10).into_iter().chain(room_in_control_group()).min().unwrap_or(u64::MAX)
+    let machine = field("/proc/meminfo", "MemAvailable")
+        .and_then(|text| text.strip_suffix(" kB")?.parse::<u64>().ok());
+    machine
+        .map(|kib| kib << 10)
+        .into_iter()
+        .chain(room_in_control_group())
+        .min()
+        .unwrap_or(u64::MAX)
 }
 
 /// Cached files count against the limit, but give way; anonymous memory does not.
 fn room_in_control_group() -> Option<u64> {
-    let limit: u64 = read_to_string("/sys/fs/cgroup/memory.max").ok()?.trim().parse().ok()?;
+    let limit: u64 = read_to_string("/sys/fs/cgroup/memory.max")
+        .ok()?
+        .trim()
+        .parse()
+        .ok()?;
     let statistics = read_to_string("/sys/fs/cgroup/memory.stat").ok()?;
-    Some(limit.saturating_sub(statistics.lines().find_map(|line| line.strip_prefix("anon ")?.parse().ok())?))
+    Some(
+        limit.saturating_sub(
+            statistics
+                .lines()
+                .find_map(|line| line.strip_prefix("anon ")?.parse().ok())?,
+        ),
+    )
 }
 
-/// AMD's serves a few cores, nearly as fast as they compute. Intel's and most others serve one core little faster than memory.
+/// AMD's serves a few cores, nearly as fast as they compute. Intel's and most others serve one core
+/// little faster than memory.
 fn has_fast_last_level() -> bool {
     #[cfg(target_arch = "x86_64")]
     return std::arch::x86_64::__cpuid(0).ebx == u32::from_le_bytes(*b"Auth");
@@ -71,23 +103,46 @@ fn has_fast_last_level() -> bool {
 
 /// The bytes of a level of cache, over the threads that share it.
 fn cache_share(wanted: &str) -> Option<usize> {
-    let read = |index, name| read_to_string(format!("/sys/devices/system/cpu/cpu0/cache/index{index}/{name}")).ok();
-    let index = (0..8).find(|&index| read(index, "level").is_some_and(|level| level.trim() == wanted))?;
-    let kib: usize = read(index, "size")?.trim().strip_suffix('K')?.parse().ok()?;
+    let read = |index, name| {
+        read_to_string(format!(
+            "/sys/devices/system/cpu/cpu0/cache/index{index}/{name}"
+        ))
+        .ok()
+    };
+    let index =
+        (0..8).find(|&index| read(index, "level").is_some_and(|level| level.trim() == wanted))?;
+    let kib: usize = read(index, "size")?
+        .trim()
+        .strip_suffix('K')?
+        .parse()
+        .ok()?;
     Some((kib << 10) / count_cpus(&read(index, "shared_cpu_list")?)?)
 }
 
 /// The value on the first line `name: value` of a file.
 fn field(path: &str, name: &str) -> Option<String> {
     let text = read_to_string(path).ok()?;
-    text.lines().find_map(|line| Some(line.strip_prefix(name)?.trim_start().strip_prefix(':')?.trim().to_owned()))
+    text.lines().find_map(|line| {
+        Some(
+            line.strip_prefix(name)?
+                .trim_start()
+                .strip_prefix(':')?
+                .trim()
+                .to_owned(),
+        )
+    })
 }
 
 /// Counts a list such as `0-3,8`.
 fn count_cpus(list: &str) -> Option<usize> {
     let count = |range: &str| {
         let (first, last) = range.split_once('-').unwrap_or((range, range));
-        Some(last.parse::<usize>().ok()?.checked_sub(first.parse().ok()?)? + 1)
+        Some(
+            last.parse::<usize>()
+                .ok()?
+                .checked_sub(first.parse().ok()?)?
+                + 1,
+        )
     };
     list.trim().split(',').map(count).sum()
 }
@@ -98,6 +153,9 @@ mod tests {
 
     #[test]
     fn lists_of_cpus_are_counted() {
-        assert_eq!(["0\n", "0-3,8,10-11\n", ""].map(count_cpus), [Some(1), Some(7), None]);
+        assert_eq!(
+            ["0\n", "0-3,8,10-11\n", ""].map(count_cpus),
+            [Some(1), Some(7), None]
+        );
     }
 }

@@ -1,4 +1,5 @@
-//! The [`Backend`] for the host's cores. All the devices of the process share its memory and its threads, in turn.
+//! The [`Backend`] for the host's cores. All the devices of the process share its memory and its
+//! threads, in turn.
 
 mod copy;
 mod gemm;
@@ -18,7 +19,9 @@ use self::host::Host;
 use self::program::{Job, Program};
 use self::tiling::Tiler;
 use self::workers::Workers;
-use crate::backend::{Address, Backend, BoxCopy, Call, DeviceId, Gemm, Heap, Kernels, Sweeps, Transporter};
+use crate::backend::{
+    Address, Backend, BoxCopy, Call, DeviceId, Gemm, Heap, Kernels, Sweeps, Transporter,
+};
 use crate::{Code, Compiled, Config};
 
 /// How often MPI may advance during the interior of a launch.
@@ -35,11 +38,20 @@ pub(crate) struct Cpu {
 
 impl Cpu {
     pub fn new(config: &Config, devices: usize) -> Result<Self> {
-        let processes = config.communicator.as_ref().map_or(1, |world| world.on_node().1);
+        let processes = config
+            .communicator
+            .as_ref()
+            .map_or(1, |world| world.on_node().1);
         let host = Host::detect(config, processes);
-        let (heap, tiler) =
-            (Arc::new(HostHeap::new(processes * devices)), Tiler::new(devices, &host, config.time_tile));
-        Ok(Self { workers: Workers::new(host.threads)?, host, heap, tiler, interior: None })
+        let heap = Arc::new(HostHeap::new(processes * devices));
+        let tiler = Tiler::new(devices, &host, config.time_tile);
+        Ok(Self {
+            workers: Workers::new(host.threads)?,
+            host,
+            heap,
+            tiler,
+            interior: None,
+        })
     }
 }
 
@@ -53,19 +65,30 @@ impl Backend for Cpu {
     }
 
     fn load(&mut self, compiled: &Compiled) -> Result<Kernels> {
-        let Code::Cpu(code) = &compiled.code else { bail!("the program has no code for the CPU") };
+        let Code::Cpu(code) = &compiled.code else {
+            bail!("the program has no code for the CPU")
+        };
         Ok(Arc::new(Program::load(code, &compiled.schedule)?))
     }
 
     fn launch(&mut self, device: DeviceId, kernels: &Kernels, call: Call) -> Result<()> {
-        let routine = kernels.downcast_ref::<Program>().expect("this backend loaded it").routine(call.kernel);
+        let routine = kernels
+            .downcast_ref::<Program>()
+            .expect("this backend loaded it")
+            .routine(call.kernel);
         if let Some(interior) = &mut self.interior {
             interior.push(Job::new(routine, call));
         } else if self.tiler.wants(routine, call.words) {
-            self.tiler.push(device, Job::new(routine, call), &mut self.workers);
+            self.tiler
+                .push(device, Job::new(routine, call), &mut self.workers);
         } else {
             self.flush()?;
-            spread::run(routine, call.words, self.host.cache_bytes, &mut self.workers);
+            spread::run(
+                routine,
+                call.words,
+                self.host.cache_bytes,
+                &mut self.workers,
+            );
         }
         Ok(())
     }
@@ -98,21 +121,35 @@ impl Backend for Cpu {
         Ok(())
     }
 
-    fn copy_between(&mut self, from: (DeviceId, Address), to: (DeviceId, Address), bytes: usize) -> Result<()> {
+    fn copy_between(
+        &mut self,
+        from: (DeviceId, Address),
+        to: (DeviceId, Address),
+        bytes: usize,
+    ) -> Result<()> {
         self.flush()?;
         copy::bytes(from.1, to.1, bytes, &mut self.workers);
         Ok(())
     }
 
     fn upload(&mut self, device: DeviceId, to: Address, bytes: &[u8]) -> Result<()> {
-        self.copy_between((device, Address(bytes.as_ptr() as u64)), (device, to), bytes.len())
+        self.copy_between(
+            (device, Address(bytes.as_ptr() as u64)),
+            (device, to),
+            bytes.len(),
+        )
     }
 
     fn download(&mut self, device: DeviceId, from: Address, bytes: &mut [u8]) -> Result<()> {
         if self.tiler.owes(device, from) {
             self.flush()?;
         }
-        copy::bytes(from, Address(bytes.as_mut_ptr() as u64), bytes.len(), &mut self.workers);
+        copy::bytes(
+            from,
+            Address(bytes.as_mut_ptr() as u64),
+            bytes.len(),
+            &mut self.workers,
+        );
         Ok(())
     }
 
@@ -133,12 +170,21 @@ impl Backend for Cpu {
         let queued = interior(self);
         let jobs = self.interior.take().unwrap_or_default();
         queued?;
-        transport(outbox.0.0 as *const u8, inbox.0.0 as *mut u8, &mut |advance| {
-            for slab in jobs.iter().flat_map(|job| job.slabs(POLLS)) {
-                advance();
-                spread::run(&slab.routine, &slab.words, self.host.cache_bytes, &mut self.workers);
-            }
-            Ok(())
-        })
+        transport(
+            outbox.0.0 as *const u8,
+            inbox.0.0 as *mut u8,
+            &mut |advance| {
+                for slab in jobs.iter().flat_map(|job| job.slabs(POLLS)) {
+                    advance();
+                    spread::run(
+                        &slab.routine,
+                        &slab.words,
+                        self.host.cache_bytes,
+                        &mut self.workers,
+                    );
+                }
+                Ok(())
+            },
+        )
     }
 }

@@ -21,13 +21,15 @@ pub(super) struct Program(Vec<Arc<Routine>>);
 /// A kernel with its code.
 pub(super) struct Routine {
     pub kernel: Kernel,
-    /// About how many bytes of vector arithmetic a point takes: a core gets through some 200 a nanosecond.
+    /// About how many bytes of vector arithmetic a point takes: a core gets through some 200 a
+    /// nanosecond.
     pub weight: i64,
     entry: unsafe extern "C" fn(*const i64),
     _code: Arc<SharedObject>,
 }
 
-/// The loader knows a library by its path, which names the descriptor, so the file must stay open for as long.
+/// The loader knows a library by its path, which names the descriptor, so the file must stay open
+/// for as long.
 struct SharedObject {
     library: Library,
     _file: File,
@@ -41,20 +43,38 @@ impl Program {
         code.check_host()?;
         let failure = |error: &dyn std::error::Error| {
             let causes = std::iter::successors(Some(error), |error| error.source());
-            Error::new(format!("cannot load the compiled code: {}", causes.format(": ")))
+            Error::new(format!(
+                "cannot load the compiled code: {}",
+                causes.format(": ")
+            ))
         };
         let file = anonymous_file(&code.shared_object).map_err(|error| failure(&error))?;
-        // SAFETY: the code generator's objects have no initialisers. An executable file is trusted as any binary is.
-        let library =
-            unsafe { Library::new(format!("/proc/self/fd/{}", file.as_raw_fd())) }.map_err(|error| failure(&error))?;
-        let object = Arc::new(SharedObject { library, _file: file });
+        // SAFETY: the code generator's objects have no initialisers. An executable file is trusted
+        // as any binary is.
+        let library = unsafe { Library::new(format!("/proc/self/fd/{}", file.as_raw_fd())) }
+            .map_err(|error| failure(&error))?;
+        let object = Arc::new(SharedObject {
+            library,
+            _file: file,
+        });
         let routine = |(position, kernel): (usize, &Kernel)| {
             // SAFETY: every kernel has this signature, and the routine keeps the library loaded.
-            let entry =
-                *unsafe { object.library.get(KernelId(position).to_string()) }.map_err(|error| failure(&error))?;
-            Ok(Arc::new(Routine { kernel: kernel.clone(), weight: weigh(kernel), entry, _code: object.clone() }))
+            let entry = *unsafe { object.library.get(KernelId(position).to_string()) }
+                .map_err(|error| failure(&error))?;
+            Ok(Arc::new(Routine {
+                kernel: kernel.clone(),
+                weight: weigh(kernel),
+                entry,
+                _code: object.clone(),
+            }))
         };
-        schedule.kernels.iter().enumerate().map(routine).try_collect().map(Self)
+        schedule
+            .kernels
+            .iter()
+            .enumerate()
+            .map(routine)
+            .try_collect()
+            .map(Self)
     }
 
     pub fn routine(&self, kernel: KernelId) -> &Arc<Routine> {
@@ -84,23 +104,38 @@ fn weigh(kernel: &Kernel) -> i64 {
         Expr::Load(_) => 2,
         Expr::Index(_) | Expr::Apply(..) | Expr::Folded { .. } => 1,
     };
-    let stores = kernel.stores.iter().map(|store| 4 * kernel.dtype(store.value).size() as i64);
-    kernel.exprs.iter().map(|(expr, dtype)| instructions(expr) * dtype.size() as i64).chain(stores).sum()
+    let stores = kernel
+        .stores
+        .iter()
+        .map(|store| 4 * kernel.dtype(store.value).size() as i64);
+    kernel
+        .exprs
+        .iter()
+        .map(|(expr, dtype)| instructions(expr) * dtype.size() as i64)
+        .chain(stores)
+        .sum()
 }
 
 impl Routine {
     pub fn call(&self, words: &[i64]) {
-        // SAFETY: the words are those of a `Call`, whose accesses the executor checked against live buffers, with the
-        // same box or a part of it. Calls that run at once touch no common element, unless both only read it.
+        // SAFETY: the words are those of a `Call`, whose accesses the executor checked against live
+        // buffers, with the same box or a part of it. Calls that run at once touch no common
+        // element, unless both only read it.
         unsafe { (self.entry)(words.as_ptr()) }
     }
 
     pub fn region(&self, words: &[i64]) -> IndexBox {
-        words[..self.kernel.step_word()].chunks_exact(2).map(|ends| Interval::new(ends[0], ends[1])).collect()
+        words[..self.kernel.step_word()]
+            .chunks_exact(2)
+            .map(|ends| Interval::new(ends[0], ends[1]))
+            .collect()
     }
 
     pub fn points(&self, words: &[i64]) -> i64 {
-        words[..self.kernel.step_word()].chunks_exact(2).map(|ends| ends[1] - ends[0]).product()
+        words[..self.kernel.step_word()]
+            .chunks_exact(2)
+            .map(|ends| ends[1] - ends[0])
+            .product()
     }
 
     pub fn work(&self, words: &[i64]) -> i64 {
@@ -119,13 +154,19 @@ pub(super) struct Job {
     pub routine: Arc<Routine>,
     pub words: Words,
     pub frames: Vec<Frame>,
-    /// The values of the kernel's run-time indices, if they are known and the same at all its points.
+    /// The values of the kernel's run-time indices, if they are known and the same at all its
+    /// points.
     pub shifts: Vec<(ExprId, i64)>,
 }
 
 impl Job {
     pub fn new(routine: &Arc<Routine>, call: Call) -> Self {
-        Self { routine: routine.clone(), words: call.words.into(), frames: call.frames.to_vec(), shifts: Vec::new() }
+        Self {
+            routine: routine.clone(),
+            words: call.words.into(),
+            frames: call.frames.to_vec(),
+            shifts: Vec::new(),
+        }
     }
 
     pub fn region(&self) -> IndexBox {
@@ -134,24 +175,31 @@ impl Job {
 
     /// Where the operand's buffer starts.
     pub fn buffer(&self, operand: usize) -> Address {
-        Address(self.words[self.routine.kernel.address_word(operand)] as u64).offset(-self.frames[operand].offset)
+        Address(self.words[self.routine.kernel.address_word(operand)] as u64)
+            .offset(-self.frames[operand].offset)
     }
 
     /// The indices that the device holds, along a dimension that the kernel indexes at run time.
     pub fn bounds(&self, operand: usize, dim: usize) -> Interval {
         let kernel = &self.routine.kernel;
-        let position = kernel.bounded().binary_search(&(operand, dim)).expect("an access shifts it");
+        let position = kernel
+            .bounded()
+            .binary_search(&(operand, dim))
+            .expect("an access shifts it");
         let word = kernel.address_word(kernel.operands.len()) + 2 * position;
         Interval::new(self.words[word], self.words[word + 1])
     }
 
-    /// A job whose points are independent, cut along its first dimension into at most `count` that are worth a call.
+    /// A job whose points are independent, cut along its first dimension into at most `count` that
+    /// are worth a call.
     pub fn slabs(&self, count: i64) -> impl Iterator<Item = Job> {
         let outer = self.region().first().copied();
         let count = count.min(outer.map_or(1, |range| range.len() / 8)).max(1);
         (0..count).map(move |index| {
             let mut slab = self.clone();
-            outer.into_iter().for_each(|range| narrow(&mut slab.words, 0, range.piece(index, count)));
+            outer
+                .into_iter()
+                .for_each(|range| narrow(&mut slab.words, 0, range.piece(index, count)));
             slab
         })
     }

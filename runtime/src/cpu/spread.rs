@@ -35,43 +35,77 @@ pub(super) fn run(routine: &Routine, words: &[i64], cache_bytes: usize, workers:
         return routine.call(words);
     }
     let region = routine.region(words);
-    let free = (0..region.len()).filter(|dim| !bound.contains(dim)).collect_vec();
-    let wanted = if workers.count() == 1 { 1 } else { grains.min(BLOCKS_A_THREAD * workers.count() as i64) };
-    let mut counts = block_counts(kernel, &region, &free, cache_bytes as i64, (wanted + parts - 1) / parts);
+    let free = (0..region.len())
+        .filter(|dim| !bound.contains(dim))
+        .collect_vec();
+    let wanted = if workers.count() == 1 {
+        1
+    } else {
+        grains.min(BLOCKS_A_THREAD * workers.count() as i64)
+    };
+    let mut counts = block_counts(
+        kernel,
+        &region,
+        &free,
+        cache_bytes as i64,
+        (wanted + parts - 1) / parts,
+    );
     let part_counts = part_counts(kernel, bound, parts);
     bound.iter().for_each(|&dim| counts[dim] = part_counts[dim]);
 
     let block = |index: usize| {
-        let (mut words, mut rest) = (Words::from_slice(words), index as i64);
-        let (mut part, mut parts_after) = (0, 1);
+        let mut words = Words::from_slice(words);
+        let mut rest = index as i64;
+        let mut part = 0;
+        let mut parts_after = 1;
         for dim in (0..region.len()).rev().filter(|&dim| counts[dim] > 1) {
             let position = rest % counts[dim];
             rest /= counts[dim];
-            narrow(&mut words, dim, piece(region[dim], position, counts[dim], dim + 1 == region.len()));
+            narrow(
+                &mut words,
+                dim,
+                piece(region[dim], position, counts[dim], dim + 1 == region.len()),
+            );
             if bound.contains(&dim) {
                 (part, parts_after) = (part + position * parts_after, parts_after * counts[dim]);
             }
         }
-        for store in kernel.stores.iter().filter(|store| store.per_row && part > 0) {
-            words[kernel.address_word(store.access.operand)] += kernel.operands[store.access.operand].offset(&[part]);
+        for store in kernel
+            .stores
+            .iter()
+            .filter(|store| store.per_row && part > 0)
+        {
+            words[kernel.address_word(store.access.operand)] +=
+                kernel.operands[store.access.operand].offset(&[part]);
         }
-        if routine.region(&words).iter().enumerate().all(|(dim, range)| !range.is_empty() || bound.contains(&dim)) {
+        if routine
+            .region(&words)
+            .iter()
+            .enumerate()
+            .all(|(dim, range)| !range.is_empty() || bound.contains(&dim))
+        {
             routine.call(&words);
         }
     };
     let blocks = counts.iter().product::<i64>() as usize;
-    if grains < 2 { (0..blocks).for_each(block) } else { workers.for_each(blocks, block) }
+    if grains < 2 {
+        (0..blocks).for_each(block)
+    } else {
+        workers.for_each(blocks, block)
+    }
 }
 
 fn piece(range: Interval, index: i64, count: i64, is_row: bool) -> Interval {
     if !is_row || range.len() < count * ROW_UNIT {
         return range.piece(index, count);
     }
-    let units = Interval::new(range.lo / ROW_UNIT, (range.hi + ROW_UNIT - 1) / ROW_UNIT).piece(index, count);
+    let units = Interval::new(range.lo / ROW_UNIT, (range.hi + ROW_UNIT - 1) / ROW_UNIT)
+        .piece(index, count);
     Interval::new(units.lo * ROW_UNIT, units.hi * ROW_UNIT).intersect(range)
 }
 
-/// How the `parts` of a reduction over `dims` are laid over them. It depends on the kernel alone, and so do the bits.
+/// How the `parts` of a reduction over `dims` are laid over them. It depends on the kernel alone,
+/// and so do the bits.
 fn part_counts(kernel: &Kernel, dims: &[usize], parts: i64) -> Shape {
     let mut counts = Shape::from_elem(1, kernel.shard.len());
     if parts == 1 {
@@ -80,52 +114,97 @@ fn part_counts(kernel: &Kernel, dims: &[usize], parts: i64) -> Shape {
     // Parts that are slabs of single planes would each read their neighbours again.
     if let &[outer, middle, _, ..] = dims
         && planes(kernel, outer) > 1
-        && let Some(across) =
-            (2..=parts.isqrt()).rfind(|across| parts % across == 0 && kernel.shard[middle] >= 32 * across)
+        && let Some(across) = (2..=parts.isqrt())
+            .rfind(|across| parts % across == 0 && kernel.shard[middle] >= 32 * across)
         && kernel.shard[outer] >= parts / across
     {
         (counts[outer], counts[middle]) = (parts / across, across);
         return counts;
     }
     let longest = dims.iter().copied().max_by_key(|&dim| kernel.shard[dim]);
-    let dim = dims.iter().copied().find(|&dim| kernel.shard[dim] >= parts).or(longest);
+    let dim = dims
+        .iter()
+        .copied()
+        .find(|&dim| kernel.shard[dim] >= parts)
+        .or(longest);
     counts[dim.expect("a reduction in parts has a dimension")] = parts;
     counts
 }
 
-/// Into how many pieces to cut each of the `free` dimensions, for at least `wanted` blocks if possible.
-fn block_counts(kernel: &Kernel, region: &IndexBox, free: &[usize], cache_bytes: i64, wanted: i64) -> Shape {
-    let (extents, mut counts) = (region.shape(), Shape::from_elem(1, region.len()));
+/// Into how many pieces to cut each of the `free` dimensions, for at least `wanted` blocks if
+/// possible.
+fn block_counts(
+    kernel: &Kernel,
+    region: &IndexBox,
+    free: &[usize],
+    cache_bytes: i64,
+    wanted: i64,
+) -> Shape {
+    let extents = region.shape();
+    let mut counts = Shape::from_elem(1, region.len());
     let mut limit = |dim: usize, most: i64| {
         if free.contains(&dim) {
             counts[dim] = counts[dim].max((extents[dim] + most - 1) / most);
         }
     };
     // The dimension along which each access finds its next element next in memory.
-    let rows = kernel
-        .accesses()
-        .filter(|access| access.shifts.is_empty() && access.map.iter().filter(|index| index.dim.is_some()).count() > 1);
+    let rows = kernel.accesses().filter(|access| {
+        access.shifts.is_empty()
+            && access
+                .map
+                .iter()
+                .filter(|index| index.dim.is_some())
+                .count()
+                > 1
+    });
     let rows = rows
-        .filter_map(|access| Some((access.map.last()?.dim?, kernel.operands[access.operand].dtype.size() as i64)))
+        .filter_map(|access| {
+            Some((
+                access.map.last()?.dim?,
+                kernel.operands[access.operand].dtype.size() as i64,
+            ))
+        })
         .collect_vec();
     if !rows.iter().map(|(dim, _)| dim).all_equal() {
-        let is_written =
-            |dim| kernel.stores.iter().any(|store| store.access.map.last().is_some_and(|index| index.dim == Some(dim)));
-        let side = |dim| if kernel.walk == Walk::Parallel && !is_written(dim) { TILED_RUN } else { TRANSPOSED_SIDE };
-        rows.iter().for_each(|&(dim, size)| limit(dim, side(dim) / size));
-    } else if let Some(outer) =
-        (0..extents.len().saturating_sub(1)).find(|&dim| extents[dim] > 1 && planes(kernel, dim) > 1)
+        let is_written = |dim| {
+            kernel.stores.iter().any(|store| {
+                store
+                    .access
+                    .map
+                    .last()
+                    .is_some_and(|index| index.dim == Some(dim))
+            })
+        };
+        let side = |dim| {
+            if kernel.walk == Walk::Parallel && !is_written(dim) {
+                TILED_RUN
+            } else {
+                TRANSPOSED_SIDE
+            }
+        };
+        rows.iter()
+            .for_each(|&(dim, size)| limit(dim, side(dim) / size));
+    } else if let Some(outer) = (0..extents.len().saturating_sub(1))
+        .find(|&dim| extents[dim] > 1 && planes(kernel, dim) > 1)
     {
         // A stencil reads each plane several times, so those in between should stay in cache.
         let size = |operand: usize| kernel.operands[operand].dtype.size() as i64;
-        let point: i64 =
-            (0..kernel.operands.len()).map(|operand| size(operand) * planes_of(kernel, operand, outer)).sum();
+        let point: i64 = (0..kernel.operands.len())
+            .map(|operand| size(operand) * planes_of(kernel, operand, outer))
+            .sum();
         let line = point * extents[outer + 2..].iter().product::<i64>();
-        limit(outer + 1, (cache_bytes / 2 / line.max(1)).max(4 * planes(kernel, outer + 1)));
+        limit(
+            outer + 1,
+            (cache_bytes / 2 / line.max(1)).max(4 * planes(kernel, outer + 1)),
+        );
     }
     for &dim in free {
         let others = counts.iter().product::<i64>() / counts[dim];
-        let most = if dim + 1 == extents.len() && extents.len() > 1 { extents[dim] / ROW_UNIT } else { extents[dim] };
+        let most = if dim + 1 == extents.len() && extents.len() > 1 {
+            extents[dim] / ROW_UNIT
+        } else {
+            extents[dim]
+        };
         counts[dim] = counts[dim].max(((wanted + others - 1) / others).min(most));
     }
     counts
@@ -133,14 +212,20 @@ fn block_counts(kernel: &Kernel, region: &IndexBox, free: &[usize], cache_bytes:
 
 /// How many neighbouring indices along `dim` one point reads, in the operand where they are most.
 fn planes(kernel: &Kernel, dim: usize) -> i64 {
-    (0..kernel.operands.len()).map(|operand| planes_of(kernel, operand, dim)).max().unwrap_or(1)
+    (0..kernel.operands.len())
+        .map(|operand| planes_of(kernel, operand, dim))
+        .max()
+        .unwrap_or(1)
 }
 
 fn planes_of(kernel: &Kernel, operand: usize, dim: usize) -> i64 {
     // What only the edges read does not count.
-    let inner =
-        kernel.accesses().filter(|access| access.operand == operand && 2 * access.guard[dim].len() > kernel.shape[dim]);
-    let indices = inner.flat_map(|access| access.map.iter()).filter(|index| index.dim == Some(dim));
+    let inner = kernel.accesses().filter(|access| {
+        access.operand == operand && 2 * access.guard[dim].len() > kernel.shape[dim]
+    });
+    let indices = inner
+        .flat_map(|access| access.map.iter())
+        .filter(|index| index.dim == Some(dim));
     match indices.map(|index| index.offset).minmax() {
         MinMaxResult::MinMax(lowest, highest) => highest - lowest + 1,
         _ => 1,

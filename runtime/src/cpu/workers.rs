@@ -1,4 +1,5 @@
-//! Threads that stay up between launches. They spin for a while after each, so that the next costs no system call.
+//! Threads that stay up between launches. They spin for a while after each, so that the next costs
+//! no system call.
 //!
 //! The caller always works too, and never waits for a thread that has not yet begun.
 
@@ -15,7 +16,8 @@ use itertools::Itertools;
 /// How long an idle thread stays awake.
 const VIGIL: Duration = Duration::from_micros(300);
 
-/// The state is the number of the latest task times `ROUND`, plus `OPEN` while threads may join it, plus those in it.
+/// The state is the number of the latest task times `ROUND`, plus `OPEN` while threads may join it,
+/// plus those in it.
 const OPEN: u64 = 1 << 20;
 const ROUND: u64 = 2 * OPEN;
 
@@ -39,7 +41,8 @@ struct Board {
     is_closing: AtomicBool,
 }
 
-// SAFETY: `task` is written only while no thread is in a round and none may join, and read only by those in one.
+// SAFETY: `task` is written only while no thread is in a round and none may join, and read only by
+// those in one.
 unsafe impl Sync for Board {}
 
 impl Workers {
@@ -50,11 +53,21 @@ impl Workers {
             task: UnsafeCell::new(&|_| ()),
             is_closing: AtomicBool::new(false),
         });
-        let mut workers = Self { board, threads: Vec::new(), cursors: Arc::new([]) };
+        let mut workers = Self {
+            board,
+            threads: Vec::new(),
+            cursors: Arc::new([]),
+        };
         for index in 1..count {
             let board = workers.board.clone();
-            let thread = thread::Builder::new().name(format!("irc-{index}")).spawn(move || board.serve(index));
-            workers.threads.push(thread.map_err(|error| Error::new(format!("cannot start {count} threads: {error}")))?);
+            let thread = thread::Builder::new()
+                .name(format!("irc-{index}"))
+                .spawn(move || board.serve(index));
+            workers.threads.push(
+                thread.map_err(|error| {
+                    Error::new(format!("cannot start {count} threads: {error}"))
+                })?,
+            );
         }
         workers.cursors = (0..count).map(|_| Apart::default()).collect_vec().into();
         Ok(workers)
@@ -73,27 +86,36 @@ impl Workers {
                 wait_until(|| self.0.state.load(Acquire).is_multiple_of(OPEN));
             }
         }
-        // SAFETY: no round is open, and `Round` sees every thread out before the task's borrows end, even in a panic.
+        // SAFETY: no round is open, and `Round` sees every thread out before the task's borrows
+        // end, even in a panic.
         unsafe { *self.board.task.get() = std::mem::transmute::<Task, Task<'static>>(task) };
         let _round = Round(&self.board);
         self.board.state.fetch_add(ROUND + OPEN, Release);
-        self.threads.iter().for_each(|handle| handle.thread().unpark());
+        self.threads
+            .iter()
+            .for_each(|handle| handle.thread().unpark());
         task(0);
     }
 
-    /// Each thread starts on the same stretch of the items every time, which its cache may still hold, and then
-    /// helps the others.
+    /// Each thread starts on the same stretch of the items every time, which its cache may still
+    /// hold, and then helps the others.
     pub fn for_each(&mut self, items: usize, work: impl Fn(usize) + Sync) {
-        let (threads, cursors) = (self.count(), self.cursors.clone());
+        let threads = self.count();
+        let cursors = self.cursors.clone();
         if items <= 1 || threads == 1 {
             return (0..items).for_each(work);
         }
         let start = |thread: usize| (thread * items).div_ceil(threads);
-        cursors.iter().enumerate().for_each(|(thread, cursor)| cursor.0.store(start(thread), Relaxed));
+        cursors
+            .iter()
+            .enumerate()
+            .for_each(|(thread, cursor)| cursor.0.store(start(thread), Relaxed));
         self.recruit(&|me| {
             for thread in (me..threads).chain(0..me) {
                 let claims = std::iter::repeat_with(|| cursors[thread].0.fetch_add(1, Relaxed));
-                claims.take_while(|&item| item < start(thread + 1)).for_each(&work);
+                claims
+                    .take_while(|&item| item < start(thread + 1))
+                    .for_each(&work);
             }
         });
     }
@@ -116,7 +138,9 @@ impl Board {
             let idle_since = Instant::now();
             let mut joined = None;
             wait_until(|| {
-                let join = |state: u64| (state & OPEN != 0 && state / ROUND != served).then_some(state + 1);
+                let join = |state: u64| {
+                    (state & OPEN != 0 && state / ROUND != served).then_some(state + 1)
+                };
                 joined = self.state.fetch_update(Acquire, Relaxed, join).ok();
                 joined.is_some() || idle_since.elapsed() > VIGIL
             });
@@ -141,7 +165,11 @@ pub(super) fn wait_until(mut condition: impl FnMut() -> bool) {
     let mut tries = 0u32;
     while !condition() {
         tries = tries.saturating_add(1);
-        if tries < 1000 { std::hint::spin_loop() } else { thread::yield_now() }
+        if tries < 1000 {
+            std::hint::spin_loop()
+        } else {
+            thread::yield_now()
+        }
     }
 }
 
@@ -155,7 +183,10 @@ mod tests {
         for items in 0..300 {
             let counts = (0..items).map(|_| AtomicUsize::new(0)).collect_vec();
             workers.for_each(items, |item| _ = counts[item].fetch_add(1, Relaxed));
-            assert!(counts.iter().all(|count| count.load(Relaxed) == 1), "with {items} items");
+            assert!(
+                counts.iter().all(|count| count.load(Relaxed) == 1),
+                "with {items} items"
+            );
         }
     }
 }

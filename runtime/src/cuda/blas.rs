@@ -13,24 +13,40 @@ pub(super) fn arrange(gemm: &Gemm) -> Option<([i32; 4], [Matrices; 3])> {
 }
 
 /// `order` says which of each operand's strides is that of its rows, and which that of its columns.
-fn call(extents: [i64; 4], [a, b, c]: [&Strided; 3], order: [usize; 2]) -> Option<([i32; 4], [Matrices; 3])> {
+fn call(
+    extents: [i64; 4],
+    [a, b, c]: [&Strided; 3],
+    order: [usize; 2],
+) -> Option<([i32; 4], [Matrices; 3])> {
     let [batch, m, n, k] = extents;
     let matrices = |of: &Strided, [rows, columns]: [i64; 2]| {
         let [down, across] = order.map(|position| of.strides[position]);
         let plain = leading((rows, down), (columns, across)).map(|leading| (false, leading));
-        let (transposed, leading) = plain.or_else(|| Some((true, leading((columns, across), (rows, down))?)))?;
+        let (transposed, leading) =
+            plain.or_else(|| Some((true, leading((columns, across), (rows, down))?)))?;
         let batch_stride = if batch == 1 { 0 } else { of.strides[0] };
-        (batch_stride >= 0).then_some(Matrices { start: of.start, transposed, leading, batch_stride })
+        (batch_stride >= 0).then_some(Matrices {
+            start: of.start,
+            transposed,
+            leading,
+            batch_stride,
+        })
     };
     let result = matrices(c, [m, n]).filter(|c| !c.transposed)?;
     let [batch, m32, n32, k32] = extents.map(|extent| i32::try_from(extent).ok());
-    Some(([batch?, m32?, n32?, k32?], [matrices(a, [m, k])?, matrices(b, [k, n])?, result]))
+    Some((
+        [batch?, m32?, n32?, k32?],
+        [matrices(a, [m, k])?, matrices(b, [k, n])?, result],
+    ))
 }
 
-/// The leading dimension, if `fast` is contiguous and `slow` steps over it. Each is an extent and a stride.
+/// The leading dimension, if `fast` is contiguous and `slow` steps over it. Each is an extent and a
+/// stride.
 fn leading(fast: (i64, i64), slow: (i64, i64)) -> Option<i32> {
     let leading = if slow.0 == 1 { fast.0 } else { slow.1 };
-    i32::try_from(leading).ok().filter(|_| (fast.0 == 1 || fast.1 == 1) && leading >= fast.0)
+    i32::try_from(leading)
+        .ok()
+        .filter(|_| (fast.0 == 1 || fast.1 == 1) && leading >= fast.0)
 }
 
 #[cfg(test)]
@@ -49,8 +65,23 @@ mod tests {
             start: Address(which as u64),
             strides: [0, strides[which][0], strides[which][1]][..].into(),
         });
-        let gemm = Gemm { dtype: DType::F32, batch: 1, m: 2, n: 5, k: 3, a, b, c, accumulate: false };
-        arrange(&gemm).map(|(extents, all)| (extents, all.map(|one| (one.start.0, one.transposed, one.leading))))
+        let gemm = Gemm {
+            dtype: DType::F32,
+            batch: 1,
+            m: 2,
+            n: 5,
+            k: 3,
+            a,
+            b,
+            c,
+            accumulate: false,
+        };
+        arrange(&gemm).map(|(extents, all)| {
+            (
+                extents,
+                all.map(|one| (one.start.0, one.transposed, one.leading)),
+            )
+        })
     }
 
     #[test]

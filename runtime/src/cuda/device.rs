@@ -34,7 +34,8 @@ impl Gpu {
         let info = device.info()?;
         if info.capability < OLDEST_GPU {
             return Err(
-                Error::new(format!("{info} is too old: irc needs sm_70 or later")).with_help("use `--target cpu`")
+                Error::new(format!("{info} is too old: irc needs sm_70 or later"))
+                    .with_help("use `--target cpu`"),
             );
         }
         let context = Context::new(device).map_err(|error| error.context(&info))?;
@@ -66,18 +67,26 @@ pub(crate) struct Cuda {
 }
 
 impl Cuda {
-    /// Takes a GPU for each of the process's `devices` while they last. Under MPI, ranks take them in turn on each node.
+    /// Takes a GPU for each of the process's `devices` while they last. Under MPI, ranks take them
+    /// in turn on each node.
     pub fn new(config: &Config, devices: usize) -> Result<Self> {
         let driver = Driver::open()?;
-        let (visible, world) = (driver.devices()?, config.communicator.as_deref());
+        let visible = driver.devices()?;
+        let world = config.communicator.as_deref();
         let (first, on_node) = world.map_or((0, devices), |world| world.on_node());
         let take = |position: usize| {
             let ordinal = (first + position) % visible.len();
             // Ranks that share a GPU share its memory, as shards of one process do.
-            Gpu::new(visible[ordinal], (ordinal..on_node).step_by(visible.len()).len())
+            Gpu::new(
+                visible[ordinal],
+                (ordinal..on_node).step_by(visible.len()).len(),
+            )
         };
         let gpus: Vec<Gpu> = (0..devices.min(visible.len())).map(take).try_collect()?;
-        let mut links = gpus.iter().permutations(2).map(|pair| pair[0].context.link_to(&pair[1].context));
+        let mut links = gpus
+            .iter()
+            .permutations(2)
+            .map(|pair| pair[0].context.link_to(&pair[1].context));
         let all_linked = links.fold_ok(true, |all, is_linked| all && is_linked)?;
         let courier = world.map(|world| {
             let direct = match config.transport {
@@ -87,7 +96,12 @@ impl Cuda {
             };
             Courier::new(&gpus[0].context, direct)
         });
-        Ok(Self { driver, courier: courier.transpose()?, gpus, all_linked })
+        Ok(Self {
+            driver,
+            courier: courier.transpose()?,
+            gpus,
+            all_linked,
+        })
     }
 
     fn position(&self, device: DeviceId) -> usize {
@@ -105,16 +119,25 @@ impl Cuda {
 
     fn batch(&mut self, device: DeviceId, kernels: &Kernels) -> Result<Batch<'_>> {
         let position = self.position(device);
-        self.gpus[position].queue.batch_of(&program(kernels).residents[position])
+        self.gpus[position]
+            .queue
+            .batch_of(&program(kernels).residents[position])
     }
 
     fn courier(&mut self) -> Result<(&mut Courier, &Stream)> {
-        Ok((self.courier.as_mut().expect("only a runtime with a communicator exchanges"), self.gpus[0].queue.stream()?))
+        Ok((
+            self.courier
+                .as_mut()
+                .expect("only a runtime with a communicator exchanges"),
+            self.gpus[0].queue.stream()?,
+        ))
     }
 }
 
 fn program(kernels: &Kernels) -> &Program {
-    kernels.downcast_ref().expect("this backend loaded the kernels")
+    kernels
+        .downcast_ref()
+        .expect("this backend loaded the kernels")
 }
 
 impl Backend for Cuda {
@@ -127,26 +150,48 @@ impl Backend for Cuda {
     }
 
     fn load(&mut self, Compiled { schedule, code }: &Compiled) -> Result<Kernels> {
-        let Code::Cuda(code) = code else { bail!("a GPU cannot run code compiled for the CPU") };
+        let Code::Cuda(code) = code else {
+            bail!("a GPU cannot run code compiled for the CPU")
+        };
         let kernels = || izip!(&schedule.kernels, &code.geometries);
         let has_stash = kernels().any(|(kernel, geometry)| stash::capacity(kernel, geometry) > 0);
         let load = |gpu: &Gpu| {
             check_support(code, self.driver.version, &gpu.info)?;
-            Functions::load(&gpu.context, code, has_stash).map(|functions| Arc::new(Resident::new(functions)))
+            Functions::load(&gpu.context, code, has_stash)
+                .map(|functions| Arc::new(Resident::new(functions)))
         };
         let signatures = kernels().map(|(kernel, geometry)| Signature {
             geometry: geometry.clone(),
             step_word: kernel.step_word(),
             reads_step: kernel.reads_step(),
         });
-        Ok(Arc::new(Program { kernels: signatures.collect(), residents: self.gpus.iter().map(load).try_collect()? }))
+        Ok(Arc::new(Program {
+            kernels: signatures.collect(),
+            residents: self.gpus.iter().map(load).try_collect()?,
+        }))
     }
 
-    fn launch(&mut self, device: DeviceId, kernels: &Kernels, Call { kernel, words, .. }: Call) -> Result<()> {
-        let &Signature { ref geometry, step_word, reads_step } = &program(kernels).kernels[kernel.0];
-        let Some((grid, tiling)) = geometry.grid(words)? else { return Ok(()) };
-        let (mut batch, mut words) = (self.batch(device, kernels)?, [words, &tiling].concat());
-        words[step_word] = if reads_step { batch.step_word(words[step_word]) } else { 0 };
+    fn launch(
+        &mut self,
+        device: DeviceId,
+        kernels: &Kernels,
+        Call { kernel, words, .. }: Call,
+    ) -> Result<()> {
+        let &Signature {
+            ref geometry,
+            step_word,
+            reads_step,
+        } = &program(kernels).kernels[kernel.0];
+        let Some((grid, tiling)) = geometry.grid(words)? else {
+            return Ok(());
+        };
+        let mut batch = self.batch(device, kernels)?;
+        let mut words = [words, &tiling].concat();
+        words[step_word] = if reads_step {
+            batch.step_word(words[step_word])
+        } else {
+            0
+        };
         let overflow = words.split_off(words.len().min(stash::DIRECT_WORDS));
         batch.extend(stash::commands(stash::OVERFLOW, &overflow).chain([Command {
             entry: Entry::Kernel(kernel),
@@ -161,7 +206,9 @@ impl Backend for Cuda {
     }
 
     fn flush(&mut self) -> Result<()> {
-        self.gpus.iter_mut().try_for_each(|gpu| gpu.queue.stream().map(drop))
+        self.gpus
+            .iter_mut()
+            .try_for_each(|gpu| gpu.queue.stream().map(drop))
     }
 
     fn shares_memory(&self) -> bool {
@@ -169,14 +216,20 @@ impl Backend for Cuda {
     }
 
     fn meet(&mut self) -> Result<()> {
-        let (true, [hub, others @ ..]) = (self.all_linked, &mut self.gpus[..]) else { return Ok(()) };
+        let (true, [hub, others @ ..]) = (self.all_linked, &mut self.gpus[..]) else {
+            return Ok(());
+        };
         others.iter_mut().try_for_each(|gpu| hub.follow(gpu))?;
         others.iter_mut().try_for_each(|gpu| gpu.follow(hub))
     }
 
     fn gemm(&mut self, device: DeviceId, gemm: &Gemm) -> Result<bool> {
-        let Some((extents, matrices)) = blas::arrange(gemm) else { return Ok(false) };
-        let Some(library) = CublasLibrary::find(self.driver) else { return Ok(false) };
+        let Some((extents, matrices)) = blas::arrange(gemm) else {
+            return Ok(false);
+        };
+        let Some(library) = CublasLibrary::find(self.driver) else {
+            return Ok(false);
+        };
         let position = self.position(device);
         let gpu = &mut self.gpus[position];
         let stream = gpu.queue.stream()?;
@@ -184,16 +237,24 @@ impl Backend for Cuda {
             Some(cublas) => cublas,
             empty => empty.insert(Cublas::new(library, stream)?),
         };
-        cublas.gemm(gemm.dtype, extents, matrices, gemm.accumulate).map(|()| true)
+        cublas
+            .gemm(gemm.dtype, extents, matrices, gemm.accumulate)
+            .map(|()| true)
     }
 
     fn copy(&mut self, device: DeviceId, kernels: &Kernels, copies: &[BoxCopy]) -> Result<()> {
-        self.batch(device, kernels).map(|batch| batch.extend(copy::commands(copies)))
+        self.batch(device, kernels)
+            .map(|batch| batch.extend(copy::commands(copies)))
     }
 
-    fn copy_between(&mut self, from: (DeviceId, Address), to: (DeviceId, Address), bytes: usize) -> Result<()> {
-        let (positions, context) =
-            ([from.0, to.0].map(|device| self.position(device)), self.gpu(from.0).context.clone());
+    fn copy_between(
+        &mut self,
+        from: (DeviceId, Address),
+        to: (DeviceId, Address),
+        bytes: usize,
+    ) -> Result<()> {
+        let positions = [from.0, to.0].map(|device| self.position(device));
+        let context = self.gpu(from.0).context.clone();
         match self.gpus.get_disjoint_mut(positions) {
             _ if bytes == 0 => Ok(()),
             Ok([source, target]) => {
@@ -217,12 +278,16 @@ impl Backend for Cuda {
 
     fn download_box(&mut self, device: DeviceId, copy: &BoxCopy, bytes: &mut [u8]) -> Result<bool> {
         self.flush()?;
-        self.stream(device)?.download_planes(&copy::planes(copy), bytes).map(|()| true)
+        self.stream(device)?
+            .download_planes(&copy::planes(copy), bytes)
+            .map(|()| true)
     }
 
     fn synchronize(&mut self) -> Result<()> {
         self.flush()?;
-        self.gpus.iter_mut().try_for_each(|gpu| gpu.queue.stream()?.synchronize())
+        self.gpus
+            .iter_mut()
+            .try_for_each(|gpu| gpu.queue.stream()?.synchronize())
     }
 
     fn exchange(

@@ -1,4 +1,5 @@
-//! GPU memory. Large blocks come straight from the driver; small ones share slabs, as each driver call is slow.
+//! GPU memory. Large blocks come straight from the driver; small ones share slabs, as each driver
+//! call is slow.
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
@@ -12,10 +13,12 @@ const SLAB_BYTES: usize = 2 << 20;
 const SMALL_BYTES: usize = SLAB_BYTES / 8;
 const ALIGNMENT: usize = 256;
 
-/// Set to 0, it gives every block its own allocation, so that a memory checker sees where each ends.
+/// Set to 0, it gives every block its own allocation, so that a memory checker sees where each
+/// ends.
 const ARENA_VARIABLE: &str = "IRC_CUDA_ARENA";
 
-/// Its blocks are handed out in order, and it is freed with the last of them. The pool above does the reusing.
+/// Its blocks are handed out in order, and it is freed with the last of them. The pool above does
+/// the reusing.
 struct Slab {
     start: Address,
     used: usize,
@@ -34,7 +37,13 @@ pub(super) struct GpuHeap {
 impl GpuHeap {
     pub fn new(context: Arc<Context>, info: GpuInfo, shards: usize) -> Self {
         let arena = std::env::var_os(ARENA_VARIABLE).is_none_or(|value| value != "0");
-        Self { context, info, shards: shards as u64, arena, slabs: Mutex::default() }
+        Self {
+            context,
+            info,
+            shards: shards as u64,
+            arena,
+            slabs: Mutex::default(),
+        }
     }
 
     fn slabs(&self) -> MutexGuard<'_, Vec<Slab>> {
@@ -50,8 +59,13 @@ impl GpuHeap {
             return Ok(address);
         }
         let free = self.context.free_memory()?;
-        Err(Error::new(format!("{} is out of memory: {bytes} bytes were asked for, and {free} are free", self.info))
-            .with_help("use more GPUs or smaller arrays; `irc explain` shows the peak memory of a device"))
+        Err(Error::new(format!(
+            "{} is out of memory: {bytes} bytes were asked for, and {free} are free",
+            self.info
+        ))
+        .with_help(
+            "use more GPUs or smaller arrays; `irc explain` shows the peak memory of a device",
+        ))
     }
 }
 
@@ -60,11 +74,19 @@ impl Heap for GpuHeap {
         if !self.in_arena(bytes) {
             return self.allocate_whole(bytes);
         }
-        let (bytes, mut slabs) = (bytes.next_multiple_of(ALIGNMENT), self.slabs());
-        let position = match slabs.iter().rposition(|slab| slab.used + bytes <= SLAB_BYTES) {
+        let bytes = bytes.next_multiple_of(ALIGNMENT);
+        let mut slabs = self.slabs();
+        let position = match slabs
+            .iter()
+            .rposition(|slab| slab.used + bytes <= SLAB_BYTES)
+        {
             Some(position) => position,
             None => {
-                slabs.push(Slab { start: self.allocate_whole(SLAB_BYTES)?, used: 0, blocks: 0 });
+                slabs.push(Slab {
+                    start: self.allocate_whole(SLAB_BYTES)?,
+                    used: 0,
+                    blocks: 0,
+                });
                 slabs.len() - 1
             }
         };

@@ -30,8 +30,17 @@ pub struct GpuInfo {
 
 impl fmt::Display for GpuInfo {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        let Self { ordinal, name, capability: Version { major, minor }, memory } = self;
-        write!(f, "GPU {ordinal} ({name}, sm_{major}{minor}, {} MiB)", memory >> 20)
+        let Self {
+            ordinal,
+            name,
+            capability: Version { major, minor },
+            memory,
+        } = self;
+        write!(
+            f,
+            "GPU {ordinal} ({name}, sm_{major}{minor}, {} MiB)",
+            memory >> 20
+        )
     }
 }
 
@@ -48,16 +57,26 @@ pub struct Survey {
 impl fmt::Display for Survey {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         self.gpus.iter().try_for_each(|gpu| write!(f, "{gpu}, "))?;
-        write!(f, "driver for CUDA {}, {}", self.driver_version, self.cublas.as_deref().unwrap_or("no cuBLAS"))
+        write!(
+            f,
+            "driver for CUDA {}, {}",
+            self.driver_version,
+            self.cublas.as_deref().unwrap_or("no cuBLAS")
+        )
     }
 }
 
-/// Looks for a driver, GPUs and cuBLAS, without taking any GPU memory. The error says why no GPU can be used.
+/// Looks for a driver, GPUs and cuBLAS, without taking any GPU memory. The error says why no GPU
+/// can be used.
 pub fn probe() -> Result<Survey> {
     let driver = Driver::open()?;
     Ok(Survey {
         driver_version: driver.version,
-        gpus: driver.devices()?.into_iter().map(Device::info).collect::<Result<_>>()?,
+        gpus: driver
+            .devices()?
+            .into_iter()
+            .map(Device::info)
+            .collect::<Result<_>>()?,
         cublas: CublasLibrary::find(driver).map(|library| library.name.clone()),
     })
 }

@@ -34,40 +34,70 @@ pub(super) struct Functions {
 impl Functions {
     pub fn load(context: &Arc<Context>, code: &CudaCode, has_stash: bool) -> Result<Self> {
         let module = Module::load(context, &code.ptx)?;
-        let kernels = (0..code.geometries.len()).map(|id| module.function(&KernelId(id).to_string())).try_collect()?;
-        let stash = has_stash.then(|| module.function(stash::KERNEL)).transpose()?;
-        Ok(Self { kernels, copy: module.function(copy::KERNEL)?, stash })
+        let kernels = (0..code.geometries.len())
+            .map(|id| module.function(&KernelId(id).to_string()))
+            .try_collect()?;
+        let stash = has_stash
+            .then(|| module.function(stash::KERNEL))
+            .transpose()?;
+        Ok(Self {
+            kernels,
+            copy: module.function(copy::KERNEL)?,
+            stash,
+        })
     }
 }
 
 /// Says in a user's terms why the driver would refuse the code.
 pub(super) fn check_support(code: &CudaCode, driver: Version, gpu: &GpuInfo) -> Result<()> {
-    let (arch, Version { major, minor }) = (&code.arch, gpu.capability);
+    let arch = &code.arch;
+    let Version { major, minor } = gpu.capability;
     let advice = format!("compile it again with `--arch sm_{major}{minor}` or an older one");
-    let number = arch.strip_prefix("sm_").and_then(|number| number.parse::<u32>().ok());
+    let number = arch
+        .strip_prefix("sm_")
+        .and_then(|number| number.parse::<u32>().ok());
     if number.is_some_and(|number| number > 10 * major + minor) {
-        return Err(Error::new(format!("the code was compiled for {arch}, which {gpu} cannot run")).with_help(advice));
+        return Err(Error::new(format!(
+            "the code was compiled for {arch}, which {gpu} cannot run"
+        ))
+        .with_help(advice));
     }
     match ptx_version(&code.ptx).map(least_driver) {
-        Some(needed) if needed > driver => {
-            Err(Error::new(format!("code for {arch} needs a driver for CUDA {needed}, but this one supports {driver}"))
-                .with_help("update NVIDIA's driver, or compile for an older `--arch`"))
-        }
+        Some(needed) if needed > driver => Err(Error::new(format!(
+            "code for {arch} needs a driver for CUDA {needed}, but this one supports {driver}"
+        ))
+        .with_help("update NVIDIA's driver, or compile for an older `--arch`")),
         _ => Ok(()),
     }
 }
 
 fn ptx_version(ptx: &str) -> Option<Version> {
-    let (major, minor) = ptx.lines().find_map(|line| line.strip_prefix(".version"))?.trim().split_once('.')?;
-    Some(Version { major: major.parse().ok()?, minor: minor.parse().ok()? })
+    let (major, minor) = ptx
+        .lines()
+        .find_map(|line| line.strip_prefix(".version"))?
+        .trim()
+        .split_once('.')?;
+    Some(Version {
+        major: major.parse().ok()?,
+        minor: minor.parse().ok()?,
+    })
 }
 
 /// The first CUDA release that takes a PTX version. They move in step, but for CUDA 12.6 and 12.7.
 fn least_driver(ptx: Version) -> Version {
     match (ptx.major, ptx.minor) {
-        (..=6, _) => Version { major: 10, minor: 2 },
-        (8, minor @ 6..) => Version { major: 12, minor: minor + 1 },
-        (major, minor) => Version { major: major + 4, minor },
+        (..=6, _) => Version {
+            major: 10,
+            minor: 2,
+        },
+        (8, minor @ 6..) => Version {
+            major: 12,
+            minor: minor + 1,
+        },
+        (major, minor) => Version {
+            major: major + 4,
+            minor,
+        },
     }
 }
 
@@ -76,15 +106,41 @@ mod tests {
     use super::*;
 
     fn complaint(arch: &str, ptx: &str) -> Option<String> {
-        let code = CudaCode { arch: arch.into(), ptx: format!("//\n.version {ptx}\n"), geometries: Vec::new() };
-        let gpu = GpuInfo { ordinal: 0, name: "G".into(), capability: Version { major: 9, minor: 0 }, memory: 0 };
-        check_support(&code, Version { major: 11, minor: 6 }, &gpu).err().map(|error| error.message().into())
+        let code = CudaCode {
+            arch: arch.into(),
+            ptx: format!("//\n.version {ptx}\n"),
+            geometries: Vec::new(),
+        };
+        let gpu = GpuInfo {
+            ordinal: 0,
+            name: "G".into(),
+            capability: Version { major: 9, minor: 0 },
+            memory: 0,
+        };
+        check_support(
+            &code,
+            Version {
+                major: 11,
+                minor: 6,
+            },
+            &gpu,
+        )
+        .err()
+        .map(|error| error.message().into())
     }
 
     #[test]
     fn code_too_new_for_the_gpu_or_its_driver_is_refused() {
         assert_eq!(complaint("sm_80", "7.0"), None);
-        assert!(complaint("sm_90", "7.8").unwrap().contains("needs a driver for CUDA 11.8"));
-        assert!(complaint("sm_120", "8.7").unwrap().contains("compiled for sm_120"));
+        assert!(
+            complaint("sm_90", "7.8")
+                .unwrap()
+                .contains("needs a driver for CUDA 11.8")
+        );
+        assert!(
+            complaint("sm_120", "8.7")
+                .unwrap()
+                .contains("compiled for sm_120")
+        );
     }
 }

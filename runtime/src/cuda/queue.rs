@@ -1,8 +1,9 @@
 //! Launches on their way to a GPU.
 //!
-//! They are held back a little, and go in batches. A batch that comes a second time, as in a loop or a repeated call,
-//! becomes a CUDA graph, which starts all its kernels for about the price of one. A graph is found by all that it
-//! freezes, addresses included, so it is right whenever it is found and nothing has to keep its buffers alive.
+//! They are held back a little, and go in batches. A batch that comes a second time, as in a loop
+//! or a repeated call, becomes a CUDA graph, which starts all its kernels for about the price of
+//! one. A graph is found by all that it freezes, addresses included, so it is right whenever it is
+//! found and nothing has to keep its buffers alive.
 
 use std::collections::hash_map;
 use std::sync::{Arc, Mutex, PoisonError};
@@ -15,7 +16,8 @@ use super::ffi::{Graph, Launch, Stream};
 use super::program::Functions;
 use super::{Grid, stash};
 
-/// A batch goes at the end of a loop's round once it has this many launches, and at any point with this many.
+/// A batch goes at the end of a loop's round once it has this many launches, and at any point with
+/// this many.
 const USUAL_BATCH: usize = 16;
 const LARGEST_BATCH: usize = 256;
 /// A graph of fewer would save nothing.
@@ -56,27 +58,44 @@ struct History {
 
 impl Resident {
     pub fn new(functions: Functions) -> Self {
-        Self { functions, history: Mutex::default() }
+        Self {
+            functions,
+            history: Mutex::default(),
+        }
     }
 
     fn launch<'a>(&'a self, Command { entry, grid, words }: &'a Command) -> Launch<'a> {
         let (function, param_words) = match *entry {
             Entry::Kernel(kernel) => (&self.functions.kernels[kernel.0], 1),
             Entry::Copy => (&self.functions.copy, words.len()),
-            Entry::Stash => {
-                (self.functions.stash.as_ref().expect("the module has it if a kernel needs it"), words.len())
-            }
+            Entry::Stash => (
+                self.functions
+                    .stash
+                    .as_ref()
+                    .expect("the module has it if a kernel needs it"),
+                words.len(),
+            ),
         };
-        Launch { function, grid: *grid, words, param_words }
+        Launch {
+            function,
+            grid: *grid,
+            words,
+            param_words,
+        }
     }
 
     fn run(&self, stream: &Stream, batch: Vec<Command>, first_step: Option<i64>) -> Result<()> {
         let mut history = self.history.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(step) = first_step.filter(|_| first_step != history.first_step) {
-            stash::commands(stash::STEP, &[step]).try_for_each(|command| stream.launch(self.launch(&command)))?;
+            stash::commands(stash::STEP, &[step])
+                .try_for_each(|command| stream.launch(self.launch(&command)))?;
             history.first_step = first_step;
         }
-        let one_by_one = |batch: &[Command]| batch.iter().try_for_each(|command| stream.launch(self.launch(command)));
+        let one_by_one = |batch: &[Command]| {
+            batch
+                .iter()
+                .try_for_each(|command| stream.launch(self.launch(command)))
+        };
         if batch.len() < SMALLEST_GRAPH {
             return one_by_one(&batch);
         }
@@ -88,7 +107,10 @@ impl Resident {
             hash_map::Entry::Occupied(mut seen) => {
                 let graph = match seen.get_mut().take() {
                     Some(graph) => graph,
-                    None => Graph::chain(stream, seen.key().iter().map(|command| self.launch(command)))?,
+                    None => Graph::chain(
+                        stream,
+                        seen.key().iter().map(|command| self.launch(command)),
+                    )?,
                 };
                 seen.get_mut().insert(graph).launch(stream)
             }
@@ -108,25 +130,43 @@ pub(super) struct Queue {
 
 impl Queue {
     pub fn new(stream: Stream) -> Self {
-        Self { stream, program: None, batch: Vec::new(), first_step: None }
+        Self {
+            stream,
+            program: None,
+            batch: Vec::new(),
+            first_step: None,
+        }
     }
 
     /// The stream, with all earlier work in it.
     pub fn stream(&mut self) -> Result<&Stream> {
         if let Some(program) = self.program.take() {
-            program.run(&self.stream, std::mem::take(&mut self.batch), self.first_step.take())?;
+            program.run(
+                &self.stream,
+                std::mem::take(&mut self.batch),
+                self.first_step.take(),
+            )?;
         }
         Ok(&self.stream)
     }
 
     /// Notes the end of a loop's round. Batches that end there are the likeliest to come again.
     pub fn lap(&mut self) -> Result<()> {
-        if self.batch.len() >= USUAL_BATCH { self.stream().map(drop) } else { Ok(()) }
+        if self.batch.len() >= USUAL_BATCH {
+            self.stream().map(drop)
+        } else {
+            Ok(())
+        }
     }
 
     /// A batch that `program` may add to.
     pub fn batch_of(&mut self, program: &Arc<Resident>) -> Result<Batch<'_>> {
-        if self.batch.len() >= LARGEST_BATCH || self.program.as_ref().is_none_or(|it| !Arc::ptr_eq(it, program)) {
+        if self.batch.len() >= LARGEST_BATCH
+            || self
+                .program
+                .as_ref()
+                .is_none_or(|it| !Arc::ptr_eq(it, program))
+        {
             self.stream()?;
             self.program = Some(program.clone());
         }

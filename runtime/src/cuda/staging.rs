@@ -1,7 +1,8 @@
 //! An exchange with other processes, hidden behind the interior's kernels.
 //!
-//! MPI knows nothing of streams, so the host waits for the outbox itself. It queues the interior first, and the GPU
-//! computes all through the wait, the messages and the copies to and from the host.
+//! MPI knows nothing of streams, so the host waits for the outbox itself. It queues the interior
+//! first, and the GPU computes all through the wait, the messages and the copies to and from the
+//! host.
 
 use std::sync::Arc;
 
@@ -30,8 +31,13 @@ struct Staging {
 impl Courier {
     pub fn new(context: &Arc<Context>, direct: bool) -> Result<Self> {
         let staging = || -> Result<_> {
-            let (outbox, inbox) = (Pinned::new(context, 0)?, Pinned::new(context, 0)?);
-            Ok(Staging { stream: Stream::new(context)?, outbox, inbox })
+            let outbox = Pinned::new(context, 0)?;
+            let inbox = Pinned::new(context, 0)?;
+            Ok(Staging {
+                stream: Stream::new(context)?,
+                outbox,
+                inbox,
+            })
         };
         Ok(Self {
             context: context.clone(),
@@ -43,26 +49,45 @@ impl Courier {
     /// Notes that the work queued on `compute` so far fills the outbox and is done with the inbox.
     pub fn begin(&mut self, compute: &Stream, outbox: Mailbox, inbox: Mailbox) -> Result<()> {
         compute.record(&self.filled)?;
-        let Some(staging) = &mut self.staging else { return Ok(()) };
-        for (pinned, bytes) in [(&mut staging.outbox, outbox.1), (&mut staging.inbox, inbox.1)] {
+        let Some(staging) = &mut self.staging else {
+            return Ok(());
+        };
+        for (pinned, bytes) in [
+            (&mut staging.outbox, outbox.1),
+            (&mut staging.inbox, inbox.1),
+        ] {
             if pinned.capacity() < bytes {
                 *pinned = Pinned::new(&self.context, bytes.max(2 * pinned.capacity()))?;
             }
         }
         staging.stream.wait_for(&self.filled)?;
-        staging.stream.download_pinned(outbox.0, &staging.outbox, outbox.1)
+        staging
+            .stream
+            .download_pinned(outbox.0, &staging.outbox, outbox.1)
     }
 
     /// Moves the messages. Work queued on `compute` afterwards sees the inbox filled.
-    pub fn finish(&self, compute: &Stream, outbox: Mailbox, inbox: Mailbox, transport: &mut Transporter) -> Result<()> {
+    pub fn finish(
+        &self,
+        compute: &Stream,
+        outbox: Mailbox,
+        inbox: Mailbox,
+        transport: &mut Transporter,
+    ) -> Result<()> {
         let Some(staging) = &self.staging else {
             self.filled.synchronize()?;
-            return transport(outbox.0.0 as *const u8, inbox.0.0 as *mut u8, &mut |_| Ok(()));
+            return transport(outbox.0.0 as *const u8, inbox.0.0 as *mut u8, &mut |_| {
+                Ok(())
+            });
         };
         // This also waits for the last exchange's upload, which reads the pinned inbox.
         staging.stream.synchronize()?;
-        transport(staging.outbox.as_ptr(), staging.inbox.as_ptr(), &mut |_| Ok(()))?;
-        staging.stream.upload_pinned(inbox.0, &staging.inbox, inbox.1)?;
+        transport(staging.outbox.as_ptr(), staging.inbox.as_ptr(), &mut |_| {
+            Ok(())
+        })?;
+        staging
+            .stream
+            .upload_pinned(inbox.0, &staging.inbox, inbox.1)?;
         staging.stream.record(&self.filled)?;
         compute.wait_for(&self.filled)
     }

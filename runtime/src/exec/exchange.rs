@@ -53,21 +53,30 @@ enum Base {
 pub(super) type Interior<'a> = &'a mut dyn FnMut(&mut dyn Backend) -> Result<()>;
 
 impl ExchangePlan {
-    pub fn new(runtime: &Runtime, flows: &[Flow], group: Option<&[MeshAxis]>, shares_memory: bool) -> Self {
+    pub fn new(
+        runtime: &Runtime,
+        flows: &[Flow],
+        group: Option<&[MeshAxis]>,
+        shares_memory: bool,
+    ) -> Self {
         let mesh = runtime.mesh();
         let plan = |(device, rank): (DeviceId, Rank)| {
-            let direct =
-                |peer| if peer == rank { Some(device) } else { runtime.device_of(peer).ok().filter(|_| shares_memory) };
+            let direct = |peer| {
+                if peer == rank {
+                    Some(device)
+                } else {
+                    runtime.device_of(peer).ok().filter(|_| shares_memory)
+                }
+            };
             let mut plan = DevicePlan::default();
-            let (mut sends, mut receives) = (BTreeMap::<_, Vec<_>>::new(), BTreeMap::<_, Vec<_>>::new());
+            let mut sends = BTreeMap::<_, Vec<_>>::new();
+            let mut receives = BTreeMap::<_, Vec<_>>::new();
             for (k, flow) in flows.iter().enumerate() {
                 for piece in flow.pieces(rank) {
                     match direct(piece.owner) {
                         Some(owner) => {
-                            let (from, to) = (
-                                locate(mesh, flow.from, piece.owner, &piece.from),
-                                locate(mesh, flow.to, rank, &piece.to),
-                            );
+                            let from = locate(mesh, flow.from, piece.owner, &piece.from);
+                            let to = locate(mesh, flow.to, rank, &piece.to);
                             plan.before.push(Move::new(
                                 (Base::Source(k, owner), from),
                                 (Base::Target(k), to),
@@ -78,35 +87,52 @@ impl ExchangePlan {
                         None => receives.entry(piece.owner).or_default().push((k, piece)),
                     }
                 }
-                for reader in flow.readers(rank).into_iter().filter(|&reader| direct(reader).is_none()) {
+                for reader in flow
+                    .readers(rank)
+                    .into_iter()
+                    .filter(|&reader| direct(reader).is_none())
+                {
                     flow.pieces_from(rank, reader)
                         .into_iter()
                         .for_each(|piece| sends.entry(reader).or_default().push((k, piece)));
                 }
             }
             (plan.route.sends, plan.outbox_bytes) = lay_out(sends, flows, |k, piece, packed| {
-                let from = (Base::Source(k, device), locate(mesh, flows[k].from, rank, &piece.from));
+                let from = (
+                    Base::Source(k, device),
+                    locate(mesh, flows[k].from, rank, &piece.from),
+                );
                 let pack = Move::new(from, (Base::Outbox, packed), &flows[k], piece);
-                plan.before.extend(pack.padding().filter(|_| runtime.config().target == Target::Cuda));
+                plan.before.extend(
+                    pack.padding()
+                        .filter(|_| runtime.config().target == Target::Cuda),
+                );
                 plan.before.push(pack);
             });
-            (plan.route.receives, plan.inbox_bytes) = lay_out(receives, flows, |k, piece, packed| {
-                let to = (Base::Target(k), locate(mesh, flows[k].to, rank, &piece.to));
-                plan.after.push(Move::new((Base::Inbox, packed), to, &flows[k], piece));
-            });
+            (plan.route.receives, plan.inbox_bytes) =
+                lay_out(receives, flows, |k, piece, packed| {
+                    let to = (Base::Target(k), locate(mesh, flows[k].to, rank, &piece.to));
+                    plan.after
+                        .push(Move::new((Base::Inbox, packed), to, &flows[k], piece));
+                });
             if let Some(axes) = group {
-                let members =
-                    (0..mesh.blocks(axes)).map(|block| mesh.with_block(rank, axes, block)).sorted().collect_vec();
+                let members = (0..mesh.blocks(axes))
+                    .map(|block| mesh.with_block(rank, axes, block))
+                    .sorted()
+                    .collect_vec();
                 // A bound that every member can work out alone.
-                let most_bytes =
-                    |flow: &Flow| flow.to.layout.bytes() + BOX_ALIGNMENT * members.len() * flow.most_images();
+                let most_bytes = |flow: &Flow| {
+                    flow.to.layout.bytes() + BOX_ALIGNMENT * members.len() * flow.most_images()
+                };
                 let fullest_inbox: usize = flows.iter().map(most_bytes).sum();
                 plan.route.largest_box = fullest_inbox.saturating_mul(members.len());
                 plan.route.group = Some(members);
             }
             plan
         };
-        Self { devices: runtime.devices().map(plan).collect() }
+        Self {
+            devices: runtime.devices().map(plan).collect(),
+        }
     }
 
     /// The bytes that this process's devices get.
@@ -116,17 +142,28 @@ impl ExchangePlan {
             .iter()
             .flat_map(|plan| plan.before.iter().chain(&plan.after))
             .filter(|moved| matches!(moved.to, Base::Target(_)));
-        arrivals.map(|Move { copy, .. }| copy.shape.iter().product::<i64>() as u64 * copy.element_size as u64).sum()
+        arrivals
+            .map(|Move { copy, .. }| {
+                copy.shape.iter().product::<i64>() as u64 * copy.element_size as u64
+            })
+            .sum()
     }
 
     /// Runs a plan of one flow into a new array of `bytes` a device.
-    pub fn copy(&self, program: &Loaded, backend: &mut dyn Backend, from: &Shards, bytes: usize) -> Result<Shards> {
+    pub fn copy(
+        &self,
+        program: &Loaded,
+        backend: &mut dyn Backend,
+        from: &Shards,
+        bytes: usize,
+    ) -> Result<Shards> {
         let to = program.runtime.allocate_shards(bytes, backend)?;
         self.run(program, backend, &[(from, &to)], &mut |_| Ok(()))?;
         Ok(to)
     }
 
-    /// `ends` are the array that each flow reads and the one that it writes. `interior` is called once.
+    /// `ends` are the array that each flow reads and the one that it writes. `interior` is called
+    /// once.
     pub fn run(
         &self,
         program: &Loaded,
@@ -139,25 +176,37 @@ impl ExchangePlan {
         for (position, plan) in self.devices.iter().enumerate() {
             let mut mailbox = |bytes| -> Result<Address> {
                 if bytes > 0 {
-                    buffers.push(program.runtime.allocate_on(DeviceId(position), bytes, backend)?);
+                    buffers.push(program.runtime.allocate_on(
+                        DeviceId(position),
+                        bytes,
+                        backend,
+                    )?);
                 }
-                Ok(buffers.last().filter(|_| bytes > 0).map(Buffer::address).unwrap_or_default())
+                Ok(buffers
+                    .last()
+                    .filter(|_| bytes > 0)
+                    .map(Buffer::address)
+                    .unwrap_or_default())
             };
             mailboxes.push([mailbox(plan.outbox_bytes)?, mailbox(plan.inbox_bytes)?]);
         }
         let copy_all = |backend: &mut dyn Backend, moves: fn(&DevicePlan) -> &[Move]| {
-            let busy = izip!(0.., &self.devices, &mailboxes).filter(|(_, plan, _)| !moves(plan).is_empty());
-            busy.into_iter().try_for_each(|(position, plan, &[outbox, inbox])| {
-                let address = |base| match base {
-                    Base::Source(flow, owner) => ends[flow].0[owner.0].address(),
-                    Base::Target(flow) => ends[flow].1[position].address(),
-                    Base::Outbox => outbox,
-                    Base::Inbox => inbox,
-                };
-                let copies =
-                    moves(plan).iter().map(|moved| moved.at(address(moved.from), address(moved.to))).collect_vec();
-                backend.copy(DeviceId(position), &program.kernels, &copies)
-            })
+            let busy = izip!(0.., &self.devices, &mailboxes)
+                .filter(|(_, plan, _)| !moves(plan).is_empty());
+            busy.into_iter()
+                .try_for_each(|(position, plan, &[outbox, inbox])| {
+                    let address = |base| match base {
+                        Base::Source(flow, owner) => ends[flow].0[owner.0].address(),
+                        Base::Target(flow) => ends[flow].1[position].address(),
+                        Base::Outbox => outbox,
+                        Base::Inbox => inbox,
+                    };
+                    let copies = moves(plan)
+                        .iter()
+                        .map(|moved| moved.at(address(moved.from), address(moved.to)))
+                        .collect_vec();
+                    backend.copy(DeviceId(position), &program.kernels, &copies)
+                })
         };
         backend.meet()?;
         copy_all(backend, |plan| &plan.before)?;
@@ -176,20 +225,30 @@ impl ExchangePlan {
         let Some(world) = &runtime.config().communicator else {
             for (position, plan) in self.devices.iter().enumerate() {
                 for receive in &plan.route.receives {
-                    let (peer, sends) = (receive.peer.0, &self.devices[receive.peer.0].route.sends);
-                    let send =
-                        sends.iter().find(|send| send.peer.0 == position).expect("both ends plan the same parcels");
-                    let from = (DeviceId(peer), mailboxes[peer][0].offset(send.offset as i64));
+                    let peer = receive.peer.0;
+                    let sends = &self.devices[receive.peer.0].route.sends;
+                    let send = sends
+                        .iter()
+                        .find(|send| send.peer.0 == position)
+                        .expect("both ends plan the same parcels");
+                    let from = (
+                        DeviceId(peer),
+                        mailboxes[peer][0].offset(send.offset as i64),
+                    );
                     backend.copy_between(
                         from,
-                        (DeviceId(position), mailboxes[position][1].offset(receive.offset as i64)),
+                        (
+                            DeviceId(position),
+                            mailboxes[position][1].offset(receive.offset as i64),
+                        ),
                         send.bytes,
                     )?;
                 }
             }
             return interior(backend);
         };
-        let (plan, [outbox, inbox]) = (&self.devices[0], mailboxes[0]);
+        let plan = &self.devices[0];
+        let [outbox, inbox] = mailboxes[0];
         if plan.outbox_bytes + plan.inbox_bytes == 0 && plan.route.group.is_none() {
             return interior(backend);
         }
@@ -198,7 +257,8 @@ impl ExchangePlan {
             (inbox, plan.inbox_bytes),
             interior,
             &mut |outbox, inbox, meanwhile| {
-                // SAFETY: the backend gives boxes of the sizes that the route was laid out for, and only this exchange has them.
+                // SAFETY: the backend gives boxes of the sizes that the route was laid out for, and
+                // only this exchange has them.
                 unsafe { world.exchange(&plan.route, outbox, inbox, meanwhile) }
             },
         )
@@ -207,20 +267,47 @@ impl ExchangePlan {
 
 impl Move {
     fn new(from: (Base, Strided), to: (Base, Strided), flow: &Flow, piece: &Piece) -> Self {
-        let copy =
-            BoxCopy { from: from.1, to: to.1, shape: piece.from.shape(), element_size: flow.from.ty.dtype.size() };
-        Self { from: from.0, to: to.0, copy }
+        let copy = BoxCopy {
+            from: from.1,
+            to: to.1,
+            shape: piece.from.shape(),
+            element_size: flow.from.ty.dtype.size(),
+        };
+        Self {
+            from: from.0,
+            to: to.0,
+            copy,
+        }
     }
 
-    /// Fills the gap after a packed box with its first element. A GPU's outbox is downloaded whole, and memory checkers
-    /// would report bytes that were never written.
+    /// Fills the gap after a packed box with its first element. A GPU's outbox is downloaded whole,
+    /// and memory checkers would report bytes that were never written.
     fn padding(&self) -> Option<Self> {
-        let BoxCopy { ref from, ref to, ref shape, element_size } = self.copy;
+        let BoxCopy {
+            ref from,
+            ref to,
+            ref shape,
+            element_size,
+        } = self.copy;
         let bytes = shape.iter().product::<i64>() as usize * element_size;
         let count = (bytes.next_multiple_of(BOX_ALIGNMENT) - bytes) / element_size;
-        let from = Strided { start: from.start, strides: smallvec![0] };
-        let to = Strided { start: to.start.offset(bytes as i64), strides: smallvec![1] };
-        (count > 0).then(|| Self { copy: BoxCopy { from, to, shape: smallvec![count as i64], element_size }, ..*self })
+        let from = Strided {
+            start: from.start,
+            strides: smallvec![0],
+        };
+        let to = Strided {
+            start: to.start.offset(bytes as i64),
+            strides: smallvec![1],
+        };
+        (count > 0).then(|| Self {
+            copy: BoxCopy {
+                from,
+                to,
+                shape: smallvec![count as i64],
+                element_size,
+            },
+            ..*self
+        })
     }
 
     fn at(&self, from: Address, to: Address) -> BoxCopy {
@@ -234,14 +321,18 @@ impl Move {
 /// Where `region` lies in `rank`'s buffer.
 fn locate(mesh: &Mesh, array: &ArrayDecl, rank: Rank, region: &IndexBox) -> Strided {
     let held = array.placement.held(mesh, rank);
-    assert!(array.layout.margins.around(&held).covers(region), "{region} is outside the buffer for {held}");
+    assert!(
+        array.layout.margins.around(&held).covers(region),
+        "{region} is outside the buffer for {held}"
+    );
     Strided {
         start: Address(0).offset(array.layout.origin(&held) + array.layout.offset(&region.start())),
         strides: array.layout.strides.clone(),
     }
 }
 
-/// Places each peer's pieces, given with their flows, one after another in a box. Returns its parcels and its size.
+/// Places each peer's pieces, given with their flows, one after another in a box. Returns its
+/// parcels and its size.
 fn lay_out(
     mail: BTreeMap<Rank, Vec<(usize, Piece)>>,
     flows: &[Flow],
@@ -251,12 +342,23 @@ fn lay_out(
     let parcels = mail.into_iter().map(|(peer, pieces)| {
         let offset = end.next_multiple_of(BOX_ALIGNMENT);
         for (flow, piece) in pieces {
-            let (start, packed) =
-                (end.next_multiple_of(BOX_ALIGNMENT), Layout::dense(flows[flow].from.ty.dtype, &piece.from.shape()));
+            let start = end.next_multiple_of(BOX_ALIGNMENT);
+            let packed = Layout::dense(flows[flow].from.ty.dtype, &piece.from.shape());
             end = start + packed.bytes();
-            place(flow, &piece, Strided { start: Address(start as u64), strides: packed.strides });
+            place(
+                flow,
+                &piece,
+                Strided {
+                    start: Address(start as u64),
+                    strides: packed.strides,
+                },
+            );
         }
-        Parcel { peer, offset, bytes: end - offset }
+        Parcel {
+            peer,
+            offset,
+            bytes: end - offset,
+        }
     });
     (parcels.collect(), end.next_multiple_of(BOX_ALIGNMENT))
 }

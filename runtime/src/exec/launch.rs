@@ -1,6 +1,9 @@
-//! The calls that make up a launch on each device: their boxes, and where their operands lie in the buffers.
+//! The calls that make up a launch on each device: their boxes, and where their operands lie in the
+//! buffers.
 
-use irc_ir::schedule::{Access, ArrayId, Buffering, Exchange, Kernel, KernelId, Launch, Placement, Transfer, Walk};
+use irc_ir::schedule::{
+    Access, ArrayId, Buffering, Exchange, Kernel, KernelId, Launch, Placement, Transfer, Walk,
+};
 use irc_ir::{IndexBox, Interval, Rank, Result, Shape, ensure};
 use itertools::{Itertools, izip};
 use smallvec::SmallVec;
@@ -13,7 +16,8 @@ use crate::backend::{Backend, Call, DeviceId, Frame};
 pub(super) struct LaunchPlan {
     kernel: KernelId,
     operands: Vec<ArrayId>,
-    /// For each number of steps still to come in the loop's round; just one list if that makes no difference.
+    /// For each number of steps still to come in the loop's round; just one list if that makes no
+    /// difference.
     parts: Vec<Vec<Part>>,
     /// A box that can be computed while the exchange just before is still going on.
     interior: Option<IndexBox>,
@@ -47,16 +51,36 @@ pub(super) enum Share {
 
 impl LaunchPlan {
     /// `hidden` is an exchange that the launch may overlap.
-    pub fn new(planner: &Planner, launch: &Launch, depth: i64, hidden: Option<&Exchange>) -> Result<Self> {
-        let site =
-            |(device, rank)| Site { planner, launch, kernel: planner.schedule.kernel(launch.kernel), device, rank };
+    pub fn new(
+        planner: &Planner,
+        launch: &Launch,
+        depth: i64,
+        hidden: Option<&Exchange>,
+    ) -> Result<Self> {
+        let site = |(device, rank)| Site {
+            planner,
+            launch,
+            kernel: planner.schedule.kernel(launch.kernel),
+            device,
+            rank,
+        };
         let sites = planner.runtime.devices().map(site).collect_vec();
-        let grows = launch.overlap.as_ref().is_some_and(|overlap| !overlap.growth.is_none());
-        let parts = |remaining| sites.iter().flat_map(|site| site.parts(remaining)).try_collect();
+        let grows = launch
+            .overlap
+            .as_ref()
+            .is_some_and(|overlap| !overlap.growth.is_none());
+        let parts = |remaining| {
+            sites
+                .iter()
+                .flat_map(|site| site.parts(remaining))
+                .try_collect()
+        };
         Ok(Self {
             kernel: launch.kernel,
             operands: launch.operands().collect(),
-            parts: (0..if grows { depth } else { 1 }).map(parts).try_collect()?,
+            parts: (0..if grows { depth } else { 1 })
+                .map(parts)
+                .try_collect()?,
             interior: hidden.and_then(|exchange| sites[0].interior(exchange)),
         })
     }
@@ -77,25 +101,35 @@ impl LaunchPlan {
         for part in self.parts_at(time) {
             let mut call = |region: &IndexBox| {
                 let mut words = SmallVec::<[i64; 32]>::new();
-                region.iter().for_each(|range| words.extend_from_slice(&[range.lo, range.hi]));
+                region
+                    .iter()
+                    .for_each(|range| words.extend_from_slice(&[range.lo, range.hi]));
                 words.push(time.step);
                 let address = |(&array, frame): (&ArrayId, &Frame)| {
                     slots[array][part.device.0].address().offset(frame.offset).0 as i64
                 };
                 words.extend(izip!(&self.operands, &part.frames).map(address));
                 words.extend_from_slice(&part.bounds);
-                if kernel.product.is_some() && product::multiply(backend, part.device, kernel, region, &words)? {
+                if kernel.product.is_some()
+                    && product::multiply(backend, part.device, kernel, region, &words)?
+                {
                     return Ok(());
                 }
                 backend.launch(
                     part.device,
                     &program.kernels,
-                    Call { kernel: self.kernel, words: &words, frames: &part.frames },
+                    Call {
+                        kernel: self.kernel,
+                        words: &words,
+                        frames: &part.frames,
+                    },
                 )
             };
             match (share, self.interior.as_ref().filter(|_| !part.is_image)) {
                 (Share::All, _) | (Share::Boundary, None) => call(&part.region)?,
-                (Share::Boundary, Some(interior)) => part.region.subtract(interior).iter().try_for_each(call)?,
+                (Share::Boundary, Some(interior)) => {
+                    part.region.subtract(interior).iter().try_for_each(call)?
+                }
                 (Share::Interior, Some(interior)) => call(interior)?,
                 (Share::Interior, None) => {}
             }
@@ -107,11 +141,19 @@ impl LaunchPlan {
     pub fn bytes(&self, kernel: &Kernel, time: Time) -> u64 {
         let touched = |(part, operand): (&Part, usize)| {
             let accesses = kernel.accesses().filter(|access| access.operand == operand);
-            let hull = accesses.filter_map(|access| image(access, &part.region)).reduce(|a, b| a.hull(&b));
+            let hull = accesses
+                .filter_map(|access| image(access, &part.region))
+                .reduce(|a, b| a.hull(&b));
             let layout = &kernel.operands[operand];
-            hull.map_or(0, |hull| hull.volume().min(layout.len) as u64 * layout.dtype.size() as u64)
+            hull.map_or(0, |hull| {
+                hull.volume().min(layout.len) as u64 * layout.dtype.size() as u64
+            })
         };
-        self.parts_at(time).iter().cartesian_product(0..self.operands.len()).map(touched).sum()
+        self.parts_at(time)
+            .iter()
+            .cartesian_product(0..self.operands.len())
+            .map(touched)
+            .sum()
     }
 
     fn parts_at(&self, time: Time) -> &[Part] {
@@ -136,32 +178,54 @@ struct Site<'a> {
 
 impl Site<'_> {
     fn owned(&self) -> IndexBox {
-        self.launch.domain.owned(self.planner.runtime.mesh(), self.rank)
+        self.launch
+            .domain
+            .owned(self.planner.runtime.mesh(), self.rank)
     }
 
     fn held(&self, operand: usize) -> IndexBox {
-        self.planner.schedule.array(self.launch.operand(operand)).placement.held(self.planner.runtime.mesh(), self.rank)
+        self.planner
+            .schedule
+            .array(self.launch.operand(operand))
+            .placement
+            .held(self.planner.runtime.mesh(), self.rank)
     }
 
     fn parts(&self, remaining: i64) -> Vec<Result<Part>> {
         let owned = self.owned();
         let Some(overlap) = &self.launch.overlap else {
             let region = owned.intersect(&self.launch.region);
-            let is_reduced = |dim| matches!(&self.kernel.walk, Walk::Reduce { dims, .. } if dims.contains(&dim));
+            let is_reduced =
+                |dim| matches!(&self.kernel.walk, Walk::Reduce { dims, .. } if dims.contains(&dim));
             let is_idle = (0..region.len()).any(|dim| region[dim].is_empty() && !is_reduced(dim));
-            return if is_idle { Vec::new() } else { vec![self.part(region, &vec![0; owned.len()])] };
+            return if is_idle {
+                Vec::new()
+            } else {
+                vec![self.part(region, &vec![0; owned.len()])]
+            };
         };
-        let wide = overlap.margins.plus(remaining, &overlap.growth).around(&owned);
-        let images = izip!(wide.iter(), &overlap.periodic, self.launch.region.iter(), &self.kernel.shape).map(
-            |(&range, &wraps, &region, &extent)| {
-                let images = if wraps && extent > 0 { range.unwrap(extent).collect() } else { vec![(range, 0)] };
-                images
-                    .into_iter()
-                    .map(|(range, turn)| (range.intersect(region), turn))
-                    .filter(|(range, _)| !range.is_empty())
-                    .collect_vec()
-            },
-        );
+        let wide = overlap
+            .margins
+            .plus(remaining, &overlap.growth)
+            .around(&owned);
+        let images = izip!(
+            wide.iter(),
+            &overlap.periodic,
+            self.launch.region.iter(),
+            &self.kernel.shape
+        )
+        .map(|(&range, &wraps, &region, &extent)| {
+            let images = if wraps && extent > 0 {
+                range.unwrap(extent).collect()
+            } else {
+                vec![(range, 0)]
+            };
+            images
+                .into_iter()
+                .map(|(range, turn)| (range.intersect(region), turn))
+                .filter(|(range, _)| !range.is_empty())
+                .collect_vec()
+        });
         let part = |images: Vec<(Interval, i64)>| {
             let (region, turn): (Vec<_>, Vec<_>) = images.into_iter().unzip();
             self.part(region.into_iter().collect(), &turn)
@@ -171,23 +235,49 @@ impl Site<'_> {
 
     /// The call for `region`, which stands for the cells `turn` away.
     fn part(&self, region: IndexBox, turn: &[i64]) -> Result<Part> {
-        let frames = (0..self.kernel.operands.len()).map(|operand| self.frame(operand, turn)).collect_vec();
-        self.kernel.accesses().try_for_each(|access| self.check(access, &region, &frames[access.operand]))?;
-        let bounds = self.kernel.bounded().into_iter().map(|(operand, dim)| self.held(operand)[dim]);
+        let frames = (0..self.kernel.operands.len())
+            .map(|operand| self.frame(operand, turn))
+            .collect_vec();
+        self.kernel
+            .accesses()
+            .try_for_each(|access| self.check(access, &region, &frames[access.operand]))?;
+        let bounds = self
+            .kernel
+            .bounded()
+            .into_iter()
+            .map(|(operand, dim)| self.held(operand)[dim]);
         let bounds = bounds.flat_map(|range| [range.lo, range.hi]).collect();
-        Ok(Part { device: self.device, region, is_image: turn.iter().any(|&by| by != 0), bounds, frames })
+        Ok(Part {
+            device: self.device,
+            region,
+            is_image: turn.iter().any(|&by| by != 0),
+            bounds,
+            frames,
+        })
     }
 
     fn frame(&self, operand: usize, domain_turn: &[i64]) -> Frame {
-        let (array, held) = (self.launch.operand(operand), self.held(operand));
+        let array = self.launch.operand(operand);
+        let held = self.held(operand);
         let decl = self.planner.schedule.array(array);
         let mut turn = Shape::from_elem(0, held.len());
         if let Placement::Owned(partition) = &decl.placement {
             for (cut, turn) in izip!(&partition.0, &mut turn).filter(|(cut, _)| cut.is_split()) {
-                *turn = self.launch.domain.0.iter().position(|along| along == cut).map_or(0, |dim| domain_turn[dim]);
+                *turn = self
+                    .launch
+                    .domain
+                    .0
+                    .iter()
+                    .position(|along| along == cut)
+                    .map_or(0, |dim| domain_turn[dim]);
             }
         }
-        if self.launch.outputs.iter().any(|output| output.array == array && output.buffer == Buffering::Partial) {
+        if self
+            .launch
+            .outputs
+            .iter()
+            .any(|output| output.array == array && output.buffer == Buffering::Partial)
+        {
             turn[0] = held[0].lo;
         }
         Frame {
@@ -197,14 +287,21 @@ impl Site<'_> {
         }
     }
 
-    /// Kernels check no addresses but those that they shift, so this is what keeps them within their buffers.
+    /// Kernels check no addresses but those that they shift, so this is what keeps them within
+    /// their buffers.
     fn check(&self, access: &Access, region: &IndexBox, frame: &Frame) -> Result<()> {
-        let Some(touched) = image(access, region) else { return Ok(()) };
-        let room = self.kernel.operands[access.operand].margins.around(&self.held(access.operand));
+        let Some(touched) = image(access, region) else {
+            return Ok(());
+        };
+        let room = self.kernel.operands[access.operand]
+            .margins
+            .around(&self.held(access.operand));
         let is_shifted = |dim| access.shifts.iter().any(|&(shifted, _)| shifted == dim);
         for dim in (0..room.len()).filter(|&dim| !is_shifted(dim)) {
-            let touched =
-                access.map[dim].period.map_or(touched[dim], |period| Interval::new(0, period)).shift(frame.turn[dim]);
+            let touched = access.map[dim]
+                .period
+                .map_or(touched[dim], |period| Interval::new(0, period))
+                .shift(frame.turn[dim]);
             ensure!(
                 room[dim].covers(touched),
                 "rank {} holds {room} of {}, but {} reaches {touched}",
@@ -219,23 +316,35 @@ impl Site<'_> {
     /// The points that need nothing from `exchange`, if they are at least half of the launch.
     fn interior(&self, exchange: &Exchange) -> Option<IndexBox> {
         // An update may begin with a copy, which would miss the ghost cells.
-        let updates = self.launch.outputs.iter().any(|output| matches!(output.buffer, Buffering::Update(_)));
+        let updates = self
+            .launch
+            .outputs
+            .iter()
+            .any(|output| matches!(output.buffer, Buffering::Update(_)));
         if self.kernel.walk != Walk::Parallel || updates {
             return None;
         }
         let whole = self.owned().intersect(&self.launch.region);
         let mut interior = whole.clone();
         for access in self.kernel.loads() {
-            match exchange.transfers.iter().find(|transfer| transfer.ends().1 == self.launch.operand(access.operand)) {
+            match exchange
+                .transfers
+                .iter()
+                .find(|transfer| transfer.ends().1 == self.launch.operand(access.operand))
+            {
                 None => {}
                 Some(Transfer::Copy { .. }) => return None,
                 Some(Transfer::Halo { halo, .. }) => {
                     let held = self.held(access.operand);
                     for dim in halo.widths.0.iter().positions(|&widths| widths != (0, 0)) {
-                        let (index, held) = (access.map[dim], held[dim]);
+                        let index = access.map[dim];
+                        let held = held[dim];
                         match index.dim {
-                            Some(along) => interior[along] = interior[along].intersect(index.preimage(held)),
-                            None if held.contains(index.offset) || access.guard.intersect(&whole).is_empty() => {}
+                            Some(along) => {
+                                interior[along] = interior[along].intersect(index.preimage(held))
+                            }
+                            None if held.contains(index.offset)
+                                || access.guard.intersect(&whole).is_empty() => {}
                             None => return None,
                         }
                     }

@@ -4,7 +4,9 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use irc_ir::Result;
-use irc_ir::schedule::{Action, ArrayId, Block, Buffering, Count, Exchange, Launch, Rounds, Step, Transfer};
+use irc_ir::schedule::{
+    Action, ArrayId, Block, Buffering, Count, Exchange, Launch, Rounds, Step, Transfer,
+};
 use itertools::izip;
 use smallvec::SmallVec;
 
@@ -25,8 +27,8 @@ pub(super) struct Machine<'a, 'o> {
     program: &'a Loaded,
     backend: &'a mut dyn Backend,
     slots: Slots,
-    /// Small dead arrays, kept from the pool while the backend holds launches back. Every tile reads a coefficient, so
-    /// a launch that wrote over one would have to wait for them all.
+    /// Small dead arrays, kept from the pool while the backend holds launches back. Every tile
+    /// reads a coefficient, so a launch that wrote over one would have to wait for them all.
     parked: Vec<Shards>,
     parked_bytes: usize,
     observer: Option<&'o mut dyn Observer>,
@@ -36,19 +38,50 @@ pub(super) struct Machine<'a, 'o> {
 }
 
 impl<'a, 'o> Machine<'a, 'o> {
-    pub fn new(program: &'a Loaded, backend: &'a mut dyn Backend, observer: Option<&'o mut dyn Observer>) -> Self {
+    pub fn new(
+        program: &'a Loaded,
+        backend: &'a mut dyn Backend,
+        observer: Option<&'o mut dyn Observer>,
+    ) -> Self {
         let mut slots = Slots::new(program.schedule().arrays.len());
-        program.constants.iter().for_each(|(array, shards)| slots.set(*array, shards.clone()));
-        let is_timing = observer.as_ref().is_some_and(|observer| observer.is_timing());
-        Self { program, backend, slots, parked: Vec::new(), parked_bytes: 0, observer, is_timing, nesting: 0 }
+        program
+            .constants
+            .iter()
+            .for_each(|(array, shards)| slots.set(*array, shards.clone()));
+        let is_timing = observer
+            .as_ref()
+            .is_some_and(|observer| observer.is_timing());
+        Self {
+            program,
+            backend,
+            slots,
+            parked: Vec::new(),
+            parked_bytes: 0,
+            observer,
+            is_timing,
+            nesting: 0,
+        }
     }
 
     pub fn main(mut self, args: Values) -> Result<Values> {
-        self.block(&self.program.schedule().main, &self.program.main, args, Time::default(), true)
+        self.block(
+            &self.program.schedule().main,
+            &self.program.main,
+            args,
+            Time::default(),
+            true,
+        )
     }
 
     /// `exchanges` is false in the later steps of a round, whose ghost cells have been computed.
-    fn block(&mut self, block: &Block, plan: &BlockPlan, args: Values, time: Time, exchanges: bool) -> Result<Values> {
+    fn block(
+        &mut self,
+        block: &Block,
+        plan: &BlockPlan,
+        args: Values,
+        time: Time,
+        exchanges: bool,
+    ) -> Result<Values> {
         izip!(&block.params, args).for_each(|(&param, shards)| self.slots.set(param, shards));
         self.release(&plan.unread)?;
         let mut steps = izip!(&block.steps, &plan.steps).peekable();
@@ -64,9 +97,13 @@ impl<'a, 'o> Machine<'a, 'o> {
                 (Action::Exchange(_), _) if !exchanges => {}
                 (Action::Exchange(exchange), StepPlan::Exchange(plan)) => {
                     let start = self.start_timing()?;
-                    let hides =
-                        |(_, next): &(_, &StepPlan)| matches!(next, StepPlan::Launch(next) if next.has_interior());
-                    self.exchange(exchange, plan, steps.next_if(|next| start.is_none() && hides(next)), time)?;
+                    let hides = |(_, next): &(_, &StepPlan)| matches!(next, StepPlan::Launch(next) if next.has_interior());
+                    self.exchange(
+                        exchange,
+                        plan,
+                        steps.next_if(|next| start.is_none() && hides(next)),
+                        time,
+                    )?;
                     self.stop_timing(start, step, || plan.bytes())?;
                 }
                 (Action::Reshape { from, to }, StepPlan::Reshape(copies)) => {
@@ -76,18 +113,25 @@ impl<'a, 'o> Machine<'a, 'o> {
                     }
                     self.slots.set(*to, shards);
                 }
-                (action, StepPlan::Control { blocks, given_up }) => self.control(action, blocks, given_up)?,
+                (action, StepPlan::Control { blocks, given_up }) => {
+                    self.control(action, blocks, given_up)?
+                }
                 _ => unreachable!("a plan has the form of its block"),
             }
             self.release(&step.last_uses)?;
         }
         let results = self.values(&block.results);
-        plan.own_results.iter().for_each(|&result| drop(self.slots.take(result)));
+        plan.own_results
+            .iter()
+            .for_each(|&result| drop(self.slots.take(result)));
         Ok(results)
     }
 
     fn values(&self, arrays: &[ArrayId]) -> Values {
-        arrays.iter().map(|&array| self.slots[array].clone()).collect()
+        arrays
+            .iter()
+            .map(|&array| self.slots[array].clone())
+            .collect()
     }
 
     fn bytes(&self, array: ArrayId) -> usize {
@@ -95,7 +139,9 @@ impl<'a, 'o> Machine<'a, 'o> {
     }
 
     fn allocate(&mut self, array: ArrayId) -> Result<Shards> {
-        self.program.runtime.allocate_shards(self.bytes(array), self.backend)
+        self.program
+            .runtime
+            .allocate_shards(self.bytes(array), self.backend)
     }
 
     fn release(&mut self, arrays: &[ArrayId]) -> Result<()> {
@@ -109,7 +155,10 @@ impl<'a, 'o> Machine<'a, 'o> {
             self.parked_bytes = 0;
         }
         for &array in arrays {
-            let shards = self.slots.take(array).filter(|shards| held_back > 0 && Arc::strong_count(shards) == 1);
+            let shards = self
+                .slots
+                .take(array)
+                .filter(|shards| held_back > 0 && Arc::strong_count(shards) == 1);
             if let Some(shards) = shards.filter(|_| SMALL * self.bytes(array) <= held_back) {
                 self.parked.push(shards);
                 self.parked_bytes += self.bytes(array);
@@ -120,14 +169,19 @@ impl<'a, 'o> Machine<'a, 'o> {
 
     fn provide_outputs(&mut self, launch: &Launch, last_uses: &[ArrayId]) -> Result<()> {
         for output in &launch.outputs {
-            let is_spare = |array| last_uses.contains(&array) && Arc::strong_count(&self.slots[array]) == 1;
+            let is_spare =
+                |array| last_uses.contains(&array) && Arc::strong_count(&self.slots[array]) == 1;
             let shards = match output.buffer {
-                Buffering::Reuse(input) if is_spare(input) && SMALL * self.bytes(input) > self.backend.held_back() => {
+                Buffering::Reuse(input)
+                    if is_spare(input) && SMALL * self.bytes(input) > self.backend.held_back() =>
+                {
                     self.slots[input].clone()
                 }
                 Buffering::Update(base) if is_spare(base) => self.slots[base].clone(),
                 Buffering::Update(base) => self.duplicate(base)?,
-                Buffering::Fresh | Buffering::Partial | Buffering::Reuse(_) => self.allocate(output.array)?,
+                Buffering::Fresh | Buffering::Partial | Buffering::Reuse(_) => {
+                    self.allocate(output.array)?
+                }
             };
             self.slots.set(output.array, shards);
         }
@@ -136,8 +190,12 @@ impl<'a, 'o> Machine<'a, 'o> {
 
     /// A copy that has the ghost cells too.
     fn duplicate(&mut self, array: ArrayId) -> Result<Shards> {
-        let (copy, bytes) = (self.allocate(array)?, self.bytes(array));
-        for (position, (from, to)) in izip!(self.slots[array].iter(), copy.iter()).enumerate().filter(|_| bytes > 0) {
+        let copy = self.allocate(array)?;
+        let bytes = self.bytes(array);
+        for (position, (from, to)) in izip!(self.slots[array].iter(), copy.iter())
+            .enumerate()
+            .filter(|_| bytes > 0)
+        {
             self.backend.copy_between(
                 (DeviceId(position), from.address()),
                 (DeviceId(position), to.address()),
@@ -162,48 +220,103 @@ impl<'a, 'o> Machine<'a, 'o> {
             }
         }
         let mut cover: Option<&LaunchPlan> = None;
-        if let Some((Step { action: Action::Launch(launch), last_uses, .. }, StepPlan::Launch(plan))) = next {
+        if let Some((
+            Step {
+                action: Action::Launch(launch),
+                last_uses,
+                ..
+            },
+            StepPlan::Launch(plan),
+        )) = next
+        {
             self.provide_outputs(launch, last_uses)?;
             cover = Some(plan);
         }
-        let (program, slots) = (self.program, &self.slots);
+        let program = self.program;
+        let slots = &self.slots;
         let launch = |backend: &mut dyn Backend, share| {
-            cover.map_or(Ok(()), |plan| plan.run(program, backend, slots, time, share))
+            cover.map_or(Ok(()), |plan| {
+                plan.run(program, backend, slots, time, share)
+            })
         };
-        let ends: SmallVec<[_; 4]> =
-            exchange.transfers.iter().map(Transfer::ends).map(|(from, to)| (&slots[from], &slots[to])).collect();
-        plan.run(program, self.backend, &ends, &mut |backend| launch(backend, Share::Interior))?;
+        let ends: SmallVec<[_; 4]> = exchange
+            .transfers
+            .iter()
+            .map(Transfer::ends)
+            .map(|(from, to)| (&slots[from], &slots[to]))
+            .collect();
+        plan.run(program, self.backend, &ends, &mut |backend| {
+            launch(backend, Share::Interior)
+        })?;
         launch(self.backend, Share::Boundary)?;
         drop(ends);
         next.map_or(Ok(()), |(step, _)| self.release(&step.last_uses))
     }
 
-    fn control(&mut self, action: &Action, plans: &[BlockPlan], given_up: &[ArrayId]) -> Result<()> {
+    fn control(
+        &mut self,
+        action: &Action,
+        plans: &[BlockPlan],
+        given_up: &[ArrayId],
+    ) -> Result<()> {
         let enter = |machine: &mut Self, arrays| {
             let values = machine.values(arrays);
-            given_up.iter().for_each(|&array| drop(machine.slots.take(array)));
+            given_up
+                .iter()
+                .for_each(|&array| drop(machine.slots.take(array)));
             values
         };
         let (results, values) = match action {
-            Action::Repeat { count, state, body, results, rounds } => {
+            Action::Repeat {
+                count,
+                state,
+                body,
+                results,
+                rounds,
+            } => {
                 let count = match *count {
                     Count::Fixed(count) => count,
-                    Count::Array(count) => i64::from_ne_bytes(self.read(&self.slots[count].clone())?),
+                    Count::Array(count) => {
+                        i64::from_ne_bytes(self.read(&self.slots[count].clone())?)
+                    }
                 };
                 let state = enter(self, state);
-                (results, self.repeat(body, plans, count, rounds.as_ref(), state)?)
+                (
+                    results,
+                    self.repeat(body, plans, count, rounds.as_ref(), state)?,
+                )
             }
-            Action::While { state, cond, body, results } => {
+            Action::While {
+                state,
+                cond,
+                body,
+                results,
+            } => {
                 let state = enter(self, state);
                 (results, self.repeat_while([cond, body], plans, state)?)
             }
-            Action::If { condition, args, then, otherwise, results } => {
+            Action::If {
+                condition,
+                args,
+                then,
+                otherwise,
+                results,
+            } => {
                 let holds = self.read(&self.slots[*condition].clone())? != [0];
-                let (branch, plan) = if holds { (then, &plans[0]) } else { (otherwise, &plans[1]) };
+                let (branch, plan) = if holds {
+                    (then, &plans[0])
+                } else {
+                    (otherwise, &plans[1])
+                };
                 let args = enter(self, args);
-                (results, self.block(branch, plan, args, Time::default(), true)?)
+                (
+                    results,
+                    self.block(branch, plan, args, Time::default(), true)?,
+                )
             }
-            Action::Launch(_) | Action::Exchange(_) | Action::Reshape { .. } => unreachable!("it has no blocks"),
+            Action::Launch(_) | Action::Exchange(_) | Action::Reshape { .. } => {
+                unreachable!("it has no blocks")
+            }
         };
         izip!(results, values).for_each(|(&result, shards)| self.slots.set(result, shards));
         Ok(())
@@ -225,7 +338,10 @@ impl<'a, 'o> Machine<'a, 'o> {
         for first in (0..count).step_by(depth as usize) {
             let end = first.saturating_add(depth).min(count);
             for step in first..end {
-                let time = Time { step, remaining: (end - step - 1) as usize };
+                let time = Time {
+                    step,
+                    remaining: (end - step - 1) as usize,
+                };
                 state = self.block(body, &plans[0], state, time, step == first)?;
                 handed.extend(state.drain(body.params.len()..));
                 if time_tile.is_some_and(|steps| (step + 1) % steps.max(1) == 0) {
@@ -236,8 +352,15 @@ impl<'a, 'o> Machine<'a, 'o> {
             if let Some(tail) = tail {
                 let mut handed = handed.drain(..);
                 for step in first..end {
-                    izip!(&tail.handed, &mut handed).for_each(|(&array, shards)| self.slots.set(array, shards));
-                    tail_state = self.block(&tail.block, &plans[1], tail_state, Time { step, remaining: 0 }, true)?;
+                    izip!(&tail.handed, &mut handed)
+                        .for_each(|(&array, shards)| self.slots.set(array, shards));
+                    tail_state = self.block(
+                        &tail.block,
+                        &plans[1],
+                        tail_state,
+                        Time { step, remaining: 0 },
+                        true,
+                    )?;
                     self.release(&tail.handed)?;
                 }
             }
@@ -248,7 +371,12 @@ impl<'a, 'o> Machine<'a, 'o> {
         Ok(state)
     }
 
-    fn repeat_while(&mut self, [cond, body]: [&Block; 2], plans: &[BlockPlan], mut state: Values) -> Result<Values> {
+    fn repeat_while(
+        &mut self,
+        [cond, body]: [&Block; 2],
+        plans: &[BlockPlan],
+        mut state: Values,
+    ) -> Result<Values> {
         self.nesting += 1;
         for done in 1.. {
             let condition = self.block(cond, &plans[0], state.clone(), Time::default(), true)?;
@@ -266,7 +394,8 @@ impl<'a, 'o> Machine<'a, 'o> {
     /// A scalar, which every device has.
     fn read<const BYTES: usize>(&mut self, scalar: &Shards) -> Result<[u8; BYTES]> {
         let mut bytes = [0; BYTES];
-        self.backend.download(DeviceId(0), scalar[0].address(), &mut bytes)?;
+        self.backend
+            .download(DeviceId(0), scalar[0].address(), &mut bytes)?;
         Ok(bytes)
     }
 
@@ -277,10 +406,17 @@ impl<'a, 'o> Machine<'a, 'o> {
     }
 
     fn start_timing(&mut self) -> Result<Option<Instant>> {
-        self.is_timing.then(|| self.backend.synchronize().map(|()| Instant::now())).transpose()
+        self.is_timing
+            .then(|| self.backend.synchronize().map(|()| Instant::now()))
+            .transpose()
     }
 
-    fn stop_timing(&mut self, start: Option<Instant>, step: &Step, bytes: impl FnOnce() -> u64) -> Result<()> {
+    fn stop_timing(
+        &mut self,
+        start: Option<Instant>,
+        step: &Step,
+        bytes: impl FnOnce() -> u64,
+    ) -> Result<()> {
         if let (Some(start), Some(observer)) = (start, &mut self.observer) {
             self.backend.synchronize()?;
             let elapsed = start.elapsed();

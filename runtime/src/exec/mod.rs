@@ -1,6 +1,8 @@
-//! Runs a schedule. One thread walks it for all the devices of the process, and hands their work to a backend.
+//! Runs a schedule. One thread walks it for all the devices of the process, and hands their work to
+//! a backend.
 //!
-//! Boxes, addresses and messages are worked out when a program is loaded, so that a call only fills in buffers.
+//! Boxes, addresses and messages are worked out when a program is loaded, so that a call only fills
+//! in buffers.
 
 mod exchange;
 mod ghosts;
@@ -40,9 +42,17 @@ pub struct Loaded {
 impl Runtime {
     pub fn load(&self, compiled: Arc<Compiled>) -> Result<Loaded> {
         let schedule = &compiled.schedule;
-        let (mesh, target) = (&schedule.mesh, schedule.target);
-        ensure!(mesh == self.mesh(), "the program was compiled for the mesh ({mesh}), not ({})", self.mesh());
-        ensure!(target == self.config().target, "the program was compiled for another target, {target:?}");
+        let mesh = &schedule.mesh;
+        let target = schedule.target;
+        ensure!(
+            mesh == self.mesh(),
+            "the program was compiled for the mesh ({mesh}), not ({})",
+            self.mesh()
+        );
+        ensure!(
+            target == self.config().target,
+            "the program was compiled for another target, {target:?}"
+        );
         let kernels = self.backend().load(&compiled)?;
         let main = Planner::new(self, schedule).block(&schedule.main, None)?;
         let upload = |(array, data): &(ArrayId, Arc<HostArray>)| {
@@ -53,14 +63,31 @@ impl Runtime {
         let mut shared = FxHashMap::default();
         let [inputs, outputs] = [&schedule.main.params, &schedule.main.results].map(|arrays| {
             let decls = arrays.iter().map(|&array| schedule.array(array));
-            decls.map(|decl| shared.entry(decl).or_insert_with(|| Arc::new(decl.clone())).clone()).collect()
+            decls
+                .map(|decl| {
+                    shared
+                        .entry(decl)
+                        .or_insert_with(|| Arc::new(decl.clone()))
+                        .clone()
+                })
+                .collect()
         });
-        Ok(Loaded { runtime: self.clone(), compiled, kernels, main, constants, inputs, outputs })
+        Ok(Loaded {
+            runtime: self.clone(),
+            compiled,
+            kernels,
+            main,
+            constants,
+            inputs,
+            outputs,
+        })
     }
 
     fn upload(&self, decl: &ArrayDecl, data: &HostArray) -> Result<Shards> {
         let mut array = self.allocate(Arc::new(decl.clone()))?;
-        self.ranks().iter().try_for_each(|&rank| array.write(rank, &decl.ty.bounds(), data.bytes()))?;
+        self.ranks()
+            .iter()
+            .try_for_each(|&rank| array.write(rank, &decl.ty.bounds(), data.bytes()))?;
         Ok(array.shards)
     }
 }
@@ -83,7 +110,8 @@ impl Loaded {
         &self.outputs
     }
 
-    /// An argument that has no clone gives up its memory. A GPU may still be at work when this returns. Collective.
+    /// An argument that has no clone gives up its memory. A GPU may still be at work when this
+    /// returns. Collective.
     pub fn call(&self, args: impl IntoIterator<Item = DeviceArray>) -> Result<Vec<DeviceArray>> {
         self.run(args, None)
     }
@@ -102,7 +130,8 @@ impl Loaded {
         args: impl IntoIterator<Item = DeviceArray>,
         observer: Option<&mut dyn Observer>,
     ) -> Result<Vec<DeviceArray>> {
-        // The iterator may itself use the runtime, so it must be spent before the backend is locked.
+        // The iterator may itself use the runtime, so it must be spent before the backend is
+        // locked.
         let args: smallvec::SmallVec<[DeviceArray; 4]> = args.into_iter().collect();
         ensure!(
             args.len() == self.inputs.len(),
@@ -111,8 +140,11 @@ impl Loaded {
             args.len()
         );
         let backend = &mut **self.runtime.backend();
-        let args: Values =
-            args.into_iter().enumerate().map(|(position, arg)| self.admit(position, arg, backend)).try_collect()?;
+        let args: Values = args
+            .into_iter()
+            .enumerate()
+            .map(|(position, arg)| self.admit(position, arg, backend))
+            .try_collect()?;
         let results = Machine::new(self, backend, observer).main(args);
         backend.flush()?;
         let array = |(shards, decl): (Shards, &Arc<ArrayDecl>)| DeviceArray {
@@ -123,7 +155,8 @@ impl Loaded {
         Ok(results?.into_iter().zip(&self.outputs).map(array).collect())
     }
 
-    /// Makes the copy that each call with this argument would otherwise make, and puts it in the argument's place.
+    /// Makes the copy that each call with this argument would otherwise make, and puts it in the
+    /// argument's place.
     pub fn prepare(&self, position: usize, arg: &mut DeviceArray) -> Result<()> {
         let wanted = &self.inputs[position];
         if !Arc::ptr_eq(&arg.decl, wanted) {
@@ -133,14 +166,32 @@ impl Loaded {
         Ok(())
     }
 
-    fn admit(&self, position: usize, arg: DeviceArray, backend: &mut dyn Backend) -> Result<Shards> {
+    fn admit(
+        &self,
+        position: usize,
+        arg: DeviceArray,
+        backend: &mut dyn Backend,
+    ) -> Result<Shards> {
         let wanted = &self.inputs[position];
-        ensure!(arg.runtime.is(&self.runtime), "argument {position} is on other devices than the program");
+        ensure!(
+            arg.runtime.is(&self.runtime),
+            "argument {position} is on other devices than the program"
+        );
         if Arc::ptr_eq(&arg.decl, wanted) || arg.decl.is_stored_as(wanted) {
             return Ok(arg.shards);
         }
-        ensure!(arg.decl.ty == wanted.ty, "argument {position} is {}, not {}", arg.decl.ty, wanted.ty);
-        let flow = Flow { mesh: self.runtime.mesh(), from: &arg.decl, to: wanted, halo: None };
+        ensure!(
+            arg.decl.ty == wanted.ty,
+            "argument {position} is {}, not {}",
+            arg.decl.ty,
+            wanted.ty
+        );
+        let flow = Flow {
+            mesh: self.runtime.mesh(),
+            from: &arg.decl,
+            to: wanted,
+            halo: None,
+        };
         let plan = ExchangePlan::new(&self.runtime, &[flow], None, backend.shares_memory());
         plan.copy(self, backend, &arg.shards, wanted.layout.bytes())
     }

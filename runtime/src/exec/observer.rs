@@ -8,11 +8,13 @@ pub trait Observer {
     /// An outermost loop has been through `done` steps. A `while` has no `total`.
     fn advanced(&mut self, _done: u64, _total: Option<u64>) {}
 
-    /// Whether to wait for each launch and exchange, and report it. Nothing is then overlapped or tiled in time.
+    /// Whether to wait for each launch and exchange, and report it. Nothing is then overlapped or
+    /// tiled in time.
     fn is_timing(&self) -> bool {
         false
     }
 
-    /// `bytes` are those that this process's devices had to read and write for a launch, or got in an exchange.
+    /// `bytes` are those that this process's devices had to read and write for a launch, or got in
+    /// an exchange.
     fn timed(&mut self, _step: &Step, _bytes: u64, _start: Instant, _elapsed: Duration) {}
 }

@@ -1,7 +1,9 @@
 //! What is worked out at load time for each step of a schedule.
 
 use irc_ir::Result;
-use irc_ir::schedule::{Action, ArrayDecl, ArrayId, Block, Exchange, Flow, Layout, Rounds, Schedule, Step, Target};
+use irc_ir::schedule::{
+    Action, ArrayDecl, ArrayId, Block, Exchange, Flow, Layout, Rounds, Schedule, Step, Target,
+};
 use itertools::Itertools;
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -41,50 +43,103 @@ pub(super) struct Planner<'a> {
 impl<'a> Planner<'a> {
     pub fn new(runtime: &'a Runtime, schedule: &'a Schedule) -> Self {
         let mut first = FxHashMap::default();
-        let classes =
-            schedule.arrays.iter().enumerate().map(|(position, decl)| *first.entry(decl).or_insert(position)).collect();
-        Self { runtime, schedule, classes, shares_memory: runtime.backend().shares_memory() }
+        let classes = schedule
+            .arrays
+            .iter()
+            .enumerate()
+            .map(|(position, decl)| *first.entry(decl).or_insert(position))
+            .collect();
+        Self {
+            runtime,
+            schedule,
+            classes,
+            shares_memory: runtime.backend().shares_memory(),
+        }
     }
 
     /// `rounds` are those of the loop whose body it is.
     pub fn block(&self, block: &Block, rounds: Option<&Rounds>) -> Result<BlockPlan> {
         let before = std::iter::once(None).chain(block.steps.iter().map(Some));
-        let steps =
-            block.steps.iter().zip(before).map(|(step, before)| self.step(step, before, rounds)).try_collect()?;
+        let steps = block
+            .steps
+            .iter()
+            .zip(before)
+            .map(|(step, before)| self.step(step, before, rounds))
+            .try_collect()?;
         let read = block.all_reads();
-        let own: FxHashSet<_> =
-            block.steps.iter().flat_map(Step::defines).chain(block.params.iter().copied()).collect();
+        let own: FxHashSet<_> = block
+            .steps
+            .iter()
+            .flat_map(Step::defines)
+            .chain(block.params.iter().copied())
+            .collect();
         Ok(BlockPlan {
             steps,
-            unread: block.params.iter().copied().filter(|param| !read.contains(param)).collect(),
-            own_results: block.results.iter().copied().filter(|result| own.contains(result)).collect(),
+            unread: block
+                .params
+                .iter()
+                .copied()
+                .filter(|param| !read.contains(param))
+                .collect(),
+            own_results: block
+                .results
+                .iter()
+                .copied()
+                .filter(|result| own.contains(result))
+                .collect(),
         })
     }
 
-    fn step(&self, step: &Step, before: Option<&Step>, rounds: Option<&Rounds>) -> Result<StepPlan> {
+    fn step(
+        &self,
+        step: &Step,
+        before: Option<&Step>,
+        rounds: Option<&Rounds>,
+    ) -> Result<StepPlan> {
         Ok(match &step.action {
             Action::Launch(launch) => {
                 let hidden = match before.map(|before| &before.action) {
                     Some(Action::Exchange(exchange)) if self.may_hide(rounds) => Some(exchange),
                     _ => None,
                 };
-                let plan = LaunchPlan::new(self, launch, rounds.map_or(1, |rounds| rounds.depth), hidden);
-                StepPlan::Launch(
-                    plan.map_err(|error| {
-                        error.context(format_args!("compiler bug in {}", launch.kernel)).at(&step.loc)
-                    })?,
-                )
+                let plan = LaunchPlan::new(
+                    self,
+                    launch,
+                    rounds.map_or(1, |rounds| rounds.depth),
+                    hidden,
+                );
+                StepPlan::Launch(plan.map_err(|error| {
+                    error
+                        .context(format_args!("compiler bug in {}", launch.kernel))
+                        .at(&step.loc)
+                })?)
             }
             Action::Exchange(exchange) => StepPlan::Exchange(self.exchange(exchange)),
             Action::Reshape { from, to } => {
-                let (from, to) = (self.schedule.array(*from), self.schedule.array(*to));
-                let (gathered, spread) = (self.without_gaps(from), self.without_gaps(to));
-                let copies = [(from, &gathered), (&spread, to)].into_iter().filter(|(from, to)| from != to);
-                StepPlan::Reshape(copies.map(|(from, to)| (self.relayout(from, to), to.layout.bytes())).collect())
+                let from = self.schedule.array(*from);
+                let to = self.schedule.array(*to);
+                let gathered = self.without_gaps(from);
+                let spread = self.without_gaps(to);
+                let copies = [(from, &gathered), (&spread, to)]
+                    .into_iter()
+                    .filter(|(from, to)| from != to);
+                StepPlan::Reshape(
+                    copies
+                        .map(|(from, to)| (self.relayout(from, to), to.layout.bytes()))
+                        .collect(),
+                )
             }
             Action::Repeat { .. } | Action::While { .. } | Action::If { .. } => {
-                let rounds = if let Action::Repeat { rounds, .. } = &step.action { rounds.as_ref() } else { None };
-                let captured: FxHashSet<_> = step.blocks().into_iter().flat_map(Block::all_reads).collect();
+                let rounds = if let Action::Repeat { rounds, .. } = &step.action {
+                    rounds.as_ref()
+                } else {
+                    None
+                };
+                let captured: FxHashSet<_> = step
+                    .blocks()
+                    .into_iter()
+                    .flat_map(Block::all_reads)
+                    .collect();
                 StepPlan::Control {
                     blocks: step
                         .blocks()
@@ -102,21 +157,36 @@ impl<'a> Planner<'a> {
         })
     }
 
-    /// Whether to compute a launch's interior while messages travel. A CPU gains more by keeping the launches of a
-    /// round whole, and tiling them together.
+    /// Whether to compute a launch's interior while messages travel. A CPU gains more by keeping
+    /// the launches of a round whole, and tiling them together.
     fn may_hide(&self, rounds: Option<&Rounds>) -> bool {
-        self.runtime.config().communicator.is_some() && (self.schedule.target != Target::Cpu || rounds.is_none())
+        self.runtime.config().communicator.is_some()
+            && (self.schedule.target != Target::Cpu || rounds.is_none())
     }
 
     fn exchange(&self, exchange: &Exchange) -> ExchangePlan {
-        let flows = exchange.transfers.iter().map(|transfer| self.schedule.flow(transfer)).collect_vec();
-        ExchangePlan::new(self.runtime, &flows, exchange.group.as_deref(), self.shares_memory)
+        let flows = exchange
+            .transfers
+            .iter()
+            .map(|transfer| self.schedule.flow(transfer))
+            .collect_vec();
+        ExchangePlan::new(
+            self.runtime,
+            &flows,
+            exchange.group.as_deref(),
+            self.shares_memory,
+        )
     }
 
     fn relayout(&self, from: &ArrayDecl, to: &ArrayDecl) -> ExchangePlan {
         ExchangePlan::new(
             self.runtime,
-            &[Flow { mesh: &self.schedule.mesh, from, to, halo: None }],
+            &[Flow {
+                mesh: &self.schedule.mesh,
+                from,
+                to,
+                halo: None,
+            }],
             None,
             self.shares_memory,
         )
@@ -125,7 +195,14 @@ impl<'a> Planner<'a> {
     /// The same declaration, if it has none.
     fn without_gaps(&self, decl: &ArrayDecl) -> ArrayDecl {
         let dense = Layout::dense(decl.ty.dtype, &decl.placement.largest(&self.schedule.mesh));
-        let is_dense = decl.layout == Layout { align: decl.layout.align, ..dense.clone() };
-        ArrayDecl { layout: if is_dense { decl.layout.clone() } else { dense }, ..decl.clone() }
+        let is_dense = decl.layout
+            == Layout {
+                align: decl.layout.align,
+                ..dense.clone()
+            };
+        ArrayDecl {
+            layout: if is_dense { decl.layout.clone() } else { dense },
+            ..decl.clone()
+        }
     }
 }

@@ -13,8 +13,13 @@ pub(super) fn multiply(
     region: &IndexBox,
     words: &[i64],
 ) -> Result<bool> {
-    let (Some(product), Walk::Reduce { dims: reduced, .. }) = (&kernel.product, &kernel.walk) else { return Ok(false) };
-    let (Expr::Load(left), Expr::Load(right)) = (kernel.expr(product.left), kernel.expr(product.right)) else {
+    let (Some(product), Walk::Reduce { dims: reduced, .. }) = (&kernel.product, &kernel.walk)
+    else {
+        return Ok(false);
+    };
+    let (Expr::Load(left), Expr::Load(right)) =
+        (kernel.expr(product.left), kernel.expr(product.right))
+    else {
         return Ok(false);
     };
     if region.is_empty() {
@@ -32,8 +37,8 @@ pub(super) fn multiply(
         let matrices = |access: &Access, row, column| {
             let layout = &kernel.operands[access.operand];
             let origin = Address(words[kernel.address_word(access.operand)] as u64);
-            let strides =
-                [batch, Some(row), Some(column)].map(|dim| dim.map_or(0, |dim| layout.stride_along(&access.map, dim)));
+            let strides = [batch, Some(row), Some(column)]
+                .map(|dim| dim.map_or(0, |dim| layout.stride_along(&access.map, dim)));
             Strided {
                 start: origin.offset(layout.offset(&access.map.apply(&first))),
                 strides: strides.into_iter().collect(),

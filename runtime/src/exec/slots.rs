@@ -25,6 +25,8 @@ impl std::ops::Index<ArrayId> for Slots {
     type Output = Shards;
 
     fn index(&self, array: ArrayId) -> &Shards {
-        self.0[array.index()].as_ref().expect("a verified schedule reads only arrays that exist")
+        self.0[array.index()]
+            .as_ref()
+            .expect("a verified schedule reads only arrays that exist")
     }
 }

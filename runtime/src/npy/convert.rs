@@ -17,22 +17,28 @@ pub(super) fn is_exact(from: DType, to: DType) -> bool {
         (true, false) => false,
         (false, true) => from.integer_range().1 < 1 << significant_bits(to),
         (false, false) => {
-            let (from, to) = (from.integer_range(), to.integer_range());
+            let from = from.integer_range();
+            let to = to.integer_range();
             to.0 <= from.0 && from.1 <= to.1
         }
     }
 }
 
 pub(super) fn swap_byte_order(bytes: &mut [u8], dtype: DType) {
-    bytes.chunks_exact_mut(dtype.size()).for_each(<[u8]>::reverse);
+    bytes
+        .chunks_exact_mut(dtype.size())
+        .for_each(<[u8]>::reverse);
 }
 
 /// The row-major form of a box of this shape whose bytes are column-major.
 pub(super) fn to_row_major(bytes: &[u8], shape: &[i64], dtype: DType) -> Vec<u8> {
-    let Some((&row, outer)) = shape.split_last() else { return bytes.to_vec() };
+    let Some((&row, outer)) = shape.split_last() else {
+        return bytes.to_vec();
+    };
     let mut layout = Layout::dense(dtype, &shape.iter().rev().copied().collect_vec());
     layout.strides.reverse();
-    let (size, mut result) = (dtype.size(), Vec::with_capacity(bytes.len()));
+    let size = dtype.size();
+    let mut result = Vec::with_capacity(bytes.len());
     for index in IndexBox::of_shape(outer).points() {
         let column = bytes[layout.offset(&index) as usize..].chunks(bytes.len() / row as usize);
         column.for_each(|element| result.extend_from_slice(&element[..size]));
@@ -44,8 +50,13 @@ pub(super) fn to_row_major(bytes: &[u8], shape: &[i64], dtype: DType) -> Vec<u8>
 pub(super) fn cast(bytes: &[u8], from: DType, to: DType) -> Vec<u8> {
     let mut result = Vec::with_capacity(bytes.len() / from.size() * to.size());
     for element in bytes.chunks_exact(from.size()) {
-        let bits = element.iter().rev().fold(0, |bits, &byte| bits << 8 | u64::from(byte));
-        result.extend_from_slice(&Scalar::from_bits(from, bits).cast(to).bits().to_le_bytes()[..to.size()]);
+        let bits = element
+            .iter()
+            .rev()
+            .fold(0, |bits, &byte| bits << 8 | u64::from(byte));
+        result.extend_from_slice(
+            &Scalar::from_bits(from, bits).cast(to).bits().to_le_bytes()[..to.size()],
+        );
     }
     result
 }
@@ -57,18 +68,32 @@ mod tests {
     #[test]
     fn a_conversion_is_exact_if_no_hard_value_changes() {
         for (from, to) in DType::ALL.into_iter().cartesian_product(DType::ALL) {
-            let largest_finite = Scalar::from_bits(from, Scalar::highest(from).bits() - u64::from(from.is_float()));
-            let hard = [Scalar::lowest(from), largest_finite, Scalar::from_bits(from, 1)];
+            let largest_finite = Scalar::from_bits(
+                from,
+                Scalar::highest(from).bits() - u64::from(from.is_float()),
+            );
+            let hard = [
+                Scalar::lowest(from),
+                largest_finite,
+                Scalar::from_bits(from, 1),
+            ];
             let survives = |value: &Scalar| {
                 let there = value.cast(to);
                 there.to_f64() == value.to_f64() && there.to_int() == value.to_int()
             };
-            assert_eq!(is_exact(from, to), hard.iter().all(survives), "{from} to {to}");
+            assert_eq!(
+                is_exact(from, to),
+                hard.iter().all(survives),
+                "{from} to {to}"
+            );
         }
     }
 
     #[test]
     fn column_major_bytes_are_reordered() {
-        assert_eq!(to_row_major(&[0, 3, 1, 4, 2, 5], &[2, 3], DType::U8), [0, 1, 2, 3, 4, 5]);
+        assert_eq!(
+            to_row_major(&[0, 3, 1, 4, 2, 5], &[2, 3], DType::U8),
+            [0, 1, 2, 3, 4, 5]
+        );
     }
 }

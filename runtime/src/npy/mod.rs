@@ -1,4 +1,5 @@
-//! NumPy's array files. They are streamed in bounded pieces, and a process touches only its own part of an `.npy`.
+//! NumPy's array files. They are streamed in bounded pieces, and a process touches only its own
+//! part of an `.npy`.
 
 mod convert;
 mod header;

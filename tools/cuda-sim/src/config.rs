@@ -1,4 +1,5 @@
-//! The simulated machine, as `CUDA_SIM_*` variables describe it. A value that makes no sense is an error.
+//! The simulated machine, as `CUDA_SIM_*` variables describe it. A value that makes no sense is an
+//! error.
 
 use std::path::PathBuf;
 
@@ -22,7 +23,9 @@ pub struct Config {
 impl Config {
     pub fn from_environment() -> Result<Self> {
         Ok(Self {
-            gpus: variable("CUDA_SIM_GPUS", 1, |text| text.parse().ok().filter(|&gpus| gpus <= 64))?,
+            gpus: variable("CUDA_SIM_GPUS", 1, |text| {
+                text.parse().ok().filter(|&gpus| gpus <= 64)
+            })?,
             memory: variable("CUDA_SIM_MEMORY", 16 << 30, bytes)?,
             driver_version: variable("CUDA_SIM_DRIVER_VERSION", 12090, |text| text.parse().ok())?,
             capability: variable("CUDA_SIM_CAPABILITY", 80, |text| text.parse().ok())?,
@@ -48,7 +51,8 @@ impl Config {
 
     /// The newest PTX version that the driver takes, as (major, minor).
     pub fn newest_ptx(&self) -> (u32, u32) {
-        let (major, minor) = (self.driver_version / 1000, self.driver_version % 1000 / 10);
+        let major = self.driver_version / 1000;
+        let minor = self.driver_version % 1000 / 10;
         match (major, minor) {
             (..10, _) => (6, minor),
             (10, _) => (6, minor + 3),
@@ -59,8 +63,12 @@ impl Config {
 }
 
 fn variable<T>(name: &str, default: T, parse: impl Fn(&str) -> Option<T>) -> Result<T> {
-    let Some(text) = std::env::var_os(name) else { return Ok(default) };
-    text.to_str().and_then(parse).ok_or_else(|| Status::InvalidValue.because(format!("{name} cannot be {text:?}")))
+    let Some(text) = std::env::var_os(name) else {
+        return Ok(default);
+    };
+    text.to_str()
+        .and_then(parse)
+        .ok_or_else(|| Status::InvalidValue.because(format!("{name} cannot be {text:?}")))
 }
 
 fn switch(text: &str) -> Option<bool> {
@@ -69,6 +77,8 @@ fn switch(text: &str) -> Option<bool> {
 
 fn bytes(text: &str) -> Option<usize> {
     let units = [("K", 1 << 10), ("M", 1 << 20), ("G", 1 << 30), ("", 1)];
-    let (digits, unit) = units.into_iter().find_map(|(suffix, unit)| Some((text.strip_suffix(suffix)?, unit)))?;
+    let (digits, unit) = units
+        .into_iter()
+        .find_map(|(suffix, unit)| Some((text.strip_suffix(suffix)?, unit)))?;
     digits.parse::<usize>().ok()?.checked_mul(unit)
 }

@@ -60,7 +60,10 @@ pub type Result<T = ()> = std::result::Result<T, Error>;
 impl Status {
     #[cold]
     pub fn because(self, cause: impl Into<String>) -> Error {
-        Error { status: self, cause: cause.into() }
+        Error {
+            status: self,
+            cause: cause.into(),
+        }
     }
 
     /// For an outcome that is no mistake of the caller's, or was explained before.

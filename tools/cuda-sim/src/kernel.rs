@@ -142,8 +142,8 @@ pub enum Shuffle {
     Index,
 }
 
-/// The variables of one state space. Their storage is packed, but their addresses are far apart, so that an access past
-/// the end of one does not land in the next.
+/// The variables of one state space. Their storage is packed, but their addresses are far apart, so
+/// that an access past the end of one does not land in the next.
 #[derive(Default)]
 pub struct Layout {
     pub slots: Vec<Slot>,
@@ -166,7 +166,12 @@ impl Layout {
     pub fn add(&mut self, name: &str, size: usize, align: usize) -> u64 {
         let address = ((self.slots.len() as u64 + 1) << Self::SPACING_BITS) + align as u64;
         let offset = self.size.next_multiple_of(align);
-        self.slots.push(Slot { name: name.to_owned(), address, offset, size });
+        self.slots.push(Slot {
+            name: name.to_owned(),
+            address,
+            offset,
+            size,
+        });
         self.size = offset + size;
         address
     }
@@ -174,6 +179,7 @@ impl Layout {
     /// The variable that an address is in or near.
     #[inline]
     pub fn near(&self, address: u64) -> Option<&Slot> {
-        self.slots.get(((address >> Self::SPACING_BITS) as usize).wrapping_sub(1))
+        self.slots
+            .get(((address >> Self::SPACING_BITS) as usize).wrapping_sub(1))
     }
 }

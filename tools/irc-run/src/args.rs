@@ -21,7 +21,8 @@ pub struct ProgramArgs {
     /// A .json program, StableHLO text, or a compiled .ircx
     #[arg(value_hint = ValueHint::FilePath)]
     pub program: PathBuf,
-    /// Resize the mesh's axes (x=2,y=2), or pick the sizes with the least traffic (auto, or auto:64 for 64 devices)
+    /// Resize the mesh's axes (x=2,y=2), or pick the sizes with the least traffic (auto, or auto:64
+    /// for 64 devices)
     #[arg(long, value_name = "SIZES", help_heading = "Compiling")]
     pub mesh: Option<MeshChoice>,
     /// Force K steps of a loop for each halo exchange and cache tile; 1 is off
@@ -111,10 +112,17 @@ impl FromStr for MeshChoice {
             return Ok(Self::Auto(Some(size(devices)? as usize)));
         }
         let axis = |entry: &str| {
-            let (name, devices) = entry.rsplit_once('=').ok_or("expected sizes such as x=2,y=2, or auto")?;
+            let (name, devices) = entry
+                .rsplit_once('=')
+                .ok_or("expected sizes such as x=2,y=2, or auto")?;
             Ok::<_, String>((name.trim().to_owned(), size(devices)?.into()))
         };
-        let sizes: Vec<_> = text.trim().trim_end_matches(',').split(',').map(axis).try_collect()?;
+        let sizes: Vec<_> = text
+            .trim()
+            .trim_end_matches(',')
+            .split(',')
+            .map(axis)
+            .try_collect()?;
         match sizes.iter().map(|(name, _)| name).duplicates().next() {
             Some(name) => Err(format!("the axis {name:?} is given twice")),
             None => Ok(Self::Sizes(sizes.clone())),
@@ -126,9 +134,20 @@ impl MeshChoice {
     /// `mesh` with some of its axes given new sizes.
     pub fn resize(mesh: &Mesh, sizes: &[(String, i64)]) -> Result<Mesh> {
         if let Some((name, _)) = sizes.iter().find(|(name, _)| mesh.find(name).is_none()) {
-            return Err(unknown("mesh axis", name, mesh.axes().map(|axis| mesh.name(axis))).context("--mesh"));
+            return Err(
+                unknown("mesh axis", name, mesh.axes().map(|axis| mesh.name(axis)))
+                    .context("--mesh"),
+            );
         }
-        let given = |axis| sizes.iter().find(|(name, _)| name == mesh.name(axis)).map(|&(_, size)| size);
-        Mesh::new(mesh.axes().map(|axis| (mesh.name(axis), given(axis).unwrap_or(mesh.size(axis)))))
+        let given = |axis| {
+            sizes
+                .iter()
+                .find(|(name, _)| name == mesh.name(axis))
+                .map(|&(_, size)| size)
+        };
+        Mesh::new(
+            mesh.axes()
+                .map(|axis| (mesh.name(axis), given(axis).unwrap_or(mesh.size(axis)))),
+        )
     }
 }

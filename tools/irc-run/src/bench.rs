@@ -42,14 +42,25 @@ impl BenchArgs {
 
     pub fn execute<P: Program>(&self, job: &Job) -> Result<()> {
         let check = |program: &P| self.given(job, program.inputs());
-        let (session, given) = Session::<P>::open(job, (&self.program, &self.devices), Arguments::Kept, check)?;
-        let Session { program, runtime, loaded, compile_time } = &session;
-        let inputs = self.inputs.load(job, runtime, (program.inputs(), loaded.inputs()), &given)?;
+        let (session, given) =
+            Session::<P>::open(job, (&self.program, &self.devices), Arguments::Kept, check)?;
+        let Session {
+            program,
+            runtime,
+            loaded,
+            compile_time,
+        } = &session;
+        let inputs = self
+            .inputs
+            .load(job, runtime, (program.inputs(), loaded.inputs()), &given)?;
 
         let first = timed_call(job, &session, &inputs)?;
-        let mut times: Vec<_> = (0..self.runs).map(|_| timed_call(job, &session, &inputs)).try_collect()?;
+        let mut times: Vec<_> = (0..self.runs)
+            .map(|_| timed_call(job, &session, &inputs))
+            .try_collect()?;
         times.sort();
-        let (min, max) = (times[0], times[times.len() - 1]);
+        let min = times[0];
+        let max = times[times.len() - 1];
         let median = (times[(times.len() - 1) / 2] + times[times.len() / 2]) / 2;
 
         let device = job.agree(runtime.describe(job.rank()))?;
@@ -67,7 +78,8 @@ impl BenchArgs {
             }));
         }
         let [median, min, max, compile] = [median, min, max, *compile_time].map(text::time);
-        let (runs, mesh) = (text::count(times.len(), "run"), text::mesh(runtime.mesh()));
+        let runs = text::count(times.len(), "run");
+        let mesh = text::mesh(runtime.mesh());
         job.print(format_args!(
             "{device} ({mesh})\ncompiled in {compile}\nmedian {median} of {runs}, from {min} to {max}"
         ))
@@ -76,11 +88,15 @@ impl BenchArgs {
     fn given(&self, job: &Job, names: &[String]) -> Result<Vec<Given>> {
         let or_ones = |(name, given): (&String, Option<Given>)| {
             given.unwrap_or_else(|| {
-                job.note(format_args!("the input {name:?} is not given, so it is all ones"));
+                job.note(format_args!(
+                    "the input {name:?} is not given, so it is all ones"
+                ));
                 Given::Number(Literal::Int(1))
             })
         };
-        Ok(izip!(names, self.inputs.assign(names)?).map(or_ones).collect())
+        Ok(izip!(names, self.inputs.assign(names)?)
+            .map(or_ones)
+            .collect())
     }
 }
 
@@ -91,5 +107,7 @@ fn timed_call<P>(job: &Job, session: &Session<P>, inputs: &[DeviceArray]) -> Res
     job.abort_on(session.runtime.synchronize())?;
     let elapsed = start.elapsed();
     drop(outputs);
-    Ok(gather(job.world(), elapsed).into_iter().fold(elapsed, Duration::max))
+    Ok(gather(job.world(), elapsed)
+        .into_iter()
+        .fold(elapsed, Duration::max))
 }

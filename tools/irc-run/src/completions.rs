@@ -14,7 +14,8 @@ pub struct CompletionsArgs {
 
 impl CompletionsArgs {
     pub fn execute(&self, job: &Job, mut command: Command) -> Result<()> {
-        let (name, mut script) = (command.get_name().to_owned(), Vec::new());
+        let name = command.get_name().to_owned();
+        let mut script = Vec::new();
         clap_complete::generate(self.shell, &mut command, name, &mut script);
         job.print(String::from_utf8_lossy(&script))
     }

@@ -18,11 +18,19 @@ pub struct Finding {
 impl Finding {
     /// For something without which no program can run.
     pub fn needed(subject: &'static str, outcome: Result<String>) -> Self {
-        Self { subject, outcome, is_needed: true }
+        Self {
+            subject,
+            outcome,
+            is_needed: true,
+        }
     }
 
     pub fn optional(subject: &'static str, outcome: Result<String>) -> Self {
-        Self { subject, outcome, is_needed: false }
+        Self {
+            subject,
+            outcome,
+            is_needed: false,
+        }
     }
 }
 
@@ -31,7 +39,14 @@ pub fn runtime_findings() -> Vec<Finding> {
     let threads = std::thread::available_parallelism().map_or(1, usize::from);
     let no_mpi = || Error::new("this build has none").with_help("build it with the `mpi` feature");
     vec![
-        Finding::needed("CPU", Ok(format!("{}, {}", env::consts::ARCH, text::count(threads, "thread")))),
+        Finding::needed(
+            "CPU",
+            Ok(format!(
+                "{}, {}",
+                env::consts::ARCH,
+                text::count(threads, "thread")
+            )),
+        ),
         Finding::optional("GPU", cuda::probe().map(|survey| survey.to_string())),
         Finding::optional("MPI", comm::library().ok_or_else(no_mpi)),
         Finding::optional("launcher", launcher()),
@@ -40,22 +55,35 @@ pub fn runtime_findings() -> Vec<Finding> {
 
 fn launcher() -> Result<String> {
     let folders = env::split_paths(&env::var_os("PATH").unwrap_or_default()).collect_vec();
-    let candidates = ["mpirun", "mpiexec", "srun"].into_iter().cartesian_product(&folders);
-    let found = candidates.map(|(name, folder)| folder.join(name)).find(|path| path.is_file());
+    let candidates = ["mpirun", "mpiexec", "srun"]
+        .into_iter()
+        .cartesian_product(&folders);
+    let found = candidates
+        .map(|(name, folder)| folder.join(name))
+        .find(|path| path.is_file());
     found.map(|path| path.display().to_string()).ok_or_else(|| {
-        Error::new("no mpirun, mpiexec or srun is on the PATH")
-            .with_help("install openmpi-bin, or load your cluster's MPI module; one process needs none")
+        Error::new("no mpirun, mpiexec or srun is on the PATH").with_help(
+            "install openmpi-bin, or load your cluster's MPI module; one process needs none",
+        )
     })
 }
 
 /// Prints the findings, and fails if something needed is missing.
 pub fn report(job: &Job, findings: Vec<Finding>) -> Result<()> {
-    let line = |Finding { subject, outcome, .. }: &Finding| match outcome {
+    let line = |Finding {
+                    subject, outcome, ..
+                }: &Finding| match outcome {
         Ok(found) => format!("ok       {subject:10} {found}"),
-        Err(error) => format!("missing  {subject:10} {}", error.to_string().replace('\n', &format!("\n{:20}", ""))),
+        Err(error) => format!(
+            "missing  {subject:10} {}",
+            error.to_string().replace('\n', &format!("\n{:20}", ""))
+        ),
     };
     job.print(findings.iter().map(line).join("\n"))?;
-    let lacking = findings.iter().filter(|finding| finding.is_needed && finding.outcome.is_err()).collect_vec();
+    let lacking = findings
+        .iter()
+        .filter(|finding| finding.is_needed && finding.outcome.is_err())
+        .collect_vec();
     ensure!(
         lacking.is_empty(),
         "irc cannot work without: {}",

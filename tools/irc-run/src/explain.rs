@@ -26,11 +26,21 @@ pub struct ExplainArgs {
 
 impl ExplainArgs {
     pub fn execute<P: Program>(&self, job: &Job) -> Result<()> {
-        let program = P::open(job, &self.program, &|| devices_at_hand(job, self.target.fixed()))?;
-        let default = if program.offers(Target::Cpu) { Target::Cpu } else { Target::Cuda };
+        let program = P::open(job, &self.program, &|| {
+            devices_at_hand(job, self.target.fixed())
+        })?;
+        let default = if program.offers(Target::Cpu) {
+            Target::Cpu
+        } else {
+            Target::Cuda
+        };
         let schedule = program.schedule(job, self.target.fixed().unwrap_or(default))?;
         let report = Report::new(&program, &schedule);
-        if self.json { job.print(format_args!("{:#}", serde_json::json!(report))) } else { job.print(report) }
+        if self.json {
+            job.print(format_args!("{:#}", serde_json::json!(report)))
+        } else {
+            job.print(report)
+        }
     }
 }
 
@@ -74,8 +84,11 @@ struct Step {
 
 impl Report {
     fn new(program: &impl Program, schedule: &Schedule) -> Self {
-        let arrays =
-            |names: &[String], ids| izip!(names, ids).map(|(name, &id)| Array::new(schedule, name, id)).collect();
+        let arrays = |names: &[String], ids| {
+            izip!(names, ids)
+                .map(|(name, &id)| Array::new(schedule, name, id))
+                .collect()
+        };
         Self {
             mesh: schedule.mesh.to_string(),
             devices: schedule.mesh.devices(),
@@ -83,7 +96,10 @@ impl Report {
             inputs: arrays(program.inputs(), &schedule.main.params),
             outputs: arrays(program.outputs(), &schedule.main.results),
             kernels: schedule.kernels.len(),
-            steps: visits(schedule).into_iter().map(|visit| Step::new(schedule, visit)).collect(),
+            steps: visits(schedule)
+                .into_iter()
+                .map(|visit| Step::new(schedule, visit))
+                .collect(),
             peak_bytes: schedule.peak_bytes(),
             traffic_bytes: Cost::of(schedule).traffic,
         }
@@ -92,13 +108,24 @@ impl Report {
 
 impl Array {
     fn new(schedule: &Schedule, name: &str, id: ArrayId) -> Self {
-        let (mesh, decl) = (&schedule.mesh, schedule.array(id));
-        let names = |axes: Vec<_>| axes.into_iter().map(|axis| mesh.name(axis).to_owned()).collect();
+        let mesh = &schedule.mesh;
+        let decl = schedule.array(id);
+        let names = |axes: Vec<_>| {
+            axes.into_iter()
+                .map(|axis| mesh.name(axis).to_owned())
+                .collect()
+        };
         Self {
             name: name.to_owned(),
             dtype: decl.ty.dtype.name(),
             shape: decl.ty.shape.to_vec(),
-            sharding: decl.partition().sharding().0.into_iter().map(names).collect(),
+            sharding: decl
+                .partition()
+                .sharding()
+                .0
+                .into_iter()
+                .map(names)
+                .collect(),
             largest_shard: decl.partition().largest(mesh).to_vec(),
             text: format!("{name}: {}{}", decl.ty, split(schedule, decl.partition())),
         }
@@ -107,7 +134,11 @@ impl Array {
 
 fn split(schedule: &Schedule, partition: &Partition) -> String {
     match (&schedule.mesh, partition.is_split()) {
-        (mesh, true) => format!(" split {} into {:?}", partition.sharding().display(mesh), partition.largest(mesh)),
+        (mesh, true) => format!(
+            " split {} into {:?}",
+            partition.sharding().display(mesh),
+            partition.largest(mesh)
+        ),
         (mesh, false) if mesh.devices() > 1 => " on every device".to_owned(),
         _ => String::new(),
     }
@@ -120,22 +151,50 @@ impl Step {
             Action::Launch(launch) => ("kernel", describe_launch(schedule, launch)),
             Action::Exchange(exchange) => {
                 received = Some(Received::in_exchange(schedule, exchange));
-                let parts = exchange.transfers.iter().map(|transfer| describe_transfer(schedule, transfer));
-                let parts =
-                    parts.dedup_with_count().map(|(n, part)| if n > 1 { format!("{n} × {part}") } else { part });
+                let parts = exchange
+                    .transfers
+                    .iter()
+                    .map(|transfer| describe_transfer(schedule, transfer));
+                let parts = parts.dedup_with_count().map(|(n, part)| {
+                    if n > 1 {
+                        format!("{n} × {part}")
+                    } else {
+                        part
+                    }
+                });
                 ("exchange", parts.format("; ").to_string())
             }
             Action::Reshape { to, .. } => ("reshape", format!("to {}", schedule.array(*to).ty)),
             Action::Repeat { count, rounds, .. } => {
-                let count = if let Count::Fixed(count) = count { format!("{count} times") } else { "n times".into() };
-                ("repeat", count + &rounds.as_ref().map_or(String::new(), |r| format!(", in rounds of {}", r.depth)))
+                let count = if let Count::Fixed(count) = count {
+                    format!("{count} times")
+                } else {
+                    "n times".into()
+                };
+                (
+                    "repeat",
+                    count
+                        + &rounds
+                            .as_ref()
+                            .map_or(String::new(), |r| format!(", in rounds of {}", r.depth)),
+                )
             }
             Action::While { .. } => ("while", String::new()),
             Action::If { .. } => ("if", String::new()),
         };
-        let (bytes, messages) = received.map(|received| (received.bytes, received.messages)).unzip();
+        let (bytes, messages) = received
+            .map(|received| (received.bytes, received.messages))
+            .unzip();
         let source = step.loc.is_known().then(|| step.loc.to_string());
-        Self { kind, description, depth, times, bytes, messages, source }
+        Self {
+            kind,
+            description,
+            depth,
+            times,
+            bytes,
+            messages,
+            source,
+        }
     }
 }
 
@@ -148,24 +207,45 @@ fn describe_launch(schedule: &Schedule, launch: &Launch) -> String {
         Walk::Scan { .. } => "scan",
         Walk::Ordered { .. } => "scatter",
     };
-    let (loads, stores) = (text::count(kernel.loads().count(), "load"), text::count(kernel.stores.len(), "store"));
-    let domain = format!("{:?}{}", launch.region.shape(), split(schedule, &launch.domain));
-    format!("{}, a {walk} of {loads} and {stores} over {domain}", launch.kernel)
+    let loads = text::count(kernel.loads().count(), "load");
+    let stores = text::count(kernel.stores.len(), "store");
+    let domain = format!(
+        "{:?}{}",
+        launch.region.shape(),
+        split(schedule, &launch.domain)
+    );
+    format!(
+        "{}, a {walk} of {loads} and {stores} over {domain}",
+        launch.kernel
+    )
 }
 
 fn describe_transfer(schedule: &Schedule, transfer: &Transfer) -> String {
     let flow = schedule.flow(transfer);
     match flow.halo {
         Some(halo) => {
-            format!("halo {}{} of {}", halo.widths, if halo.corners { " with corners" } else { "" }, flow.to.ty)
+            format!(
+                "halo {}{} of {}",
+                halo.widths,
+                if halo.corners { " with corners" } else { "" },
+                flow.to.ty
+            )
         }
-        None => format!("{:?} of {}", flow.to.placement.largest(flow.mesh), flow.to.ty),
+        None => format!(
+            "{:?} of {}",
+            flow.to.placement.largest(flow.mesh),
+            flow.to.ty
+        ),
     }
 }
 
 impl Display for Report {
     fn fmt(&self, f: &mut Formatter) -> fmt::Result {
-        let mesh = if self.mesh.is_empty() { String::new() } else { format!(" as {}", text::name(&self.mesh)) };
+        let mesh = if self.mesh.is_empty() {
+            String::new()
+        } else {
+            format!(" as {}", text::name(&self.mesh))
+        };
         writeln!(
             f,
             "{}{mesh}, {}",
@@ -177,25 +257,50 @@ impl Display for Report {
                 writeln!(
                     f,
                     "\n{title}\n{}",
-                    arrays.iter().map(|array| format!("  {}", text::name(&array.text))).format("\n")
+                    arrays
+                        .iter()
+                        .map(|array| format!("  {}", text::name(&array.text)))
+                        .format("\n")
                 )?;
             }
         }
         writeln!(f, "\nsteps")?;
-        self.steps.iter().try_for_each(|step| writeln!(f, "{}", text::name(&step.to_string())))?;
-        writeln!(f, "\npeak memory a device: {}", text::bytes(self.peak_bytes))?;
-        writeln!(f, "received by the busiest device: {}", text::bytes(self.traffic_bytes))
+        self.steps
+            .iter()
+            .try_for_each(|step| writeln!(f, "{}", text::name(&step.to_string())))?;
+        writeln!(
+            f,
+            "\npeak memory a device: {}",
+            text::bytes(self.peak_bytes)
+        )?;
+        writeln!(
+            f,
+            "received by the busiest device: {}",
+            text::bytes(self.traffic_bytes)
+        )
     }
 }
 
 impl Display for Step {
     fn fmt(&self, f: &mut Formatter) -> fmt::Result {
-        write!(f, "{}{}", "  ".repeat(self.depth + 1), [self.kind, &self.description].join(" ").trim_end())?;
+        write!(
+            f,
+            "{}{}",
+            "  ".repeat(self.depth + 1),
+            [self.kind, &self.description].join(" ").trim_end()
+        )?;
         match self.bytes.zip(self.messages) {
             None => {}
             Some((_, 0)) => write!(f, ": within each device")?,
-            Some((bytes, messages)) => write!(f, ": {} in {}", text::bytes(bytes), text::count(messages, "message"))?,
+            Some((bytes, messages)) => write!(
+                f,
+                ": {} in {}",
+                text::bytes(bytes),
+                text::count(messages, "message")
+            )?,
         }
-        self.source.iter().try_for_each(|source| write!(f, "  ({source})"))
+        self.source
+            .iter()
+            .try_for_each(|source| write!(f, "  ({source})"))
     }
 }

@@ -16,7 +16,8 @@ use crate::Job;
 
 #[derive(Args, Clone, Debug)]
 pub struct InputArgs {
-    /// NAME=FILE.npy, NAME=FILE.npz for its member NAME, or NAME=NUMBER to fill the shape; a bare FILE.npz gives all the rest
+    /// NAME=FILE.npy, NAME=FILE.npz for its member NAME, or NAME=NUMBER to fill the shape; a bare
+    /// FILE.npz gives all the rest
     #[arg(short, long = "input", value_name = "NAME=VALUE", value_hint = ValueHint::FilePath)]
     inputs: Vec<PathBuf>,
     /// Convert inputs to their declared dtypes, even where that changes values
@@ -40,32 +41,53 @@ enum Checked {
 impl InputArgs {
     /// What was given for each of `names`, if anything.
     pub fn assign(&self, names: &[String]) -> Result<Vec<Option<Given>>> {
-        let (mut given, mut unnamed) = (vec![None; names.len()], Vec::new());
+        let mut given = vec![None; names.len()];
+        let mut unnamed = Vec::new();
         for argument in &self.inputs {
             let bytes = argument.as_os_str().as_bytes();
             // Both names and paths may hold an equals sign.
             let value_for = |name: &String| bytes.strip_prefix(name.as_bytes())?.strip_prefix(b"=");
-            let named = names.iter().enumerate().filter_map(|(position, name)| Some((position, value_for(name)?)));
+            let named = names
+                .iter()
+                .enumerate()
+                .filter_map(|(position, name)| Some((position, value_for(name)?)));
             if let Some((position, value)) = named.min_by_key(|(_, value)| value.len()) {
                 let name = &names[position];
                 ensure!(!value.is_empty(), "the input {name:?} is given no value");
                 let earlier = given[position].replace(Given::parse(OsStr::from_bytes(value)));
                 ensure!(earlier.is_none(), "the input {name:?} is given twice");
-            } else if let Some((name, _)) = argument.to_string_lossy().split_once('=').filter(|_| !argument.exists()) {
+            } else if let Some((name, _)) = argument
+                .to_string_lossy()
+                .split_once('=')
+                .filter(|_| !argument.exists())
+            {
                 return Err(unknown("input", name, names.iter().map(String::as_str)));
             } else {
                 unnamed.push(argument);
             }
         }
-        let rest = given.iter_mut().filter(|value| value.is_none()).collect_vec();
+        let rest = given
+            .iter_mut()
+            .filter(|value| value.is_none())
+            .collect_vec();
         match unnamed[..] {
             [] => {}
-            [file] if rest.len() == 1 || (rest.len() > 1 && file.extension() == Some("npz".as_ref())) => {
-                rest.into_iter().for_each(|value| *value = Some(Given::parse(file.as_os_str())));
+            [file]
+                if rest.len() == 1
+                    || (rest.len() > 1 && file.extension() == Some("npz".as_ref())) =>
+            {
+                rest.into_iter()
+                    .for_each(|value| *value = Some(Given::parse(file.as_os_str())));
             }
             [.., file] => {
-                return Err(Error::new(format!("it is not clear which input {} is", file.display()))
-                    .with_help(format!("write --input NAME={}; the inputs are {names:?}", file.display())));
+                return Err(Error::new(format!(
+                    "it is not clear which input {} is",
+                    file.display()
+                ))
+                .with_help(format!(
+                    "write --input NAME={}; the inputs are {names:?}",
+                    file.display()
+                )));
             }
         }
         Ok(given)
@@ -99,19 +121,28 @@ impl InputArgs {
             Given::Number(number) => number.typed(decl.ty.dtype).map(Checked::Number),
             Given::File(path) => {
                 let reader = npy::Reader::open(path, name)?;
-                reader.check(&decl.ty, self.cast).map(|()| Checked::File(reader))
+                reader
+                    .check(&decl.ty, self.cast)
+                    .map(|()| Checked::File(reader))
             }
         }
     }
 
-    fn read(&self, runtime: &Runtime, decl: &Arc<ArrayDecl>, checked: Checked) -> Result<DeviceArray> {
+    fn read(
+        &self,
+        runtime: &Runtime,
+        decl: &Arc<ArrayDecl>,
+        checked: Checked,
+    ) -> Result<DeviceArray> {
         let mut array = runtime.allocate(decl.clone())?;
         match checked {
             Checked::File(reader) => reader.read_into(&mut array, self.cast)?,
             Checked::Number(number) => {
                 let element = HostArray::from(number);
                 array.fill(|_, bytes| {
-                    bytes.chunks_exact_mut(number.dtype().size()).for_each(|to| to.copy_from_slice(element.bytes()));
+                    bytes
+                        .chunks_exact_mut(number.dtype().size())
+                        .for_each(|to| to.copy_from_slice(element.bytes()));
                     Ok(())
                 })?;
             }
@@ -125,14 +156,22 @@ impl Given {
         let number = value.to_str().and_then(|text| {
             let text = text.trim().to_lowercase().replace('−', "-");
             // Rust reads a number that is too large as infinity.
-            let is_meant = |value: &f64| value.is_finite() || !text.contains(|c: char| c.is_ascii_digit());
+            let is_meant =
+                |value: &f64| value.is_finite() || !text.contains(|c: char| c.is_ascii_digit());
             let float = || text.parse().ok().filter(is_meant).map(Literal::Float);
             let int = || text.parse().ok().filter(|_| text != "-0").map(Literal::Int);
-            text.parse().ok().map(Literal::Bool).or_else(int).or_else(float)
+            text.parse()
+                .ok()
+                .map(Literal::Bool)
+                .or_else(int)
+                .or_else(float)
         });
         // Not every shell expands a tilde after an equals sign.
         let in_home = || Some(std::env::home_dir()?.join(Path::new(value).strip_prefix("~").ok()?));
-        number.map_or_else(|| Self::File(in_home().unwrap_or_else(|| value.into())), Self::Number)
+        number.map_or_else(
+            || Self::File(in_home().unwrap_or_else(|| value.into())),
+            Self::Number,
+        )
     }
 }
 
@@ -141,7 +180,10 @@ mod tests {
     use super::*;
 
     fn assign(arguments: &[&str], names: &[&str]) -> Result<Vec<Option<Given>>> {
-        let args = InputArgs { inputs: arguments.iter().map(PathBuf::from).collect(), cast: false };
+        let args = InputArgs {
+            inputs: arguments.iter().map(PathBuf::from).collect(),
+            cast: false,
+        };
         args.assign(&names.iter().map(|&name| name.to_owned()).collect_vec())
     }
 
@@ -153,7 +195,10 @@ mod tests {
     fn numbers_are_told_from_files() {
         let number = |literal| Some(Given::Number(literal));
         for (text, wanted) in [
-            ("18446744073709551615", number(Literal::Int(u64::MAX.into()))),
+            (
+                "18446744073709551615",
+                number(Literal::Int(u64::MAX.into())),
+            ),
             ("-1E-3", number(Literal::Float(-0.001))),
             ("-Inf", number(Literal::Float(f64::NEG_INFINITY))),
             ("True", number(Literal::Bool(true))),
@@ -161,20 +206,33 @@ mod tests {
             ("1.npy", file("1.npy")),
             ("dt=0.1/u.npy", file("dt=0.1/u.npy")),
         ] {
-            assert_eq!(assign(&[&format!("u={text}")], &["u"]).unwrap(), [wanted], "{text}");
+            assert_eq!(
+                assign(&[&format!("u={text}")], &["u"]).unwrap(),
+                [wanted],
+                "{text}"
+            );
         }
     }
 
     #[test]
     fn an_unnamed_file_serves_only_where_that_is_unambiguous() {
-        assert_eq!(assign(&["a.npy", "u=b.npy"], &["u", "v"]).unwrap(), [file("b.npy"), file("a.npy")]);
-        assert_eq!(assign(&["all.npz"], &["u", "v"]).unwrap(), [file("all.npz"), file("all.npz")]);
+        assert_eq!(
+            assign(&["a.npy", "u=b.npy"], &["u", "v"]).unwrap(),
+            [file("b.npy"), file("a.npy")]
+        );
+        assert_eq!(
+            assign(&["all.npz"], &["u", "v"]).unwrap(),
+            [file("all.npz"), file("all.npz")]
+        );
         assert!(assign(&["a.npy"], &["u", "v"]).is_err());
         assert!(assign(&["a.npy"], &[]).is_err());
     }
 
     #[test]
     fn the_longest_name_wins() {
-        assert_eq!(assign(&["a=b=c"], &["a", "a=b"]).unwrap(), [None, file("c")]);
+        assert_eq!(
+            assign(&["a=b=c"], &["a", "a=b"]).unwrap(),
+            [None, file("c")]
+        );
     }
 }

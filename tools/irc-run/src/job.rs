@@ -1,7 +1,8 @@
 //! The processes that run one command, speaking with one voice.
 //!
-//! A command returns an error only if all ranks have [agreed](Job::agree) on it, or if it has no collective call left
-//! to make. A rank that fails while the others may be waiting for it [aborts](Job::abort_on) the job instead.
+//! A command returns an error only if all ranks have [agreed](Job::agree) on it, or if it has no
+//! collective call left to make. A rank that fails while the others may be waiting for it
+//! [aborts](Job::abort_on) the job instead.
 
 use std::cell::OnceCell;
 use std::ffi::OsString;
@@ -34,7 +35,8 @@ pub struct Job {
 }
 
 impl Job {
-    /// The whole of a process: parses the arguments, joins the job, does the `work` and reports how it ended.
+    /// The whole of a process: parses the arguments, joins the job, does the `work` and reports how
+    /// it ended.
     pub fn main<C: Parser>(
         arguments: impl IntoIterator<Item = OsString>,
         launch: impl FnOnce(&C) -> Launch,
@@ -57,7 +59,10 @@ impl Job {
         let status = match job.agree_on_usage(parsed) {
             Err(status) => status,
             Ok(command) => {
-                match job.agree(job.insist_on_same("options", flags(&arguments)).and_then(|()| work(&job, command))) {
+                match job.agree(
+                    job.insist_on_same("options", flags(&arguments))
+                        .and_then(|()| work(&job, command)),
+                ) {
                     Ok(()) => 0,
                     Err(error) => {
                         job.complain(&error);
@@ -76,27 +81,42 @@ impl Job {
             TransportChoice::Local => false,
             TransportChoice::Mpi | TransportChoice::MpiDevice => true,
         };
-        Ok(Self { world: uses_mpi.then(comm::world).transpose()?, source: OnceCell::new() })
+        Ok(Self {
+            world: uses_mpi.then(comm::world).transpose()?,
+            source: OnceCell::new(),
+        })
     }
 
-    /// The first rank that cannot go on says why, be it only to show its help. The error is the exit status.
+    /// The first rank that cannot go on says why, be it only to show its help. The error is the
+    /// exit status.
     fn agree_on_usage<C>(&self, parsed: Result<C, clap::Error>) -> Result<C, u8> {
-        let status = parsed.as_ref().err().map(|usage| if usage.use_stderr() { WRONG_USAGE } else { 0 });
+        let status = parsed
+            .as_ref()
+            .err()
+            .map(|usage| if usage.use_stderr() { WRONG_USAGE } else { 0 });
         let statuses = comm::gather(self.world(), status);
         if let Err(usage) = &parsed
             && statuses.iter().position(Option::is_some) == Some(self.rank().0)
         {
             let _ = usage.print();
         }
-        statuses.into_iter().flatten().next().map_or_else(|| parsed.map_err(|_| WRONG_USAGE), Err)
+        statuses
+            .into_iter()
+            .flatten()
+            .next()
+            .map_or_else(|| parsed.map_err(|_| WRONG_USAGE), Err)
     }
 
-    /// Unwinding could wait for other threads or ranks for ever. An exit with a failure makes MPI abort the job.
+    /// Unwinding could wait for other threads or ranks for ever. An exit with a failure makes MPI
+    /// abort the job.
     fn end_all_on_panic(&self) {
-        let (explain, who) = (std::panic::take_hook(), self.who());
+        let explain = std::panic::take_hook();
+        let who = self.who();
         std::panic::set_hook(Box::new(move |panic| {
             explain(panic);
-            to_stderr(format_args!("error: {who}this is a fault in irc, not in the program"));
+            to_stderr(format_args!(
+                "error: {who}this is a fault in irc, not in the program"
+            ));
             irc_runtime::remove_partial_files();
             process::exit(FAILURE.into());
         }));
@@ -124,12 +144,20 @@ impl Job {
         comm::agree(self.world(), result)
     }
 
-    /// Ranks that differ in `value` would go on to make different collective calls, and hang. Collective.
+    /// Ranks that differ in `value` would go on to make different collective calls, and hang.
+    /// Collective.
     pub(crate) fn insist_on_same(&self, what: &str, value: impl Hash) -> Result<()> {
-        let Some(world) = self.world() else { return Ok(()) };
-        let digests = comm::gather(Some(world), BuildHasherDefault::<DefaultHasher>::new().hash_one(value));
+        let Some(world) = self.world() else {
+            return Ok(());
+        };
+        let digests = comm::gather(
+            Some(world),
+            BuildHasherDefault::<DefaultHasher>::new().hash_one(value),
+        );
         match digests.iter().position(|&digest| digest != digests[0]) {
-            Some(rank) => Err(Error::new(format!("ranks 0 and {rank} were given different {what}"))),
+            Some(rank) => Err(Error::new(format!(
+                "ranks 0 and {rank} were given different {what}"
+            ))),
             None => Ok(()),
         }
     }
@@ -139,7 +167,8 @@ impl Job {
         comm::share(self.world(), Rank(0), work)
     }
 
-    /// For a failure that other ranks cannot learn of, as they may be in the midst of an exchange: ends the job.
+    /// For a failure that other ranks cannot learn of, as they may be in the midst of an exchange:
+    /// ends the job.
     pub fn abort_on<T>(&self, result: Result<T>) -> Result<T> {
         match result {
             Err(error) if self.world.is_some() => {
@@ -155,13 +184,18 @@ impl Job {
     /// Writes a result to standard output, with a newline at its end. Collective.
     pub fn print(&self, text: impl Display) -> Result<()> {
         self.on_root(|| {
-            let (text, mut out) = (text.to_string(), io::stdout().lock());
-            let end = if text.is_empty() || text.ends_with('\n') { "" } else { "\n" };
+            let text = text.to_string();
+            let mut out = io::stdout().lock();
+            let end = if text.is_empty() || text.ends_with('\n') {
+                ""
+            } else {
+                "\n"
+            };
             match write!(out, "{text}{end}").and_then(|()| out.flush()) {
                 // A reader such as `head` has seen enough.
-                Err(cause) if cause.kind() != ErrorKind::BrokenPipe => {
-                    Err(Error::new(format!("cannot write to standard output: {cause}")))
-                }
+                Err(cause) if cause.kind() != ErrorKind::BrokenPipe => Err(Error::new(format!(
+                    "cannot write to standard output: {cause}"
+                ))),
                 _ => Ok(()),
             }
         })
@@ -176,7 +210,8 @@ impl Job {
     }
 
     pub(crate) fn set_source(&self, name: &str, contents: &[u8]) {
-        self.source.get_or_init(|| (name.to_owned(), contents.to_vec()));
+        self.source
+            .get_or_init(|| (name.to_owned(), contents.to_vec()));
     }
 
     fn complain(&self, error: &Error) {
@@ -191,21 +226,35 @@ impl Job {
 
     /// Nothing, if the error points elsewhere, as into the Python that a StableHLO file came from.
     fn source_of(&self, error: &Error) -> &[u8] {
-        let source = self.source.get().filter(|(name, _)| error.loc().is_some_and(|loc| *loc.file == **name));
+        let source = self
+            .source
+            .get()
+            .filter(|(name, _)| error.loc().is_some_and(|loc| *loc.file == **name));
         source.map_or(&[], |(_, contents)| contents)
     }
 
     fn who(&self) -> String {
-        self.world().map_or(String::new(), |world| format!("rank {}: ", world.rank().0))
+        self.world()
+            .map_or(String::new(), |world| format!("rank {}: ", world.rank().0))
     }
 }
 
 /// The arguments but for paths, which may differ between machines.
 fn flags(arguments: &[OsString]) -> Vec<&OsString> {
-    arguments.iter().skip(1).filter(|word| !word.as_encoded_bytes().iter().any(|byte| b"./".contains(byte))).collect()
+    arguments
+        .iter()
+        .skip(1)
+        .filter(|word| {
+            !word
+                .as_encoded_bytes()
+                .iter()
+                .any(|byte| b"./".contains(byte))
+        })
+        .collect()
 }
 
-/// In one write, so that the lines of different ranks do not mix. Unlike `eprintln!`, it never panics.
+/// In one write, so that the lines of different ranks do not mix. Unlike `eprintln!`, it never
+/// panics.
 fn to_stderr(text: impl Display) {
     let _ = io::stderr().write_all(format!("{text}\n").as_bytes());
 }

@@ -1,4 +1,5 @@
-//! All of irc's command line that needs no compiler. `irc-run` is little else, and `irc` adds the compiler to it.
+//! All of irc's command line that needs no compiler. `irc-run` is little else, and `irc` adds the
+//! compiler to it.
 //!
 //! This library is internal to the two commands, and makes no promise of stability.
 

@@ -1,4 +1,5 @@
-//! `irc-run`: runs what `irc compile` has made. It needs no LLVM, so it is all that a cluster's compute nodes need.
+//! `irc-run`: runs what `irc compile` has made. It needs no LLVM, so it is all that a cluster's
+//! compute nodes need.
 
 use std::ffi::OsString;
 use std::process::ExitCode;
@@ -37,7 +38,9 @@ fn arguments() -> Vec<OsString> {
     let mut arguments = Vec::from_iter(std::env::args_os());
     let is_command = |word: &OsString| {
         Command::command().find_subcommand(word).is_some()
-            || ["help", "-h", "--help", "-V", "--version"].iter().any(|known| word == known)
+            || ["help", "-h", "--help", "-V", "--version"]
+                .iter()
+                .any(|known| word == known)
     };
     if arguments.get(1).is_some_and(|word| !is_command(word)) {
         arguments.insert(1, "run".into());

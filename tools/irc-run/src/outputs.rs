@@ -13,19 +13,25 @@ use crate::{Job, text};
 /// File systems allow 255 bytes, extension included.
 const MAX_NAME_BYTES: usize = 251;
 
-/// The file for the output `name`. The name comes from the program, which must not choose where its files go.
+/// The file for the output `name`. The name comes from the program, which must not choose where its
+/// files go.
 pub fn path(folder: &Path, name: &str, extension: &str) -> Result<PathBuf> {
     if matches!(name, "" | "." | "..") || name.contains(|c: char| c == '/' || c.is_control()) {
-        return Err(Error::new(format!("the output name {name:?} is not a plain file name"))
-            .with_help("rename the output in the program"));
+        return Err(
+            Error::new(format!("the output name {name:?} is not a plain file name"))
+                .with_help("rename the output in the program"),
+        );
     }
     if name.len() > MAX_NAME_BYTES {
-        return Err(Error::new(format!("the output name {name:?} is past the limit of {MAX_NAME_BYTES} bytes")));
+        return Err(Error::new(format!(
+            "the output name {name:?} is past the limit of {MAX_NAME_BYTES} bytes"
+        )));
     }
     Ok(folder.join(format!("{name}.{extension}")))
 }
 
-/// Makes the file's folder, and finds out before a long run whether the file can be written after it.
+/// Makes the file's folder, and finds out before a long run whether the file can be written after
+/// it.
 pub fn prepare(path: &Path) -> Result<()> {
     let folder = path.parent().unwrap_or(Path::new(""));
     fs::create_dir_all(folder).map_err(file_error("make the directory", folder))?;
@@ -34,7 +40,8 @@ pub fn prepare(path: &Path) -> Result<()> {
 
 /// `u: f64[8, 8] from 0.0 to 1.5`, or a scalar's value. Collective.
 pub fn summary(job: &Job, name: &str, array: &DeviceArray) -> Result<String> {
-    let (ty, mut mine) = (array.ty(), Range::default());
+    let ty = array.ty();
+    let mut mine = Range::default();
     let scanned = array.own_region().map_or(Ok(()), |region| {
         array.visit(&region, |_, bytes| {
             mine = mine.join(Range::of(ty.dtype, bytes));
@@ -42,12 +49,17 @@ pub fn summary(job: &Job, name: &str, array: &DeviceArray) -> Result<String> {
         })
     });
     job.agree(scanned)?;
-    let Range { ends, nans } = gather(job.world(), mine).into_iter().fold(Range::default(), Range::join);
+    let Range { ends, nans } = gather(job.world(), mine)
+        .into_iter()
+        .fold(Range::default(), Range::join);
     let values = match ends {
         None if nans == 0 => "is empty".to_owned(),
         None => "= nan".to_owned(),
         Some((least, greatest)) if nans > 0 => {
-            format!("from {least} to {greatest}, with {}", text::count(nans, "NaN"))
+            format!(
+                "from {least} to {greatest}, with {}",
+                text::count(nans, "NaN")
+            )
         }
         Some((least, greatest)) if least == greatest => format!("= {least}"),
         Some((least, greatest)) => format!("from {least} to {greatest}"),
@@ -57,8 +69,15 @@ pub fn summary(job: &Job, name: &str, array: &DeviceArray) -> Result<String> {
 
 /// The elements in little-endian `bytes`.
 pub fn elements(dtype: DType, bytes: &[u8]) -> impl Iterator<Item = Scalar> {
-    let bits = |element: &[u8]| element.iter().rev().fold(0, |bits, &byte| bits << 8 | u64::from(byte));
-    bytes.chunks_exact(dtype.size()).map(move |element| Scalar::from_bits(dtype, bits(element)))
+    let bits = |element: &[u8]| {
+        element
+            .iter()
+            .rev()
+            .fold(0, |bits, &byte| bits << 8 | u64::from(byte))
+    };
+    bytes
+        .chunks_exact(dtype.size())
+        .map(move |element| Scalar::from_bits(dtype, bits(element)))
 }
 
 fn words<const N: usize>(bytes: &[u8]) -> impl Iterator<Item = [u8; N]> + Clone {
@@ -77,9 +96,15 @@ impl Range {
         // An output can be most of a machine's memory, so there is a loop for each width.
         match dtype {
             DType::F64 => Self::of_floats(dtype, words(bytes).map(f64::from_le_bytes)),
-            DType::F32 => Self::of_floats(dtype, words(bytes).map(f32::from_le_bytes).map(f64::from)),
-            DType::F16 | DType::BF16 => Self::of_floats(dtype, elements(dtype, bytes).map(Scalar::to_f64)),
-            DType::Bool | DType::U8 => Self::of_integers(dtype, words(bytes).map(u8::from_le_bytes)),
+            DType::F32 => {
+                Self::of_floats(dtype, words(bytes).map(f32::from_le_bytes).map(f64::from))
+            }
+            DType::F16 | DType::BF16 => {
+                Self::of_floats(dtype, elements(dtype, bytes).map(Scalar::to_f64))
+            }
+            DType::Bool | DType::U8 => {
+                Self::of_integers(dtype, words(bytes).map(u8::from_le_bytes))
+            }
             DType::U16 => Self::of_integers(dtype, words(bytes).map(u16::from_le_bytes)),
             DType::U32 => Self::of_integers(dtype, words(bytes).map(u32::from_le_bytes)),
             DType::U64 => Self::of_integers(dtype, words(bytes).map(u64::from_le_bytes)),
@@ -90,32 +115,59 @@ impl Range {
         }
     }
 
-    fn of_integers<T: Ord + Into<i128>>(dtype: DType, values: impl Iterator<Item = T> + Clone) -> Self {
+    fn of_integers<T: Ord + Into<i128>>(
+        dtype: DType,
+        values: impl Iterator<Item = T> + Clone,
+    ) -> Self {
         let scalar = |value: T| Scalar::from_int(dtype, value.into());
-        Self { ends: values.clone().min().map(scalar).zip(values.max().map(scalar)), nans: 0 }
+        Self {
+            ends: values
+                .clone()
+                .min()
+                .map(scalar)
+                .zip(values.max().map(scalar)),
+            nans: 0,
+        }
     }
 
     fn of_floats(dtype: DType, values: impl Iterator<Item = f64>) -> Self {
-        let (least, greatest, nans) =
-            values.fold((f64::INFINITY, f64::NEG_INFINITY, 0), |(least, greatest, nans), x| {
+        let (least, greatest, nans) = values.fold(
+            (f64::INFINITY, f64::NEG_INFINITY, 0),
+            |(least, greatest, nans), x| {
                 (
                     if x < least { x } else { least },
                     if x > greatest { x } else { greatest },
                     nans + usize::from(x.is_nan()),
                 )
-            });
-        let ends = (Scalar::from_f64(dtype, least), Scalar::from_f64(dtype, greatest));
-        Self { ends: (least <= greatest).then_some(ends), nans }
+            },
+        );
+        let ends = (
+            Scalar::from_f64(dtype, least),
+            Scalar::from_f64(dtype, greatest),
+        );
+        Self {
+            ends: (least <= greatest).then_some(ends),
+            nans,
+        }
     }
 
     fn join(self, other: Self) -> Self {
-        let less =
-            |a: Scalar, b: Scalar| if a.dtype().is_float() { a.to_f64() < b.to_f64() } else { a.to_int() < b.to_int() };
-        let ends = self
-            .ends
-            .into_iter()
-            .chain(other.ends)
-            .reduce(|a, b| (if less(b.0, a.0) { b.0 } else { a.0 }, if less(a.1, b.1) { b.1 } else { a.1 }));
-        Self { ends, nans: self.nans + other.nans }
+        let less = |a: Scalar, b: Scalar| {
+            if a.dtype().is_float() {
+                a.to_f64() < b.to_f64()
+            } else {
+                a.to_int() < b.to_int()
+            }
+        };
+        let ends = self.ends.into_iter().chain(other.ends).reduce(|a, b| {
+            (
+                if less(b.0, a.0) { b.0 } else { a.0 },
+                if less(a.1, b.1) { b.1 } else { a.1 },
+            )
+        });
+        Self {
+            ends,
+            nans: self.nans + other.nans,
+        }
     }
 }

@@ -8,7 +8,8 @@ use itertools::{Itertools, iproduct};
 use crate::Job;
 use crate::outputs::elements;
 
-/// A larger slice is sampled at every few cells, and a smaller one's cells are enlarged, to about this many pixels.
+/// A larger slice is sampled at every few cells, and a smaller one's cells are enlarged, to about
+/// this many pixels.
 const SIDE: i64 = 768;
 
 const THINNEST: i64 = 64;
@@ -22,23 +23,34 @@ struct Samples {
     values: Vec<f64>,
 }
 
-/// A PNG of the last two dimensions that are longer than 1, at the middle of the others. Collective.
+/// A PNG of the last two dimensions that are longer than 1, at the middle of the others.
+/// Collective.
 pub fn plot(job: &Job, array: &DeviceArray) -> Result<Vec<u8>> {
     let samples = sample(job, array)?;
-    let finite = samples.values.iter().copied().filter(|value| value.is_finite());
+    let finite = samples
+        .values
+        .iter()
+        .copied()
+        .filter(|value| value.is_finite());
     let (least, greatest) = finite.minmax().into_option().unwrap_or_default();
     // Halved, so that the widest range does not overflow.
     let level = |value: f64| match greatest / 2.0 - least / 2.0 {
         0.0 => 0.5,
         range => (value / 2.0 - least / 2.0) / range,
     };
-    let levels = samples.values.iter().map(|&value| value.is_finite().then(|| level(value))).collect_vec();
+    let levels = samples
+        .values
+        .iter()
+        .map(|&value| value.is_finite().then(|| level(value)))
+        .collect_vec();
     let zoom = (SIDE as usize / samples.rows.max(samples.columns)).max(1);
     let width = samples.columns * zoom;
     if samples.rows == 1 {
         return encode(width, CURVE_HEIGHT, |y, x| curve_pixel(&levels, zoom, y, x));
     }
-    encode(width, samples.rows * zoom, |y, x| levels[y / zoom * samples.columns + x / zoom].map_or(WHITE, colour))
+    encode(width, samples.rows * zoom, |y, x| {
+        levels[y / zoom * samples.columns + x / zoom].map_or(WHITE, colour)
+    })
 }
 
 fn colour(level: f64) -> [u8; 3] {
@@ -48,14 +60,18 @@ fn colour(level: f64) -> [u8; 3] {
 /// The area under the curve is filled.
 fn curve_pixel(levels: &[Option<f64>], zoom: usize, y: usize, x: usize) -> [u8; 3] {
     let height = (CURVE_HEIGHT - 1 - y) as f64 / (CURVE_HEIGHT - 1) as f64;
-    levels[x / zoom].filter(|&level| level >= height).map_or(WHITE, colour)
+    levels[x / zoom]
+        .filter(|&level| level >= height)
+        .map_or(WHITE, colour)
 }
 
 /// Each process reads only the sampled rows of its own part.
 fn sample(job: &Job, array: &DeviceArray) -> Result<Samples> {
-    let (dtype, shape) = (array.ty().dtype, &array.ty().shape);
+    let dtype = array.ty().dtype;
+    let shape = &array.ty().shape;
     let mut long = (0..shape.len()).rev().filter(|&dim| shape[dim] > 1);
-    let (across, down) = (long.next(), long.next());
+    let across = long.next();
+    let down = long.next();
     let extent = |dim: Option<usize>| dim.map_or(1, |dim| shape[dim]);
     // Cells stay square, unless that would leave a thin slice too few of them.
     let stride = (extent(across).max(extent(down)) + SIDE - 1) / SIDE;
@@ -69,30 +85,52 @@ fn sample(job: &Job, array: &DeviceArray) -> Result<Samples> {
                 dim if dim == down => Interval::new(0, 1).shift(index(dim, row)),
                 _ => Interval::new(0, 1).shift(shape[dim] / 2),
             };
-            array.visit(&region.intersect(&(0..shape.len()).map(range).collect()), |piece, bytes| {
-                let held = across.map_or(Interval::new(0, 1), |dim| piece[dim]);
-                for column in (0..count(across)).filter(|&column| held.contains(index(across, column))) {
-                    let element = &bytes[(index(across, column) - held.lo) as usize * dtype.size()..][..dtype.size()];
-                    mine.extend(elements(dtype, element).map(|value| (row * count(across) + column, value.to_f64())));
-                }
-                Ok(())
-            })?;
+            array.visit(
+                &region.intersect(&(0..shape.len()).map(range).collect()),
+                |piece, bytes| {
+                    let held = across.map_or(Interval::new(0, 1), |dim| piece[dim]);
+                    for column in
+                        (0..count(across)).filter(|&column| held.contains(index(across, column)))
+                    {
+                        let element = &bytes
+                            [(index(across, column) - held.lo) as usize * dtype.size()..]
+                            [..dtype.size()];
+                        mine.extend(
+                            elements(dtype, element)
+                                .map(|value| (row * count(across) + column, value.to_f64())),
+                        );
+                    }
+                    Ok(())
+                },
+            )?;
         }
         Ok(mine)
     };
     let mine = job.agree(array.own_region().as_ref().map_or(Ok(Vec::new()), read))?;
-    let (rows, columns) = (count(down) as usize, count(across) as usize);
+    let rows = count(down) as usize;
+    let columns = count(across) as usize;
     let mut values = vec![f64::NAN; rows * columns];
-    gather(job.world(), mine).into_iter().flatten().for_each(|(position, value)| values[position as usize] = value);
-    Ok(Samples { rows, columns, values })
+    gather(job.world(), mine)
+        .into_iter()
+        .flatten()
+        .for_each(|(position, value)| values[position as usize] = value);
+    Ok(Samples {
+        rows,
+        columns,
+        values,
+    })
 }
 
 fn encode(width: usize, height: usize, pixel: impl Fn(usize, usize) -> [u8; 3]) -> Result<Vec<u8>> {
-    let pixels = iproduct!(0..height, 0..width).flat_map(|(y, x)| pixel(y, x)).collect_vec();
+    let pixels = iproduct!(0..height, 0..width)
+        .flat_map(|(y, x)| pixel(y, x))
+        .collect_vec();
     let mut file = Vec::new();
     let mut encoder = png::Encoder::new(&mut file, width as u32, height as u32);
     encoder.set_color(png::ColorType::Rgb);
-    let written = encoder.write_header().and_then(|mut writer| writer.write_image_data(&pixels));
+    let written = encoder
+        .write_header()
+        .and_then(|mut writer| writer.write_image_data(&pixels));
     written.map_err(|cause| Error::new(format!("cannot make the picture: {cause}")))?;
     Ok(file)
 }

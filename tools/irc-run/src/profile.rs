@@ -43,9 +43,14 @@ struct Event {
 impl<'a> Profile<'a> {
     /// Collective, so that the ranks' clocks start together.
     pub fn new(job: &Job, schedule: &'a Schedule, keeps_events: bool) -> Self {
-        let (steps, ranks) = (schedule.main.all_steps(), gather(job.world(), true).len());
+        let steps = schedule.main.all_steps();
+        let ranks = gather(job.world(), true).len();
         Self {
-            positions: steps.iter().enumerate().map(|(position, &step)| (std::ptr::from_ref(step), position)).collect(),
+            positions: steps
+                .iter()
+                .enumerate()
+                .map(|(position, &step)| (std::ptr::from_ref(step), position))
+                .collect(),
             totals: vec![Total::default(); steps.len()],
             steps,
             events: Vec::new(),
@@ -54,28 +59,52 @@ impl<'a> Profile<'a> {
         }
     }
 
-    /// A row for each step that ran, with the figures of the rank that spent longest on it. Collective.
+    /// A row for each step that ran, with the figures of the rank that spent longest on it.
+    /// Collective.
     pub fn table(&self, job: &Job) -> String {
-        let slower =
-            |a: Vec<Total>, b| izip!(a, b).map(|(a, b): (Total, Total)| if a.time < b.time { b } else { a }).collect();
-        let totals = gather(job.world(), self.totals.clone()).into_iter().reduce(slower).unwrap_or_default();
+        let slower = |a: Vec<Total>, b| {
+            izip!(a, b)
+                .map(|(a, b): (Total, Total)| if a.time < b.time { b } else { a })
+                .collect()
+        };
+        let totals = gather(job.world(), self.totals.clone())
+            .into_iter()
+            .reduce(slower)
+            .unwrap_or_default();
         let all: Duration = totals.iter().map(|total| total.time).sum();
-        let rows = izip!(&self.steps, totals).filter(|(_, total)| total.calls > 0).map(
-            |(step, Total { time, calls, bytes })| {
-                let (share, rate) = (100.0 * time.div_duration_f64(all), bytes as f64 / time.as_secs_f64() / 1e9);
-                let (time, source) = (text::time(time), text::name(&step.loc.to_string()));
-                format!("\n{:12}{calls:>9}{time:>11}{share:>7.1}%{rate:>9.2}  {source}", label(step))
-            },
-        );
-        format!("\n{:12}{:>9}{:>11}{:>8}{:>9}  source{}", "step", "calls", "time", "share", "GB/s", rows.format(""))
+        let rows = izip!(&self.steps, totals)
+            .filter(|(_, total)| total.calls > 0)
+            .map(|(step, Total { time, calls, bytes })| {
+                let share = 100.0 * time.div_duration_f64(all);
+                let rate = bytes as f64 / time.as_secs_f64() / 1e9;
+                let time = text::time(time);
+                let source = text::name(&step.loc.to_string());
+                format!(
+                    "\n{:12}{calls:>9}{time:>11}{share:>7.1}%{rate:>9.2}  {source}",
+                    label(step)
+                )
+            });
+        format!(
+            "\n{:12}{:>9}{:>11}{:>8}{:>9}  source{}",
+            "step",
+            "calls",
+            "time",
+            "share",
+            "GB/s",
+            rows.format("")
+        )
     }
 
     /// In the Trace Event Format, with a process for each rank. Collective.
     pub fn trace(self, job: &Job) -> Vec<u8> {
         if self.totals.iter().map(|total| total.calls).sum::<u64>() > self.events.len() as u64 {
-            job.note(format_args!("the trace ends at its limit of {} events a rank", self.max_events));
+            job.note(format_args!(
+                "the trace ends at its limit of {} events a rank",
+                self.max_events
+            ));
         }
-        let (steps, micros) = (&self.steps, |time: Duration| time.as_secs_f64() * 1e6);
+        let steps = &self.steps;
+        let micros = |time: Duration| time.as_secs_f64() * 1e6;
         let ranks = gather(job.world(), self.events).into_iter().enumerate();
         let events = ranks.flat_map(|(rank, events)| {
             events.into_iter().map(move |Event { step, start, time, bytes }| {
@@ -95,9 +124,18 @@ impl Observer for Profile<'_> {
     fn timed(&mut self, step: &Step, bytes: u64, start: Instant, time: Duration) {
         let step = self.positions[&std::ptr::from_ref(step)];
         let total = &mut self.totals[step];
-        *total = Total { time: total.time + time, calls: total.calls + 1, bytes: total.bytes + bytes };
+        *total = Total {
+            time: total.time + time,
+            calls: total.calls + 1,
+            bytes: total.bytes + bytes,
+        };
         if self.events.len() < self.max_events {
-            self.events.push(Event { step, start: start - self.start, time, bytes });
+            self.events.push(Event {
+                step,
+                start: start - self.start,
+                time,
+                bytes,
+            });
         }
     }
 }

@@ -53,29 +53,48 @@ impl ProgramFile {
         let file = job.agree(Self::recognise(path, bytes))?;
         match &file {
             Self::Text { name, source } => job.set_source(name, source),
-            Self::Compiled(container) => job.set_source(&container.manifest.file, &container.source),
+            Self::Compiled(container) => {
+                job.set_source(&container.manifest.file, &container.source)
+            }
         }
         Ok(file)
     }
 
     fn recognise(path: &Path, bytes: Vec<u8>) -> Result<Self> {
         let name = path.display().to_string();
-        if Container::recognises(&bytes) || path.extension().is_some_and(|extension| extension == "ircx") {
-            return Ok(Self::Compiled(Container::from_bytes(&bytes).map_err(|error| error.context(name))?.into()));
+        if Container::recognises(&bytes)
+            || path
+                .extension()
+                .is_some_and(|extension| extension == "ircx")
+        {
+            return Ok(Self::Compiled(
+                Container::from_bytes(&bytes)
+                    .map_err(|error| error.context(name))?
+                    .into(),
+            ));
         }
         if bytes.starts_with(b"\x93NUMPY") || bytes.starts_with(b"PK\x03\x04") {
             return Err(Error::new(format!("{name} holds data, not a program"))
                 .with_help("name the program first, and give data with --input NAME=FILE"));
         }
-        Ok(Self::Text { name, source: bytes })
+        Ok(Self::Text {
+            name,
+            source: bytes,
+        })
     }
 }
 
 fn read_bounded(path: &Path) -> Result<Vec<u8>> {
     let mut bytes = Vec::new();
-    let read = File::open(path).and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes));
-    let (length, limit) = (read.map_err(file_error("read", path))? as u64, text::bytes(MAX_FILE_BYTES));
-    ensure!(length <= MAX_FILE_BYTES, "{} is past the limit of {limit} a program", path.display());
+    let read =
+        File::open(path).and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes));
+    let length = read.map_err(file_error("read", path))? as u64;
+    let limit = text::bytes(MAX_FILE_BYTES);
+    ensure!(
+        length <= MAX_FILE_BYTES,
+        "{} is past the limit of {limit} a program",
+        path.display()
+    );
     Ok(bytes)
 }
 
@@ -89,10 +108,17 @@ pub struct Precompiled {
 
 impl Precompiled {
     /// Fails with the reason, if the file's code is not what `args` ask for.
-    pub fn new(container: &Container, args: &ProgramArgs, devices: &dyn Fn() -> usize) -> Result<Self> {
-        let (file, built) = (args.program.display().to_string(), &container.manifest);
+    pub fn new(
+        container: &Container,
+        args: &ProgramArgs,
+        devices: &dyn Fn() -> usize,
+    ) -> Result<Self> {
+        let file = args.program.display().to_string();
+        let built = &container.manifest;
         let Some(executable) = container.executable.clone() else {
-            return Err(Error::new(format!("{file} was compiled by another build of irc")));
+            return Err(Error::new(format!(
+                "{file} was compiled by another build of irc"
+            )));
         };
         let mesh = Mesh::new(built.mesh.clone())?;
         let keeps_mesh = match &args.mesh {
@@ -100,9 +126,21 @@ impl Precompiled {
             Some(MeshChoice::Sizes(sizes)) => MeshChoice::resize(&mesh, sizes)? == mesh,
             Some(MeshChoice::Auto(count)) => count.unwrap_or_else(devices) == mesh.devices(),
         };
-        ensure!(keeps_mesh, "{file} was compiled for another mesh ({})", text::mesh(&mesh));
-        ensure!(args.over(built) == *built, "{file} was compiled with other options");
-        Ok(Self { file, mesh, time_tile: built.time_tile, executable })
+        ensure!(
+            keeps_mesh,
+            "{file} was compiled for another mesh ({})",
+            text::mesh(&mesh)
+        );
+        ensure!(
+            args.over(built) == *built,
+            "{file} was compiled with other options"
+        );
+        Ok(Self {
+            file,
+            mesh,
+            time_tile: built.time_tile,
+            executable,
+        })
     }
 
     fn code(&self, target: Target) -> Result<&Compiled> {
@@ -117,12 +155,16 @@ impl Precompiled {
 impl Program for Precompiled {
     fn open(job: &Job, args: &ProgramArgs, devices: &dyn Fn() -> usize) -> Result<Self> {
         let opened = match ProgramFile::read(job, &args.program)? {
-            ProgramFile::Text { name, .. } => Err(Error::new(format!("{name} is not an .ircx file"))),
+            ProgramFile::Text { name, .. } => {
+                Err(Error::new(format!("{name} is not an .ircx file")))
+            }
             ProgramFile::Compiled(container) => Self::new(&container, args, devices),
         };
         let advise = |error: Error| match error.help() {
             Some(_) => error,
-            None => error.with_help("irc-run has no compiler: give the file and these options to `irc compile`"),
+            None => error.with_help(
+                "irc-run has no compiler: give the file and these options to `irc compile`",
+            ),
         };
         job.agree(opened.map_err(advise))
     }
@@ -159,10 +201,19 @@ impl Program for Precompiled {
 impl ProgramArgs {
     /// `manifest`, with the options that were given in place of its own. The mesh is left as it is.
     pub fn over(&self, manifest: &Manifest) -> Manifest {
-        let Manifest { time_tile, checkpoint_memory, cpu, arch, .. } = manifest.clone();
+        let Manifest {
+            time_tile,
+            checkpoint_memory,
+            cpu,
+            arch,
+            ..
+        } = manifest.clone();
         Manifest {
             time_tile: self.time_tile.or(time_tile),
-            checkpoint_memory: self.checkpoint_memory.map(|size| size.0).or(checkpoint_memory),
+            checkpoint_memory: self
+                .checkpoint_memory
+                .map(|size| size.0)
+                .or(checkpoint_memory),
             cpu: self.cpu.clone().or(cpu),
             arch: self.arch.clone().or(arch),
             ..manifest.clone()

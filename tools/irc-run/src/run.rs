@@ -27,7 +27,8 @@ pub struct RunArgs {
     /// Draw an output, or its middle slice, as a PNG; with no value, draw them all as DIR/NAME.png
     #[arg(long, value_name = "[NAME=]FILE.png", num_args = 0..=1, default_missing_value = "")]
     plot: Vec<String>,
-    /// Print the time and GB/s of each kernel and exchange, which then neither overlap nor are tiled in time
+    /// Print the time and GB/s of each kernel and exchange, which then neither overlap nor are
+    /// tiled in time
     #[arg(long)]
     profile: bool,
     /// Profile, and write a Chrome trace for Perfetto or chrome://tracing
@@ -45,61 +46,127 @@ impl RunArgs {
     }
 
     pub fn execute<P: Program>(&self, job: &Job) -> Result<()> {
-        let check = |program: &P| Ok((self.given(program.inputs())?, self.array_files(program.outputs())?));
-        let (session, (given, array_files)) =
-            Session::<P>::open(job, (&self.program, &self.devices), Arguments::GivenUp, check)?;
-        let Session { program, runtime, loaded, .. } = &session;
-        let is_field = loaded.outputs().iter().map(|decl| decl.ty.len() > 1).collect_vec();
+        let check = |program: &P| {
+            Ok((
+                self.given(program.inputs())?,
+                self.array_files(program.outputs())?,
+            ))
+        };
+        let (session, (given, array_files)) = Session::<P>::open(
+            job,
+            (&self.program, &self.devices),
+            Arguments::GivenUp,
+            check,
+        )?;
+        let Session {
+            program,
+            runtime,
+            loaded,
+            ..
+        } = &session;
+        let is_field = loaded
+            .outputs()
+            .iter()
+            .map(|decl| decl.ty.len() > 1)
+            .collect_vec();
         let pictures = job.agree(self.pictures(program.outputs(), &is_field))?;
-        let inputs = self.inputs.load(job, runtime, (program.inputs(), loaded.inputs()), &given)?;
-        let mut files = array_files.iter().chain(pictures.iter().map(|(_, path)| path)).chain(&self.trace);
+        let inputs = self
+            .inputs
+            .load(job, runtime, (program.inputs(), loaded.inputs()), &given)?;
+        let mut files = array_files
+            .iter()
+            .chain(pictures.iter().map(|(_, path)| path))
+            .chain(&self.trace);
         job.on_root(|| files.try_for_each(|path| outputs::prepare(path)))?;
 
         let is_profiling = self.profile || self.trace.is_some();
-        let mut profile = is_profiling.then(|| Profile::new(job, loaded.schedule(), self.trace.is_some()));
+        let mut profile =
+            is_profiling.then(|| Profile::new(job, loaded.schedule(), self.trace.is_some()));
         let results = job.abort_on(call(job, loaded, inputs, profile.as_mut()))?;
 
         for (name, array) in izip!(program.outputs(), &results) {
             job.print(outputs::summary(job, name, array)?)?;
         }
-        profile.iter().try_for_each(|profile| job.print(profile.table(job)))?;
-        let drawn =
-            pictures.iter().map(|(output, path)| Ok::<_, Error>((path.as_path(), plot(job, &results[*output])?)));
+        profile
+            .iter()
+            .try_for_each(|profile| job.print(profile.table(job)))?;
+        let drawn = pictures
+            .iter()
+            .map(|(output, path)| Ok::<_, Error>((path.as_path(), plot(job, &results[*output])?)));
         let mut others: Vec<_> = drawn.try_collect()?;
-        others.extend(self.trace.as_deref().zip(profile).map(|(path, profile)| (path, profile.trace(job))));
-        save(job, &izip!(array_files.iter().map(PathBuf::as_path), &results).collect_vec(), others)
+        others.extend(
+            self.trace
+                .as_deref()
+                .zip(profile)
+                .map(|(path, profile)| (path, profile.trace(job))),
+        );
+        save(
+            job,
+            &izip!(array_files.iter().map(PathBuf::as_path), &results).collect_vec(),
+            others,
+        )
     }
 
     fn given(&self, names: &[String]) -> Result<Vec<Given>> {
         let given = self.inputs.assign(names)?;
-        let missing = izip!(names, &given).filter(|(_, given)| given.is_none()).map(|(name, _)| name).collect_vec();
-        let Some(first) = missing.first() else { return Ok(given.into_iter().flatten().collect()) };
-        let noun = if missing.len() == 1 { "input" } else { "inputs" };
-        Err(Error::new(format!("no value is given for the {noun} {:?}", missing.iter().format(", ")))
-            .with_help(format!("add --input {first}=FILE.npy, or --input {first}=NUMBER")))
+        let missing = izip!(names, &given)
+            .filter(|(_, given)| given.is_none())
+            .map(|(name, _)| name)
+            .collect_vec();
+        let Some(first) = missing.first() else {
+            return Ok(given.into_iter().flatten().collect());
+        };
+        let noun = if missing.len() == 1 {
+            "input"
+        } else {
+            "inputs"
+        };
+        Err(Error::new(format!(
+            "no value is given for the {noun} {:?}",
+            missing.iter().format(", ")
+        ))
+        .with_help(format!(
+            "add --input {first}=FILE.npy, or --input {first}=NUMBER"
+        )))
     }
 
     fn array_files(&self, names: &[String]) -> Result<Vec<PathBuf>> {
-        self.output_dir.iter().flat_map(|folder| names.iter().map(|name| outputs::path(folder, name, "npy"))).collect()
+        self.output_dir
+            .iter()
+            .flat_map(|folder| names.iter().map(|name| outputs::path(folder, name, "npy")))
+            .collect()
     }
 
     /// Which outputs to draw, and where.
     fn pictures(&self, names: &[String], is_field: &[bool]) -> Result<Vec<(usize, PathBuf)>> {
-        let (fields, mut pictures) = (is_field.iter().positions(|&is_field| is_field).collect_vec(), Vec::new());
+        let fields = is_field
+            .iter()
+            .positions(|&is_field| is_field)
+            .collect_vec();
+        let mut pictures = Vec::new();
         let folder = self.output_dir.as_deref().unwrap_or(Path::new(""));
-        let beside = |output: usize| Ok::<_, Error>((output, outputs::path(folder, &names[output], "png")?));
+        let beside =
+            |output: usize| Ok::<_, Error>((output, outputs::path(folder, &names[output], "png")?));
         let find = |name: &str| {
             let found = names.iter().position(|known| known == name);
-            let output = found.ok_or_else(|| unknown("output", name, names.iter().map(String::as_str)))?;
-            ensure!(is_field[output], "the output {name:?} has too few elements to plot");
+            let output =
+                found.ok_or_else(|| unknown("output", name, names.iter().map(String::as_str)))?;
+            ensure!(
+                is_field[output],
+                "the output {name:?} has too few elements to plot"
+            );
             Ok(output)
         };
         for request in &self.plot {
             ensure!(!fields.is_empty(), "no output has enough elements to plot");
             match request.split_once('=') {
                 Some((name, file)) => pictures.push((find(name)?, file.into())),
-                None if request.is_empty() => fields.iter().try_for_each(|&k| beside(k).map(|p| pictures.push(p)))?,
-                None if request.to_lowercase().ends_with(".png") => pictures.push((fields[0], request.into())),
+                None if request.is_empty() => fields
+                    .iter()
+                    .try_for_each(|&k| beside(k).map(|p| pictures.push(p)))?,
+                None if request.to_lowercase().ends_with(".png") => {
+                    pictures.push((fields[0], request.into()))
+                }
                 None => pictures.push(beside(find(request)?)?),
             }
         }
@@ -127,7 +194,10 @@ fn save(job: &Job, arrays: &[(&Path, &DeviceArray)], others: Vec<(&Path, Vec<u8>
     job.on_root(|| {
         others.iter().try_for_each(|(path, bytes)| {
             let partial = PartialFile::create(path)?;
-            partial.file().write_all(bytes).map_err(file_error("write", path))?;
+            partial
+                .file()
+                .write_all(bytes)
+                .map_err(file_error("write", path))?;
             partials.push(partial);
             Ok(())
         })

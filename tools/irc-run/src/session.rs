@@ -45,20 +45,39 @@ impl<P: Program> Session<P> {
         let compiled = program.compiled(job, runtime.config().target)?;
         job.agree(check_memory(&compiled.schedule, &runtime, arguments))?;
         let loaded = job.agree(runtime.load(Arc::new(compiled)))?;
-        Ok((Self { program, runtime, loaded, compile_time: reading_time + start.elapsed() }, checked))
+        Ok((
+            Self {
+                program,
+                runtime,
+                loaded,
+                compile_time: reading_time + start.elapsed(),
+            },
+            checked,
+        ))
     }
 }
 
 fn check_memory(schedule: &Schedule, runtime: &Runtime, arguments: Arguments) -> Result<()> {
     let kept = match arguments {
         Arguments::GivenUp => 0,
-        Arguments::Kept => schedule.main.params.iter().map(|&input| schedule.array(input).layout.bytes() as u64).sum(),
+        Arguments::Kept => schedule
+            .main
+            .params
+            .iter()
+            .map(|&input| schedule.array(input).layout.bytes() as u64)
+            .sum(),
     };
-    let (needed, available) = (schedule.peak_bytes().saturating_add(kept), runtime.available_memory());
+    let needed = schedule.peak_bytes().saturating_add(kept);
+    let available = runtime.available_memory();
     if needed <= available {
         return Ok(());
     }
-    let (needed, available) = (text::bytes(needed), text::bytes(available));
-    Err(Error::new(format!("the program needs {needed} of memory on each device, and only {available} is free"))
-        .with_help("shard it over more GPUs or machines; `irc explain --mesh` shows what any mesh needs"))
+    let needed = text::bytes(needed);
+    let available = text::bytes(available);
+    Err(Error::new(format!(
+        "the program needs {needed} of memory on each device, and only {available} is free"
+    ))
+    .with_help(
+        "shard it over more GPUs or machines; `irc explain --mesh` shows what any mesh needs",
+    ))
 }

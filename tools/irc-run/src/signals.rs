@@ -9,20 +9,27 @@ use signal_hook::low_level::emulate_default_handler;
 
 pub fn clean_up_on_signals() {
     // Without the handlers, the worst that happens is that a hidden file stays.
-    let Ok(mut signals) = Signals::new([SIGHUP, SIGINT, SIGTERM, SIGXFSZ].into_iter().filter(|&s| is_fatal(s))) else {
+    let Ok(mut signals) = Signals::new(
+        [SIGHUP, SIGINT, SIGTERM, SIGXFSZ]
+            .into_iter()
+            .filter(|&s| is_fatal(s)),
+    ) else {
         return;
     };
-    let _ = thread::Builder::new().name("signals".into()).spawn(move || {
-        // With SIGXFSZ caught, a write past the file size limit fails like any other.
-        if let Some(signal) = signals.forever().find(|&signal| signal != SIGXFSZ) {
-            irc_runtime::remove_partial_files();
-            let _ = emulate_default_handler(signal);
-        }
-    });
+    let _ = thread::Builder::new()
+        .name("signals".into())
+        .spawn(move || {
+            // With SIGXFSZ caught, a write past the file size limit fails like any other.
+            if let Some(signal) = signals.forever().find(|&signal| signal != SIGXFSZ) {
+                irc_runtime::remove_partial_files();
+                let _ = emulate_default_handler(signal);
+            }
+        });
 }
 
-/// Whether the signal has its default action. `nohup` and a shell's `&` protect a process by ignoring one, and UCX, which
-/// some MPI libraries load, then catches SIGHUP for itself. Either way the process must live on.
+/// Whether the signal has its default action. `nohup` and a shell's `&` protect a process by
+/// ignoring one, and UCX, which some MPI libraries load, then catches SIGHUP for itself. Either way
+/// the process must live on.
 fn is_fatal(signal: c_int) -> bool {
     // SAFETY: `sigaction` is a C struct, for which all zeros is a value.
     let mut current: libc::sigaction = unsafe { mem::zeroed() };

@@ -21,7 +21,15 @@ pub fn time(duration: Duration) -> String {
 
 /// A name from a program, with nothing left in it that a terminal would obey.
 pub fn name(name: &str) -> String {
-    name.chars().map(|c| if c.is_control() { c.escape_default().to_string() } else { c.to_string() }).collect()
+    name.chars()
+        .map(|c| {
+            if c.is_control() {
+                c.escape_default().to_string()
+            } else {
+                c.to_string()
+            }
+        })
+        .collect()
 }
 
 pub fn target(target: Target) -> &'static str {
@@ -34,5 +42,9 @@ pub fn target(target: Target) -> &'static str {
 /// `x=2,y=2: 4 devices`.
 pub fn mesh(mesh: &Mesh) -> String {
     let devices = count(mesh.devices(), "device");
-    if mesh.axes().next().is_none() { devices } else { format!("{}: {devices}", name(&mesh.to_string())) }
+    if mesh.axes().next().is_none() {
+        devices
+    } else {
+        format!("{}: {devices}", name(&mesh.to_string()))
+    }
 }

@@ -24,20 +24,39 @@ pub(crate) fn visits(schedule: &Schedule) -> Vec<Visit<'_>> {
 }
 
 /// In a loop that goes in rounds, exchanges run less often than other steps.
-fn visit_block<'a>(block: &'a Block, depth: usize, (steps, exchanges): (u64, u64), visits: &mut Vec<Visit<'a>>) {
+fn visit_block<'a>(
+    block: &'a Block,
+    depth: usize,
+    (steps, exchanges): (u64, u64),
+    visits: &mut Vec<Visit<'a>>,
+) {
     for step in &block.steps {
-        let times = if matches!(step.action, Action::Exchange(_)) { exchanges } else { steps };
+        let times = if matches!(step.action, Action::Exchange(_)) {
+            exchanges
+        } else {
+            steps
+        };
         visits.push(Visit { step, depth, times });
         let (trips, round) = match &step.action {
             Action::Repeat { count, rounds, .. } => {
                 let round = rounds.as_ref().map_or(1, |rounds| rounds.depth);
-                (if let Count::Fixed(count) = count { (*count).max(0) } else { round } as u64, round as u64)
+                (
+                    if let Count::Fixed(count) = count {
+                        (*count).max(0)
+                    } else {
+                        round
+                    } as u64,
+                    round as u64,
+                )
             }
             _ => (1, 1),
         };
         // A loop's tail exchanges at every step.
         for (block, round) in step.blocks().into_iter().zip([round, 1]) {
-            let inner = (times.saturating_mul(trips), times.saturating_mul(trips.div_ceil(round)));
+            let inner = (
+                times.saturating_mul(trips),
+                times.saturating_mul(trips.div_ceil(round)),
+            );
             visit_block(block, depth + 1, inner, visits);
         }
     }
@@ -53,24 +72,44 @@ pub(crate) struct Received {
 impl Received {
     pub fn in_exchange(schedule: &Schedule, exchange: &Exchange) -> Self {
         let by = |reader: Rank| {
-            let flows = exchange.transfers.iter().map(|transfer| schedule.flow(transfer));
-            let owners = flows.clone().flat_map(|flow| flow.pieces(reader)).map(|piece| piece.owner);
+            let flows = exchange
+                .transfers
+                .iter()
+                .map(|transfer| schedule.flow(transfer));
+            let owners = flows
+                .clone()
+                .flat_map(|flow| flow.pieces(reader))
+                .map(|piece| piece.owner);
             let messages = owners.filter(|&owner| owner != reader).unique().count();
-            Self { bytes: flows.map(|flow| flow.bytes_received(reader)).sum(), messages }
+            Self {
+                bytes: flows.map(|flow| flow.bytes_received(reader)).sum(),
+                messages,
+            }
         };
-        typical_ranks(&schedule.mesh).into_iter().map(by).max().unwrap_or_default()
+        typical_ranks(&schedule.mesh)
+            .into_iter()
+            .map(by)
+            .max()
+            .unwrap_or_default()
     }
 }
 
-/// Of a large mesh: its two far corners, its centre, and the first device that has neighbours all round, since the
-/// first shards are the largest.
+/// Of a large mesh: its two far corners, its centre, and the first device that has neighbours all
+/// round, since the first shards are the largest.
 fn typical_ranks(mesh: &Mesh) -> Vec<Rank> {
     if mesh.devices() <= FEW_DEVICES {
         return mesh.ranks().collect();
     }
-    let coordinates: [fn(i64) -> i64; 4] = [|_| 0, |size| 1.min(size - 1), |size| size / 2, |size| size - 1];
+    let coordinates: [fn(i64) -> i64; 4] = [
+        |_| 0,
+        |size| 1.min(size - 1),
+        |size| size / 2,
+        |size| size - 1,
+    ];
     let at = |coordinate: fn(i64) -> i64| {
-        mesh.axes().fold(Rank(0), |rank, axis| mesh.with_block(rank, &[axis], coordinate(mesh.size(axis))))
+        mesh.axes().fold(Rank(0), |rank, axis| {
+            mesh.with_block(rank, &[axis], coordinate(mesh.size(axis)))
+        })
     };
     coordinates.map(at).into()
 }
@@ -89,10 +128,22 @@ impl Cost {
         let mut cost = Self::default();
         for Visit { step, times, .. } in visits(schedule) {
             let (total, each) = match &step.action {
-                Action::Exchange(exchange) => (&mut cost.traffic, Received::in_exchange(schedule, exchange).bytes),
+                Action::Exchange(exchange) => (
+                    &mut cost.traffic,
+                    Received::in_exchange(schedule, exchange).bytes,
+                ),
                 Action::Launch(launch) => {
-                    let extents = launch.domain.largest(&schedule.mesh).into_iter().zip(launch.region.shape());
-                    (&mut cost.points, extents.map(|(shard, region)| shard.min(region) as u64).product())
+                    let extents = launch
+                        .domain
+                        .largest(&schedule.mesh)
+                        .into_iter()
+                        .zip(launch.region.shape());
+                    (
+                        &mut cost.points,
+                        extents
+                            .map(|(shard, region)| shard.min(region) as u64)
+                            .product(),
+                    )
                 }
                 _ => continue,
             };

@@ -28,12 +28,18 @@ impl CacheCommand {
 }
 
 pub fn find() -> Result<DiskCache> {
-    DiskCache::standard()
-        .ok_or_else(|| Error::new("there is no home directory for a cache").with_help("set IRC_CACHE_DIR"))
+    DiskCache::standard().ok_or_else(|| {
+        Error::new("there is no home directory for a cache").with_help("set IRC_CACHE_DIR")
+    })
 }
 
 pub fn describe(cache: &DiskCache) -> Result<String> {
-    let (usage, capacity) = (cache.usage()?, text::bytes(cache.capacity()?));
-    let (programs, used) = (text::count(usage.entries, "program"), text::bytes(usage.bytes));
-    Ok(format!("{}: {programs}, {used} of {capacity}", cache.directory().display()))
+    let usage = cache.usage()?;
+    let capacity = text::bytes(cache.capacity()?);
+    let programs = text::count(usage.entries, "program");
+    let used = text::bytes(usage.bytes);
+    Ok(format!(
+        "{}: {programs}, {used} of {capacity}",
+        cache.directory().display()
+    ))
 }

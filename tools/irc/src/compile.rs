@@ -20,7 +20,8 @@ pub struct CompileArgs {
     /// Where to write [default: the program's name with .ircx; for --emit, standard output]
     #[arg(short, long, value_name = "FILE", value_hint = ValueHint::FilePath)]
     output: Option<PathBuf>,
-    /// The kinds of device to compile for [default: cpu,cuda; for --emit, the first that has the stage]
+    /// The kinds of device to compile for [default: cpu,cuda; for --emit, the first that has the
+    /// stage]
     #[arg(long, value_enum, value_delimiter = ',')]
     target: Vec<TargetName>,
     /// Print this stage instead
@@ -70,7 +71,9 @@ enum Emit {
 impl CompileArgs {
     pub fn execute(&self, job: &Job) -> Result<()> {
         let source = Source::open(job, &self.program, &|| devices_at_hand(job, None))?;
-        let Some(emit) = self.emit else { return self.write_executable(job, source) };
+        let Some(emit) = self.emit else {
+            return self.write_executable(job, source);
+        };
         let text = self.emit(job, &source, emit)?;
         match &self.output {
             Some(path) => job.on_root(|| self.write(path, text.as_bytes())),
@@ -82,37 +85,57 @@ impl CompileArgs {
         if self.target.is_empty() {
             default.into()
         } else {
-            self.target.iter().map(|&name| name.into()).unique().collect()
+            self.target
+                .iter()
+                .map(|&name| name.into())
+                .unique()
+                .collect()
         }
     }
 
     fn write_executable(&self, job: &Job, source: Source) -> Result<()> {
-        ensure!(self.output.is_some() || !is_stream(&self.program.program), "the program has no file name: give -o");
+        ensure!(
+            self.output.is_some() || !is_stream(&self.program.program),
+            "the program has no file name: give -o"
+        );
         let mut targets = Vec::new();
         for target in self.targets(&[Target::Cpu, Target::Cuda]) {
             match source.compiled(job, target) {
                 Ok(compiled) => targets.push(compiled),
                 // Someone who has not asked for GPU code should not need NVIDIA's libdevice.
-                Err(error) if target == Target::Cuda && self.target.is_empty() && source.driver.arch.is_none() => {
+                Err(error)
+                    if target == Target::Cuda
+                        && self.target.is_empty()
+                        && source.driver.arch.is_none() =>
+                {
                     job.warn(&error.context("leaving out the GPU code"));
                 }
                 Err(error) => return Err(error),
             }
         }
-        let (mesh, summaries) = (text::mesh(source.mesh()), targets.iter().map(summary).join("\n"));
-        let path = self.output.clone().unwrap_or_else(|| self.program.program.with_extension("ircx"));
+        let mesh = text::mesh(source.mesh());
+        let summaries = targets.iter().map(summary).join("\n");
+        let path = self
+            .output
+            .clone()
+            .unwrap_or_else(|| self.program.program.with_extension("ircx"));
         let bytes = source.into_container(targets).to_bytes();
         job.on_root(|| self.write(&path, &bytes))?;
         if is_stream(&path) {
             return Ok(());
         }
-        job.print(format_args!("{} ({}) for {mesh}\n{summaries}", path.display(), text::bytes(bytes.len() as u64)))
+        job.print(format_args!(
+            "{} ({}) for {mesh}\n{summaries}",
+            path.display(),
+            text::bytes(bytes.len() as u64)
+        ))
     }
 
     fn emit(&self, job: &Job, source: &Source, emit: Emit) -> Result<String> {
         let optimized = || {
-            source
-                .warning(job, |warnings| irc_passes::optimize(source.module.clone(), &source.driver.options, warnings))
+            source.warning(job, |warnings| {
+                irc_passes::optimize(source.module.clone(), &source.driver.options, warnings)
+            })
         };
         let (stage, only) = match emit {
             Emit::Graph => return Ok(optimized()?.to_string()),
@@ -126,22 +149,36 @@ impl CompileArgs {
         };
         let mut targets = self.targets(&[only.unwrap_or(Target::Cpu)]);
         if let Some(only) = only {
-            ensure!(targets.contains(&only), "only --target {} has that stage", text::target(only));
+            ensure!(
+                targets.contains(&only),
+                "only --target {} has that stage",
+                text::target(only)
+            );
             targets = vec![only];
         }
         let text = |target| {
             let schedule = source.schedule(job, target)?;
-            stage.map_or_else(|| Ok(schedule.to_string()), |stage| source.driver.emit(&schedule, stage))
+            stage.map_or_else(
+                || Ok(schedule.to_string()),
+                |stage| source.driver.emit(&schedule, stage),
+            )
         };
         targets.into_iter().map(text).collect()
     }
 
     /// Only an `.ircx`, which carries its program, may replace the file that was read.
     fn write(&self, path: &Path, bytes: &[u8]) -> Result<()> {
-        let is_program =
-            fs::canonicalize(path).is_ok_and(|path| fs::canonicalize(&self.program.program).ok() == Some(path));
-        let is_update = || Container::recognises(bytes) && fs::read(path).is_ok_and(|old| Container::recognises(&old));
-        ensure!(!is_program || is_update(), "writing {} would destroy the program", path.display());
+        let is_program = fs::canonicalize(path)
+            .is_ok_and(|path| fs::canonicalize(&self.program.program).ok() == Some(path));
+        let is_update = || {
+            Container::recognises(bytes)
+                && fs::read(path).is_ok_and(|old| Container::recognises(&old))
+        };
+        ensure!(
+            !is_program || is_update(),
+            "writing {} would destroy the program",
+            path.display()
+        );
         write_atomically(path, bytes)
     }
 }
@@ -151,6 +188,10 @@ fn summary(Compiled { schedule, code }: &Compiled) -> String {
         Code::Cpu(code) => ("native code", &code.cpu),
         Code::Cuda(code) => ("PTX", &code.arch),
     };
-    let (kernels, peak) = (text::count(schedule.kernels.len(), "kernel"), text::bytes(schedule.peak_bytes()));
-    format!("  {}: {kernels} as {form} for {machine}, {peak} of memory a device", text::target(schedule.target))
+    let kernels = text::count(schedule.kernels.len(), "kernel");
+    let peak = text::bytes(schedule.peak_bytes());
+    format!(
+        "  {}: {kernels} as {form} for {machine}, {peak} of memory a device",
+        text::target(schedule.target)
+    )
 }

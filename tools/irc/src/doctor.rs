@@ -6,7 +6,8 @@ use irc_run::doctor::{Finding, runtime_findings};
 use crate::cache;
 
 pub fn findings() -> Vec<Finding> {
-    let usable_cache = cache::find().and_then(|cache| cache.prepare().and_then(|()| cache::describe(&cache)));
+    let usable_cache =
+        cache::find().and_then(|cache| cache.prepare().and_then(|()| cache::describe(&cache)));
     let mut findings = runtime_findings();
     let linker = cpu::find_linker().map(|path| path.display().to_string());
     let libdevice = cuda::find_libdevice().map(|path| path.display().to_string());

@@ -37,8 +37,9 @@ impl OptArgs {
         let (graph_passes, last_plan_pass) = self.passes()?;
         let source = Source::open(job, &self.program, &|| devices_at_hand(job, None))?;
         let options = &source.driver.options;
-        let module =
-            source.warning(job, |warnings| run_named(source.module.clone(), &graph_passes, options, warnings))?;
+        let module = source.warning(job, |warnings| {
+            run_named(source.module.clone(), &graph_passes, options, warnings)
+        })?;
         match last_plan_pass {
             Some(last) => job.print(plan_until(&module, self.target.into(), options, last)?),
             None => job.print(module),
@@ -46,17 +47,33 @@ impl OptArgs {
     }
 
     fn passes(&self) -> Result<(Vec<&str>, Option<&str>)> {
-        let (mut graph_passes, mut planned) = (Vec::new(), None);
-        for name in self.passes.iter().map(|name| name.trim()).filter(|name| !name.is_empty()) {
+        let mut graph_passes = Vec::new();
+        let mut planned = None;
+        for name in self
+            .passes
+            .iter()
+            .map(|name| name.trim())
+            .filter(|name| !name.is_empty())
+        {
             let position = PLAN_PASSES.iter().position(|&known| known == name);
             match name {
                 _ if position.is_some() => {}
                 ALL_GRAPH_PASSES => graph_passes.extend(pass_names().map(|name| name as &str)),
                 _ if pass_names().contains(name) => graph_passes.push(name),
-                _ => return Err(unknown("pass", name, pass_names().chain(PLAN_PASSES).chain([ALL_GRAPH_PASSES]))),
+                _ => {
+                    return Err(unknown(
+                        "pass",
+                        name,
+                        pass_names().chain(PLAN_PASSES).chain([ALL_GRAPH_PASSES]),
+                    ));
+                }
             }
             if let Some(planned) = planned {
-                ensure!(position > Some(planned), "the pass {name:?} cannot follow {:?}", PLAN_PASSES[planned]);
+                ensure!(
+                    position > Some(planned),
+                    "the pass {name:?} cannot follow {:?}",
+                    PLAN_PASSES[planned]
+                );
             }
             planned = position;
         }

@@ -27,17 +27,29 @@ pub struct Source {
 impl Program for Source {
     fn open(job: &Job, args: &ProgramArgs, devices: &dyn Fn() -> usize) -> Result<Self> {
         let (built, text, ready) = match ProgramFile::read(job, &args.program)? {
-            ProgramFile::Text { name, source } => (Manifest { file: name, ..Manifest::default() }, source, None),
+            ProgramFile::Text { name, source } => (
+                Manifest {
+                    file: name,
+                    ..Manifest::default()
+                },
+                source,
+                None,
+            ),
             ProgramFile::Compiled(container) => {
                 let ready = Precompiled::new(&container, args, devices);
-                let ready = ready.inspect_err(|reason| job.note(format_args!("compiling: {}", reason.message())));
+                let ready = ready.inspect_err(|reason| {
+                    job.note(format_args!("compiling: {}", reason.message()))
+                });
                 (container.manifest, container.source, ready.ok())
             }
         };
         let mut manifest = args.over(&built);
         manifest.cpu.take_if(|name| name == "native");
         let driver = Driver {
-            options: Options { time_tile: manifest.time_tile, checkpoint_memory: manifest.checkpoint_memory },
+            options: Options {
+                time_tile: manifest.time_tile,
+                checkpoint_memory: manifest.checkpoint_memory,
+            },
             cpu: manifest.cpu.clone(),
             arch: manifest.arch.clone(),
             cache: DiskCache::standard().filter(|_| !args.no_cache),
@@ -46,9 +58,19 @@ impl Program for Source {
         let choice = args.mesh.as_ref().filter(|_| ready.is_none());
         let module = job.agree(read_for_mesh(&manifest, &text, choice, &driver, devices))?;
         if let Some(MeshChoice::Auto(_)) = choice {
-            job.note(format_args!("chose the mesh {}", irc_run::text::mesh(&module.mesh)));
+            job.note(format_args!(
+                "chose the mesh {}",
+                irc_run::text::mesh(&module.mesh)
+            ));
         }
-        Ok(Self { module, driver, manifest, text, ready, warned: RefCell::default() })
+        Ok(Self {
+            module,
+            driver,
+            manifest,
+            text,
+            ready,
+            warned: RefCell::default(),
+        })
     }
 
     fn inputs(&self) -> &[String] {
@@ -78,22 +100,32 @@ impl Program for Source {
     fn schedule(&self, job: &Job, target: Target) -> Result<Schedule> {
         match self.ready_for(target) {
             Some(ready) => ready.schedule(job, target),
-            None => job.agree(self.warning(job, |warnings| self.driver.schedule(&self.module, target, warnings))),
+            None => job.agree(self.warning(job, |warnings| {
+                self.driver.schedule(&self.module, target, warnings)
+            })),
         }
     }
 
     fn compiled(&self, job: &Job, target: Target) -> Result<Compiled> {
         match self.ready_for(target) {
             Some(ready) => ready.compiled(job, target),
-            None => self.warning(job, |warnings| self.driver.compile(&self.module, target, job.world(), warnings)),
+            None => self.warning(job, |warnings| {
+                self.driver
+                    .compile(&self.module, target, job.world(), warnings)
+            }),
         }
     }
 }
 
 impl Source {
     /// Does `work`, and tells the user those of its warnings that are new.
-    pub fn warning<T>(&self, job: &Job, work: impl FnOnce(&mut Vec<Warning>) -> Result<T>) -> Result<T> {
-        let (mut warnings, mut warned) = (Vec::new(), self.warned.borrow_mut());
+    pub fn warning<T>(
+        &self,
+        job: &Job,
+        work: impl FnOnce(&mut Vec<Warning>) -> Result<T>,
+    ) -> Result<T> {
+        let mut warnings = Vec::new();
+        let mut warned = self.warned.borrow_mut();
         let result = work(&mut warnings);
         for warning in warnings {
             if !warned.contains(&warning) {
@@ -106,8 +138,16 @@ impl Source {
 
     /// The contents of an `.ircx` file with this code.
     pub fn into_container(self, targets: Vec<Compiled>) -> Container {
-        let Module { mesh, inputs, outputs, .. } = self.module;
-        let mesh = mesh.axes().map(|axis| (mesh.name(axis).to_owned(), mesh.size(axis))).collect();
+        let Module {
+            mesh,
+            inputs,
+            outputs,
+            ..
+        } = self.module;
+        let mesh = mesh
+            .axes()
+            .map(|axis| (mesh.name(axis).to_owned(), mesh.size(axis)))
+            .collect();
         Container {
             manifest: Manifest {
                 mesh,
@@ -116,7 +156,11 @@ impl Source {
                 ..self.manifest
             },
             source: self.text,
-            executable: Some(Executable { inputs, outputs, targets }),
+            executable: Some(Executable {
+                inputs,
+                outputs,
+                targets,
+            }),
         }
     }
 
@@ -137,12 +181,29 @@ fn read_for_mesh(
     if is_json(file, text) {
         let program = irc_ir::program::Program::from_json(file, text)?;
         let mesh = MeshChoice::resize(&program.mesh, &manifest.mesh)?;
-        return resize(&|mesh| program.desugar(Some(mesh)), &mesh, choice, driver, devices);
+        return resize(
+            &|mesh| program.desugar(Some(mesh)),
+            &mesh,
+            choice,
+            driver,
+            devices,
+        );
     }
     let written = stablehlo::read(file, text, None)?;
-    let read =
-        |mesh: &Mesh| if *mesh == written.mesh { Ok(written.clone()) } else { stablehlo::read(file, text, Some(mesh)) };
-    resize(&read, &MeshChoice::resize(&written.mesh, &manifest.mesh)?, choice, driver, devices)
+    let read = |mesh: &Mesh| {
+        if *mesh == written.mesh {
+            Ok(written.clone())
+        } else {
+            stablehlo::read(file, text, Some(mesh))
+        }
+    };
+    resize(
+        &read,
+        &MeshChoice::resize(&written.mesh, &manifest.mesh)?,
+        choice,
+        driver,
+        devices,
+    )
 }
 
 fn resize(
@@ -162,13 +223,20 @@ fn resize(
     }
 }
 
-/// By the extension if that is one of the usual two, and otherwise by the first line that is no comment.
+/// By the extension if that is one of the usual two, and otherwise by the first line that is no
+/// comment.
 fn is_json(file: &str, bytes: &[u8]) -> bool {
-    match Path::new(file).extension().and_then(|extension| extension.to_str()) {
+    match Path::new(file)
+        .extension()
+        .and_then(|extension| extension.to_str())
+    {
         Some("json") => true,
         Some("mlir") => false,
         _ => decode_text(file, bytes).is_ok_and(|text| {
-            let first = text.lines().map(str::trim).find(|line| !line.is_empty() && !line.starts_with("//"));
+            let first = text
+                .lines()
+                .map(str::trim)
+                .find(|line| !line.is_empty() && !line.starts_with("//"));
             first.is_none_or(|line| line.starts_with(['{', '[', '/']))
         }),
     }

@@ -37,25 +37,61 @@ impl Case {
         let mut rng = Rng::with_seed(!seed);
         let tuning = Tuning {
             threads: rng.choice([1, 2, 3, 5]),
-            time_tile: rng.choice([None, None, Some(1), Some(2), Some(2), Some(3), Some(4), Some(7)]).flatten(),
-            cache_bytes: rng.choice([None, Some(256), Some(2 << 10), Some(8 << 10), Some(64 << 10)]).flatten(),
+            time_tile: rng
+                .choice([
+                    None,
+                    None,
+                    Some(1),
+                    Some(2),
+                    Some(2),
+                    Some(3),
+                    Some(4),
+                    Some(7),
+                ])
+                .flatten(),
+            cache_bytes: rng
+                .choice([
+                    None,
+                    Some(256),
+                    Some(2 << 10),
+                    Some(8 << 10),
+                    Some(64 << 10),
+                ])
+                .flatten(),
             checkpoint_memory: rng.choice([None, Some(1), Some(20 << 10)]).flatten(),
             as_ranks: rng.bool(),
-            x86_level: rng.choice([None, None, None, Some(2), Some(3), Some(3)]).flatten().filter(|_| has_avx2()),
+            x86_level: rng
+                .choice([None, None, None, Some(2), Some(3), Some(3)])
+                .flatten()
+                .filter(|_| has_avx2()),
         };
-        Self { seed, text: program.to_json(), tuning, targets: targets.to_vec(), check_derivatives }
+        Self {
+            seed,
+            text: program.to_json(),
+            tuning,
+            targets: targets.to_vec(),
+            check_derivatives,
+        }
     }
 
     pub fn program(&self) -> Program {
-        Program::from_json("case.json", self.text.as_bytes()).expect("a written program can be read")
+        Program::from_json("case.json", self.text.as_bytes())
+            .expect("a written program can be read")
     }
 
-    /// The values of an array. They depend on its name, so they stay as the program around it shrinks.
+    /// The values of an array. They depend on its name, so they stay as the program around it
+    /// shrinks.
     pub fn sample(&self, name: &str, ty: &ArrayType) -> HostArray {
-        let mut rng = Rng::with_seed(BuildHasherDefault::<DefaultHasher>::new().hash_one((self.seed, name)));
+        let mut rng =
+            Rng::with_seed(BuildHasherDefault::<DefaultHasher>::new().hash_one((self.seed, name)));
         let has_edges = !self.check_derivatives && rng.u8(..8) == 0;
-        let element =
-            |_| if has_edges && rng.u8(..6) == 0 { edge(&mut rng, ty.dtype) } else { ordinary(&mut rng, ty.dtype) };
+        let element = |_| {
+            if has_edges && rng.u8(..6) == 0 {
+                edge(&mut rng, ty.dtype)
+            } else {
+                ordinary(&mut rng, ty.dtype)
+            }
+        };
         HostArray::from_elements(ty.clone(), (0..ty.len()).map(element))
     }
 }
@@ -77,10 +113,26 @@ fn ordinary(rng: &mut Rng, dtype: DType) -> Scalar {
 
 fn edge(rng: &mut Rng, dtype: DType) -> Scalar {
     if dtype.is_float() {
-        let values =
-            [0.0, -0.0, 1.0, -1.0, 2.5, 0.5, f64::NAN, f64::INFINITY, f64::NEG_INFINITY, 3e9, -1e19, 1e-40, 1e-310];
+        let values = [
+            0.0,
+            -0.0,
+            1.0,
+            -1.0,
+            2.5,
+            0.5,
+            f64::NAN,
+            f64::INFINITY,
+            f64::NEG_INFINITY,
+            3e9,
+            -1e19,
+            1e-40,
+            1e-310,
+        ];
         return Scalar::from_f64(dtype, values[rng.usize(..values.len())]);
     }
     let (least, greatest) = dtype.integer_range();
-    Scalar::from_int(dtype, [least, greatest, -1, 0, rng.i128(..)][rng.usize(..5)])
+    Scalar::from_int(
+        dtype,
+        [least, greatest, -1, 0, rng.i128(..)][rng.usize(..5)],
+    )
 }

@@ -22,7 +22,10 @@ pub enum Stop {
 
 impl Stop {
     pub fn fault(stage: impl ToString, message: impl ToString) -> Self {
-        Self::Fault { stage: stage.to_string(), message: message.to_string() }
+        Self::Fault {
+            stage: stage.to_string(),
+            message: message.to_string(),
+        }
     }
 }
 
@@ -43,12 +46,21 @@ pub struct Evidence {
 pub type Verdict = Result<Evidence, Stop>;
 
 pub fn check(case: &Case) -> Verdict {
-    let module = case.program().desugar(None).map_err(|error| Stop::fault("read", error))?;
-    let args = izip!(&module.inputs, module.graph.param_types()).map(|(name, ty)| case.sample(name, &ty)).collect_vec();
-    let options = Options { time_tile: case.tuning.time_tile, checkpoint_memory: case.tuning.checkpoint_memory };
-    let optimized =
-        optimize(module.clone(), &options, &mut Vec::new()).map_err(|error| Stop::fault("optimize", error))?;
-    // Products are contracted by now, so a back end must match these to the bit, but for sums and maths functions.
+    let module = case
+        .program()
+        .desugar(None)
+        .map_err(|error| Stop::fault("read", error))?;
+    let args = izip!(&module.inputs, module.graph.param_types())
+        .map(|(name, ty)| case.sample(name, &ty))
+        .collect_vec();
+    let options = Options {
+        time_tile: case.tuning.time_tile,
+        checkpoint_memory: case.tuning.checkpoint_memory,
+    };
+    let optimized = optimize(module.clone(), &options, &mut Vec::new())
+        .map_err(|error| Stop::fault("optimize", error))?;
+    // Products are contracted by now, so a back end must match these to the bit, but for sums and
+    // maths functions.
     let expected = reference(&module.mesh, &optimized.graph, &args, false)?;
     check_passes(&module, &options, &args, &expected)?;
     if case.check_derivatives {
@@ -59,28 +71,63 @@ pub fn check(case: &Case) -> Verdict {
     }
     for &target in &case.targets {
         let stage = format!("{target:?}").to_lowercase();
-        let got =
-            device::run(&module, target, &options, case.tuning, &args).map_err(|error| Stop::fault(&stage, error))?;
+        let got = device::run(&module, target, &options, case.tuning, &args)
+            .map_err(|error| Stop::fault(&stage, error))?;
         compare(&stage, &module.outputs, &expected, &got)?;
     }
-    let elements = expected.iter().map(|output| output.value.ty().len() as usize).sum();
-    Ok(Evidence { elements, compared: expected.iter().map(Estimate::known).sum() })
+    let elements = expected
+        .iter()
+        .map(|output| output.value.ty().len() as usize)
+        .sum();
+    Ok(Evidence {
+        elements,
+        compared: expected.iter().map(Estimate::known).sum(),
+    })
 }
 
-/// Compares the program as written with what the passes made of it, and on a difference finds the pass to blame.
-fn check_passes(module: &Module, options: &Options, args: &[HostArray], optimized: &[Estimate]) -> Result<(), Stop> {
-    let apply =
-        |module, name| run_named(module, &[name], options, &mut Vec::new()).map_err(|error| Stop::fault(name, error));
-    let is_derivative = |op: &Op| matches!(op, Op::Transform(Transform::Jvp { .. } | Transform::Vjp { .. }));
-    let written =
-        if contains(&module.graph, &is_derivative) { apply(module.clone(), "transform")? } else { module.clone() };
+/// Compares the program as written with what the passes made of it, and on a difference finds the
+/// pass to blame.
+fn check_passes(
+    module: &Module,
+    options: &Options,
+    args: &[HostArray],
+    optimized: &[Estimate],
+) -> Result<(), Stop> {
+    let apply = |module, name| {
+        run_named(module, &[name], options, &mut Vec::new())
+            .map_err(|error| Stop::fault(name, error))
+    };
+    let is_derivative = |op: &Op| {
+        matches!(
+            op,
+            Op::Transform(Transform::Jvp { .. } | Transform::Vjp { .. })
+        )
+    };
+    let written = if contains(&module.graph, &is_derivative) {
+        apply(module.clone(), "transform")?
+    } else {
+        module.clone()
+    };
     let expected = reference(&module.mesh, &written.graph, args, true)?;
-    if compare("passes", &module.outputs, &expected, optimized.iter().map(|output| &*output.value)).is_ok() {
+    if compare(
+        "passes",
+        &module.outputs,
+        &expected,
+        optimized.iter().map(|output| &*output.value),
+    )
+    .is_ok()
+    {
         return Ok(());
     }
     let blame = |module, name| {
         let module: Module = apply(module, name)?;
-        compare(name, &module.outputs, &expected, &interpret(&module.graph, args)).map(|()| module)
+        compare(
+            name,
+            &module.outputs,
+            &expected,
+            &interpret(&module.graph, args),
+        )
+        .map(|()| module)
     };
     pass_names().try_fold(module.clone(), blame).map(drop)
 }
@@ -98,5 +145,12 @@ pub fn compare<'a>(
 
 /// Whether any op passes the test, in bodies too.
 pub fn contains(graph: &Graph, test: &impl Fn(&Op) -> bool) -> bool {
-    graph.nodes().any(|(_, node)| test(&node.op) || node.op.bodies().into_iter().any(|body| contains(body, test)))
+    graph.nodes().any(|(_, node)| {
+        test(&node.op)
+            || node
+                .op
+                .bodies()
+                .into_iter()
+                .any(|body| contains(body, test))
+    })
 }

@@ -1,5 +1,5 @@
-//! Checks the derivatives of a whole program with respect to its `f64` inputs: forward mode against finite differences,
-//! and reverse mode against forward mode by the dot-product test.
+//! Checks the derivatives of a whole program with respect to its `f64` inputs: forward mode against
+//! finite differences, and reverse mode against forward mode by the dot-product test.
 
 use irc_ir::op::Transform;
 use irc_ir::{ArrayType, Builder, DType, HostArray, Module, Op, Result, Scalar, Value, interpret};
@@ -25,32 +25,59 @@ struct Function<'a> {
     args: &'a [HostArray],
 }
 
-pub fn check(case: &Case, module: &Module, options: &Options, args: &[HostArray]) -> Result<(), Stop> {
-    let function = Function { module, options, args };
+pub fn check(
+    case: &Case,
+    module: &Module,
+    options: &Options,
+    args: &[HostArray],
+) -> Result<(), Stop> {
+    let function = Function {
+        module,
+        options,
+        args,
+    };
     let seeds = |kind: &str, names: &[String], types: Vec<ArrayType>| {
         let floats = izip!(names, types).filter(|(_, ty)| is_varied(ty));
-        floats.map(|(name, ty)| case.sample(&format!("{kind} {name}"), &ty)).collect_vec()
+        floats
+            .map(|(name, ty)| case.sample(&format!("{kind} {name}"), &ty))
+            .collect_vec()
     };
     let tangents = seeds("tangent", &module.inputs, module.graph.param_types());
     let cotangents = seeds("cotangent", &module.outputs, module.graph.result_types());
     if tangents.is_empty() || cotangents.is_empty() {
         return Ok(());
     }
-    let (primals, results) = (tangents.len(), cotangents.len());
-    let pushed =
-        numbers(&function.differentiate(&tangents, |body| Transform::Jvp { primals, body: body.into() })?[results..]);
-    let pulled =
-        numbers(&function.differentiate(&cotangents, |body| Transform::Vjp { primals, body: body.into() })?[results..]);
+    let primals = tangents.len();
+    let results = cotangents.len();
+    let pushed = numbers(
+        &function.differentiate(&tangents, |body| Transform::Jvp {
+            primals,
+            body: body.into(),
+        })?[results..],
+    );
+    let pulled = numbers(
+        &function.differentiate(&cotangents, |body| Transform::Vjp {
+            primals,
+            body: body.into(),
+        })?[results..],
+    );
 
     let terms = chain(
         izip!(&pushed, numbers(&cotangents)).map(|(a, b)| a * b),
         izip!(&pulled, numbers(&tangents)).map(|(a, b)| -a * b),
     );
-    let (gap, scale) = terms.fold((0.0, 1.0), |(gap, scale), term| (gap + term, scale + term.abs()));
+    let (gap, scale) = terms.fold((0.0, 1.0), |(gap, scale), term| {
+        (gap + term, scale + term.abs())
+    });
     if gap.abs() > DOT_TOLERANCE * scale {
-        return Err(Stop::fault("vjp", format!("the dot-product test is off by {gap:e} in {scale:e}")));
+        return Err(Stop::fault(
+            "vjp",
+            format!("the dot-product test is off by {gap:e} in {scale:e}"),
+        ));
     }
-    if contains(&module.graph, &|op| *op == Op::Transform(Transform::StopGradient)) {
+    if contains(&module.graph, &|op| {
+        *op == Op::Transform(Transform::StopGradient)
+    }) {
         return Ok(());
     }
     function.check_slopes(&tangents, &pushed)
@@ -69,21 +96,50 @@ impl Function<'_> {
         transform: impl FnOnce(irc_ir::Graph) -> Transform,
     ) -> Result<Vec<HostArray>, Stop> {
         let graph = Builder::rebuild(&self.module.graph, |b, params| {
-            let primals = params.iter().copied().filter(|&x| is_varied(&b.ty(x))).collect_vec();
+            let primals = params
+                .iter()
+                .copied()
+                .filter(|&x| is_varied(&b.ty(x)))
+                .collect_vec();
             let body = b.body(&b.types(&primals), |varied| {
-                let own = |x: &Value| primals.iter().position(|primal| primal == x).map_or(*x, |k| varied[k]);
-                let results = b.inline(&self.module.graph, &params.iter().map(own).collect_vec())?;
-                Ok(results.into_iter().filter(|&x| is_varied(&b.ty(x))).collect())
+                let own = |x: &Value| {
+                    primals
+                        .iter()
+                        .position(|primal| primal == x)
+                        .map_or(*x, |k| varied[k])
+                };
+                let results =
+                    b.inline(&self.module.graph, &params.iter().map(own).collect_vec())?;
+                Ok(results
+                    .into_iter()
+                    .filter(|&x| is_varied(&b.ty(x)))
+                    .collect())
             })?;
-            let seeds = seeds.iter().map(|seed| b.constant(seed.clone())).try_collect()?;
-            b.node(Op::Transform(transform(body.graph)), &[primals, seeds, body.captures].concat())
+            let seeds = seeds
+                .iter()
+                .map(|seed| b.constant(seed.clone()))
+                .try_collect()?;
+            b.node(
+                Op::Transform(transform(body.graph)),
+                &[primals, seeds, body.captures].concat(),
+            )
         });
         let graph = graph.expect("the seeds fit the function");
         let outputs = vec![String::new(); graph.results().len()];
-        Ok(interpret(&self.lower(Module { graph, outputs, ..self.module.clone() })?.graph, self.args))
+        Ok(interpret(
+            &self
+                .lower(Module {
+                    graph,
+                    outputs,
+                    ..self.module.clone()
+                })?
+                .graph,
+            self.args,
+        ))
     }
 
-    /// Compares tangents with difference quotients, wherever those of several steps agree: not at a kink or a jump.
+    /// Compares tangents with difference quotients, wherever those of several steps agree: not at a
+    /// kink or a jump.
     fn check_slopes(&self, tangents: &[HostArray], pushed: &[f64]) -> Result<(), Stop> {
         let graph = self.lower(self.module.clone())?.graph;
         let at = |step: f64| {
@@ -91,21 +147,33 @@ impl Function<'_> {
             let moved = |x: &HostArray| match is_varied(x.ty()).then(|| tangents.next()).flatten() {
                 None => x.clone(),
                 Some(tangent) => {
-                    let sums = izip!(x.elements(), tangent.elements()).map(|(x, t)| x.to_f64() + step * t.to_f64());
-                    HostArray::from_elements(x.ty().clone(), sums.map(|x| Scalar::from_f64(DType::F64, x)))
+                    let sums = izip!(x.elements(), tangent.elements())
+                        .map(|(x, t)| x.to_f64() + step * t.to_f64());
+                    HostArray::from_elements(
+                        x.ty().clone(),
+                        sums.map(|x| Scalar::from_f64(DType::F64, x)),
+                    )
                 }
             };
-            numbers(&interpret(&graph, &self.args.iter().map(moved).collect_vec()))
+            numbers(&interpret(
+                &graph,
+                &self.args.iter().map(moved).collect_vec(),
+            ))
         };
-        let (centre, steps) = (at(0.0), [STEP, -STEP, 7.0 * STEP]);
+        let centre = at(0.0);
+        let steps = [STEP, -STEP, 7.0 * STEP];
         let around = steps.map(at);
         for (k, (&tangent, centre)) in izip!(pushed, centre).enumerate() {
             let slopes = [0, 1, 2].map(|j| (around[j][k] - centre) / steps[j]);
             let allowed = SLOPE_TOLERANCE * (1.0 + slopes[0].abs() + centre.abs());
-            let is_smooth =
-                slopes.iter().all(|slope| slope.abs() < STEEPEST && (slope - slopes[0]).abs() < allowed / 4.0);
+            let is_smooth = slopes
+                .iter()
+                .all(|slope| slope.abs() < STEEPEST && (slope - slopes[0]).abs() < allowed / 4.0);
             if is_smooth && (tangent - slopes[0]).abs() > allowed {
-                return Err(Stop::fault("jvp", format!("tangent {k} is {tangent}, but differences give {slopes:?}")));
+                return Err(Stop::fault(
+                    "jvp",
+                    format!("tangent {k} is {tangent}, but differences give {slopes:?}"),
+                ));
             }
         }
         Ok(())
@@ -117,5 +185,10 @@ fn is_varied(ty: &ArrayType) -> bool {
 }
 
 fn numbers(arrays: &[HostArray]) -> Vec<f64> {
-    arrays.iter().filter(|array| is_varied(array.ty())).flat_map(HostArray::elements).map(Scalar::to_f64).collect()
+    arrays
+        .iter()
+        .filter(|array| is_varied(array.ty()))
+        .flat_map(HostArray::elements)
+        .map(Scalar::to_f64)
+        .collect()
 }

@@ -1,7 +1,8 @@
-//! An allocator that makes a kernel's stray access a crash, and a read of what was never written a wrong answer.
+//! An allocator that makes a kernel's stray access a crash, and a read of what was never written a
+//! wrong answer.
 //!
-//! Arrays are the only blocks with their alignment. Each is filled with junk, and lies between two unreadable pages,
-//! against one or the other by turns.
+//! Arrays are the only blocks with their alignment. Each is filled with junk, and lies between two
+//! unreadable pages, against one or the other by turns.
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::ptr::null_mut;
@@ -25,12 +26,14 @@ fn span(layout: Layout) -> Option<usize> {
     (layout.align() == ARRAY_ALIGNMENT).then(|| layout.size().next_multiple_of(page()))
 }
 
-// SAFETY: a block lies in a writable mapping of its own at a multiple of its alignment, or comes from `System`. Its
-// layout tells which.
+// SAFETY: a block lies in a writable mapping of its own at a multiple of its alignment, or comes
+// from `System`. Its layout tells which.
 unsafe impl GlobalAlloc for Fenced {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         // SAFETY: the caller's promises are passed on.
-        let Some(span) = span(layout) else { return unsafe { System.alloc(layout) } };
+        let Some(span) = span(layout) else {
+            return unsafe { System.alloc(layout) };
+        };
         let slack = span - layout.size().next_multiple_of(layout.align());
         // SAFETY: what is opened, filled and returned lies within the new mapping.
         unsafe {
@@ -49,14 +52,25 @@ unsafe impl GlobalAlloc for Fenced {
                 return null_mut();
             }
             start.write_bytes(JUNK, span);
-            start.add(if AT_END.fetch_not(Ordering::Relaxed) { slack } else { 0 })
+            start.add(if AT_END.fetch_not(Ordering::Relaxed) {
+                slack
+            } else {
+                0
+            })
         }
     }
 
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
         // SAFETY: the caller's promises are passed on.
-        let Some(span) = span(layout) else { return unsafe { System.dealloc(block, layout) } };
+        let Some(span) = span(layout) else {
+            return unsafe { System.dealloc(block, layout) };
+        };
         // SAFETY: the slack is less than a page, so this is the mapping that `alloc` made.
-        unsafe { libc::munmap(block.map_addr(|at| (at / page() - 1) * page()).cast(), span + 2 * page()) };
+        unsafe {
+            libc::munmap(
+                block.map_addr(|at| (at / page() - 1) * page()).cast(),
+                span + 2 * page(),
+            )
+        };
     }
 }

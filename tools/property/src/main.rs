@@ -1,4 +1,5 @@
-//! The property test: random programs, compiled and run, against the reference interpreter. See README.md.
+//! The property test: random programs, compiled and run, against the reference interpreter. See
+//! README.md.
 
 mod case;
 mod check;
@@ -40,7 +41,8 @@ struct Arguments {
     /// Start no further seed after this many seconds
     #[arg(long)]
     seconds: Option<u64>,
-    /// Where to run the programs. With none, they are planned, and only the graph passes' values are checked
+    /// Where to run the programs. With none, they are planned, and only the graph passes' values
+    /// are checked
     #[arg(long, value_delimiter = ',')]
     target: Vec<Device>,
     /// Check this program, with each seed's inputs and tuning, in place of random ones
@@ -77,29 +79,55 @@ fn main() -> Result<ExitCode, Box<dyn Error>> {
         worker::serve()?;
         return Ok(ExitCode::SUCCESS);
     }
-    let Tally { passed, with_derivatives, undecided, failed, evidence } = campaign(&arguments)?;
-    let (first, share) = (arguments.seed, 100.0 * evidence.compared as f64 / evidence.elements.max(1) as f64);
+    let Tally {
+        passed,
+        with_derivatives,
+        undecided,
+        failed,
+        evidence,
+    } = campaign(&arguments)?;
+    let first = arguments.seed;
+    let share = 100.0 * evidence.compared as f64 / evidence.elements.max(1) as f64;
     println!(
         "seeds {first}..{}: {passed} passed ({with_derivatives} with derivatives), {undecided} undecided, {failed} failed; \
          {share:.1}% of {} output elements had a bound",
         first + passed + undecided + failed,
         evidence.elements
     );
-    Ok(if failed == 0 && passed > 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    Ok(if failed == 0 && passed > 0 {
+        ExitCode::SUCCESS
+    } else {
+        ExitCode::FAILURE
+    })
 }
 
 fn campaign(arguments: &Arguments) -> Result<Tally, Box<dyn Error>> {
     let targets = arguments
         .target
         .iter()
-        .map(|device| if let Device::Cpu = device { Target::Cpu } else { Target::Cuda })
+        .map(|device| {
+            if let Device::Cpu = device {
+                Target::Cpu
+            } else {
+                Target::Cuda
+            }
+        })
         .collect_vec();
     let given = match &arguments.program {
-        Some(path) => Some((Program::from_json(&path.to_string_lossy(), &std::fs::read(path)?)?, false)),
+        Some(path) => Some((
+            Program::from_json(&path.to_string_lossy(), &std::fs::read(path)?)?,
+            false,
+        )),
         None => None,
     };
-    let (mut tally, mut worker, start) = (Tally::default(), Worker::default(), Instant::now());
-    let in_time = |_: &u64| arguments.seconds.is_none_or(|limit| start.elapsed().as_secs() < limit);
+    let mut tally = Tally::default();
+    let mut worker = Worker::default();
+    let start = Instant::now();
+    let in_time = |_: &u64| {
+        arguments
+            .seconds
+            .is_none_or(|limit| start.elapsed().as_secs() < limit)
+    };
     for seed in (arguments.seed..arguments.seed + arguments.count).take_while(in_time) {
         let (program, is_precise) = given.clone().unwrap_or_else(|| generate::generate(seed));
         let case = Case::new(seed, &shrink::pruned(program), is_precise, &targets);
@@ -128,16 +156,25 @@ fn report(
     stage: &str,
     mut message: String,
 ) -> Result<(), Box<dyn Error>> {
-    let Case { seed, text, tuning, .. } = shrink::shrink(case, arguments.shrink, |case| match worker.check(case)? {
-        Err(Stop::Fault { stage: same, message: latest }) if same == stage => {
+    let Case {
+        seed, text, tuning, ..
+    } = shrink::shrink(case, arguments.shrink, |case| match worker.check(case)? {
+        Err(Stop::Fault {
+            stage: same,
+            message: latest,
+        }) if same == stage => {
             message = latest;
             Ok(true)
         }
         _ => Ok(false),
     })?;
-    let (path, summary) = (arguments.output_dir.join(format!("{seed}.json")), message.lines().take(2).join(" "));
+    let path = arguments.output_dir.join(format!("{seed}.json"));
+    let summary = message.lines().take(2).join(" ");
     std::fs::create_dir_all(&arguments.output_dir)?;
-    std::fs::write(&path, format!("// {stage}: {summary}\n// {tuning:?}\n{text}"))?;
+    std::fs::write(
+        &path,
+        format!("// {stage}: {summary}\n// {tuning:?}\n{text}"),
+    )?;
     println!("{}: {stage}: {summary}", path.display());
     Ok(())
 }

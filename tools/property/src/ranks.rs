@@ -1,5 +1,5 @@
-//! A job whose ranks are threads. It takes the executor down the paths that MPI does: packed messages, collectives,
-//! and interiors computed before their halos arrive.
+//! A job whose ranks are threads. It takes the executor down the paths that MPI does: packed
+//! messages, collectives, and interiors computed before their halos arrive.
 
 use std::sync::Mutex;
 use std::sync::mpsc::{Receiver, Sender, channel};
@@ -16,7 +16,11 @@ pub struct Member {
 }
 
 pub fn job(size: usize) -> Vec<Member> {
-    let member = |rank| Member { rank: Rank(rank), outgoing: Vec::new(), incoming: Vec::new() };
+    let member = |rank| Member {
+        rank: Rank(rank),
+        outgoing: Vec::new(),
+        incoming: Vec::new(),
+    };
     let mut members = (0..size).map(member).collect_vec();
     for (from, to) in (0..size).cartesian_product(0..size) {
         let (sender, receiver) = channel();
@@ -28,14 +32,25 @@ pub fn job(size: usize) -> Vec<Member> {
 
 impl Member {
     fn next_from(&self, peer: Rank) -> Vec<u8> {
-        self.incoming[peer.0].lock().expect("one thread receives").recv().expect("the peer sends what is expected")
+        self.incoming[peer.0]
+            .lock()
+            .expect("one thread receives")
+            .recv()
+            .expect("the peer sends what is expected")
     }
 
     /// Checks that all members of a collective are in it, and describe it alike.
     fn meet(&self, members: &[Rank], largest_box: usize) {
         let description = format!("{members:?} {largest_box}").into_bytes();
-        members.iter().for_each(|&peer| self.send(peer, &description));
-        assert!(members.iter().all(|&peer| self.next_from(peer) == description), "a group disagrees");
+        members
+            .iter()
+            .for_each(|&peer| self.send(peer, &description));
+        assert!(
+            members
+                .iter()
+                .all(|&peer| self.next_from(peer) == description),
+            "a group disagrees"
+        );
     }
 }
 
@@ -69,18 +84,23 @@ impl Communicator for Member {
     ) -> Result<()> {
         if let Some(members) = &route.group {
             let mut parcels = route.sends.iter().chain(&route.receives);
-            let fits = parcels
-                .all(|parcel| members.contains(&parcel.peer) && parcel.offset + parcel.bytes <= route.largest_box);
+            let fits = parcels.all(|parcel| {
+                members.contains(&parcel.peer) && parcel.offset + parcel.bytes <= route.largest_box
+            });
             assert!(fits, "a parcel does not fit its collective");
             self.meet(members, route.largest_box);
         }
         for parcel in &route.sends {
-            // SAFETY: the caller vouches that the parcel is in the outbox, and that nothing writes it.
-            self.send(parcel.peer, unsafe { std::slice::from_raw_parts(outbox.add(parcel.offset), parcel.bytes) });
+            // SAFETY: the caller vouches that the parcel is in the outbox, and that nothing writes
+            // it.
+            self.send(parcel.peer, unsafe {
+                std::slice::from_raw_parts(outbox.add(parcel.offset), parcel.bytes)
+            });
         }
         meanwhile(&|| ())?;
         for parcel in &route.receives {
-            // SAFETY: the caller vouches that the parcel is in the inbox, and that nothing else uses it.
+            // SAFETY: the caller vouches that the parcel is in the inbox, and that nothing else
+            // uses it.
             self.receive(parcel.peer, unsafe {
                 std::slice::from_raw_parts_mut(inbox.add(parcel.offset), parcel.bytes)
             });
@@ -89,7 +109,9 @@ impl Communicator for Member {
     }
 
     fn all_gather(&self, bytes: &[u8]) -> Vec<Vec<u8>> {
-        (0..self.size()).map(|root| self.broadcast(Rank(root), bytes)).collect()
+        (0..self.size())
+            .map(|root| self.broadcast(Rank(root), bytes))
+            .collect()
     }
 
     fn broadcast(&self, root: Rank, bytes: &[u8]) -> Vec<u8> {
@@ -100,7 +122,9 @@ impl Communicator for Member {
     }
 
     fn send(&self, peer: Rank, bytes: &[u8]) {
-        self.outgoing[peer.0].send(bytes.to_vec()).expect("the peer expects what is sent");
+        self.outgoing[peer.0]
+            .send(bytes.to_vec())
+            .expect("the peer expects what is sent");
     }
 
     fn receive(&self, peer: Rank, bytes: &mut [u8]) {

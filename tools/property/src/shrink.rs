@@ -12,10 +12,17 @@ use itertools::{Itertools, chain};
 use crate::case::{Case, Tuning};
 
 /// The smallest case found in `tries` calls of `fails`.
-pub fn shrink(mut case: Case, mut tries: usize, mut fails: impl FnMut(&Case) -> io::Result<bool>) -> io::Result<Case> {
+pub fn shrink(
+    mut case: Case,
+    mut tries: usize,
+    mut fails: impl FnMut(&Case) -> io::Result<bool>,
+) -> io::Result<Case> {
     let mut tried = HashSet::from([(case.text.clone(), format!("{:?}", case.tuning))]);
-    // After a success the search goes on from the same place, since the edits before it have just failed.
-    let (mut candidates, mut position, mut progressed) = (smaller(&case), 0, false);
+    // After a success the search goes on from the same place, since the edits before it have just
+    // failed.
+    let mut candidates = smaller(&case);
+    let mut position = 0;
+    let mut progressed = false;
     while tries > 0 {
         let Some(candidate) = candidates.get(position) else {
             if !std::mem::take(&mut progressed) {
@@ -40,35 +47,88 @@ pub fn shrink(mut case: Case, mut tries: usize, mut fails: impl FnMut(&Case) -> 
 }
 
 fn smaller(case: &Case) -> Vec<Case> {
-    let (program, old) = (case.program(), case.tuning);
-    let programs = chain!(other_outputs(&program), with_inputs(&program), with_nodes(&program), less_split(&program));
-    let programs = programs.map(|program| Case { text: pruned(program).to_json(), ..case.clone() });
+    let program = case.program();
+    let old = case.tuning;
+    let programs = chain!(
+        other_outputs(&program),
+        with_inputs(&program),
+        with_nodes(&program),
+        less_split(&program)
+    );
+    let programs = programs.map(|program| Case {
+        text: pruned(program).to_json(),
+        ..case.clone()
+    });
     let tunings = [
-        Tuning { threads: Some(1), ..old },
-        Tuning { as_ranks: false, ..old },
-        Tuning { x86_level: None, ..old },
-        Tuning { time_tile: None, ..old },
-        Tuning { cache_bytes: None, ..old },
-        Tuning { checkpoint_memory: None, ..old },
+        Tuning {
+            threads: Some(1),
+            ..old
+        },
+        Tuning {
+            as_ranks: false,
+            ..old
+        },
+        Tuning {
+            x86_level: None,
+            ..old
+        },
+        Tuning {
+            time_tile: None,
+            ..old
+        },
+        Tuning {
+            cache_bytes: None,
+            ..old
+        },
+        Tuning {
+            checkpoint_memory: None,
+            ..old
+        },
     ];
-    chain(programs, tunings.map(|tuning| Case { tuning, ..case.clone() })).collect()
+    chain(
+        programs,
+        tunings.map(|tuning| Case {
+            tuning,
+            ..case.clone()
+        }),
+    )
+    .collect()
 }
 
 /// The program with any one value as its only output.
 fn other_outputs(program: &Program) -> Vec<Program> {
     let names = program.nodes.iter().flat_map(|node| &node.names);
-    names.map(|name| Program { outputs: vec![name.clone()], ..program.clone() }).collect()
+    names
+        .map(|name| Program {
+            outputs: vec![name.clone()],
+            ..program.clone()
+        })
+        .collect()
 }
 
 /// The program with inputs in place of one node.
 fn with_inputs(program: &Program) -> Vec<Program> {
     let replace = |k: usize| {
         let outputs = program.nodes[k].names.clone();
-        let types = Program { outputs, ..program.clone() }.desugar(None).ok()?.graph.result_types();
+        let types = Program {
+            outputs,
+            ..program.clone()
+        }
+        .desugar(None)
+        .ok()?
+        .graph
+        .result_types();
         let mut edited = program.clone();
         for (name, ty) in edited.nodes.remove(k).names.into_iter().zip(types) {
-            let alike = program.inputs.iter().find(|input| input.ty.shape == ty.shape);
-            edited.inputs.push(Input { name, ty, sharding: alike.and_then(|input| input.sharding.clone()) });
+            let alike = program
+                .inputs
+                .iter()
+                .find(|input| input.ty.shape == ty.shape);
+            edited.inputs.push(Input {
+                name,
+                ty,
+                sharding: alike.and_then(|input| input.sharding.clone()),
+            });
         }
         Some(edited)
     };
@@ -76,26 +136,48 @@ fn with_inputs(program: &Program) -> Vec<Program> {
 }
 
 fn with_nodes(program: &Program) -> Vec<Program> {
-    let main = Body { params: Vec::new(), nodes: program.nodes.clone(), results: program.outputs.clone() };
+    let main = Body {
+        params: Vec::new(),
+        nodes: program.nodes.clone(),
+        results: program.outputs.clone(),
+    };
     simpler(&main)
         .into_iter()
-        .map(|body| Program { nodes: body.nodes, outputs: body.results, ..program.clone() })
+        .map(|body| Program {
+            nodes: body.nodes,
+            outputs: body.results,
+            ..program.clone()
+        })
         .collect()
 }
 
 fn less_split(program: &Program) -> Vec<Program> {
     let mesh = &program.mesh;
-    let fewer = mesh.axes().cartesian_product([1, 2]).filter(|&(axis, size)| size < mesh.size(axis)).filter_map(
-        |(cut, size)| {
-            let sizes = mesh.axes().map(|axis| (mesh.name(axis), if axis == cut { size } else { mesh.size(axis) }));
-            Some(Program { mesh: Mesh::new(sizes).ok()?, ..program.clone() })
-        },
-    );
-    let open = program.inputs.iter().positions(|input| input.sharding.is_some()).map(|k| {
-        let mut edited = program.clone();
-        edited.inputs[k].sharding = None;
-        edited
-    });
+    let fewer = mesh
+        .axes()
+        .cartesian_product([1, 2])
+        .filter(|&(axis, size)| size < mesh.size(axis))
+        .filter_map(|(cut, size)| {
+            let sizes = mesh.axes().map(|axis| {
+                (
+                    mesh.name(axis),
+                    if axis == cut { size } else { mesh.size(axis) },
+                )
+            });
+            Some(Program {
+                mesh: Mesh::new(sizes).ok()?,
+                ..program.clone()
+            })
+        });
+    let open = program
+        .inputs
+        .iter()
+        .positions(|input| input.sharding.is_some())
+        .map(|k| {
+            let mut edited = program.clone();
+            edited.inputs[k].sharding = None;
+            edited
+        });
     chain(fewer, open).collect()
 }
 
@@ -104,7 +186,11 @@ fn simpler(body: &Body) -> Vec<Body> {
     let mut all = Vec::new();
     let mut edit = |change: &dyn Fn(&mut Body)| change(all.push_mut(body.clone()));
     for (k, param) in (0..body.results.len()).cartesian_product(&body.params) {
-        if body.params.iter().all(|param| param.text != body.results[k].text) {
+        if body
+            .params
+            .iter()
+            .all(|param| param.text != body.results[k].text)
+        {
             edit(&|body| body.results[k] = param.clone());
         }
     }
@@ -113,8 +199,14 @@ fn simpler(body: &Body) -> Vec<Body> {
             edit(&|body| rename(body, result, stand_in));
         }
         if let Operation::Repeat {} = node.op {
-            let below = if let Arg::Literal(Literal::Int(count)) = node.args[0] { count } else { 5 };
-            (1..below).for_each(|count| edit(&|body| body.nodes[k].args[0] = Arg::Literal(Literal::Int(count))));
+            let below = if let Arg::Literal(Literal::Int(count)) = node.args[0] {
+                count
+            } else {
+                5
+            };
+            (1..below).for_each(|count| {
+                edit(&|body| body.nodes[k].args[0] = Arg::Literal(Literal::Int(count)))
+            });
             for member in 0..node.names.len() {
                 edit(&|body| drop_state(&mut body.nodes[k], member));
             }
@@ -123,22 +215,41 @@ fn simpler(body: &Body) -> Vec<Body> {
             edit(&|body| hoist_out(body, k, only));
         }
         for (j, inner) in node.bodies.iter().enumerate() {
-            simpler(inner).into_iter().for_each(|inner| edit(&|body| body.nodes[k].bodies[j] = inner.clone()));
+            simpler(inner)
+                .into_iter()
+                .for_each(|inner| edit(&|body| body.nodes[k].bodies[j] = inner.clone()));
         }
     }
     all
 }
 
 fn named_args(node: &Node) -> impl Iterator<Item = &Name> + Clone {
-    node.args.iter().filter_map(|arg| if let Arg::Name(name) = arg { Some(name) } else { None })
+    node.args.iter().filter_map(|arg| {
+        if let Arg::Name(name) = arg {
+            Some(name)
+        } else {
+            None
+        }
+    })
 }
 
 /// The generator never shadows a name, so this need not know of scopes.
 fn rename(body: &mut Body, old: &Name, new: &Name) {
     let args = body.nodes.iter_mut().flat_map(|node| &mut node.args);
-    let uses = args.filter_map(|arg| if let Arg::Name(name) = arg { Some(name) } else { None });
-    chain(uses, &mut body.results).filter(|name| name.text == old.text).for_each(|name| *name = new.clone());
-    body.nodes.iter_mut().flat_map(|node| &mut node.bodies).for_each(|inner| rename(inner, old, new));
+    let uses = args.filter_map(|arg| {
+        if let Arg::Name(name) = arg {
+            Some(name)
+        } else {
+            None
+        }
+    });
+    chain(uses, &mut body.results)
+        .filter(|name| name.text == old.text)
+        .for_each(|name| *name = new.clone());
+    body.nodes
+        .iter_mut()
+        .flat_map(|node| &mut node.bodies)
+        .for_each(|inner| rename(inner, old, new));
 }
 
 /// Makes a member of a `repeat`'s state keep its first value.
@@ -146,15 +257,24 @@ fn drop_state(node: &mut Node, member: usize) {
     let body = &mut node.bodies[0];
     node.names.remove(member);
     body.results.remove(member);
-    if let (Arg::Name(initial), param) = (node.args.remove(member + 1), body.params.remove(member + 1)) {
+    if let (Arg::Name(initial), param) =
+        (node.args.remove(member + 1), body.params.remove(member + 1))
+    {
         rename(body, &param, &initial);
     }
 }
 
 /// Replaces node `k` with the nodes of its body, run once on its arguments.
 fn hoist_out(outer: &mut Body, k: usize, inner: &Body) {
-    let node = outer.nodes.splice(k..=k, inner.nodes.iter().cloned()).next().expect("one node is replaced");
-    node.names.iter().zip(inner.results.iter().cycle()).for_each(|(old, new)| rename(outer, old, new));
+    let node = outer
+        .nodes
+        .splice(k..=k, inner.nodes.iter().cloned())
+        .next()
+        .expect("one node is replaced");
+    node.names
+        .iter()
+        .zip(inner.results.iter().cycle())
+        .for_each(|(old, new)| rename(outer, old, new));
     for (param, arg) in inner.params.iter().zip(&node.args) {
         if let Arg::Name(arg) = arg {
             rename(outer, param, arg);
@@ -169,7 +289,10 @@ pub fn pruned(mut program: Program) -> Program {
         for k in (0..nodes.len()).rev() {
             if nodes[k].names.iter().any(|name| used.contains(&name.text)) {
                 used.extend(named_args(&nodes[k]).map(|name| name.text.clone()));
-                nodes[k].bodies.iter_mut().for_each(|body| prune(&mut body.nodes, &body.results, used));
+                nodes[k]
+                    .bodies
+                    .iter_mut()
+                    .for_each(|body| prune(&mut body.nodes, &body.results, used));
             } else {
                 nodes.remove(k);
             }
@@ -177,6 +300,8 @@ pub fn pruned(mut program: Program) -> Program {
     }
     let mut used = HashSet::new();
     prune(&mut program.nodes, &program.outputs, &mut used);
-    program.inputs.retain(|input| used.contains(&input.name.text));
+    program
+        .inputs
+        .retain(|input| used.contains(&input.name.text));
     program
 }

@@ -1,5 +1,5 @@
-//! Cases are checked in a second process, so that a crash or a hang in compiled code is a verdict like any other.
-//! Each request and each answer is one line of JSON.
+//! Cases are checked in a second process, so that a crash or a hang in compiled code is a verdict
+//! like any other. Each request and each answer is one line of JSON.
 
 use std::io::{self, BufRead, BufReader, Write};
 use std::process::{Child, Command, Stdio};
@@ -15,11 +15,18 @@ const PATIENCE: Duration = Duration::from_secs(120);
 pub fn serve() -> io::Result<()> {
     let answer = |verdict: Verdict| writeln!(io::stdout(), "{}", serde_json::json!(verdict));
     std::panic::set_hook(Box::new(move |panic| {
-        let stage = panic.location().map_or("panic".to_owned(), |place| format!("panic at {place}"));
-        let _ = answer(Err(Stop::fault(stage, panic.payload_as_str().unwrap_or_default())));
+        let stage = panic
+            .location()
+            .map_or("panic".to_owned(), |place| format!("panic at {place}"));
+        let _ = answer(Err(Stop::fault(
+            stage,
+            panic.payload_as_str().unwrap_or_default(),
+        )));
         std::process::abort();
     }));
-    io::stdin().lines().try_for_each(|line| answer(check(&serde_json::from_str(&line?)?)))
+    io::stdin()
+        .lines()
+        .try_for_each(|line| answer(check(&serde_json::from_str(&line?)?)))
 }
 
 /// The campaign's side.
@@ -34,10 +41,16 @@ struct Process {
 impl Worker {
     pub fn check(&mut self, case: &Case) -> io::Result<Verdict> {
         let mut process = self.0.take().map_or_else(Process::start, Ok)?;
-        writeln!(process.child.stdin.as_mut().expect("it is piped"), "{}", serde_json::json!(case))?;
+        writeln!(
+            process.child.stdin.as_mut().expect("it is piped"),
+            "{}",
+            serde_json::json!(case)
+        )?;
         let verdict: Verdict = match process.answers.recv_timeout(PATIENCE) {
             Ok(line) => serde_json::from_str(&line)?,
-            Err(RecvTimeoutError::Timeout) => Err(Stop::fault("hang", format!("no answer in {PATIENCE:?}"))),
+            Err(RecvTimeoutError::Timeout) => {
+                Err(Stop::fault("hang", format!("no answer in {PATIENCE:?}")))
+            }
             Err(RecvTimeoutError::Disconnected) => Err(Stop::fault("crash", process.child.wait()?)),
         };
         // After a fault, its memory cannot be trusted.
@@ -55,9 +68,13 @@ impl Process {
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .spawn()?;
-        let (lines, (sender, answers)) =
-            (BufReader::new(child.stdout.take().expect("it is piped")).lines(), mpsc::channel());
-        std::thread::spawn(move || lines.map_while(Result::ok).try_for_each(|line| sender.send(line)));
+        let lines = BufReader::new(child.stdout.take().expect("it is piped")).lines();
+        let (sender, answers) = mpsc::channel();
+        std::thread::spawn(move || {
+            lines
+                .map_while(Result::ok)
+                .try_for_each(|line| sender.send(line))
+        });
         Ok(Self { child, answers })
     }
 }

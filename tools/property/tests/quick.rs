@@ -6,8 +6,16 @@ const PROPERTY: &str = env!("CARGO_BIN_EXE_irc-property");
 
 fn check(command: &mut Command, arguments: &str) {
     let failures = concat!(env!("CARGO_TARGET_TMPDIR"), "/property");
-    let output = command.args(arguments.split(' ')).args(["--output-dir", failures]).output().unwrap();
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&[output.stdout, output.stderr].concat()));
+    let output = command
+        .args(arguments.split(' '))
+        .args(["--output-dir", failures])
+        .output()
+        .unwrap();
+    assert!(
+        output.status.success(),
+        "{}",
+        String::from_utf8_lossy(&[output.stdout, output.stderr].concat())
+    );
 }
 
 #[test]
@@ -17,24 +25,42 @@ fn random_programs_keep_their_values_through_the_passes() {
 
 #[test]
 fn random_programs_are_right_on_the_cpu() {
-    check(&mut Command::new(PROPERTY), "--seed 400 --count 200 --target cpu");
+    check(
+        &mut Command::new(PROPERTY),
+        "--seed 400 --count 200 --target cpu",
+    );
 }
 
 #[test]
 fn random_programs_are_right_on_simulated_gpus() {
     let mut simulated = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../cuda-sim/run"));
-    check(simulated.arg(PROPERTY), "--seed 600 --count 100 --target cuda");
+    check(
+        simulated.arg(PROPERTY),
+        "--seed 600 --count 100 --target cuda",
+    );
 }
 
 /// This seed runs the devices as ranks, which check the bound that a collective is given.
 #[test]
 fn the_padding_of_many_small_pieces_counts_towards_a_collectives_size() {
-    let program = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/programs/pad_wraps_many_times.json");
-    check(Command::new(PROPERTY).args(["--program", program]), "--seed 101213 --count 1 --target cpu");
+    let program = concat!(
+        env!("CARGO_MANIFEST_DIR"),
+        "/../../tests/programs/pad_wraps_many_times.json"
+    );
+    check(
+        Command::new(PROPERTY).args(["--program", program]),
+        "--seed 101213 --count 1 --target cpu",
+    );
 }
 
 #[test]
 fn a_guarded_load_keeps_its_mask_in_a_multiply_add() {
-    let program = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/programs/guarded_load_in_a_multiply_add.json");
-    check(Command::new(PROPERTY).args(["--program", program]), "--seed 210295 --count 1 --target cpu");
+    let program = concat!(
+        env!("CARGO_MANIFEST_DIR"),
+        "/../../tests/programs/guarded_load_in_a_multiply_add.json"
+    );
+    check(
+        Command::new(PROPERTY).args(["--program", program]),
+        "--seed 210295 --count 1 --target cpu",
+    );
 }

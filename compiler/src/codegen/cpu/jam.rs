@@ -1,5 +1,6 @@
-//! Two planes of a stencil at once. They share most of the planes that they read, which halves the traffic from the
-//! second-level cache. Neighbouring rows are already in the first level, so jamming those gains nothing.
+//! Two planes of a stencil at once. They share most of the planes that they read, which halves the
+//! traffic from the second-level cache. Neighbouring rows are already in the first level, so
+//! jamming those gains nothing.
 
 use irc_ir::schedule::{Access, Expr, ExprId, Kernel};
 use irc_ir::{Affine, DType};
@@ -8,10 +9,11 @@ use rustc_hash::FxHashMap;
 
 use crate::codegen::specialize::{renumbered, with_exprs};
 
-/// A kernel that does the work of `i[dim]` and `i[dim] + 1`, and where each expression of the first went.
-/// No condition of `kernel` may change along `dim`.
+/// A kernel that does the work of `i[dim]` and `i[dim] + 1`, and where each expression of the first
+/// went. No condition of `kernel` may change along `dim`.
 pub(super) fn jam(kernel: &Kernel, dim: usize) -> (Kernel, Vec<Option<ExprId>>) {
-    let (mut exprs, mut ids) = (Vec::new(), FxHashMap::default());
+    let mut exprs = Vec::new();
+    let mut ids = FxHashMap::default();
     let mut intern = |expr: Expr, dtype: DType| {
         *ids.entry(expr).or_insert_with_key(|expr| {
             exprs.push((expr.clone(), dtype));
@@ -19,7 +21,8 @@ pub(super) fn jam(kernel: &Kernel, dim: usize) -> (Kernel, Vec<Option<ExprId>>) 
         })
     };
     // In step with each other, so that what they share is in a register only briefly.
-    let (mut first, mut second) = (Vec::new(), Vec::new());
+    let mut first = Vec::new();
+    let mut second = Vec::new();
     for (expr, dtype) in &kernel.exprs {
         first.push(intern(renumbered(expr, &first), *dtype));
         let mut next = renumbered(expr, &second);
@@ -31,7 +34,9 @@ pub(super) fn jam(kernel: &Kernel, dim: usize) -> (Kernel, Vec<Option<ExprId>>) 
         second.push(intern(next, *dtype));
     }
     let mut next_stores = with_exprs(kernel, vec![], &second).stores;
-    next_stores.iter_mut().for_each(|store| advance_all(&mut store.access, dim));
+    next_stores
+        .iter_mut()
+        .for_each(|store| advance_all(&mut store.access, dim));
     let mut jammed = with_exprs(kernel, exprs, &first);
     jammed.stores = jammed.stores.into_iter().interleave(next_stores).collect();
     (jammed, first.into_iter().map(Some).collect())

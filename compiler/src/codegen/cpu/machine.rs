@@ -32,7 +32,8 @@ impl CpuOptions {
         // Each `djit` call asks, and under a hypervisor the answer takes tens of microseconds.
         static HOST: LazyLock<CpuOptions> = LazyLock::new(|| {
             let (cpu, features) = llvm::host_cpu();
-            let mut features: Vec<String> = features.split_terminator(',').map(str::to_owned).collect();
+            let mut features: Vec<String> =
+                features.split_terminator(',').map(str::to_owned).collect();
             features.sort();
             CpuOptions { cpu, features }
         });
@@ -44,37 +45,67 @@ impl CpuOptions {
         if cpu == "native" {
             return Ok(Self::host());
         }
-        let is_name = !cpu.is_empty() && cpu.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
-        let features = if is_name { features_of(cpu)? } else { Vec::new() };
+        let is_name = !cpu.is_empty()
+            && cpu
+                .chars()
+                .all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
+        let features = if is_name {
+            features_of(cpu)?
+        } else {
+            Vec::new()
+        };
         // For an unknown name LLVM falls back on a processor with next to nothing.
-        let baseline = if cfg!(target_arch = "x86_64") { "+64bit" } else { "+neon" };
+        let baseline = if cfg!(target_arch = "x86_64") {
+            "+64bit"
+        } else {
+            "+neon"
+        };
         if !features.iter().any(|feature| feature == baseline) {
             return Err(Error::new(format!("`{cpu}` is not a 64-bit processor that LLVM knows")).with_help(
                 "use `native`, a level such as x86-64-v3, or a name from `llc -mcpu=help`, such as znver4",
             ));
         }
-        Ok(Self { cpu: cpu.to_owned(), features })
+        Ok(Self {
+            cpu: cpu.to_owned(),
+            features,
+        })
     }
 
     pub(super) fn enabled(&self) -> impl Iterator<Item = &str> {
-        self.features.iter().filter_map(|feature| feature.strip_prefix('+'))
+        self.features
+            .iter()
+            .filter_map(|feature| feature.strip_prefix('+'))
     }
 }
 
-/// LLVM's C interface does not list a processor's features, but an MLIR pass writes them into an attribute.
+/// LLVM's C interface does not list a processor's features, but an MLIR pass writes them into an
+/// attribute.
 fn features_of(cpu: &str) -> Result<Vec<String>> {
     let session = Session::new(&[]);
-    let target = format!("#llvm.target<triple = {:?}, chip = {cpu:?}>", llvm::triple());
-    let mut module = Module::parse(session.context(), &format!("module attributes {{llvm.target = {target}}} {{}}"))
-        .ok_or_else(|| session.failure("the target's description is not valid"))?;
+    let target = format!(
+        "#llvm.target<triple = {:?}, chip = {cpu:?}>",
+        llvm::triple()
+    );
+    let mut module = Module::parse(
+        session.context(),
+        &format!("module attributes {{llvm.target = {target}}} {{}}"),
+    )
+    .ok_or_else(|| session.failure("the target's description is not valid"))?;
     session.run(&mut module, "llvm-target-to-target-features")?;
-    Ok(module.as_operation().to_string().split('"').filter(|text| text.starts_with('+')).map(str::to_owned).collect())
+    Ok(module
+        .as_operation()
+        .to_string()
+        .split('"')
+        .filter(|text| text.starts_with('+'))
+        .map(str::to_owned)
+        .collect())
 }
 
 /// What the emitter needs to know of a processor.
 pub(super) struct Machine {
     pub vector_bytes: usize,
-    /// The narrowest element that fills a vector. Narrower ones have no masked moves, which would be unrolled.
+    /// The narrowest element that fills a vector. Narrower ones have no masked moves, which would
+    /// be unrolled.
     pub least_lane_bytes: usize,
     has_masks: bool,
     /// Whether it has stores that go around the caches.
@@ -108,7 +139,8 @@ impl Machine {
         self.has_masks && dtype.size() >= self.least_lane_bytes
     }
 
-    /// Whether a load of `ty` is a whole cache line, and one instruction takes any run of lanes from two such vectors.
+    /// Whether a load of `ty` is a whole cache line, and one instruction takes any run of lanes
+    /// from two such vectors.
     pub fn realigns(&self, ty: Ty) -> bool {
         self.vector_bytes == 64 && ty.bytes() == 64 && ty.elem.bytes() >= 4
     }

@@ -1,7 +1,8 @@
 //! Calls to the C library's maths functions.
 //!
-//! The widths of one function in glibc's libmvec differ in the last bit. So that an element's value does not depend
-//! on where a box is cut, every call is made at the machine's full width, also for a scalar.
+//! The widths of one function in glibc's libmvec differ in the last bit. So that an element's value
+//! does not depend on where a box is cut, every call is made at the machine's full width, also for
+//! a scalar.
 
 use irc_ir::ScalarOp::{self, *};
 use itertools::Itertools;
@@ -15,7 +16,9 @@ use crate::codegen::mlir::{Elem, Val};
 const SCALAR_FILE: &str = "libm.so.6";
 const VECTOR_FILE: &str = "libmvec.so.1";
 
-const VECTOR_OPS: [ScalarOp; 12] = [Cbrt, Exp, Expm1, Log, Log1p, Sin, Cos, Tan, Tanh, Erf, Pow, Atan2];
+const VECTOR_OPS: [ScalarOp; 12] = [
+    Cbrt, Exp, Expm1, Log, Log1p, Sin, Cos, Tan, Tanh, Erf, Pow, Atan2,
+];
 
 /// The vector routines that this system has, for one width.
 pub(super) struct Library(FxHashMap<(ScalarOp, Elem), String>);
@@ -24,31 +27,62 @@ impl Library {
     /// `abi` is the letter for the instruction set in the vector function ABI.
     pub fn find(abi: char, vector_bytes: usize) -> Self {
         let name = |(op, elem): (ScalarOp, Elem)| {
-            let (lanes, params) = (vector_bytes / elem.bytes() as usize, "v".repeat(op.arity()));
-            ((op, elem), format!("_ZGV{abi}N{lanes}{params}_{}", scalar_name(op, elem)))
+            let lanes = vector_bytes / elem.bytes() as usize;
+            let params = "v".repeat(op.arity());
+            (
+                (op, elem),
+                format!("_ZGV{abi}N{lanes}{params}_{}", scalar_name(op, elem)),
+            )
         };
-        let names = VECTOR_OPS.into_iter().cartesian_product([Elem::F32, Elem::Float(64)]).map(name);
+        let names = VECTOR_OPS
+            .into_iter()
+            .cartesian_product([Elem::F32, Elem::Float(64)])
+            .map(name);
         let library = ffi::SystemLibrary::open(VECTOR_FILE);
-        Self(names.filter(|(_, name)| library.as_ref().is_some_and(|library| library.defines(name))).collect())
+        Self(
+            names
+                .filter(|(_, name)| {
+                    library
+                        .as_ref()
+                        .is_some_and(|library| library.defines(name))
+                })
+                .collect(),
+        )
     }
 
     /// The files that kernels may need.
     pub fn files(&self) -> Vec<&'static str> {
-        if self.0.is_empty() { vec![SCALAR_FILE] } else { vec![VECTOR_FILE, SCALAR_FILE] }
+        if self.0.is_empty() {
+            vec![SCALAR_FILE]
+        } else {
+            vec![VECTOR_FILE, SCALAR_FILE]
+        }
     }
 }
 
 fn scalar_name(op: ScalarOp, elem: Elem) -> String {
-    let stem = if op == Rem { "fmod".to_owned() } else { op.to_string() };
+    let stem = if op == Rem {
+        "fmod".to_owned()
+    } else {
+        op.to_string()
+    };
     if elem == Elem::F32 { stem + "f" } else { stem }
 }
 
 impl Maths for Machine {
     fn call<'b>(&self, op: ScalarOp, args: &[Val<'b>]) -> Val<'b> {
-        let (b, elem, lanes) = (args[0].b, args[0].elem(), args[0].lanes());
+        let b = args[0].b;
+        let elem = args[0].elem();
+        let lanes = args[0].lanes();
         let Some(name) = self.library.0.get(&(op, elem)) else {
             let name = scalar_name(op, elem);
-            let call = |lane| b.call(&name, &args.iter().map(|arg| arg.lane(lane)).collect_vec(), elem.into());
+            let call = |lane| {
+                b.call(
+                    &name,
+                    &args.iter().map(|arg| arg.lane(lane)).collect_vec(),
+                    elem.into(),
+                )
+            };
             return Val::from_lanes(&(0..lanes).map(call).collect_vec());
         };
         let width = self.vector_bytes / elem.bytes() as usize;
@@ -58,8 +92,17 @@ impl Maths for Machine {
             _ if lanes == width => *arg,
             _ => arg.shuffle(*arg, (first..first + width).map(|lane| lane % lanes)),
         };
-        let call = |first| b.call(name, &args.iter().map(|arg| piece(arg, first)).collect_vec(), elem.times(width));
-        let joined = (0..lanes).step_by(width).map(call).tree_reduce(|a, b| a.shuffle(b, 0..2 * a.lanes()));
+        let call = |first| {
+            b.call(
+                name,
+                &args.iter().map(|arg| piece(arg, first)).collect_vec(),
+                elem.times(width),
+            )
+        };
+        let joined = (0..lanes)
+            .step_by(width)
+            .map(call)
+            .tree_reduce(|a, b| a.shuffle(b, 0..2 * a.lanes()));
         joined.expect("there is a lane").slice(0, lanes)
     }
 

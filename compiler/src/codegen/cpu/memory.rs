@@ -1,6 +1,7 @@
 //! Loads and stores: where the lanes of an access lie, and the cheapest way to move them.
 //!
-//! A lane that is masked off, or outside what the device holds, never touches memory. It loads zero.
+//! A lane that is masked off, or outside what the device holds, never touches memory. It loads
+//! zero.
 
 use irc_ir::schedule::{Access, Store};
 use irc_ir::{Affine, DType};
@@ -21,7 +22,8 @@ enum Addresses<'b> {
         first: Val<'b>,
         stride: i64,
     },
-    /// Neighbouring lanes of a wrapped index. Those that are not `before` the seam lie `period` elements further back.
+    /// Neighbouring lanes of a wrapped index. Those that are not `before` the seam lie `period`
+    /// elements further back.
     Seam {
         first: Val<'b>,
         before: Val<'b>,
@@ -42,13 +44,20 @@ struct Place<'b> {
 
 impl<'b> Point<'_, 'b> {
     pub fn read(&mut self, access: &Access) -> Val<'b> {
-        let stored = match (self.tiles.iter().find(|tile| tile.access == *access), self.lanes()) {
+        let stored = match (
+            self.tiles.iter().find(|tile| tile.access == *access),
+            self.lanes(),
+        ) {
             (Some(tile), Some(lanes)) => {
                 let ty = Elem::in_memory(self.dtype(access)).times(lanes.count);
                 let position = (self.index(tile.dim) - tile.first) * lanes.count as i64;
-                tile.vectors.offset(ty.elem, position).load(ty, ty.elem.bytes())
+                tile.vectors
+                    .offset(ty.elem, position)
+                    .load(ty, ty.elem.bytes())
             }
-            _ => self.realigned(access).unwrap_or_else(|| self.locate(access, false).load()),
+            _ => self
+                .realigned(access)
+                .unwrap_or_else(|| self.locate(access, false).load()),
         };
         self.frame.arithmetic.decode(self.dtype(access), stored)
     }
@@ -56,31 +65,50 @@ impl<'b> Point<'_, 'b> {
     /// Where the first lane of an access lies. Shifts are left out.
     pub fn first_address(&mut self, access: &Access) -> Val<'b> {
         let layout = &self.frame.plan.kernel.operands[access.operand];
-        let (mut terms, mut constant) = (Vec::new(), 0);
+        let mut terms = Vec::new();
+        let mut constant = 0;
         for (&index, &stride) in izip!(access.map.iter(), &layout.strides) {
             if index.period.is_some() {
                 terms.push((index, stride));
             } else {
-                terms.extend(index.dim.map(|dim| (Affine::along(dim), index.scale * stride)));
+                terms.extend(
+                    index
+                        .dim
+                        .map(|dim| (Affine::along(dim), index.scale * stride)),
+                );
                 constant += index.offset * stride;
             }
         }
         terms.sort();
         let base = self.address(access.operand, &terms);
-        if constant == 0 { base } else { base.offset(Elem::in_memory(layout.dtype), self.b().i64(constant)) }
+        if constant == 0 {
+            base
+        } else {
+            base.offset(Elem::in_memory(layout.dtype), self.b().i64(constant))
+        }
     }
 
     pub fn write(&mut self, store: &Store) {
-        let (arithmetic, dtype) = (self.frame.arithmetic, self.dtype(&store.access));
+        let arithmetic = self.frame.arithmetic;
+        let dtype = self.dtype(&store.access);
         let mut value = self.value(store.value);
         let place = self.locate(&store.access, value.lanes() > 1);
         if let Some(combiner) = &store.combiner {
-            value = arithmetic.combine(combiner, &[arithmetic.decode(dtype, place.load())], &[value])[0];
+            value = arithmetic.combine(
+                combiner,
+                &[arithmetic.decode(dtype, place.load())],
+                &[value],
+            )[0];
         }
         let value = arithmetic.encode(dtype, value).splat(place.ty.lanes);
         match (place.addresses, place.condition) {
             (Addresses::Run { first, stride: 1 }, None)
-                if self.frame.plan.tuning.streamed.contains(&store.access.operand) =>
+                if self
+                    .frame
+                    .plan
+                    .tuning
+                    .streamed
+                    .contains(&store.access.operand) =>
             {
                 self.stream(store.access.operand, first, value);
             }
@@ -88,13 +116,24 @@ impl<'b> Point<'_, 'b> {
         }
     }
 
-    /// A streaming store must be aligned, and gains nothing in place, where the line has just been loaded.
+    /// A streaming store must be aligned, and gains nothing in place, where the line has just been
+    /// loaded.
     fn stream(&self, operand: usize, at: Val<'b>, value: Val<'b>) {
         let origin = |operand: usize| self.frame.origins[operand].address();
         let is_aligned = (at.address() & (value.ty.bytes().min(64) - 1)).cmp(Cmp::Eq, 0);
-        let aliases = self.kernel.aliases.iter().filter(|alias| alias.1 == operand);
-        let pays = aliases.fold(is_aligned, |pays, alias| pays & origin(alias.0).cmp(Cmp::Ne, origin(operand)));
-        at.b.either(pays, || at.store_streaming(value), || at.store(value, value.elem().bytes()));
+        let aliases = self
+            .kernel
+            .aliases
+            .iter()
+            .filter(|alias| alias.1 == operand);
+        let pays = aliases.fold(is_aligned, |pays, alias| {
+            pays & origin(alias.0).cmp(Cmp::Ne, origin(operand))
+        });
+        at.b.either(
+            pays,
+            || at.store_streaming(value),
+            || at.store(value, value.elem().bytes()),
+        );
     }
 
     fn dtype(&self, access: &Access) -> DType {
@@ -109,7 +148,9 @@ impl<'b> Point<'_, 'b> {
             }
             addresses => addresses,
         };
-        let lanes = self.lanes().filter(|_| !matches!(addresses, Addresses::Scalar(_)));
+        let lanes = self
+            .lanes()
+            .filter(|_| !matches!(addresses, Addresses::Scalar(_)));
         let mut mask = lanes.and(self.mask);
         for dim in guarded_dims(&self.kernel, access).collect_vec() {
             let guard = access.guard[dim];
@@ -117,8 +158,12 @@ impl<'b> Point<'_, 'b> {
                 Some(_) if lanes.is_some() => mask = Some(self.within(dim, guard)),
                 // One element serves all lanes, and is needed if any of them lies in the guard.
                 Some(lanes) => {
-                    let (Span { lo, hi }, first) = (self.spans[dim].clamp(guard), self.index(dim));
-                    conditions.push(lo.max(first).cmp(Cmp::Lt, hi.min(first + lanes.count as i64)));
+                    let Span { lo, hi } = self.spans[dim].clamp(guard);
+                    let first = self.index(dim);
+                    conditions.push(
+                        lo.max(first)
+                            .cmp(Cmp::Lt, hi.min(first + lanes.count as i64)),
+                    );
                 }
                 None => conditions.push(self.within(dim, guard)),
             }
@@ -133,10 +178,13 @@ impl<'b> Point<'_, 'b> {
     /// Adds to `conditions` that shifted indices lie in what the device holds.
     fn addresses(&mut self, access: &Access, conditions: &mut Vec<Val<'b>>) -> Addresses<'b> {
         let layout = &self.frame.plan.kernel.operands[access.operand];
-        let (elem, lanes) = (Elem::in_memory(layout.dtype), self.lanes());
+        let elem = Elem::in_memory(layout.dtype);
+        let lanes = self.lanes();
         let moves = |index: Affine| lanes.is_some_and(|lanes| index.dim == Some(lanes.dim));
-        let shifts_all_alike =
-            access.shifts.iter().all(|&(dim, shift)| !moves(access.map[dim]) && self.value(shift).lanes() == 1);
+        let shifts_all_alike = access
+            .shifts
+            .iter()
+            .all(|&(dim, shift)| !moves(access.map[dim]) && self.value(shift).lanes() == 1);
         let is_seam = |index: Affine, stride| {
             (index.scale, stride, shifts_all_alike) == (1, 1, true)
                 && access.map.iter().filter(|&&other| moves(other)).count() == 1
@@ -144,11 +192,20 @@ impl<'b> Point<'_, 'b> {
         };
 
         // From lane to lane the address takes a fixed step, to which irregular offsets may add.
-        let (mut regular, mut step, mut irregular, mut seam) = (access.clone(), 0, Vec::new(), None);
+        let mut regular = access.clone();
+        let mut step = 0;
+        let mut irregular = Vec::new();
+        let mut seam = None;
         for (dim, &index, &stride) in izip!(0.., access.map.iter(), &layout.strides) {
-            let shifts = access.shifts.iter().filter(|shift| shift.0 == dim).map(|shift| self.value(shift.1));
+            let shifts = access
+                .shifts
+                .iter()
+                .filter(|shift| shift.0 == dim)
+                .map(|shift| self.value(shift.1));
             if let Some(shift) = shifts.reduce(|a, b| a + b) {
-                conditions.push(self.frame.held[&(access.operand, dim)].contains(self.affine(index) + shift));
+                conditions.push(
+                    self.frame.held[&(access.operand, dim)].contains(self.affine(index) + shift),
+                );
                 irregular.push(shift * stride);
             }
             match index.period {
@@ -161,13 +218,22 @@ impl<'b> Point<'_, 'b> {
                 }
             }
         }
-        let (uniform, mut varying): (Vec<_>, Vec<_>) = irregular.into_iter().partition(|term| term.lanes() == 1);
-        let first = uniform.into_iter().fold(self.first_address(&regular), |at, by| at.offset(elem, by));
+        let (uniform, mut varying): (Vec<_>, Vec<_>) =
+            irregular.into_iter().partition(|term| term.lanes() == 1);
+        let first = uniform
+            .into_iter()
+            .fold(self.first_address(&regular), |at, by| at.offset(elem, by));
 
         if let Some((index, period)) = seam {
             let count = lanes.map_or(1, |lanes| lanes.count as i64);
-            let room = (self.b().i64(period) - self.first(index)).min(count).resize(self.frame.lane_index, true);
-            return Addresses::Seam { first, before: self.ramp(room.elem(), 1).cmp(Cmp::Lt, room), period };
+            let room = (self.b().i64(period) - self.first(index))
+                .min(count)
+                .resize(self.frame.lane_index, true);
+            return Addresses::Seam {
+                first,
+                before: self.ramp(room.elem(), 1).cmp(Cmp::Lt, room),
+                period,
+            };
         }
         if step != 0 && (step.abs() > WIDEST_SHUFFLED_STRIDE || !varying.is_empty()) {
             varying.push(self.ramp(Elem::I64, step));
@@ -175,15 +241,21 @@ impl<'b> Point<'_, 'b> {
         match varying.into_iter().reduce(|a, b| a + b) {
             Some(offsets) => Addresses::Scattered(first.offset(elem, offsets)),
             None if step == 0 => Addresses::Scalar(first),
-            None => Addresses::Run { first, stride: step },
+            None => Addresses::Run {
+                first,
+                stride: step,
+            },
         }
     }
 
     /// Each partial sum is shared, so that those of outer loops can leave the inner ones.
     fn address(&mut self, operand: usize, terms: &[(Affine, i64)]) -> Val<'b> {
-        let Some((&(index, stride), outer)) = terms.split_last() else { return self.frame.origins[operand] };
+        let Some((&(index, stride), outer)) = terms.split_last() else {
+            return self.frame.origins[operand];
+        };
         self.share(Shared::Address(operand, terms.to_vec()), |point| {
-            let (base, steps) = (point.address(operand, outer), point.first(index));
+            let base = point.address(operand, outer);
+            let steps = point.first(index);
             let elem = Elem::in_memory(point.kernel.operands[operand].dtype);
             base.offset(elem, if stride == 1 { steps } else { steps * stride })
         })
@@ -192,24 +264,45 @@ impl<'b> Point<'_, 'b> {
 
 impl<'b> Place<'b> {
     fn load(self) -> Val<'b> {
-        let Self { addresses, ty, condition } = self;
+        let Self {
+            addresses,
+            ty,
+            condition,
+        } = self;
         let align = ty.elem.bytes();
         match addresses {
             Addresses::Scalar(at) => match condition {
-                Some(condition) => at.b.if_else(condition, || vec![at.load(ty, align)], || vec![at.b.zero(ty)])[0],
+                Some(condition) => at.b.if_else(
+                    condition,
+                    || vec![at.load(ty, align)],
+                    || vec![at.b.zero(ty)],
+                )[0],
                 None => at.load(ty, align),
             },
             Addresses::Run { first, stride } => {
                 let (start, mask) = self.stretch(first, stride);
                 let wide = ty.elem.times(ty.lanes * stride.unsigned_abs() as usize);
-                let all =
-                    mask.map_or_else(|| start.load(wide, align), |mask| start.load_masked(mask, first.b.zero(wide)));
-                if stride == 1 { all } else { all.shuffle(all, (0..ty.lanes).map(|lane| self.position(lane, stride))) }
+                let all = mask.map_or_else(
+                    || start.load(wide, align),
+                    |mask| start.load_masked(mask, first.b.zero(wide)),
+                );
+                if stride == 1 {
+                    all
+                } else {
+                    all.shuffle(all, (0..ty.lanes).map(|lane| self.position(lane, stride)))
+                }
             }
-            Addresses::Seam { first, before, period } => {
-                let [before, after] = [before, !before].map(|side| condition.map_or(side, |mask| mask & side));
+            Addresses::Seam {
+                first,
+                before,
+                period,
+            } => {
+                let [before, after] =
+                    [before, !before].map(|side| condition.map_or(side, |mask| mask & side));
                 let start = first.load_masked(before, first.b.zero(ty));
-                first.offset(ty.elem, first.b.i64(-period)).load_masked(after, start)
+                first
+                    .offset(ty.elem, first.b.i64(-period))
+                    .load_masked(after, start)
             }
             Addresses::Scattered(each) => each.load_masked(self.mask(each), each.b.zero(ty)),
         }
@@ -223,8 +316,12 @@ impl<'b> Place<'b> {
                 None => at.store(value, align),
             },
             Addresses::Run { first, stride } => {
-                let ((start, mask), all) = (self.stretch(first, stride), self.spread(value, stride));
-                mask.map_or_else(|| start.store(all, align), |mask| start.store_masked(mask, all));
+                let (start, mask) = self.stretch(first, stride);
+                let all = self.spread(value, stride);
+                mask.map_or_else(
+                    || start.store(all, align),
+                    |mask| start.store_masked(mask, all),
+                );
             }
             Addresses::Seam { .. } => unreachable!("a store's map has no period"),
             Addresses::Scattered(each) => each.store_masked(self.mask(each), value),
@@ -232,20 +329,35 @@ impl<'b> Place<'b> {
     }
 
     fn mask(self, beside: Val<'b>) -> Val<'b> {
-        self.condition.unwrap_or_else(|| beside.b.int(Elem::BOOL.times(self.ty.lanes), 1)).splat(self.ty.lanes)
+        self.condition
+            .unwrap_or_else(|| beside.b.int(Elem::BOOL.times(self.ty.lanes), 1))
+            .splat(self.ty.lanes)
     }
 
-    /// The stretch of memory that holds a run: its start, and which of its elements are lanes to be touched.
+    /// The stretch of memory that holds a run: its start, and which of its elements are lanes to be
+    /// touched.
     fn stretch(self, first: Val<'b>, stride: i64) -> (Val<'b>, Option<Val<'b>>) {
         let back = self.position(0, stride) as i64;
-        let start = if back == 0 { first } else { first.offset(self.ty.elem, first.b.i64(-back)) };
+        let start = if back == 0 {
+            first
+        } else {
+            first.offset(self.ty.elem, first.b.i64(-back))
+        };
         let is_whole = stride.abs() == 1 && self.condition.is_none();
-        (start, (!is_whole).then(|| self.spread(self.mask(first), stride)))
+        (
+            start,
+            (!is_whole).then(|| self.spread(self.mask(first), stride)),
+        )
     }
 
     /// Where a lane lies in that stretch.
     fn position(self, lane: usize, stride: i64) -> usize {
-        stride.unsigned_abs() as usize * if stride < 0 { self.ty.lanes - 1 - lane } else { lane }
+        stride.unsigned_abs() as usize
+            * if stride < 0 {
+                self.ty.lanes - 1 - lane
+            } else {
+                lane
+            }
     }
 
     /// Lanes as they lie in that stretch, with zeros between them.

@@ -1,7 +1,8 @@
-//! The CPU back end: each kernel becomes a nest of loops over explicit vectors, and a function of a shared object.
+//! The CPU back end: each kernel becomes a nest of loops over explicit vectors, and a function of a
+//! shared object.
 //!
-//! A kernel runs on one thread over the box that it is given. Threads and cache tiles are the runtime's business.
-//! `docs/cpu-kernels.md` describes the code that comes out.
+//! A kernel runs on one thread over the box that it is given. Threads and cache tiles are the
+//! runtime's business. `docs/cpu-kernels.md` describes the code that comes out.
 
 mod ffi;
 mod function;
@@ -42,8 +43,10 @@ use super::mlir::Session;
 
 const TO_LLVM_DIALECT: &str = "convert-scf-to-cf, convert-to-llvm";
 
-/// The emitter has already vectorised, split and hoisted, so little is left that repays its compile time.
-const LLVM_PASSES: &str = "function(early-cse, simplifycfg, loop-mssa(loop-rotate, licm), instsimplify, simplifycfg)";
+/// The emitter has already vectorised, split and hoisted, so little is left that repays its compile
+/// time.
+const LLVM_PASSES: &str =
+    "function(early-cse, simplifycfg, loop-mssa(loop-rotate, licm), instsimplify, simplifycfg)";
 
 /// LLVM recurses along chains of instructions.
 const STACK_BYTES: usize = 16 << 20;
@@ -61,7 +64,11 @@ fn compile_kernels(kernels: &[Kernel], usages: &[Usage], options: &CpuOptions) -
         lower(&session, build_module(&session, &machine, share)?, options)?.generate(Output::Object)
     };
     let objects: Vec<_> = thread::scope(|scope| {
-        let spawn = |share| thread::Builder::new().stack_size(STACK_BYTES).spawn_scoped(scope, || build(share));
+        let spawn = |share| {
+            thread::Builder::new()
+                .stack_size(STACK_BYTES)
+                .spawn_scoped(scope, || build(share))
+        };
         let workers: Vec<_> = share_out(&plans)
             .into_iter()
             .map(spawn)
@@ -69,29 +76,45 @@ fn compile_kernels(kernels: &[Kernel], usages: &[Usage], options: &CpuOptions) -
             .map_err(|error| Error::new(format!("cannot start a thread to compile on: {error}")))?;
         workers
             .into_iter()
-            .map(|worker| worker.join().unwrap_or_else(|cause| panic::resume_unwind(cause)))
+            .map(|worker| {
+                worker
+                    .join()
+                    .unwrap_or_else(|cause| panic::resume_unwind(cause))
+            })
             .try_collect()
     })?;
     let shared_object = link::link(&objects, &machine.library.files())?;
-    Ok(CpuCode { cpu: options.cpu.clone(), features: options.enabled().map_into().collect(), shared_object })
+    Ok(CpuCode {
+        cpu: options.cpu.clone(),
+        features: options.enabled().map_into().collect(),
+        shared_object,
+    })
 }
 
 /// The text of a schedule's kernels at one stage.
 pub fn emit(schedule: &Schedule, options: &CpuOptions, stage: Stage) -> Result<String> {
-    let (machine, session) = (Machine::new(options), Session::new(&[]));
-    let module = build_module(&session, &machine, &plan_all(&schedule.kernels, &survey(schedule), &machine))?;
+    let machine = Machine::new(options);
+    let session = Session::new(&[]);
+    let module = build_module(
+        &session,
+        &machine,
+        &plan_all(&schedule.kernels, &survey(schedule), &machine),
+    )?;
     match stage {
         Stage::Mlir => Ok(module.as_operation().to_string()),
         Stage::Llvm => Ok(lower(&session, module, options)?.text()),
-        Stage::Asm => {
-            Ok(String::from_utf8_lossy(&lower(&session, module, options)?.generate(Output::Assembly)?).into())
-        }
+        Stage::Asm => Ok(String::from_utf8_lossy(
+            &lower(&session, module, options)?.generate(Output::Assembly)?,
+        )
+        .into()),
         Stage::Nvvm | Stage::Ptx => bail!("only the cuda target has the nvvm and ptx stages"),
     }
 }
 
 fn plan_all<'a>(kernels: &'a [Kernel], usages: &[Usage], machine: &Machine) -> Vec<Plan<'a>> {
-    izip!(0.., kernels, usages).map(|(id, kernel, usage)| Plan::new(KernelId(id), kernel, usage, machine)).collect()
+    izip!(0.., kernels, usages)
+        .map(|(id, kernel, usage)| Plan::new(KernelId(id), kernel, usage, machine))
+        .collect()
 }
 
 /// One or more shares of about equal work, at most one for each core.
@@ -99,7 +122,10 @@ fn share_out<'a, 'k>(plans: &'a [Plan<'k>]) -> Vec<Vec<&'a Plan<'k>>> {
     let cores = thread::available_parallelism().map_or(1, NonZero::get);
     let mut shares = vec![(0, Vec::new()); cores.min(plans.len()).max(1)];
     for plan in plans.iter().sorted_by_key(|plan| Reverse(plan.work())) {
-        let (work, share) = shares.iter_mut().min_by_key(|(work, _)| *work).expect("there is a share");
+        let (work, share) = shares
+            .iter_mut()
+            .min_by_key(|(work, _)| *work)
+            .expect("there is a share");
         *work += plan.work();
         share.push(plan);
     }
@@ -111,13 +137,20 @@ fn build_module<'s, 'a>(
     machine: &Machine,
     plans: impl IntoIterator<Item = &'a Plan<'a>>,
 ) -> Result<Module<'s>> {
-    session.build(|b| plans.into_iter().for_each(|plan| function::emit(b, machine, plan)))
+    session.build(|b| {
+        plans
+            .into_iter()
+            .for_each(|plan| function::emit(b, machine, plan))
+    })
 }
 
 fn lower(session: &Session, mut module: Module, options: &CpuOptions) -> Result<Unit> {
     session.run(&mut module, TO_LLVM_DIALECT)?;
-    let unit = Unit::translate(&module.as_operation(), &Processor::cpu(&options.cpu, &options.features))?
-        .ok_or_else(|| session.failure("MLIR did not translate to LLVM IR"))?;
+    let unit = Unit::translate(
+        &module.as_operation(),
+        &Processor::cpu(&options.cpu, &options.features),
+    )?
+    .ok_or_else(|| session.failure("MLIR did not translate to LLVM IR"))?;
     unit.optimize(LLVM_PASSES)?;
     Ok(unit)
 }

@@ -24,7 +24,10 @@ pub(super) struct Span<'b> {
 
 impl<'b> Span<'b> {
     pub fn constant(b: &'b Builder<'b>, range: Interval) -> Self {
-        Self { lo: b.i64(range.lo), hi: b.i64(range.hi) }
+        Self {
+            lo: b.i64(range.lo),
+            hi: b.i64(range.hi),
+        }
     }
 
     pub fn is_inhabited(self) -> Val<'b> {
@@ -32,7 +35,10 @@ impl<'b> Span<'b> {
     }
 
     pub fn clamp(self, range: Interval) -> Self {
-        Self { lo: self.lo.max(range.lo), hi: self.hi.min(range.hi) }
+        Self {
+            lo: self.lo.max(range.lo),
+            hi: self.hi.min(range.hi),
+        }
     }
 
     pub fn contains(self, index: Val<'b>) -> Val<'b> {
@@ -83,7 +89,9 @@ pub(super) struct Point<'a, 'b> {
 impl<'a, 'b> Point<'a, 'b> {
     pub fn new(frame: &'a Frame<'a, 'b>, spans: Vec<Span<'b>>) -> Self {
         let kernel = Rc::new(frame.plan.kernel.clone());
-        let (indices, folded, values) = (vec![None; spans.len()], vec![None; kernel.folds.len()], Values::new(&kernel));
+        let indices = vec![None; spans.len()];
+        let folded = vec![None; kernel.folds.len()];
+        let values = Values::new(&kernel);
         Self {
             frame,
             kernel,
@@ -112,7 +120,10 @@ impl<'a, 'b> Point<'a, 'b> {
 
     /// The vectors' lanes, inside the loop over them.
     pub fn lanes(&self) -> Option<Lanes> {
-        self.frame.plan.lanes.filter(|lanes| self.is_bound(lanes.dim))
+        self.frame
+            .plan
+            .lanes
+            .filter(|lanes| self.is_bound(lanes.dim))
     }
 
     pub fn is_bound(&self, dim: usize) -> bool {
@@ -144,7 +155,8 @@ impl<'a, 'b> Point<'a, 'b> {
     /// Inside the loop over vectors, at one that may stick out of the box.
     pub fn at_masked(&self, dim: usize, index: Val<'b>) -> Self {
         let mut inner = self.at(dim, index);
-        let [lo, hi] = [self.spans[dim].lo, self.spans[dim].hi].map(|end| end.resize(self.frame.lane_index, true));
+        let [lo, hi] = [self.spans[dim].lo, self.spans[dim].hi]
+            .map(|end| end.resize(self.frame.lane_index, true));
         inner.mask = Some(Span { lo, hi }.contains(inner.lane_indices(dim)));
         inner
     }
@@ -164,7 +176,11 @@ impl<'a, 'b> Point<'a, 'b> {
                 values.set(new, value);
             }
         }
-        Self { kernel: Rc::new(kernel), values, ..self.clone() }
+        Self {
+            kernel: Rc::new(kernel),
+            values,
+            ..self.clone()
+        }
     }
 
     pub fn share(&mut self, key: Shared, make: impl FnOnce(&mut Self) -> Val<'b>) -> Val<'b> {
@@ -178,13 +194,20 @@ impl<'a, 'b> Point<'a, 'b> {
 
     /// 0, 1, 2… times `step`, in the vectors' lanes.
     pub fn ramp(&self, elem: Elem, step: i64) -> Val<'b> {
-        let count = self.frame.plan.lanes.expect("only vectors have lanes").count as i64;
+        let count = self
+            .frame
+            .plan
+            .lanes
+            .expect("only vectors have lanes")
+            .count as i64;
         self.b().ints(elem, (0..count).map(|lane| lane * step))
     }
 
     fn lane_indices(&mut self, dim: usize) -> Val<'b> {
         let elem = self.frame.lane_index;
-        self.share(Shared::LaneIndices, |point| point.index(dim).resize(elem, true) + point.ramp(elem, 1))
+        self.share(Shared::LaneIndices, |point| {
+            point.index(dim).resize(elem, true) + point.ramp(elem, 1)
+        })
     }
 
     /// Whether `i[dim]` lies in `range`. A lane that is masked off says no.
@@ -218,30 +241,51 @@ impl<'a, 'b> Point<'a, 'b> {
 
     /// The value of an index at the first lane.
     pub fn first(&mut self, index: Affine) -> Val<'b> {
-        let Some(dim) = index.dim else { return self.b().i64(index.offset) };
+        let Some(dim) = index.dim else {
+            return self.b().i64(index.offset);
+        };
         self.share(Shared::First(index), |point| {
-            let scaled = if index.scale == 1 { point.index(dim) } else { point.index(dim) * index.scale };
-            point.wrap(index, if index.offset == 0 { scaled } else { scaled + index.offset })
+            let scaled = if index.scale == 1 {
+                point.index(dim)
+            } else {
+                point.index(dim) * index.scale
+            };
+            point.wrap(
+                index,
+                if index.offset == 0 {
+                    scaled
+                } else {
+                    scaled + index.offset
+                },
+            )
         })
     }
 
     fn wrap(&self, index: Affine, linear: Val<'b>) -> Val<'b> {
-        let (Some(period), Some(dim)) = (index.period, index.dim) else { return linear };
-        let (bounds, before) = (self.kernel.bounds(), self.lanes_along(dim).map_or(0, |lanes| lanes.count as i64));
+        let (Some(period), Some(dim)) = (index.period, index.dim) else {
+            return linear;
+        };
+        let bounds = self.kernel.bounds();
+        let before = self.lanes_along(dim).map_or(0, |lanes| lanes.count as i64);
         let image = index.image(&bounds.with(dim, bounds[dim].grow(before, 0)));
         let is_near = Interval::new(-period, 2 * period).covers(image);
         let mut value = if is_near { linear } else { linear % period };
         if is_near && image.hi > period {
             value = value.cmp(Cmp::Ge, period).select(value - period, value);
         }
-        if image.lo < 0 { value.cmp(Cmp::Lt, 0).select(value + period, value) } else { value }
+        if image.lo < 0 {
+            value.cmp(Cmp::Lt, 0).select(value + period, value)
+        } else {
+            value
+        }
     }
 
     pub fn value(&self, id: ExprId) -> Val<'b> {
         self.values[id]
     }
 
-    /// Emits as much of `roots`, and of what they read, as the indices and folds that are known here allow.
+    /// Emits as much of `roots`, and of what they read, as the indices and folds that are known
+    /// here allow.
     pub fn hoist(&mut self, roots: impl IntoIterator<Item = ExprId>) {
         let kernel = Rc::clone(&self.kernel);
         for id in needed(&kernel, roots) {
@@ -258,11 +302,14 @@ impl<'a, 'b> Point<'a, 'b> {
         roots.iter().map(|&id| self.value(id)).collect()
     }
 
-    /// Makes the stores at these positions. Each follows its own loads, which keeps few registers live, unless it
-    /// might write over what a later one has yet to load.
+    /// Makes the stores at these positions. Each follows its own loads, which keeps few registers
+    /// live, unless it might write over what a later one has yet to load.
     pub fn store(&mut self, stores: &[usize]) {
         let kernel = Rc::clone(&self.kernel);
-        let stores = stores.iter().map(|&store| &kernel.stores[store]).collect_vec();
+        let stores = stores
+            .iter()
+            .map(|&store| &kernel.stores[store])
+            .collect_vec();
         if !kernel.aliases.is_empty() {
             self.hoist(stores.iter().copied().flat_map(store_inputs));
         }
@@ -279,11 +326,17 @@ impl<'a, 'b> Point<'a, 'b> {
             Expr::Within { dim, .. } => self.is_bound(*dim),
             Expr::Load(access) => {
                 let moving = access.map.iter().filter_map(|index| index.dim);
-                moving.chain(guarded_dims(&self.kernel, access)).all(|dim| self.is_bound(dim))
+                moving
+                    .chain(guarded_dims(&self.kernel, access))
+                    .all(|dim| self.is_bound(dim))
             }
             Expr::Folded { fold, .. } => self.folded[*fold].is_some(),
         };
-        is_placed && expr.inputs().iter().all(|&input| self.values.get(input).is_some())
+        is_placed
+            && expr
+                .inputs()
+                .iter()
+                .all(|&input| self.values.get(input).is_some())
     }
 
     fn emit(&mut self, kernel: &Kernel, id: ExprId) -> Val<'b> {
@@ -298,7 +351,9 @@ impl<'a, 'b> Point<'a, 'b> {
                 let values = args.iter().map(|&arg| self.value(arg)).collect_vec();
                 arithmetic.apply(*op, kernel.dtype(args[args.len() - 1]), &values)
             }
-            Expr::Folded { fold, member } => self.folded[*fold].as_ref().expect("the fold has run")[*member],
+            Expr::Folded { fold, member } => {
+                self.folded[*fold].as_ref().expect("the fold has run")[*member]
+            }
         }
     }
 }

@@ -28,7 +28,9 @@ impl Lookahead {
 
 impl Point<'_, '_> {
     pub fn prefetch(&mut self, lookahead: Lookahead) {
-        let (kernel, Some(lanes), None) = (self.kernel.clone(), self.lanes(), self.mask) else { return };
+        let (kernel, Some(lanes), None) = (self.kernel.clone(), self.lanes(), self.mask) else {
+            return;
+        };
         let size = |access: &Access| kernel.operands[access.operand].dtype.size() as i64;
         let stride = |access: &Access, dim| stride(&kernel, access, dim);
         let distance = |access: &Access| match lookahead {
@@ -46,22 +48,49 @@ impl Point<'_, '_> {
         for access in leading(&kernel, kernel.accesses().filter(is_fetched), self.planes) {
             let bytes = stride(access, lanes.dim) * size(access) * lanes.count as i64;
             for line in (0..bytes).step_by(CACHE_LINE) {
-                self.first_address(access).offset(Elem::Int(8), self.b().i64(distance(access) + line)).prefetch();
+                self.first_address(access)
+                    .offset(Elem::Int(8), self.b().i64(distance(access) + line))
+                    .prefetch();
             }
         }
     }
 }
 
-/// The accesses that come first to each line: of each operand, the foremost in each of the foremost `planes`.
-fn leading<'a>(kernel: &Kernel, accesses: impl Iterator<Item = &'a Access>, planes: usize) -> Vec<&'a Access> {
+/// The accesses that come first to each line: of each operand, the foremost in each of the foremost
+/// `planes`.
+fn leading<'a>(
+    kernel: &Kernel,
+    accesses: impl Iterator<Item = &'a Access>,
+    planes: usize,
+) -> Vec<&'a Access> {
     let layout = |access: &Access| &kernel.operands[access.operand];
-    let offset = |access: &Access| layout(access).offset(&access.map.iter().map(|index| index.offset).collect_vec());
+    let offset = |access: &Access| {
+        layout(access).offset(&access.map.iter().map(|index| index.offset).collect_vec())
+    };
     // A component that a leading fixed index picks is as good as an operand of its own.
     let moves = |index: &&Affine| index.dim.is_some_and(|dim| kernel.shape[dim] > 1);
-    let fixed = |access: &Access| access.map.iter().take_while(|index| !moves(index)).copied().collect_vec();
+    let fixed = |access: &Access| {
+        access
+            .map
+            .iter()
+            .take_while(|index| !moves(index))
+            .copied()
+            .collect_vec()
+    };
     let part = |access: &Access| (access.operand, fixed(access));
     let plane = |access: &&Access| access.map.iter().find(moves).map(|index| index.offset);
-    let sorted = accesses.sorted_by_key(|access| (part(access), -offset(access))).collect_vec();
-    let foremost = |same: &[&'a Access]| same.iter().copied().unique_by(plane).take(planes).collect_vec();
-    sorted.chunk_by(|a, b| part(a) == part(b)).flat_map(foremost).collect()
+    let sorted = accesses
+        .sorted_by_key(|access| (part(access), -offset(access)))
+        .collect_vec();
+    let foremost = |same: &[&'a Access]| {
+        same.iter()
+            .copied()
+            .unique_by(plane)
+            .take(planes)
+            .collect_vec()
+    };
+    sorted
+        .chunk_by(|a, b| part(a) == part(b))
+        .flat_map(foremost)
+        .collect()
 }

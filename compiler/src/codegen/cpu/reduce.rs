@@ -1,6 +1,7 @@
 //! Reductions: for each row, one or more sweeps that fold it, then the stores made once a row.
 //!
-//! A sum is as accurate as a pairwise one: short blocks are summed in turn, and the blocks' sums in a binary tree.
+//! A sum is as accurate as a pairwise one: short blocks are summed in turn, and the blocks' sums in
+//! a binary tree.
 
 use irc_ir::schedule::Kernel;
 use irc_ir::{Combiner, ScalarOp};
@@ -21,17 +22,31 @@ const WAYS: usize = 4;
 
 pub(super) fn walk(point: Point, dims: &[usize]) {
     let kernel = &point.frame.plan.kernel;
-    let (sweeps, per_row) =
-        (&point.frame.plan.sweeps, kernel.stores.iter().positions(|store| store.per_row).collect_vec());
+    let sweeps = &point.frame.plan.sweeps;
+    let per_row = kernel
+        .stores
+        .iter()
+        .positions(|store| store.per_row)
+        .collect_vec();
     let loops = dims.iter().copied().sorted().map(Loop::over).collect_vec();
     let nest = Nest {
         // What only the sweeps read stays inside them, as it may not exist if the row is empty.
-        roots: &|kernel: &Kernel| per_row.iter().flat_map(|&store| store_inputs(&kernel.stores[store])).collect(),
+        roots: &|kernel: &Kernel| {
+            per_row
+                .iter()
+                .flat_map(|&store| store_inputs(&kernel.stores[store]))
+                .collect()
+        },
         body: &|mut point, _| {
             for sweep in sweeps {
                 let mut results = Sweeper::new(&point, sweep, &loops).run(&point).into_iter();
                 for &fold in &sweep.folds {
-                    point.folded[fold] = Some(results.by_ref().take(kernel.folds[fold].inputs.len()).collect());
+                    point.folded[fold] = Some(
+                        results
+                            .by_ref()
+                            .take(kernel.folds[fold].inputs.len())
+                            .collect(),
+                    );
                 }
             }
             point.store(&per_row);
@@ -60,19 +75,47 @@ struct Sweeper<'a, 'b> {
 impl<'a, 'b> Sweeper<'a, 'b> {
     fn new(point: &Point<'a, 'b>, sweep: &'a Sweep, loops: &'a [Loop]) -> Self {
         let plan = point.frame.plan;
-        let combiners = sweep.folds.iter().map(|&fold| &plan.kernel.folds[fold].combiner).collect_vec();
+        let combiners = sweep
+            .folds
+            .iter()
+            .map(|&fold| &plan.kernel.folds[fold].combiner)
+            .collect_vec();
         let step = |dim| point.lanes_along(dim).map_or(1, |lanes| lanes.count as i64);
-        let trips = loops.iter().map(|it| (plan.extents[it.dim] + step(it.dim) - 1) / step(it.dim)).collect_vec();
+        let trips = loops
+            .iter()
+            .map(|it| (plan.extents[it.dim] + step(it.dim) - 1) / step(it.dim))
+            .collect_vec();
         let is_across = loops.iter().any(|it| step(it.dim) > 1);
-        let members: usize = combiners.iter().map(|combiner| combiner.identity.len()).sum();
-        // Where the lanes are separate rows, the processor overlaps the folds of neighbouring vectors.
-        let is_chain =
-            (is_across || plan.lanes.is_none()) && trips.iter().fold(1, |all, &n| n.saturating_mul(all)) >= 16;
-        let ways = if is_chain { (WAYS / members.max(1)).max(1) } else { 1 };
+        let members: usize = combiners
+            .iter()
+            .map(|combiner| combiner.identity.len())
+            .sum();
+        // Where the lanes are separate rows, the processor overlaps the folds of neighbouring
+        // vectors.
+        let is_chain = (is_across || plan.lanes.is_none())
+            && trips.iter().fold(1, |all, &n| n.saturating_mul(all)) >= 16;
+        let ways = if is_chain {
+            (WAYS / members.max(1)).max(1)
+        } else {
+            1
+        };
         let lanes = plan.lanes.map_or(1, |lanes| lanes.count);
         // A second sweep finds its own row in cache, and would leave the memory idle.
-        let lookahead = plan.tuning.lookahead.filter(|_| plan.sweeps.iter().take(2).next_back() == Some(sweep));
-        Self { arithmetic: point.frame.arithmetic, sweep, loops, combiners, trips, lanes, is_across, ways, lookahead }
+        let lookahead = plan
+            .tuning
+            .lookahead
+            .filter(|_| plan.sweeps.iter().take(2).next_back() == Some(sweep));
+        Self {
+            arithmetic: point.frame.arithmetic,
+            sweep,
+            loops,
+            combiners,
+            trips,
+            lanes,
+            is_across,
+            ways,
+            lookahead,
+        }
     }
 
     fn run(&self, point: &Point<'a, 'b>) -> Carried<'b> {
@@ -81,9 +124,18 @@ impl<'a, 'b> Sweeper<'a, 'b> {
                 Some((level, trips)) => self.in_blocks(point, level, trips),
                 None => self.in_turn(point.clone(), self.loops),
             };
-            if self.is_across { self.across_lanes(tuple) } else { tuple }
+            if self.is_across {
+                self.across_lanes(tuple)
+            } else {
+                tuple
+            }
         };
-        match self.loops.iter().map(|it| point.spans[it.dim].is_inhabited()).reduce(|a, b| a & b) {
+        match self
+            .loops
+            .iter()
+            .map(|it| point.spans[it.dim].is_inhabited())
+            .reduce(|a, b| a & b)
+        {
             Some(has_points) => point.b().if_else(has_points, fold_row, || self.identity(1)),
             None => fold_row(),
         }
@@ -101,31 +153,48 @@ impl<'a, 'b> Sweeper<'a, 'b> {
         let mut results = Vec::with_capacity(left.len());
         for combiner in &self.combiners {
             let members = results.len()..results.len() + combiner.identity.len();
-            results.extend(self.arithmetic.combine(combiner, &left[members.clone()], &right[members]));
+            results.extend(self.arithmetic.combine(
+                combiner,
+                &left[members.clone()],
+                &right[members],
+            ));
         }
-        izip!(results, left).map(|(result, like)| result.splat(like.lanes())).collect()
+        izip!(results, left)
+            .map(|(result, like)| result.splat(like.lanes()))
+            .collect()
     }
 
-    /// Folds the points of `loops` one after another. The accumulators take turns by rotating, which costs a few
-    /// register moves and spares unrolling the loop.
+    /// Folds the points of `loops` one after another. The accumulators take turns by rotating,
+    /// which costs a few register moves and spares unrolling the loop.
     fn in_turn(&self, point: Point<'a, 'b>, loops: &[Loop]) -> Carried<'b> {
         let identity = self.identity(self.lanes);
         let nest = Nest {
             roots: &|kernel: &Kernel| self.sweep.roots(kernel),
             body: &|mut point, carried| {
-                let inputs = self.sweep.folds.iter().flat_map(|&fold| point.kernel.folds[fold].inputs.clone());
+                let inputs = self
+                    .sweep
+                    .folds
+                    .iter()
+                    .flat_map(|&fold| point.kernel.folds[fold].inputs.clone());
                 let terms = point.evaluate(&inputs.collect_vec());
                 point.store(&self.sweep.stores);
-                self.lookahead.into_iter().for_each(|ahead| point.prefetch(ahead));
+                self.lookahead
+                    .into_iter()
+                    .for_each(|ahead| point.prefetch(ahead));
                 let (first, rest) = carried.split_at(identity.len());
                 let mask = point.mask.filter(|_| self.is_across);
                 let next = izip!(self.combine(first, &terms), first);
-                rest.iter().copied().chain(next.map(|(new, &old)| mask.map_or(new, |it| it.select(new, old)))).collect()
+                rest.iter()
+                    .copied()
+                    .chain(next.map(|(new, &old)| mask.map_or(new, |it| it.select(new, old))))
+                    .collect()
             },
         };
         let all = nest.run(point, loops, &identity.repeat(self.ways));
         let tuples = all.chunks(identity.len().max(1)).map(<[Val]>::to_vec);
-        tuples.tree_reduce(|left, right| self.combine(&left, &right)).unwrap_or_default()
+        tuples
+            .tree_reduce(|left, right| self.combine(&left, &right))
+            .unwrap_or_default()
     }
 
     /// The loop to cut into blocks and its trips in each, if the row is long and some fold rounds.
@@ -148,16 +217,26 @@ impl<'a, 'b> Sweeper<'a, 'b> {
     }
 
     fn in_blocks(&self, point: &Point<'a, 'b>, level: usize, trips: i64) -> Carried<'b> {
-        let (b, (outer, inner)) = (point.b(), self.loops.split_at(level));
-        let (tree, dim) = (Tree::new(self), inner[0].dim);
+        let b = point.b();
+        let (outer, inner) = self.loops.split_at(level);
+        let tree = Tree::new(self);
+        let dim = inner[0].dim;
         let nest = Nest {
             roots: &|kernel: &Kernel| self.sweep.roots(kernel),
             body: &|point, count| {
-                let (Span { lo, hi }, lanes) = (point.spans[dim], point.lanes_along(dim));
-                let (start, length) = lanes.map_or((lo, trips), |it| (it.start(lo), trips * it.count as i64));
+                let Span { lo, hi } = point.spans[dim];
+                let lanes = point.lanes_along(dim);
+                let (start, length) =
+                    lanes.map_or((lo, trips), |it| (it.start(lo), trips * it.count as i64));
                 b.for_loop([start, hi, b.i64(length)], count, |first, count| {
                     let mut block = point.clone();
-                    block.narrow(dim, Span { lo: first.max(lo), hi: (first + length).min(hi) });
+                    block.narrow(
+                        dim,
+                        Span {
+                            lo: first.max(lo),
+                            hi: (first + length).min(hi),
+                        },
+                    );
                     tree.push(count[0], self.in_turn(block, inner));
                     vec![count[0] + 1]
                 })
@@ -170,15 +249,16 @@ impl<'a, 'b> Sweeper<'a, 'b> {
 
     fn across_lanes(&self, mut tuple: Carried<'b>) -> Carried<'b> {
         for half in (0..self.lanes.ilog2()).rev().map(|level| 1 << level) {
-            let [low, high] = [0, half].map(|first| tuple.iter().map(|it| it.slice(first, half)).collect_vec());
+            let [low, high] =
+                [0, half].map(|first| tuple.iter().map(|it| it.slice(first, half)).collect_vec());
             tuple = self.combine(&low, &high);
         }
         tuple
     }
 }
 
-/// The sums of blocks, merged as a binary counter carries: level `k` holds the sum of `2^k` blocks whenever bit `k` of
-/// their count is set.
+/// The sums of blocks, merged as a binary counter carries: level `k` holds the sum of `2^k` blocks
+/// whenever bit `k` of their count is set.
 struct Tree<'s, 'a, 'b> {
     sweeper: &'s Sweeper<'a, 'b>,
     identity: Carried<'b>,
@@ -191,16 +271,26 @@ impl<'s, 'a, 'b> Tree<'s, 'a, 'b> {
 
     fn new(sweeper: &'s Sweeper<'a, 'b>) -> Self {
         let identity = sweeper.identity(sweeper.lanes);
-        let levels = identity.iter().map(|it| it.b.stack(Self::LEVELS * it.ty.bytes())).collect();
-        Self { sweeper, identity, levels }
+        let levels = identity
+            .iter()
+            .map(|it| it.b.stack(Self::LEVELS * it.ty.bytes()))
+            .collect();
+        Self {
+            sweeper,
+            identity,
+            levels,
+        }
     }
 
     fn places(&self, level: Val<'b>) -> impl Iterator<Item = Val<'b>> {
-        izip!(&self.levels, &self.identity).map(move |(base, like)| base.offset(Elem::Int(8), level * like.ty.bytes()))
+        izip!(&self.levels, &self.identity)
+            .map(move |(base, like)| base.offset(Elem::Int(8), level * like.ty.bytes()))
     }
 
     fn merged(&self, level: Val<'b>, tuple: &[Val<'b>]) -> Carried<'b> {
-        let held = izip!(self.places(level), &self.identity).map(|(at, like)| at.load(like.ty, 1)).collect_vec();
+        let held = izip!(self.places(level), &self.identity)
+            .map(|(at, like)| at.load(like.ty, 1))
+            .collect_vec();
         self.sweeper.combine(&held, tuple)
     }
 
@@ -208,18 +298,29 @@ impl<'s, 'a, 'b> Tree<'s, 'a, 'b> {
     fn push(&self, count: Val<'b>, tuple: Carried<'b>) {
         let b = count.b;
         let top = (!count).map("math.cttz", &[]);
-        let tuple = b.for_loop([b.i64(0), top, b.i64(1)], &tuple, |level, tuple| self.merged(level, tuple));
+        let tuple = b.for_loop([b.i64(0), top, b.i64(1)], &tuple, |level, tuple| {
+            self.merged(level, tuple)
+        });
         izip!(self.places(top), tuple).for_each(|(at, value)| at.store(value, 1));
     }
 
     fn total(&self, count: Val<'b>) -> Carried<'b> {
         let step = |state: &[Val<'b>]| {
-            let (rest, tuple) = (state[0], &state[1..]);
-            [vec![rest & (rest - 1)], self.merged(rest.map("math.cttz", &[]), tuple)].concat()
+            let rest = state[0];
+            let tuple = &state[1..];
+            [
+                vec![rest & (rest - 1)],
+                self.merged(rest.map("math.cttz", &[]), tuple),
+            ]
+            .concat()
         };
         count
             .b
-            .while_loop(&[&[count], &self.identity[..]].concat(), |state| state[0].cmp(Cmp::Ne, 0), step)
+            .while_loop(
+                &[&[count], &self.identity[..]].concat(),
+                |state| state[0].cmp(Cmp::Ne, 0),
+                step,
+            )
             .split_off(1)
     }
 }

@@ -1,8 +1,9 @@
 //! The loop over vectors, split so that most of them run code with no mask, select or modulo.
 //!
-//! The *interior* takes whole vectors where every condition is decided. The vectors at the two ends of such a row are
-//! *fringes*, which compute their masks. A row that is itself on a boundary is all fringe. Short rows are nearly always
-//! whole, and have too few vectors to hide that work, so their ends get code for those very indices.
+//! The *interior* takes whole vectors where every condition is decided. The vectors at the two ends
+//! of such a row are *fringes*, which compute their masks. A row that is itself on a boundary is
+//! all fringe. Short rows are nearly always whole, and have too few vectors to hide that work, so
+//! their ends get code for those very indices.
 
 use irc_ir::Interval;
 
@@ -35,20 +36,31 @@ struct Interior<'a, 'b> {
 
 impl<'a, 'b> Row<'_, 'a, 'b> {
     pub fn forwards(self, point: &Point<'a, 'b>, carried: &[Val<'b>]) -> Carried<'b> {
-        let (b, plan, dim) = (point.b(), point.frame.plan, self.lanes.dim);
+        let b = point.b();
+        let plan = point.frame.plan;
+        let dim = self.lanes.dim;
         let (zone, is_typical) = typical_rows(point);
         let rows = point.knowing(&zone);
         let stretch = longest_stretch(&rows.kernel, dim);
         if !plan.is_tuned || stretch.len().min(plan.extents[dim]) < self.lanes.count as i64 {
             return self.masked(point, carried);
         }
-        let interior = Interior { stretch, point: rows.knowing(&slab(&rows.kernel, dim, vec![stretch])) };
+        let interior = Interior {
+            stretch,
+            point: rows.knowing(&slab(&rows.kernel, dim, vec![stretch])),
+        };
         if point.is_rare || point.kernel.exprs.len() * point.versions > LARGEST_WITH_FRINGES {
             return self.split(point, interior, is_typical, carried);
         }
         let (is_favoured, ends) = match self.ends(point, stretch) {
             Some(ends) if point.has_whole_rows => (is_typical, Some(ends)),
-            Some(ends) => (is_typical.into_iter().chain([point.covers(dim)]).reduce(|a, b| a & b), Some(ends)),
+            Some(ends) => (
+                is_typical
+                    .into_iter()
+                    .chain([point.covers(dim)])
+                    .reduce(|a, b| a & b),
+                Some(ends),
+            ),
             None => (is_typical, None),
         };
         let favoured = || match &ends {
@@ -66,31 +78,51 @@ impl<'a, 'b> Row<'_, 'a, 'b> {
     }
 
     pub fn backwards(self, point: &Point<'a, 'b>, carried: &[Val<'b>]) -> Carried<'b> {
-        let (b, Span { lo, hi }, count) = (point.b(), point.spans[self.lanes.dim], self.lanes.count as i64);
+        let b = point.b();
+        let Span { lo, hi } = point.spans[self.lanes.dim];
+        let count = self.lanes.count as i64;
         b.for_loop([lo, hi, b.i64(count)], carried, |index, carried| {
             self.fringe(point, lo + hi - index - count, carried)
         })
     }
 
     fn fringe(self, point: &Point<'a, 'b>, index: Val<'b>, carried: &[Val<'b>]) -> Carried<'b> {
-        self.nest.run(point.at_masked(self.lanes.dim, index), self.inner, carried)
+        self.nest
+            .run(point.at_masked(self.lanes.dim, index), self.inner, carried)
     }
 
     fn masked(self, point: &Point<'a, 'b>, carried: &[Val<'b>]) -> Carried<'b> {
-        let (b, span) = (point.b(), point.spans[self.lanes.dim]);
-        let bounds = [self.lanes.start(span.lo), span.hi, b.i64(self.lanes.count as i64)];
-        b.for_loop(bounds, carried, |index, carried| self.fringe(point, index, carried))
-    }
-
-    /// `span` is not empty.
-    fn interior(self, interior: Interior<'a, 'b>, span: Span<'b>, carried: &[Val<'b>]) -> Carried<'b> {
-        let (point, step) = (self.nest.hoisted(interior.point), span.lo.b.i64(self.lanes.count as i64));
-        point.b().for_loop([span.lo, span.hi, step], carried, |index, carried| {
-            self.nest.run(point.at(self.lanes.dim, index), self.inner, carried)
+        let b = point.b();
+        let span = point.spans[self.lanes.dim];
+        let bounds = [
+            self.lanes.start(span.lo),
+            span.hi,
+            b.i64(self.lanes.count as i64),
+        ];
+        b.for_loop(bounds, carried, |index, carried| {
+            self.fringe(point, index, carried)
         })
     }
 
-    /// One loop takes the fringes at both ends of the row, and runs the interior when it comes to it.
+    /// `span` is not empty.
+    fn interior(
+        self,
+        interior: Interior<'a, 'b>,
+        span: Span<'b>,
+        carried: &[Val<'b>],
+    ) -> Carried<'b> {
+        let point = self.nest.hoisted(interior.point);
+        let step = span.lo.b.i64(self.lanes.count as i64);
+        point
+            .b()
+            .for_loop([span.lo, span.hi, step], carried, |index, carried| {
+                self.nest
+                    .run(point.at(self.lanes.dim, index), self.inner, carried)
+            })
+    }
+
+    /// One loop takes the fringes at both ends of the row, and runs the interior when it comes to
+    /// it.
     fn split(
         self,
         point: &Point<'a, 'b>,
@@ -98,49 +130,85 @@ impl<'a, 'b> Row<'_, 'a, 'b> {
         has_interior: Option<Val<'b>>,
         carried: &[Val<'b>],
     ) -> Carried<'b> {
-        let (b, span, count) = (point.b(), point.spans[self.lanes.dim], self.lanes.count as i64);
-        let (start, clean) = (self.lanes.start(span.lo), span.clamp(interior.stretch));
-        let whole =
-            Span { lo: start + ((clean.lo - start + (count - 1)) & -count), hi: start + ((clean.hi - start) & -count) };
-        let entry = has_interior.into_iter().fold(whole.is_inhabited(), |a, b| a & b).select(whole.lo, span.hi);
+        let b = point.b();
+        let span = point.spans[self.lanes.dim];
+        let count = self.lanes.count as i64;
+        let start = self.lanes.start(span.lo);
+        let clean = span.clamp(interior.stretch);
+        let whole = Span {
+            lo: start + ((clean.lo - start + (count - 1)) & -count),
+            hi: start + ((clean.hi - start) & -count),
+        };
+        let entry = has_interior
+            .into_iter()
+            .fold(whole.is_inhabited(), |a, b| a & b)
+            .select(whole.lo, span.hi);
         let step = |state: &[Val<'b>]| {
-            let (index, carried) = (state[0], &state[1..]);
+            let index = state[0];
+            let carried = &state[1..];
             b.if_else(
                 index.cmp(Cmp::Eq, entry),
                 || [vec![whole.hi], self.interior(interior, whole, carried)].concat(),
                 || [vec![index + count], self.fringe(point, index, carried)].concat(),
             )
         };
-        b.while_loop(&[&[start], carried].concat(), |state| state[0].cmp(Cmp::Lt, span.hi), step).split_off(1)
+        b.while_loop(
+            &[&[start], carried].concat(),
+            |state| state[0].cmp(Cmp::Lt, span.hi),
+            step,
+        )
+        .split_off(1)
     }
 
     /// The vectors of a whole row, if it is short and has a few that are not in the interior.
     fn ends(self, point: &Point, stretch: Interval) -> Option<Ends> {
-        let (plan, count) = (point.frame.plan, self.lanes.count as i64);
+        let plan = point.frame.plan;
+        let count = self.lanes.count as i64;
         if !plan.tuning.has_fixed_ends || !self.inner.is_empty() {
             return None;
         }
-        let firsts = (-self.lanes.phase.unwrap_or(0).rem_euclid(count)..point.kernel.shape[self.lanes.dim])
+        let firsts = (-self.lanes.phase.unwrap_or(0).rem_euclid(count)
+            ..point.kernel.shape[self.lanes.dim])
             .step_by(count as usize);
         let (inside, outside): (Vec<_>, Vec<_>) =
             firsts.partition(|&first| stretch.covers(Interval::new(first, first + count)));
         let interior = Interval::new(*inside.first()?, inside.last()? + count);
-        (1..=MOST_ENDS).contains(&outside.len()).then_some(Ends { interior, outside })
+        (1..=MOST_ENDS)
+            .contains(&outside.len())
+            .then_some(Ends { interior, outside })
     }
 
-    fn whole(self, point: &Point<'a, 'b>, interior: Interior<'a, 'b>, ends: &Ends, carried: &[Val<'b>]) -> Carried<'b> {
-        let (b, dim) = (point.b(), self.lanes.dim);
+    fn whole(
+        self,
+        point: &Point<'a, 'b>,
+        interior: Interior<'a, 'b>,
+        ends: &Ends,
+        carried: &[Val<'b>],
+    ) -> Carried<'b> {
+        let b = point.b();
+        let dim = self.lanes.dim;
         let row = point.kernel.bounds()[dim];
         let end = |carried: Carried<'b>, &first: &i64| {
             let vector = Interval::new(first, first + self.lanes.count as i64);
             let mut point = point.knowing(&slab(&point.kernel, dim, vec![vector.intersect(row)]));
             point.spans[dim] = Span::constant(b, row);
-            let at = if row.covers(vector) { Point::at } else { Point::at_masked };
-            self.nest.run(at(&point, dim, b.i64(first)), self.inner, &carried)
+            let at = if row.covers(vector) {
+                Point::at
+            } else {
+                Point::at_masked
+            };
+            self.nest
+                .run(at(&point, dim, b.i64(first)), self.inner, &carried)
         };
-        let (before, after) = ends.outside.split_at(ends.outside.partition_point(|&first| first < ends.interior.lo));
+        let (before, after) = ends.outside.split_at(
+            ends.outside
+                .partition_point(|&first| first < ends.interior.lo),
+        );
         let carried = before.iter().fold(carried.to_vec(), end);
-        after.iter().fold(self.interior(interior, Span::constant(b, ends.interior), &carried), end)
+        after.iter().fold(
+            self.interior(interior, Span::constant(b, ends.interior), &carried),
+            end,
+        )
     }
 }
 
@@ -153,18 +221,21 @@ struct Ends {
 impl Lanes {
     /// The first lane of the first vector of a row that starts at `lo`.
     pub fn start(self, lo: Val<'_>) -> Val<'_> {
-        self.phase.map_or(lo, |phase| lo - ((lo + phase) & (self.count as i64 - 1)))
+        self.phase
+            .map_or(lo, |phase| lo - ((lo + phase) & (self.count as i64 - 1)))
     }
 }
 
 /// The commonest kind of row, and whether this is one, unless all are.
 fn typical_rows<'b>(point: &Point<'_, 'b>) -> (Zone, Option<Val<'b>>) {
     let bounds = point.kernel.bounds();
-    let (mut zone, mut tests) = (Zone::from(&bounds), Vec::new());
+    let mut zone = Zone::from(&bounds);
+    let mut tests = Vec::new();
     for dim in (0..bounds.len()).filter(|&dim| point.is_bound(dim)) {
         let pieces = typical(&point.kernel, dim);
         if !pieces.is_empty() && pieces != [bounds[dim]] {
-            let test = |piece: &Interval| (point.index(dim) - piece.lo).cmp_unsigned(Cmp::Lt, piece.len());
+            let test =
+                |piece: &Interval| (point.index(dim) - piece.lo).cmp_unsigned(Cmp::Lt, piece.len());
             tests.extend(pieces.iter().map(test).reduce(|a, b| a | b));
             zone.0[dim] = pieces;
         }

@@ -12,10 +12,17 @@ use crate::codegen::analysis::store_inputs;
 use crate::codegen::mlir::Val;
 
 pub(super) fn walk(point: Point, dim: usize, reverse: bool) {
-    let (arithmetic, kernel) = (point.frame.arithmetic, &point.frame.plan.kernel);
-    let (combiner, stores) = (&kernel.folds[0].combiner, (0..kernel.stores.len()).collect_vec());
+    let arithmetic = point.frame.arithmetic;
+    let kernel = &point.frame.plan.kernel;
+    let combiner = &kernel.folds[0].combiner;
+    let stores = (0..kernel.stores.len()).collect_vec();
     let roots = |kernel: &Kernel| {
-        kernel.folds[0].inputs.iter().copied().chain(kernel.stores.iter().flat_map(store_inputs)).collect()
+        kernel.folds[0]
+            .inputs
+            .iter()
+            .copied()
+            .chain(kernel.stores.iter().flat_map(store_inputs))
+            .collect()
     };
     let along_row = Nest {
         roots: &roots,
@@ -24,14 +31,26 @@ pub(super) fn walk(point: Point, dim: usize, reverse: bool) {
             let (running, last) = match point.lanes_along(dim) {
                 Some(lanes) => {
                     let within = within_vector(&point, combiner, &terms, lanes.count, reverse);
-                    (arithmetic.combine(combiner, before, &within), Some(if reverse { 0 } else { lanes.count - 1 }))
+                    (
+                        arithmetic.combine(combiner, before, &within),
+                        Some(if reverse { 0 } else { lanes.count - 1 }),
+                    )
                 }
                 None => (arithmetic.combine(combiner, before, &terms), None),
             };
             let after = izip!(&running, before)
-                .map(|(value, like)| last.map_or(*value, |lane| value.lane(lane)).splat(like.lanes()))
+                .map(|(value, like)| {
+                    last.map_or(*value, |lane| value.lane(lane))
+                        .splat(like.lanes())
+                })
                 .collect();
-            point.frame.plan.tuning.lookahead.into_iter().for_each(|ahead| point.prefetch(ahead));
+            point
+                .frame
+                .plan
+                .tuning
+                .lookahead
+                .into_iter()
+                .for_each(|ahead| point.prefetch(ahead));
             point.folded[0] = Some(running);
             point.store(&stores);
             after
@@ -41,7 +60,11 @@ pub(super) fn walk(point: Point, dim: usize, reverse: bool) {
         roots: &roots,
         body: &|point, _| {
             let lanes = point.lanes().map_or(1, |lanes| lanes.count);
-            let identity = arithmetic.identity(combiner).iter().map(|it| it.splat(lanes)).collect_vec();
+            let identity = arithmetic
+                .identity(combiner)
+                .iter()
+                .map(|it| it.splat(lanes))
+                .collect_vec();
             along_row.run(point, &[Loop { dim, reverse }], &identity);
             vec![]
         },
@@ -58,13 +81,28 @@ fn within_vector<'b>(
     reverse: bool,
 ) -> Carried<'b> {
     let arithmetic = point.frame.arithmetic;
-    let identity = arithmetic.identity(combiner).iter().map(|it| it.splat(count)).collect_vec();
+    let identity = arithmetic
+        .identity(combiner)
+        .iter()
+        .map(|it| it.splat(count))
+        .collect_vec();
     let masked = |(&term, &identity)| point.mask.map_or(term, |mask| mask.select(term, identity));
-    (0..count.ilog2()).map(|level| 1 << level).fold(izip!(terms, &identity).map(masked).collect(), |tuple, distance| {
-        let earlier = |(value, &identity): (&Val<'b>, &Val<'b>)| match reverse {
-            true => value.splat(count).shuffle(identity, distance..distance + count),
-            false => identity.shuffle(value.splat(count), count - distance..2 * count - distance),
-        };
-        arithmetic.combine(combiner, &izip!(&tuple, &identity).map(earlier).collect_vec(), &tuple)
-    })
+    (0..count.ilog2()).map(|level| 1 << level).fold(
+        izip!(terms, &identity).map(masked).collect(),
+        |tuple, distance| {
+            let earlier = |(value, &identity): (&Val<'b>, &Val<'b>)| match reverse {
+                true => value
+                    .splat(count)
+                    .shuffle(identity, distance..distance + count),
+                false => {
+                    identity.shuffle(value.splat(count), count - distance..2 * count - distance)
+                }
+            };
+            arithmetic.combine(
+                combiner,
+                &izip!(&tuple, &identity).map(earlier).collect_vec(),
+                &tuple,
+            )
+        },
+    )
 }

@@ -12,7 +12,8 @@ use crate::codegen::analysis::{needed, store_inputs};
 use crate::codegen::arithmetic::Values;
 use crate::codegen::mlir::{Elem, Val};
 
-/// Loads are issued together, so that they wait for memory together, until they would fill this many registers.
+/// Loads are issued together, so that they wait for memory together, until they would fill this
+/// many registers.
 const BATCH_REGISTERS: usize = 64;
 
 /// Some of a kernel's loads, and what they touch for a tile.
@@ -25,9 +26,18 @@ pub(super) struct Reads<'a> {
 impl<'a> Reads<'a> {
     /// The loads among `exprs`, which are in increasing order.
     pub fn among(kernel: &'a Kernel, tile: &Tile, exprs: &[ExprId], march: Option<usize>) -> Self {
-        let load = |&id: &ExprId| if let Expr::Load(access) = kernel.expr(id) { Some((id, access)) } else { None };
+        let load = |&id: &ExprId| {
+            if let Expr::Load(access) = kernel.expr(id) {
+                Some((id, access))
+            } else {
+                None
+            }
+        };
         let (loads, accesses): (_, Vec<_>) = exprs.iter().filter_map(load).unzip();
-        Self { loads, footprint: Footprint::new(kernel, tile, accesses, march) }
+        Self {
+            loads,
+            footprint: Footprint::new(kernel, tile, accesses, march),
+        }
     }
 
     /// The loads that `roots` need.
@@ -38,7 +48,10 @@ impl<'a> Reads<'a> {
 
 /// The expressions that these stores read.
 pub(super) fn store_roots(kernel: &Kernel, stores: impl IntoIterator<Item = usize>) -> Vec<ExprId> {
-    stores.into_iter().flat_map(|store| store_inputs(&kernel.stores[store])).collect()
+    stores
+        .into_iter()
+        .flat_map(|store| store_inputs(&kernel.stores[store]))
+        .collect()
 }
 
 /// A cell outside the box computes garbage from zeros, and stores nothing.
@@ -57,7 +70,14 @@ impl<'a, 'b> Cells<'a, 'b> {
     pub fn new(frame: &'a Frame<'a, 'b>, reads: &'a Reads<'a>, spot: Spot<'b>) -> Self {
         let cells = reads.footprint.tile.cells();
         let values = vec![Values::new(frame.kernel); cells.len()];
-        Self { frame, reads, spot, cells, values, elements: vec![None; reads.footprint.elements.len()] }
+        Self {
+            frame,
+            reads,
+            spot,
+            cells,
+            values,
+            elements: vec![None; reads.footprint.elements.len()],
+        }
     }
 
     /// Gives a cell the result of a fold.
@@ -73,58 +93,88 @@ impl<'a, 'b> Cells<'a, 'b> {
 
     /// Whether a cell is in the box. `None` if it always is.
     pub fn is_inside(&self, cell: usize) -> Option<Val<'b>> {
-        let (Cell { run, lane, .. }, tile) = (&self.cells[cell], &self.reads.footprint.tile);
+        let Cell { run, lane, .. } = &self.cells[cell];
+        let tile = &self.reads.footprint.tile;
         let domain = self.frame.kernel.bounds();
-        let reader = Reader { guard: domain.clone(), run: tile.runs[*run].clone(), lane: *lane };
+        let reader = Reader {
+            guard: domain.clone(),
+            run: tile.runs[*run].clone(),
+            lane: *lane,
+        };
         Condition::any_of(&[reader], tile, &domain, Uncut::Nothing).emit(&self.spot)
     }
 
     /// What a cell feeds to a fold: its identity, if the cell is outside the box.
     pub fn fold_inputs(&self, cell: usize, fold: usize) -> Vec<Val<'b>> {
-        let (fold, is_inside) = (&self.frame.kernel.folds[fold], self.is_inside(cell));
+        let fold = &self.frame.kernel.folds[fold];
+        let is_inside = self.is_inside(cell);
         let input = |(&id, identity)| {
             let value = self.values[cell][id];
             is_inside.map_or(value, |is_inside| is_inside.select(value, identity))
         };
-        izip!(&fold.inputs, self.frame.arithmetic.identity(&fold.combiner)).map(input).collect()
+        izip!(&fold.inputs, self.frame.arithmetic.identity(&fold.combiner))
+            .map(input)
+            .collect()
     }
 
     /// Emits `roots` for every cell, with whatever they need that is not there yet.
     pub fn evaluate(&mut self, roots: impl IntoIterator<Item = ExprId>) {
-        let Frame { kernel, arithmetic, .. } = *self.frame;
-        for (id, cell) in needed(kernel, roots).into_iter().cartesian_product(0..self.cells.len()) {
+        let Frame {
+            kernel, arithmetic, ..
+        } = *self.frame;
+        for (id, cell) in needed(kernel, roots)
+            .into_iter()
+            .cartesian_product(0..self.cells.len())
+        {
             let is_leaf = !matches!(kernel.expr(id), Expr::Constant(_) | Expr::Apply(..));
-            let leaf = (is_leaf && self.values[cell].get(id).is_none()).then(|| self.leaf(id, cell));
-            arithmetic.evaluate(kernel, [id], &mut self.values[cell], |_, _| leaf.expect("made above"));
+            let leaf =
+                (is_leaf && self.values[cell].get(id).is_none()).then(|| self.leaf(id, cell));
+            arithmetic.evaluate(kernel, [id], &mut self.values[cell], |_, _| {
+                leaf.expect("made above")
+            });
         }
     }
 
     fn leaf(&mut self, id: ExprId, cell: usize) -> Val<'b> {
-        let (frame, offset) = (self.frame, &self.cells[cell].offset);
+        let frame = self.frame;
+        let offset = &self.cells[cell].offset;
         match *frame.kernel.expr(id) {
             Expr::Step => frame.step(),
             Expr::Index(index) => {
                 let moved = index.shifted(index.dim.map_or(0, |dim| index.scale * offset[dim]));
-                frame.affine(moved, &self.spot.index, index.image(&frame.kernel.bounds())).resize(Elem::I64, true)
+                frame
+                    .affine(moved, &self.spot.index, index.image(&frame.kernel.bounds()))
+                    .resize(Elem::I64, true)
             }
-            Expr::Within { dim, range } => {
-                within(self.spot.index[dim], range.intersect(frame.kernel.bounds()[dim]).shift(-offset[dim]))
-            }
+            Expr::Within { dim, range } => within(
+                self.spot.index[dim],
+                range
+                    .intersect(frame.kernel.bounds()[dim])
+                    .shift(-offset[dim]),
+            ),
             _ => {
-                let load = self.reads.loads.binary_search(&id).expect("the caller supplies other leaves");
+                let load = self
+                    .reads
+                    .loads
+                    .binary_search(&id)
+                    .expect("the caller supplies other leaves");
                 let stored = self.element(self.reads.footprint.accessed[load][cell]);
                 frame.arithmetic.decode(frame.kernel.dtype(id), stored)
             }
         }
     }
 
-    /// Loads an element if need be, together with those that are needed next and whose shifts are known.
+    /// Loads an element if need be, together with those that are needed next and whose shifts are
+    /// known.
     fn element(&mut self, wanted: usize) -> Val<'b> {
         if self.elements[wanted].is_none() {
             let footprint = &self.reads.footprint;
             let can_load = |chunk: &&Chunk| {
                 let place = &footprint.elements[chunk[0]].place;
-                let has_shifts = place.shifts.iter().all(|&(_, shift)| self.values[place.cell].get(shift).is_some());
+                let has_shifts = place
+                    .shifts
+                    .iter()
+                    .all(|&(_, shift)| self.values[place.cell].get(shift).is_some());
                 has_shifts && self.elements[chunk[0]].is_none()
             };
             let mut registers = 0;
@@ -132,7 +182,14 @@ impl<'a, 'b> Cells<'a, 'b> {
                 registers += footprint.registers(chunk);
                 registers <= BATCH_REGISTERS || chunk.contains(&wanted)
             };
-            self.load(&footprint.chunks.iter().filter(can_load).filter(has_room).collect_vec());
+            self.load(
+                &footprint
+                    .chunks
+                    .iter()
+                    .filter(can_load)
+                    .filter(has_room)
+                    .collect_vec(),
+            );
         }
         self.elements[wanted].expect("a load comes after its shifts")
     }
@@ -144,7 +201,12 @@ impl<'a, 'b> Cells<'a, 'b> {
     }
 
     pub fn memory<'c>(&'c self, footprint: &'c Footprint<'c>) -> Memory<'c, 'b> {
-        Memory { frame: self.frame, footprint, spot: &self.spot, values: &self.values }
+        Memory {
+            frame: self.frame,
+            footprint,
+            spot: &self.spot,
+            values: &self.values,
+        }
     }
 
     /// Evaluates and makes these stores, whose cells each go to an element of their own.
@@ -157,28 +219,53 @@ impl<'a, 'b> Cells<'a, 'b> {
         if stores.is_empty() {
             return;
         }
-        let Frame { kernel, arithmetic, .. } = *self.frame;
+        let Frame {
+            kernel, arithmetic, ..
+        } = *self.frame;
         self.evaluate(store_roots(kernel, stores.iter().copied()));
-        let stores = stores.iter().map(|&store| &kernel.stores[store]).collect_vec();
-        let footprint = Footprint::new(kernel, &self.reads.footprint.tile, stores.iter().map(|it| &it.access), None);
+        let stores = stores
+            .iter()
+            .map(|&store| &kernel.stores[store])
+            .collect_vec();
+        let footprint = Footprint::new(
+            kernel,
+            &self.reads.footprint.tile,
+            stores.iter().map(|it| &it.access),
+            None,
+        );
         let mut sources = vec![(0, 0); footprint.elements.len()];
         for (store, elements) in footprint.accessed.iter().enumerate() {
-            elements.iter().enumerate().for_each(|(cell, &element)| sources[element] = (store, cell));
+            elements
+                .iter()
+                .enumerate()
+                .for_each(|(cell, &element)| sources[element] = (store, cell));
         }
         self.memory(&footprint).store(|chunk, pointer| {
             let store = stores[sources[chunk[0]].0];
-            let (dtype, pointer) = (kernel.dtype(store.value), moved(store.access.operand, pointer));
+            let dtype = kernel.dtype(store.value);
+            let pointer = moved(store.access.operand, pointer);
             let align = (dtype.size() * chunk.len()) as i64;
-            let old =
-                store.combiner.as_ref().map(|it| (it, pointer.load(Elem::in_memory(dtype).times(chunk.len()), align)));
+            let old = store.combiner.as_ref().map(|it| {
+                (
+                    it,
+                    pointer.load(Elem::in_memory(dtype).times(chunk.len()), align),
+                )
+            });
             let lane = |(lane, &element): (usize, &usize)| {
                 let new = self.values[sources[element].1][store.value];
                 let merge = |(combiner, old): (_, Val<'b>)| {
-                    arithmetic.combine(combiner, &[arithmetic.decode(dtype, old.lane(lane))], &[new])[0]
+                    arithmetic.combine(
+                        combiner,
+                        &[arithmetic.decode(dtype, old.lane(lane))],
+                        &[new],
+                    )[0]
                 };
                 arithmetic.encode(dtype, old.map_or(new, merge))
             };
-            pointer.store(Val::from_lanes(&chunk.iter().enumerate().map(lane).collect_vec()), align);
+            pointer.store(
+                Val::from_lanes(&chunk.iter().enumerate().map(lane).collect_vec()),
+                align,
+            );
         });
     }
 }

@@ -1,4 +1,5 @@
-//! When a thread needs an element: if any of the cells that read it lies in the box and in that load's guard.
+//! When a thread needs an element: if any of the cells that read it lies in the box and in that
+//! load's guard.
 
 use irc_ir::{IndexBox, Interval, Shape};
 use itertools::Itertools;
@@ -35,9 +36,13 @@ enum Test {
 impl Test {
     fn implies(self, other: Self) -> bool {
         match (self, other) {
-            (Self::Within { dim, range }, Self::Within { dim: along, range: wider }) => {
-                dim == along && wider.covers(range)
-            }
+            (
+                Self::Within { dim, range },
+                Self::Within {
+                    dim: along,
+                    range: wider,
+                },
+            ) => dim == along && wider.covers(range),
             _ => self == other,
         }
     }
@@ -54,23 +59,42 @@ pub(super) fn within(index: Val<'_>, range: Interval) -> Val<'_> {
     (index - range.lo).cmp_unsigned(Cmp::Lt, range.len())
 }
 
-/// Alternatives, each of which is a list of tests that must all pass. None implies another, and they are sorted, so
-/// that equal conditions mostly compare equal.
+/// Alternatives, each of which is a list of tests that must all pass. None implies another, and
+/// they are sorted, so that equal conditions mostly compare equal.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct Condition(Vec<Vec<Test>>);
 
 impl Condition {
     pub fn any_of(readers: &[Reader], tile: &Tile, domain: &IndexBox, uncut: Uncut) -> Self {
-        let all = readers.iter().map(|reader| tests(reader, tile, domain, uncut)).sorted().dedup().collect_vec();
-        let implies = |a: &[Test], b: &[Test]| b.iter().all(|&wanted| a.iter().any(|known| known.implies(wanted)));
-        let is_needed = |one: &&Vec<Test>| !all.iter().any(|other| other != *one && implies(one, other));
+        let all = readers
+            .iter()
+            .map(|reader| tests(reader, tile, domain, uncut))
+            .sorted()
+            .dedup()
+            .collect_vec();
+        let implies = |a: &[Test], b: &[Test]| {
+            b.iter()
+                .all(|&wanted| a.iter().any(|known| known.implies(wanted)))
+        };
+        let is_needed =
+            |one: &&Vec<Test>| !all.iter().any(|other| other != *one && implies(one, other));
         Self(all.iter().filter(is_needed).cloned().collect())
     }
 
     /// `None` if it always holds.
     pub fn emit<'b>(&self, spot: &Spot<'b>) -> Option<Val<'b>> {
-        let all = |tests: &Vec<Test>| tests.iter().map(|test| test.emit(spot)).reduce(|a, b| a & b);
-        self.0.iter().map(all).collect::<Option<Vec<_>>>()?.into_iter().reduce(|a, b| a | b)
+        let all = |tests: &Vec<Test>| {
+            tests
+                .iter()
+                .map(|test| test.emit(spot))
+                .reduce(|a, b| a & b)
+        };
+        self.0
+            .iter()
+            .map(all)
+            .collect::<Option<Vec<_>>>()?
+            .into_iter()
+            .reduce(|a, b| a | b)
     }
 }
 
@@ -78,19 +102,38 @@ fn tests(reader: &Reader, tile: &Tile, domain: &IndexBox, uncut: Uncut) -> Vec<T
     let mut tests = Vec::new();
     for (dim, &run) in reader.run.iter().enumerate() {
         let vector = tile.vector_along(dim);
-        let lane = |counts: bool| if counts && vector.is_some() { reader.lane } else { 0 };
+        let lane = |counts: bool| {
+            if counts && vector.is_some() {
+                reader.lane
+            } else {
+                0
+            }
+        };
         let may_be_cut = vector.is_some() && uncut == Uncut::Nothing;
         if may_be_cut || run != 0 || tile.loose.contains(dim) {
-            tests.push(Test::Boxed { dim, offset: run + lane(may_be_cut) });
+            tests.push(Test::Boxed {
+                dim,
+                offset: run + lane(may_be_cut),
+            });
         }
-        // Spots lie a whole vector apart, so lanes can agree on a range although its ends differ for each.
+        // Spots lie a whole vector apart, so lanes can agree on a range although its ends differ
+        // for each.
         let spots = |cells: Interval| {
             let Interval { lo, hi } = cells.shift(-run - lane(uncut != Uncut::BoxAndGuards));
-            vector.map_or(Interval::new(lo, hi), |vector| Interval::new(vector.next_start(lo), vector.next_start(hi)))
+            vector.map_or(Interval::new(lo, hi), |vector| {
+                Interval::new(vector.next_start(lo), vector.next_start(hi))
+            })
         };
         let range = spots(reader.guard[dim].intersect(domain[dim]));
         if !range.covers(spots(domain[dim])) {
-            tests.push(Test::Within { dim, range: if range.is_empty() { Interval::default() } else { range } });
+            tests.push(Test::Within {
+                dim,
+                range: if range.is_empty() {
+                    Interval::default()
+                } else {
+                    range
+                },
+            });
         }
     }
     tests

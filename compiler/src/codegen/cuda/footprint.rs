@@ -1,7 +1,8 @@
-//! The elements that a tile's cells access, each once however many cells share it, and merged into wide accesses
-//! where alignment is proved.
+//! The elements that a tile's cells access, each once however many cells share it, and merged into
+//! wide accesses where alignment is proved.
 //!
-//! No access touches an element that no cell needs: padding and stale ghost cells may never have been written.
+//! No access touches an element that no cell needs: padding and stale ghost cells may never have
+//! been written.
 
 use irc_ir::schedule::{Access, ExprId, Kernel};
 use irc_ir::{Affine, IndexBox, IndexMap, Interval};
@@ -27,8 +28,12 @@ pub(super) struct Place {
 impl Place {
     /// The place that a spot further on by `by(dim)` finds through the same map.
     fn moved(&self, by: impl Fn(usize) -> i64) -> Self {
-        let moved = |index: &Affine| index.shifted(index.dim.map_or(0, |dim| index.scale * by(dim)));
-        Self { map: self.map.iter().map(moved).collect(), ..self.clone() }
+        let moved =
+            |index: &Affine| index.shifted(index.dim.map_or(0, |dim| index.scale * by(dim)));
+        Self {
+            map: self.map.iter().map(moved).collect(),
+            ..self.clone()
+        }
     }
 }
 
@@ -38,7 +43,8 @@ pub(super) struct Element {
     pub periods: Vec<Option<i64>>,
     /// Its indices before wrapping, whenever it is needed.
     pub reach: IndexBox,
-    /// On a march, the element that becomes this one at the next step. Only the first step then loads this one.
+    /// On a march, the element that becomes this one at the next step. Only the first step then
+    /// loads this one.
     pub successor_of: Option<usize>,
     readers: Vec<Reader>,
 }
@@ -60,7 +66,8 @@ pub(super) struct Footprint<'a> {
 }
 
 impl<'a> Footprint<'a> {
-    /// With `march`, the spot takes single steps along that dimension, and elements stay in registers meanwhile.
+    /// With `march`, the spot takes single steps along that dimension, and elements stay in
+    /// registers meanwhile.
     pub fn new<'c>(
         kernel: &'a Kernel,
         tile: &Tile,
@@ -68,11 +75,28 @@ impl<'a> Footprint<'a> {
         march: Option<usize>,
     ) -> Self {
         let (elements, accessed, chunks, edges, known) = Default::default();
-        let mut footprint = Self { kernel, tile: tile.clone(), elements, accessed, chunks, edges, known };
-        let (cells, dependence) = (tile.cells(), Dependence::of(kernel));
+        let mut footprint = Self {
+            kernel,
+            tile: tile.clone(),
+            elements,
+            accessed,
+            chunks,
+            edges,
+            known,
+        };
+        let cells = tile.cells();
+        let dependence = Dependence::of(kernel);
         for access in accesses {
-            let varying = access.shifts.iter().fold(Dims::default(), |dims, &(_, shift)| dims | dependence[shift]);
-            let elements = cells.iter().map(|cell| footprint.add(access, cell, &cells, varying)).collect();
+            let varying = access
+                .shifts
+                .iter()
+                .fold(Dims::default(), |dims, &(_, shift)| {
+                    dims | dependence[shift]
+                });
+            let elements = cells
+                .iter()
+                .map(|cell| footprint.add(access, cell, &cells, varying))
+                .collect();
             footprint.accessed.push(elements);
         }
         march.into_iter().for_each(|dim| footprint.carry_along(dim));
@@ -82,29 +106,46 @@ impl<'a> Footprint<'a> {
 
     /// When the element is needed.
     pub fn condition(&self, element: usize, uncut: Uncut) -> Condition {
-        Condition::any_of(&self.elements[element].readers, &self.tile, &self.kernel.bounds(), uncut)
+        Condition::any_of(
+            &self.elements[element].readers,
+            &self.tile,
+            &self.kernel.bounds(),
+            uncut,
+        )
     }
 
     /// The elements that a march keeps from step to step.
     pub fn carried(&self) -> Vec<usize> {
-        self.elements.iter().positions(|element| element.successor_of.is_some()).collect()
+        self.elements
+            .iter()
+            .positions(|element| element.successor_of.is_some())
+            .collect()
     }
 
     /// The 32-bit registers that these elements take.
     pub fn registers(&self, elements: &[usize]) -> usize {
-        let dtype = |element: usize| self.kernel.operands[self.elements[element].place.operand].dtype;
-        elements.iter().map(|&element| dtype(element).size().div_ceil(4)).sum()
+        let dtype =
+            |element: usize| self.kernel.operands[self.elements[element].place.operand].dtype;
+        elements
+            .iter()
+            .map(|&element| dtype(element).size().div_ceil(4))
+            .sum()
     }
 
     /// `varying` has the dimensions along which the access's shifts vary.
     fn add(&mut self, access: &Access, cell: &Cell, cells: &[Cell], varying: Dims) -> usize {
-        let shifts_alike =
-            |other: &Cell| izip!(0.., &cell.offset, &other.offset).all(|(dim, a, b)| a == b || !varying.contains(dim));
+        let shifts_alike = |other: &Cell| {
+            izip!(0.., &cell.offset, &other.offset)
+                .all(|(dim, a, b)| a == b || !varying.contains(dim))
+        };
         let place = Place {
             operand: access.operand,
             map: access.map.iter().map(|index| index.unwrapped()).collect(),
             shifts: access.shifts.clone(),
-            cell: cells.iter().position(shifts_alike).expect("a cell is like itself"),
+            cell: cells
+                .iter()
+                .position(shifts_alike)
+                .expect("a cell is like itself"),
         };
         self.include(Element {
             place: place.moved(|dim| cell.offset[dim]),
@@ -121,32 +162,55 @@ impl<'a> Footprint<'a> {
 
     /// Adds an element, or its readers to the one that is in the same place.
     fn include(&mut self, new: Element) -> usize {
-        let position = *self.known.entry(new.place.clone()).or_insert(self.elements.len());
+        let position = *self
+            .known
+            .entry(new.place.clone())
+            .or_insert(self.elements.len());
         let Some(old) = self.elements.get_mut(position) else {
             self.elements.push(new);
             return position;
         };
         izip!(&mut old.periods, new.periods).for_each(|(old, new)| *old = old.or(new));
-        old.reach = izip!(old.reach.iter(), new.reach.iter()).map(|(old, &new)| old.hull(new)).collect();
+        old.reach = izip!(old.reach.iter(), new.reach.iter())
+            .map(|(old, &new)| old.hull(new))
+            .collect();
         old.readers.extend(new.readers);
         position
     }
 
-    /// Links each element to the one a step ahead, which is then loaded for the readers of both. A gap of one, as in
-    /// a central difference, is bridged.
+    /// Links each element to the one a step ahead, which is then loaded for the readers of both. A
+    /// gap of one, as in a central difference, is bridged.
     fn carry_along(&mut self, dim: usize) {
-        let ahead = |place: &Place, steps: i64| place.moved(|along| if along == dim { steps } else { 0 });
-        let moves = |element: &Element| element.place.shifts.is_empty() && element.place.map.uses(dim);
+        let ahead =
+            |place: &Place, steps: i64| place.moved(|along| if along == dim { steps } else { 0 });
+        let moves =
+            |element: &Element| element.place.shifts.is_empty() && element.place.map.uses(dim);
         let progress = |&element: &usize| {
-            let along = self.elements[element].place.map.iter().filter(|index| index.dim == Some(dim));
-            along.map(|index| index.offset * index.scale.signum()).sum::<i64>()
+            let along = self.elements[element]
+                .place
+                .map
+                .iter()
+                .filter(|index| index.dim == Some(dim));
+            along
+                .map(|index| index.offset * index.scale.signum())
+                .sum::<i64>()
         };
-        for mut element in self.elements.iter().positions(moves).sorted_by_key(progress) {
-            let is_known = |steps: &i64| self.known.contains_key(&ahead(&self.elements[element].place, *steps));
+        for mut element in self
+            .elements
+            .iter()
+            .positions(moves)
+            .sorted_by_key(progress)
+        {
+            let is_known = |steps: &i64| {
+                self.known
+                    .contains_key(&ahead(&self.elements[element].place, *steps))
+            };
             for _ in 0..(1..=2).find(is_known).unwrap_or(0) {
                 let mut next = self.elements[element].clone();
                 next.place = ahead(&next.place, 1);
-                next.readers.iter_mut().for_each(|reader| reader.run[dim] += 1);
+                next.readers
+                    .iter_mut()
+                    .for_each(|reader| reader.run[dim] += 1);
                 let next = self.include(next);
                 self.elements[element].successor_of = Some(next);
                 element = next;
@@ -161,23 +225,43 @@ impl<'a> Footprint<'a> {
             if merged[element] {
                 continue;
             }
-            let mut chunks = [16, 8, 4, 2].into_iter().filter_map(|width| self.chunk_around(element, width));
-            let chunk = chunks.find(|chunk| chunk.iter().all(|&member| !merged[member])).unwrap_or(vec![element]);
+            let mut chunks = [16, 8, 4, 2]
+                .into_iter()
+                .filter_map(|width| self.chunk_around(element, width));
+            let chunk = chunks
+                .find(|chunk| chunk.iter().all(|&member| !merged[member]))
+                .unwrap_or(vec![element]);
             chunk.iter().for_each(|&member| merged[member] = true);
             if !self.needed_together(&chunk, Uncut::Box) {
-                let dim = self.tile.vector.expect("only the lanes of a vector can disagree").dim;
-                let guards = chunk.iter().flat_map(|&member| &self.elements[member].readers).map(|it| it.guard[dim]);
-                self.edges =
-                    guards.flat_map(|Interval { lo, hi }| [lo, hi]).chain(self.edges.clone()).unique().collect();
+                let dim = self
+                    .tile
+                    .vector
+                    .expect("only the lanes of a vector can disagree")
+                    .dim;
+                let guards = chunk
+                    .iter()
+                    .flat_map(|&member| &self.elements[member].readers)
+                    .map(|it| it.guard[dim]);
+                self.edges = guards
+                    .flat_map(|Interval { lo, hi }| [lo, hi])
+                    .chain(self.edges.clone())
+                    .unique()
+                    .collect();
             }
             self.chunks.push(chunk);
         }
     }
 
-    /// The aligned chunk of `width` that holds `element`, if all its members are needed at the same times.
+    /// The aligned chunk of `width` that holds `element`, if all its members are needed at the same
+    /// times.
     fn chunk_around(&self, element: usize, width: i64) -> Option<Chunk> {
-        let Element { place, successor_of, .. } = &self.elements[element];
-        let (layout, last) = (&self.kernel.operands[place.operand], place.map.len().checked_sub(1)?);
+        let Element {
+            place,
+            successor_of,
+            ..
+        } = &self.elements[element];
+        let layout = &self.kernel.operands[place.operand];
+        let last = place.map.len().checked_sub(1)?;
         let index = place.map[last];
         let vector = index.dim.and_then(|dim| self.tile.vector_along(dim));
         let (spacing, phase) = vector.map_or((1, 0), |vector| (vector.width, vector.phase));
@@ -188,17 +272,24 @@ impl<'a> Footprint<'a> {
         }
         let first = index.shifted(-(index.scale * phase + index.offset).rem_euclid(width));
         let member = |position: i64| {
-            let found =
-                *self.known.get(&Place { map: place.map.with(last, first.shifted(position)), ..place.clone() })?;
+            let found = *self.known.get(&Place {
+                map: place.map.with(last, first.shifted(position)),
+                ..place.clone()
+            })?;
             let other = &self.elements[found];
             let has_no_seam = other.periods[last].is_none_or(|period| period % width == 0);
             (has_no_seam && other.successor_of.is_some() == successor_of.is_some()).then_some(found)
         };
         let chunk: Chunk = (0..width).map(member).collect::<Option<_>>()?;
-        (self.needed_together(&chunk, Uncut::Box) || self.needed_together(&chunk, Uncut::BoxAndGuards)).then_some(chunk)
+        (self.needed_together(&chunk, Uncut::Box)
+            || self.needed_together(&chunk, Uncut::BoxAndGuards))
+        .then_some(chunk)
     }
 
     fn needed_together(&self, chunk: &[usize], uncut: Uncut) -> bool {
-        chunk.iter().map(|&member| self.condition(member, uncut)).all_equal()
+        chunk
+            .iter()
+            .map(|&member| self.condition(member, uncut))
+            .all_equal()
     }
 }

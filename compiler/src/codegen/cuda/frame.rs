@@ -30,12 +30,19 @@ impl<'b> Span<'b> {
 
     /// The last index up to `lo` that is `phase` modulo `width`, a power of two.
     pub fn aligned_start(self, width: i64, phase: i64) -> Val<'b> {
-        if width == 1 { self.lo } else { self.lo - ((self.lo - phase) & (width - 1)) }
+        if width == 1 {
+            self.lo
+        } else {
+            self.lo - ((self.lo - phase) & (width - 1))
+        }
     }
 
     /// The same where `condition` holds, else empty.
     pub fn only_if(self, condition: Val<'b>) -> Self {
-        Self { hi: condition.select(self.hi, self.lo), ..self }
+        Self {
+            hi: condition.select(self.hi, self.lo),
+            ..self
+        }
     }
 }
 
@@ -55,7 +62,10 @@ impl<'b> Spot<'b> {
 
     /// `by` is not negative.
     pub fn moved(&self, dim: usize, by: Val<'b>) -> Self {
-        self.with(dim, self.index[dim] + by.resize(self.index[dim].elem(), false))
+        self.with(
+            dim,
+            self.index[dim] + by.resize(self.index[dim].elem(), false),
+        )
     }
 }
 
@@ -81,41 +91,86 @@ pub(super) struct Frame<'a, 'b> {
 
 impl<'a, 'b> Frame<'a, 'b> {
     /// Appends the function of a kernel, whose body `fill` makes.
-    pub fn define(b: &'b Builder<'b>, id: KernelId, kernel: &'a Kernel, geometry: &Geometry, fill: impl FnOnce(&Self)) {
+    pub fn define(
+        b: &'b Builder<'b>,
+        id: KernelId,
+        kernel: &'a Kernel,
+        geometry: &Geometry,
+        fill: impl FnOnce(&Self),
+    ) {
         let count = kernel.word_count() + geometry.word_count();
         let params = vec![Ty::from(Elem::I64); count.min(stash::DIRECT_WORDS)];
         let body = b.function_body(&params, |params| {
-            let stashed =
-                (0..count - params.len()).map(|position| service::stashed_word(b, stash::OVERFLOW + position));
-            fill(&Self::new(b, id, kernel, geometry, chain(params.iter().copied(), stashed).collect()));
+            let stashed = (0..count - params.len())
+                .map(|position| service::stashed_word(b, stash::OVERFLOW + position));
+            fill(&Self::new(
+                b,
+                id,
+                kernel,
+                geometry,
+                chain(params.iter().copied(), stashed).collect(),
+            ));
             b.effect("gpu.return", &[], &[]);
         });
         let attrs = [
             ("sym_name", b.string_attr(&id.to_string())),
             ("function_type", b.signature_attr(&params, &[])),
             ("gpu.kernel", b.attr("unit")),
-            ("known_block_size", b.i32s_attr(&[geometry.threads() as i32, 1, 1])),
+            (
+                "known_block_size",
+                b.i32s_attr(&[geometry.threads() as i32, 1, 1]),
+            ),
         ];
         b.op("gpu.func", &[], &[], &attrs, vec![body]);
     }
 
-    fn new(b: &'b Builder<'b>, id: KernelId, kernel: &'a Kernel, geometry: &Geometry, words: Vec<Val<'b>>) -> Self {
-        let index = if is_narrow(kernel) { Elem::I32 } else { Elem::I64 };
-        let ends = words[..kernel.step_word()].iter().map(|word| word.resize(index, true));
+    fn new(
+        b: &'b Builder<'b>,
+        id: KernelId,
+        kernel: &'a Kernel,
+        geometry: &Geometry,
+        words: Vec<Val<'b>>,
+    ) -> Self {
+        let index = if is_narrow(kernel) {
+            Elem::I32
+        } else {
+            Elem::I64
+        };
+        let ends = words[..kernel.step_word()]
+            .iter()
+            .map(|word| word.resize(index, true));
         let bounds = ends.tuples().map(|(lo, hi)| Span { lo, hi }).collect_vec();
-        let mut spot = Spot { index: bounds.iter().map(|span| span.lo).collect(), bounds };
+        let mut spot = Spot {
+            index: bounds.iter().map(|span| span.lo).collect(),
+            bounds,
+        };
 
         let thread = coordinate(b, "gpu.thread_id", 'x');
         let team = thread.shr_unsigned(i64::from(geometry.team.ilog2()));
         let (mut positions, mut active) = locate(team, &words[kernel.word_count()..], index);
-        let part = if geometry.parts > 1 { positions.pop().expect("parts are the last axis") } else { b.zero(index) };
+        let part = if geometry.parts > 1 {
+            positions.pop().expect("parts are the last axis")
+        } else {
+            b.zero(index)
+        };
         active = active & part.cmp(Cmp::Lt, geometry.parts);
-        for (&Axis { dim, cells, phase, .. }, position) in izip!(&geometry.axes, positions) {
+        for (
+            &Axis {
+                dim, cells, phase, ..
+            },
+            position,
+        ) in izip!(&geometry.axes, positions)
+        {
             let span = spot.bounds[dim];
-            spot.index[dim] = phase.map_or(span.lo, |phase| span.aligned_start(cells, phase)) + position * cells;
+            spot.index[dim] =
+                phase.map_or(span.lo, |phase| span.aligned_start(cells, phase)) + position * cells;
             active = active & spot.index[dim].cmp(Cmp::Lt, span.hi);
         }
-        let (arithmetic, member) = (Arithmetic { b, maths: &Libdevice }, thread & i64::from(geometry.team - 1));
+        let arithmetic = Arithmetic {
+            b,
+            maths: &Libdevice,
+        };
+        let member = thread & i64::from(geometry.team - 1);
         Self {
             b,
             kernel,
@@ -148,38 +203,69 @@ impl<'a, 'b> Frame<'a, 'b> {
 
     /// What the device holds of a dimension that some access shifts, as `i64`.
     pub fn held(&self, operand: usize, dim: usize) -> Span<'b> {
-        let position = self.kernel.bounded().binary_search(&(operand, dim)).expect("a shifted dimension is bounded");
+        let position = self
+            .kernel
+            .bounded()
+            .binary_search(&(operand, dim))
+            .expect("a shifted dimension is bounded");
         let word = self.kernel.address_word(self.kernel.operands.len()) + 2 * position;
-        Span { lo: self.words[word], hi: self.words[word + 1] }
+        Span {
+            lo: self.words[word],
+            hi: self.words[word + 1],
+        }
     }
 
     /// A new array in shared memory.
     pub fn shared(&self, elem: Elem, len: i64) -> Shared<'b> {
-        let name = format!("{}_shared{}", self.id, self.shared_arrays.replace(self.shared_arrays.get() + 1));
-        Shared { start: variable(self.b, &name, SHARED, len * elem.bytes()), elem }
+        let name = format!(
+            "{}_shared{}",
+            self.id,
+            self.shared_arrays.replace(self.shared_arrays.get() + 1)
+        );
+        Shared {
+            start: variable(self.b, &name, SHARED, len * elem.bytes()),
+            elem,
+        }
     }
 
-    /// The value of `index` at the point `at`. Before wrapping, it lies in `reach` wherever the result matters.
+    /// The value of `index` at the point `at`. Before wrapping, it lies in `reach` wherever the
+    /// result matters.
     pub fn affine(&self, index: Affine, at: &[Val<'b>], reach: Interval) -> Val<'b> {
-        let mut value = index.dim.map_or(self.int(index.offset), |dim| at[dim] * index.scale + index.offset);
-        let Some(period) = index.period else { return value };
+        let mut value = index.dim.map_or(self.int(index.offset), |dim| {
+            at[dim] * index.scale + index.offset
+        });
+        let Some(period) = index.period else {
+            return value;
+        };
         if !Interval::new(-period, 2 * period).covers(reach) {
             value = value % period;
         } else if reach.hi > period {
             value = value.cmp(Cmp::Ge, period).select(value - period, value);
         }
-        if reach.lo < 0 { value.cmp(Cmp::Lt, 0).select(value + period, value) } else { value }
+        if reach.lo < 0 {
+            value.cmp(Cmp::Lt, 0).select(value + period, value)
+        } else {
+            value
+        }
     }
 }
 
 /// The team's position along each axis, counted in teams, and whether it was given a lane at all.
 fn locate<'b>(team: Val<'b>, tiling: &[Val<'b>], index: Elem) -> (Vec<Val<'b>>, Val<'b>) {
-    let (mut lanes, mut tiles) = (team, coordinate(team.b, "gpu.block_id", 'x'));
+    let mut lanes = team;
+    let mut tiles = coordinate(team.b, "gpu.block_id", 'x');
     let position = |(axis, words): (usize, &[Val<'b>])| {
         let bits = words[0].resize(Elem::I32, false);
         let (lane, tile);
-        (lanes, lane) = (lanes.shr_unsigned(bits), lanes & ((team.b.int(Elem::I32, 1) << bits) - 1));
-        (tiles, tile) = if 2 * axis + 2 == tiling.len() { (tiles, tiles) } else { divide(tiles, words[1]) };
+        (lanes, lane) = (
+            lanes.shr_unsigned(bits),
+            lanes & ((team.b.int(Elem::I32, 1) << bits) - 1),
+        );
+        (tiles, tile) = if 2 * axis + 2 == tiling.len() {
+            (tiles, tiles)
+        } else {
+            divide(tiles, words[1])
+        };
         let [tile, bits, lane] = [tile, bits, lane].map(|value| value.resize(index, false));
         tile << bits | lane
     };
@@ -190,9 +276,20 @@ fn locate<'b>(team: Val<'b>, tiling: &[Val<'b>], index: Elem) -> (Vec<Val<'b>>, 
 /// Whether every index of the domain and of the operands fits in 32 bits.
 fn is_narrow(kernel: &Kernel) -> bool {
     let fits = |index: Affine, bounds: &IndexBox| {
-        Interval::new(-NARROW, NARROW).covers(index.image(bounds)) && index.period.is_none_or(|period| period < NARROW)
+        Interval::new(-NARROW, NARROW).covers(index.image(bounds))
+            && index.period.is_none_or(|period| period < NARROW)
     };
-    let counters = kernel.exprs.iter().filter_map(|(expr, _)| if let Expr::Index(it) = expr { Some(it) } else { None });
-    let (bounds, mut indices) = (kernel.bounds(), kernel.accesses().flat_map(|it| it.map.iter()).chain(counters));
+    let counters = kernel.exprs.iter().filter_map(|(expr, _)| {
+        if let Expr::Index(it) = expr {
+            Some(it)
+        } else {
+            None
+        }
+    });
+    let bounds = kernel.bounds();
+    let mut indices = kernel
+        .accesses()
+        .flat_map(|it| it.map.iter())
+        .chain(counters);
     kernel.shape.iter().all(|&extent| extent < NARROW) && indices.all(|&index| fits(index, &bounds))
 }

@@ -1,7 +1,7 @@
 //! Widens guards to whole vectors where memory is known to hold what the extra lanes would read.
 //!
-//! A stencil with walls guards its loads to `1..n-1`. That would send a thread at each end of every row down the
-//! element-by-element path, with its whole warp waiting.
+//! A stencil with walls guards its loads to `1..n-1`. That would send a thread at each end of every
+//! row down the element-by-element path, with its whole warp waiting.
 
 use irc_ir::Interval;
 use irc_ir::schedule::{Action, Expr, Kernel, KernelId, Placement, Schedule, Walk};
@@ -21,15 +21,26 @@ pub(super) fn widened(schedule: &Schedule) -> Vec<Kernel> {
     kernels
 }
 
-/// For each kernel and each of its operands, how many elements of each row every launch finds on every device.
+/// For each kernel and each of its operands, how many elements of each row every launch finds on
+/// every device.
 fn whole_rows(schedule: &Schedule) -> Vec<Vec<i64>> {
-    let mut rows = schedule.kernels.iter().map(|kernel| vec![i64::from(i32::MAX); kernel.operands.len()]).collect_vec();
+    let mut rows = schedule
+        .kernels
+        .iter()
+        .map(|kernel| vec![i64::from(i32::MAX); kernel.operands.len()])
+        .collect_vec();
     for step in schedule.main.all_steps() {
-        let Action::Launch(launch) = &step.action else { continue };
+        let Action::Launch(launch) = &step.action else {
+            continue;
+        };
         let KernelId(kernel) = launch.kernel;
         for (row, array) in rows[kernel].iter_mut().zip(launch.operands()) {
             let whole = match &schedule.array(array).placement {
-                Placement::Owned(partition) => partition.0.last().filter(|cut| !cut.is_split()).map(|cut| cut.extent),
+                Placement::Owned(partition) => partition
+                    .0
+                    .last()
+                    .filter(|cut| !cut.is_split())
+                    .map(|cut| cut.extent),
                 Placement::Excerpt(..) | Placement::Fetched(_) => None,
             };
             *row = whole.unwrap_or(0).min(*row);
@@ -39,13 +50,19 @@ fn whole_rows(schedule: &Schedule) -> Vec<Vec<i64>> {
 }
 
 fn widen(kernel: &mut Kernel, vector: Vector, rows: &[i64]) {
-    let (dim, domain) = (vector.dim, kernel.bounds()[vector.dim]);
+    let dim = vector.dim;
+    let domain = kernel.bounds()[vector.dim];
     for (expr, _) in &mut kernel.exprs {
         let Expr::Load(access) = expr else { continue };
-        let Some((last, others)) = access.map.split_last() else { continue };
-        let is_plain = access.shifts.is_empty() && others.iter().all(|index| index.dim != Some(dim));
+        let Some((last, others)) = access.map.split_last() else {
+            continue;
+        };
+        let is_plain =
+            access.shifts.is_empty() && others.iter().all(|index| index.dim != Some(dim));
         if is_plain && last.dim == Some(dim) && !access.guard.is_empty() {
-            let readable = last.preimage(Interval::new(0, rows[access.operand])).intersect(domain);
+            let readable = last
+                .preimage(Interval::new(0, rows[access.operand]))
+                .intersect(domain);
             let wider = vector.cover(access.guard[dim]).intersect(readable);
             if wider.covers(access.guard[dim]) {
                 access.guard[dim] = wider;

@@ -1,7 +1,9 @@
-//! The CUDA back end: each kernel becomes a `gpu.func`, then `nvvm`, then an entry of one PTX module.
+//! The CUDA back end: each kernel becomes a `gpu.func`, then `nvvm`, then an entry of one PTX
+//! module.
 //!
-//! A `Strategy` lays threads over a kernel's box, and gives each a *tile* of cells. What the tile touches, its
-//! *footprint*, is worked out at compile time. `docs/gpus.md` describes the code that comes out.
+//! A `Strategy` lays threads over a kernel's box, and gives each a *tile* of cells. What the tile
+//! touches, its *footprint*, is worked out at compile time. `docs/gpus.md` describes the code that
+//! comes out.
 
 mod cells;
 mod condition;
@@ -42,8 +44,8 @@ use super::mlir::Session;
 
 const TO_NVVM: &str = "gpu.module(cse, convert-scf-to-cf, convert-gpu-to-nvvm{index-bitwidth=32}, \
     convert-math-to-llvm, reconcile-unrealized-casts)";
-/// LLVM's default pipelines would split wide loads into scalars, which then lose their read-only mark. The driver's
-/// compiler does the rest.
+/// LLVM's default pipelines would split wide loads into scalars, which then lose their read-only
+/// mark. The driver's compiler does the rest.
 const LLVM_PASSES: &str = "nvvm-reflect, always-inline, globaldce, function(sroa, early-cse, simplifycfg, \
     instcombine<no-verify-fixpoint>, loop-mssa(loop-rotate, licm), early-cse, simplifycfg, adce)";
 
@@ -53,29 +55,41 @@ const ARCHITECTURES: [u32; 14] = [70, 72, 75, 80, 86, 87, 88, 89, 90, 100, 103, 
 /// What GPUs the code is for.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct CudaOptions {
-    /// Such as `sm_80`. The driver compiles the PTX for the GPU at hand, which may be any from this one on.
+    /// Such as `sm_80`. The driver compiles the PTX for the GPU at hand, which may be any from this
+    /// one on.
     pub arch: String,
 }
 
 impl Default for CudaOptions {
     /// For every GPU that irc supports. The kernels use nothing that later ones added.
     fn default() -> Self {
-        Self { arch: format!("sm_{}", ARCHITECTURES[0]) }
+        Self {
+            arch: format!("sm_{}", ARCHITECTURES[0]),
+        }
     }
 }
 
 impl CudaOptions {
-    /// For an architecture such as `sm_90`. One that is newer than LLVM gets the code of the last before it.
+    /// For an architecture such as `sm_90`. One that is newer than LLVM gets the code of the last
+    /// before it.
     pub fn named(arch: &str) -> Result<Self> {
-        let number = arch.strip_prefix("sm_").and_then(|number| number.parse::<u32>().ok());
-        let is_known = |number: &u32| ARCHITECTURES.contains(number) || (ARCHITECTURES[13]..200).contains(number);
-        let Some(number) = number.filter(is_known) else {
-            let known = ARCHITECTURES.iter().map(|number| format!("sm_{number}")).join(", ");
-            return Err(
-                Error::new(format!("unknown GPU architecture `{arch}`")).with_help(format!("use one of {known}"))
-            );
+        let number = arch
+            .strip_prefix("sm_")
+            .and_then(|number| number.parse::<u32>().ok());
+        let is_known = |number: &u32| {
+            ARCHITECTURES.contains(number) || (ARCHITECTURES[13]..200).contains(number)
         };
-        Ok(Self { arch: format!("sm_{}", number.min(ARCHITECTURES[13])) })
+        let Some(number) = number.filter(is_known) else {
+            let known = ARCHITECTURES
+                .iter()
+                .map(|number| format!("sm_{number}"))
+                .join(", ");
+            return Err(Error::new(format!("unknown GPU architecture `{arch}`"))
+                .with_help(format!("use one of {known}")));
+        };
+        Ok(Self {
+            arch: format!("sm_{}", number.min(ARCHITECTURES[13])),
+        })
     }
 }
 
@@ -92,20 +106,31 @@ fn strategy<'a>(kernel: &'a Kernel) -> Box<dyn Strategy + 'a> {
         Box::new(strategy)
     }
     match (&kernel.walk, &kernel.product) {
-        (Walk::Parallel, _) => Transpose::new(kernel).map_or_else(|| boxed(Parallel::new(kernel)), boxed),
-        (Walk::Reduce { dims, .. }, Some(product)) => boxed(TiledProduct::new(kernel, product, dims)),
+        (Walk::Parallel, _) => {
+            Transpose::new(kernel).map_or_else(|| boxed(Parallel::new(kernel)), boxed)
+        }
+        (Walk::Reduce { dims, .. }, Some(product)) => {
+            boxed(TiledProduct::new(kernel, product, dims))
+        }
         (Walk::Reduce { dims, parts }, None) => boxed(Reduction::new(kernel, dims, *parts)),
         (&Walk::Scan { dim, reverse }, _) => boxed(Scan::new(kernel, dim, reverse)),
-        (Walk::Ordered { dims }, _) => Atomic::new(kernel).map_or_else(|| boxed(Owners::new(kernel, dims)), boxed),
+        (Walk::Ordered { dims }, _) => {
+            Atomic::new(kernel).map_or_else(|| boxed(Owners::new(kernel, dims)), boxed)
+        }
     }
 }
 
 /// Compiles a schedule's kernels to PTX. It needs no GPU.
 pub fn compile(schedule: &Schedule, options: &CudaOptions) -> Result<CudaCode> {
-    let (session, CudaOptions { arch }) = (Session::new(&["gpu", "nvvm"]), CudaOptions::named(&options.arch)?);
+    let session = Session::new(&["gpu", "nvvm"]);
+    let CudaOptions { arch } = CudaOptions::named(&options.arch)?;
     let (module, geometries) = build_module(&session, schedule)?;
     let ptx = lower(&session, module, &arch)?.generate(Output::Assembly)?;
-    Ok(CudaCode { arch, ptx: String::from_utf8_lossy(&ptx).into(), geometries })
+    Ok(CudaCode {
+        arch,
+        ptx: String::from_utf8_lossy(&ptx).into(),
+        geometries,
+    })
 }
 
 /// The text of a schedule's kernels at one stage.
@@ -119,35 +144,59 @@ pub fn emit(schedule: &Schedule, options: &CudaOptions, stage: Stage) -> Result<
             session.run(&mut module, TO_NVVM)?;
             Ok(module.as_operation().to_string())
         }
-        Stage::Llvm => Ok(lower(&session, module()?, &CudaOptions::named(&options.arch)?.arch)?.text()),
+        Stage::Llvm => Ok(lower(
+            &session,
+            module()?,
+            &CudaOptions::named(&options.arch)?.arch,
+        )?
+        .text()),
         Stage::Ptx => Ok(compile(schedule, options)?.ptx),
         Stage::Asm => bail!("the cuda target has no asm stage; its last is ptx"),
     }
 }
 
-fn build_module<'s>(session: &'s Session, schedule: &Schedule) -> Result<(Module<'s>, Vec<Geometry>)> {
+fn build_module<'s>(
+    session: &'s Session,
+    schedule: &Schedule,
+) -> Result<(Module<'s>, Vec<Geometry>)> {
     let kernels = guards::widened(schedule);
     let strategies = kernels.iter().map(strategy).collect_vec();
-    let geometries = strategies.iter().map(|strategy| strategy.geometry()).collect_vec();
-    let stashed = izip!(&kernels, &geometries).map(|(kernel, geometry)| stash::capacity(kernel, geometry)).max();
+    let geometries = strategies
+        .iter()
+        .map(|strategy| strategy.geometry())
+        .collect_vec();
+    let stashed = izip!(&kernels, &geometries)
+        .map(|(kernel, geometry)| stash::capacity(kernel, geometry))
+        .max();
     let module = session.build(|b| {
         let body = b.region(&[], |_| {
             if let Some(words @ 1..) = stashed {
                 service::define_stash(b, words);
             }
             for (id, kernel, strategy, geometry) in izip!(0.., &kernels, &strategies, &geometries) {
-                Frame::define(b, KernelId(id), kernel, geometry, |frame| strategy.emit(frame));
+                Frame::define(b, KernelId(id), kernel, geometry, |frame| {
+                    strategy.emit(frame)
+                });
             }
             service::define_copy(b);
         });
-        b.op("gpu.module", &[], &[], &[("sym_name", b.string_attr("kernels"))], vec![body]);
+        b.op(
+            "gpu.module",
+            &[],
+            &[],
+            &[("sym_name", b.string_attr("kernels"))],
+            vec![body],
+        );
     })?;
     Ok((module, geometries))
 }
 
 fn lower(session: &Session, mut module: Module, arch: &str) -> Result<Unit> {
     session.run(&mut module, TO_NVVM)?;
-    let kernels = module.body().first_operation().expect("the module holds a gpu.module");
+    let kernels = module
+        .body()
+        .first_operation()
+        .expect("the module holds a gpu.module");
     let unit = Unit::translate(&kernels, &Processor::gpu(arch))?;
     let unit = unit.ok_or_else(|| session.failure("MLIR did not translate to LLVM IR"))?;
     libdevice::link(&unit)?;

@@ -1,7 +1,7 @@
 //! Kernels whose cells are independent: one vector of cells to a thread.
 //!
-//! In a stencil, each thread *marches* along the outermost dimension that has neighbours, and keeps the planes that it
-//! has read in registers, so that it loads only the leading one at each step.
+//! In a stencil, each thread *marches* along the outermost dimension that has neighbours, and keeps
+//! the planes that it has read in registers, so that it loads only the leading one at each step.
 
 use irc_ir::schedule::{ExprId, Kernel};
 use irc_runtime::cuda::{Axis, Geometry};
@@ -15,10 +15,11 @@ use super::tile::{Tile, Vector, affordable_cells, contiguous_dim, spread_dims};
 
 /// The registers that planes may take.
 const CARRIED_REGISTERS: usize = 48;
-/// A march is shortened until there are this many threads: several times what the largest GPU holds, so that little of
-/// it idles at the end.
+/// A march is shortened until there are this many threads: several times what the largest GPU
+/// holds, so that little of it idles at the end.
 const ENOUGH_THREADS: i64 = 1 << 20;
-/// The steps of a march. It starts by loading planes that another has loaded too, so it should not be short.
+/// The steps of a march. It starts by loading planes that another has loaded too, so it should not
+/// be short.
 const SHORTEST_MARCH: i64 = 4;
 const LONGEST_MARCH: i64 = 32;
 
@@ -31,35 +32,71 @@ pub(super) struct Parallel<'a> {
 
 impl<'a> Parallel<'a> {
     pub fn new(kernel: &'a Kernel) -> Self {
-        let (tile, exprs) =
-            (Tile::new(kernel, vector(kernel)), (0..kernel.exprs.len() as u32).map(ExprId).collect_vec());
+        let tile = Tile::new(kernel, vector(kernel));
+        let exprs = (0..kernel.exprs.len() as u32).map(ExprId).collect_vec();
         let dims = spread_dims(kernel, fastest_dim(kernel), &[]);
-        let long = dims.iter().skip(1).rev().filter(|&&dim| kernel.shard[dim] >= SHORTEST_MARCH);
-        let marching = long.map(|&dim| (dim, Reads::among(kernel, &tile, &exprs, Some(dim)))).find(|(_, reads)| {
-            (1..=CARRIED_REGISTERS).contains(&reads.footprint.registers(&reads.footprint.carried()))
-        });
+        let long = dims
+            .iter()
+            .skip(1)
+            .rev()
+            .filter(|&&dim| kernel.shard[dim] >= SHORTEST_MARCH);
+        let marching = long
+            .map(|&dim| (dim, Reads::among(kernel, &tile, &exprs, Some(dim))))
+            .find(|(_, reads)| {
+                (1..=CARRIED_REGISTERS)
+                    .contains(&reads.footprint.registers(&reads.footprint.carried()))
+            });
         let mut axes = dims.iter().map(|&dim| tile.axis(dim, BLOCK)).collect_vec();
         let Some((dim, reads)) = marching else {
             let tile = match &mut axes[..] {
                 [along, across, ..] if kernel.shard[along.dim] >= WARP => {
-                    across.cells = rows(kernel, along.cells).min(round_down(kernel.shard[across.dim]));
+                    across.cells =
+                        rows(kernel, along.cells).min(round_down(kernel.shard[across.dim]));
                     tile.repeated(across.dim, across.cells, 1)
                 }
                 _ => tile,
             };
-            let geometry = Geometry { team: 1, teams: BLOCK as u32, axes, parts: 1 };
-            return Self { reads: Reads::among(kernel, &tile, &exprs, None), march: None, geometry };
+            let geometry = Geometry {
+                team: 1,
+                teams: BLOCK as u32,
+                axes,
+                parts: 1,
+            };
+            return Self {
+                reads: Reads::among(kernel, &tile, &exprs, None),
+                march: None,
+                geometry,
+            };
         };
 
-        let threads: i64 = axes.iter().map(|axis| pieces(kernel.shard[axis.dim], axis.cells)).product();
-        let steps = round_down(threads / ENOUGH_THREADS).max(2 * depth(&reads)).clamp(SHORTEST_MARCH, LONGEST_MARCH);
+        let threads: i64 = axes
+            .iter()
+            .map(|axis| pieces(kernel.shard[axis.dim], axis.cells))
+            .product();
+        let steps = round_down(threads / ENOUGH_THREADS)
+            .max(2 * depth(&reads))
+            .clamp(SHORTEST_MARCH, LONGEST_MARCH);
         axes.retain(|axis| axis.dim != dim);
         // Rows of a block read each other's cells through its cache, so it should have several.
         if axes.len() > 1 {
             axes[0].lanes = row_lanes(pieces(kernel.shard[axes[0].dim], axes[0].cells)) as u32;
         }
-        axes.push(Axis { dim, cells: steps, phase: None, lanes: 1 });
-        Self { reads, march: Some((dim, steps)), geometry: Geometry { team: 1, teams: BLOCK as u32, axes, parts: 1 } }
+        axes.push(Axis {
+            dim,
+            cells: steps,
+            phase: None,
+            lanes: 1,
+        });
+        Self {
+            reads,
+            march: Some((dim, steps)),
+            geometry: Geometry {
+                team: 1,
+                teams: BLOCK as u32,
+                axes,
+                parts: 1,
+            },
+        }
     }
 
     fn march(&self, frame: &Frame, dim: usize, steps: i64, stores: &[usize]) {
@@ -69,16 +106,32 @@ impl<'a> Parallel<'a> {
 
         let carried = footprint.carried();
         let mut start = Cells::new(frame, &self.reads, spot.clone());
-        start.load(&footprint.chunks.iter().filter(|chunk| carried.contains(&chunk[0])).collect_vec());
+        start.load(
+            &footprint
+                .chunks
+                .iter()
+                .filter(|chunk| carried.contains(&chunk[0]))
+                .collect_vec(),
+        );
         let planes = start.elements.iter().flatten().copied().collect_vec();
 
-        frame.b.for_loop([spot.index[dim], spot.bounds[dim].hi, frame.int(1)], &planes, |index, planes| {
-            let mut cells = Cells::new(frame, &self.reads, spot.with(dim, index));
-            izip!(&carried, planes).for_each(|(&element, &value)| cells.elements[element] = Some(value));
-            cells.store(stores);
-            let next = |&element: &usize| cells.elements[footprint.elements[element].successor_of?];
-            carried.iter().map(next).collect::<Option<_>>().expect("a leading element is read by some cell")
-        });
+        frame.b.for_loop(
+            [spot.index[dim], spot.bounds[dim].hi, frame.int(1)],
+            &planes,
+            |index, planes| {
+                let mut cells = Cells::new(frame, &self.reads, spot.with(dim, index));
+                izip!(&carried, planes)
+                    .for_each(|(&element, &value)| cells.elements[element] = Some(value));
+                cells.store(stores);
+                let next =
+                    |&element: &usize| cells.elements[footprint.elements[element].successor_of?];
+                carried
+                    .iter()
+                    .map(next)
+                    .collect::<Option<_>>()
+                    .expect("a leading element is read by some cell")
+            },
+        );
     }
 }
 
@@ -105,22 +158,35 @@ pub(super) fn vector(kernel: &Kernel) -> Option<Vector> {
     Vector::along(kernel, fastest_dim(kernel)?)
 }
 
-/// The rows that a thread with `width` cells of each should take, to have as many bytes on their way as with a full vector.
+/// The rows that a thread with `width` cells of each should take, to have as many bytes on their
+/// way as with a full vector.
 fn rows(kernel: &Kernel, width: i64) -> i64 {
-    let size = kernel.operands.iter().map(|layout| layout.dtype.size() as i64).fold(4, i64::max);
+    let size = kernel
+        .operands
+        .iter()
+        .map(|layout| layout.dtype.size() as i64)
+        .fold(4, i64::max);
     round_down((WIDEST_ACCESS / size).min(affordable_cells(kernel)) / width)
 }
 
 /// The most steps for which an element stays in registers.
 fn depth(reads: &Reads) -> i64 {
     let elements = &reads.footprint.elements;
-    let steps =
-        |first: usize| std::iter::successors(elements[first].successor_of, |&it| elements[it].successor_of).count();
+    let steps = |first: usize| {
+        std::iter::successors(elements[first].successor_of, |&it| {
+            elements[it].successor_of
+        })
+        .count()
+    };
     (0..elements.len()).map(steps).max().unwrap_or(0) as i64
 }
 
-/// A warp along each row, or part of one if whole warps would leave many threads of a short row idle.
+/// A warp along each row, or part of one if whole warps would leave many threads of a short row
+/// idle.
 fn row_lanes(threads: i64) -> i64 {
     let wastes_little = |&lanes: &i64| 3 * (pieces(threads, lanes) * lanes - threads) <= threads;
-    [WARP, WARP / 2].into_iter().find(wastes_little).unwrap_or(WARP / 4)
+    [WARP, WARP / 2]
+        .into_iter()
+        .find(wastes_little)
+        .unwrap_or(WARP / 4)
 }

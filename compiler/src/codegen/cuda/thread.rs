@@ -14,7 +14,8 @@ pub(super) const SHARED: u32 = 3;
 /// One of `gpu.thread_id`, `gpu.block_id` and `gpu.grid_dim` along `x` or `y`, as `i32`.
 pub(super) fn coordinate<'b>(b: &'b Builder<'b>, op: &str, axis: char) -> Val<'b> {
     let dimension = b.attr(&format!("#gpu<dim {axis}>"));
-    b.value(op, &[], Elem::Index, &[("dimension", dimension)]).convert("arith.index_cast", Elem::I32)
+    b.value(op, &[], Elem::Index, &[("dimension", dimension)])
+        .convert("arith.index_cast", Elem::I32)
 }
 
 /// The quotient and remainder of an `i32` by a word that [`irc_runtime::cuda::Divisor`] made.
@@ -22,7 +23,9 @@ pub(super) fn divide<'b>(number: Val<'b>, word: Val<'b>) -> (Val<'b>, Val<'b>) {
     let divisor = word.resize(Elem::I32, false);
     let shift = -(divisor - 1).map("math.ctlz", &[]) + 63;
     let product = number.resize(Elem::I64, false) * word.shr_unsigned(32);
-    let quotient = product.shr_unsigned(shift.resize(Elem::I64, false)).resize(Elem::I32, false);
+    let quotient = product
+        .shr_unsigned(shift.resize(Elem::I64, false))
+        .resize(Elem::I32, false);
     (quotient, number - quotient * divisor)
 }
 
@@ -39,7 +42,12 @@ pub(super) fn variable<'b>(b: &'b Builder<'b>, name: &str, space: u32, bytes: i6
         ("alignment", b.int_attr(Elem::I64, WIDEST_ACCESS)),
     ];
     b.declare("llvm.mlir.global", name, &attrs);
-    b.value("llvm.mlir.addressof", &[], Elem::Ptr(space), &[("global_name", b.symbol_attr(name))])
+    b.value(
+        "llvm.mlir.addressof",
+        &[],
+        Elem::Ptr(space),
+        &[("global_name", b.symbol_attr(name))],
+    )
 }
 
 /// An array in a block's shared memory.
@@ -53,11 +61,15 @@ impl<'b> Shared<'b> {
     /// `at` is a multiple of `lanes`.
     pub fn load(self, at: Val<'b>, lanes: usize) -> Val<'b> {
         let align = (self.elem.bytes() * lanes as i64).min(WIDEST_ACCESS);
-        self.start.offset(self.elem, at).load(self.elem.times(lanes), align)
+        self.start
+            .offset(self.elem, at)
+            .load(self.elem.times(lanes), align)
     }
 
     pub fn store(self, at: Val<'b>, value: Val<'b>) {
-        self.start.offset(self.elem, at).store(value, self.elem.bytes());
+        self.start
+            .offset(self.elem, at)
+            .store(value, self.elem.bytes());
     }
 }
 
@@ -86,19 +98,35 @@ pub(super) fn shuffle<'b>(value: Val<'b>, source: Source<'b>) -> Val<'b> {
     };
     let bits = value.to_bits();
     let half = |shift: i64| {
-        let half = if shift == 0 { bits } else { bits.shr_unsigned(shift) }.resize(Elem::I32, false);
-        let (operands, results) = ([half, operand, b.int(Elem::I32, WARP)], [Elem::I32.into(), Elem::BOOL.into()]);
+        let half = if shift == 0 {
+            bits
+        } else {
+            bits.shr_unsigned(shift)
+        }
+        .resize(Elem::I32, false);
+        let operands = [half, operand, b.int(Elem::I32, WARP)];
+        let results = [Elem::I32.into(), Elem::BOOL.into()];
         let attrs = [("mode", b.attr(&format!("#gpu<shuffle_mode {mode}>")))];
         b.op("gpu.shuffle", &operands, &results, &attrs, vec![])[0].resize(bits.elem(), false)
     };
-    if bits.elem() == Elem::I64 { half(0) | half(32) << 32 } else { half(0) }.bitcast(value.elem())
+    if bits.elem() == Elem::I64 {
+        half(0) | half(32) << 32
+    } else {
+        half(0)
+    }
+    .bitcast(value.elem())
 }
 
 /// A bit for each lane where `condition` holds. Every lane of the warp must reach it.
 pub(super) fn ballot(condition: Val<'_>) -> Val<'_> {
     let b = condition.b;
     let attrs = [("kind", b.attr("#nvvm<vote_sync_kind ballot>"))];
-    b.value("nvvm.vote.sync", &[b.int(Elem::I32, -1), condition], Elem::I32, &attrs)
+    b.value(
+        "nvvm.vote.sync",
+        &[b.int(Elem::I32, -1), condition],
+        Elem::I32,
+        &attrs,
+    )
 }
 
 /// The least power of two that is at least `count`.

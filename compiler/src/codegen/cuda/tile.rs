@@ -8,8 +8,8 @@ use itertools::{Itertools, iproduct};
 use super::thread::{WIDEST_ACCESS, round_down};
 use crate::codegen::analysis::Dims;
 
-/// A tile repeats a kernel's code for each cell. Past about this many instructions, that costs registers and compile
-/// time, and the kernel is not waiting for memory anyway.
+/// A tile repeats a kernel's code for each cell. Past about this many instructions, that costs
+/// registers and compile time, and the kernel is not waiting for memory anyway.
 const TILE_INSTRUCTIONS: i64 = 640;
 const MOST_LANES: i64 = 8;
 
@@ -28,15 +28,33 @@ impl Vector {
     pub fn along(kernel: &Kernel, dim: usize) -> Option<Self> {
         let layout = |access: &Access| &kernel.operands[access.operand];
         let is_dense = |access: &&Access| {
-            let is_shifted = access.shifts.iter().any(|&(shifted, _)| shifted + 1 == access.map.len());
-            !is_shifted && access.map.last().is_some_and(|index| index.dim == Some(dim) && index.scale == 1)
+            let is_shifted = access
+                .shifts
+                .iter()
+                .any(|&(shifted, _)| shifted + 1 == access.map.len());
+            !is_shifted
+                && access
+                    .map
+                    .last()
+                    .is_some_and(|index| index.dim == Some(dim) && index.scale == 1)
         };
         let dense = kernel.accesses().filter(is_dense).collect_vec();
-        let widest = dense.iter().map(|access| layout(access).dtype.size() as i64).max()?;
-        let most = (WIDEST_ACCESS / widest).min(MOST_LANES).min(round_down(affordable_cells(kernel)));
-        let leader = dense.into_iter().max_by_key(|access| layout(access).align.min(most))?;
+        let widest = dense
+            .iter()
+            .map(|access| layout(access).dtype.size() as i64)
+            .max()?;
+        let most = (WIDEST_ACCESS / widest)
+            .min(MOST_LANES)
+            .min(round_down(affordable_cells(kernel)));
+        let leader = dense
+            .into_iter()
+            .max_by_key(|access| layout(access).align.min(most))?;
         let width = layout(leader).align.min(most);
-        (width > 1).then(|| Self { dim, width, phase: (-leader.map[leader.map.len() - 1].offset).rem_euclid(width) })
+        (width > 1).then(|| Self {
+            dim,
+            width,
+            phase: (-leader.map[leader.map.len() - 1].offset).rem_euclid(width),
+        })
     }
 
     /// The first index from `index` on at which a vector can start.
@@ -46,7 +64,10 @@ impl Vector {
 
     /// The vectors that meet `range`, as one range.
     pub fn cover(self, range: Interval) -> Interval {
-        Interval::new(self.next_start(range.lo - self.width + 1), self.next_start(range.hi))
+        Interval::new(
+            self.next_start(range.lo - self.width + 1),
+            self.next_start(range.hi),
+        )
     }
 }
 
@@ -71,7 +92,11 @@ pub(super) struct Cell {
 impl Tile {
     /// One run.
     pub fn new(kernel: &Kernel, vector: Option<Vector>) -> Self {
-        Self { vector, runs: vec![Shape::from_elem(0, kernel.shape.len())], loose: Dims::default() }
+        Self {
+            vector,
+            runs: vec![Shape::from_elem(0, kernel.shape.len())],
+            loose: Dims::default(),
+        }
     }
 
     /// `count` copies, `spacing` apart along `dim`.
@@ -81,11 +106,17 @@ impl Tile {
             run[dim] += copy * spacing;
             run
         };
-        Self { runs: iproduct!(0..count, &self.runs).map(moved).collect(), ..self }
+        Self {
+            runs: iproduct!(0..count, &self.runs).map(moved).collect(),
+            ..self
+        }
     }
 
     pub fn loose_in(self, dims: impl IntoIterator<Item = usize>) -> Self {
-        Self { loose: self.loose | dims.into_iter().collect(), ..self }
+        Self {
+            loose: self.loose | dims.into_iter().collect(),
+            ..self
+        }
     }
 
     pub fn vector_along(&self, dim: usize) -> Option<Vector> {
@@ -101,16 +132,28 @@ impl Tile {
     pub fn cells(&self) -> Vec<Cell> {
         let cell = |(run, lane): (usize, i64)| {
             let mut offset = self.runs[run].clone();
-            self.vector.iter().for_each(|vector| offset[vector.dim] += lane);
+            self.vector
+                .iter()
+                .for_each(|vector| offset[vector.dim] += lane);
             Cell { run, lane, offset }
         };
-        iproduct!(0..self.runs.len(), 0..self.vector.map_or(1, |vector| vector.width)).map(cell).collect()
+        iproduct!(
+            0..self.runs.len(),
+            0..self.vector.map_or(1, |vector| vector.width)
+        )
+        .map(cell)
+        .collect()
     }
 
     /// An axis that gives each team one run's worth of `dim`.
     pub fn axis(&self, dim: usize, lanes: i64) -> Axis {
         let phase = self.vector_along(dim).map(|vector| vector.phase);
-        Axis { dim, cells: self.width(dim), phase, lanes: lanes as u32 }
+        Axis {
+            dim,
+            cells: self.width(dim),
+            phase,
+            lanes: lanes as u32,
+        }
     }
 }
 
@@ -122,28 +165,53 @@ pub(super) fn affordable_cells(kernel: &Kernel) -> i64 {
         Expr::Apply(ScalarOp::Div | ScalarOp::Sqrt | ScalarOp::Rsqrt, _) => 8,
         _ => 1,
     };
-    (TILE_INSTRUCTIONS / kernel.exprs.iter().map(|(expr, _)| instructions(expr)).sum::<i64>().max(1)).max(1)
+    (TILE_INSTRUCTIONS
+        / kernel
+            .exprs
+            .iter()
+            .map(|(expr, _)| instructions(expr))
+            .sum::<i64>()
+            .max(1))
+    .max(1)
 }
 
-/// The dimension along which these accesses move the most bytes one element at a time. Adjacent threads should take
-/// adjacent indices of it, so that a warp's accesses coalesce.
-pub(super) fn contiguous_dim<'a>(kernel: &Kernel, accesses: impl Iterator<Item = &'a Access> + Clone) -> Option<usize> {
+/// The dimension along which these accesses move the most bytes one element at a time. Adjacent
+/// threads should take adjacent indices of it, so that a warp's accesses coalesce.
+pub(super) fn contiguous_dim<'a>(
+    kernel: &Kernel,
+    accesses: impl Iterator<Item = &'a Access> + Clone,
+) -> Option<usize> {
     let bytes = |access: &Access| {
         let moved = (0..kernel.shard.len()).filter(|&dim| access.map.uses(dim));
         moved.map(|dim| kernel.shard[dim] as u128).product::<u128>()
             * kernel.operands[access.operand].dtype.size() as u128
     };
-    let along = |dim| accesses.clone().filter(|access| stride(kernel, access, dim) == 1).map(bytes).sum::<u128>();
-    (0..kernel.shard.len()).filter(|&dim| kernel.shard[dim] > 1).max_by_key(|&dim| along(dim))
+    let along = |dim| {
+        accesses
+            .clone()
+            .filter(|access| stride(kernel, access, dim) == 1)
+            .map(bytes)
+            .sum::<u128>()
+    };
+    (0..kernel.shard.len())
+        .filter(|&dim| kernel.shard[dim] > 1)
+        .max_by_key(|&dim| along(dim))
 }
 
 /// How many elements apart an access finds neighbours along `dim`.
 pub(super) fn stride(kernel: &Kernel, access: &Access, dim: usize) -> i64 {
-    kernel.operands[access.operand].stride_along(&access.map, dim).abs()
+    kernel.operands[access.operand]
+        .stride_along(&access.map, dim)
+        .abs()
 }
 
-/// The dimensions that need an axis, but for those of `except`: `fastest` first, and then from the last to the first.
+/// The dimensions that need an axis, but for those of `except`: `fastest` first, and then from the
+/// last to the first.
 pub(super) fn spread_dims(kernel: &Kernel, fastest: Option<usize>, except: &[usize]) -> Vec<usize> {
-    let all = fastest.into_iter().chain((0..kernel.shape.len()).rev()).unique();
-    all.filter(|dim| kernel.shape[*dim] > 1 && !except.contains(dim)).collect()
+    let all = fastest
+        .into_iter()
+        .chain((0..kernel.shape.len()).rev())
+        .unique();
+    all.filter(|dim| kernel.shape[*dim] > 1 && !except.contains(dim))
+        .collect()
 }

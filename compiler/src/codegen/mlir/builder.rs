@@ -7,12 +7,14 @@ use std::cell::{Cell, RefCell};
 use itertools::{Itertools, izip};
 use melior::Context;
 use melior::ir::attribute::{
-    DenseElementsAttribute, DenseI32ArrayAttribute, FlatSymbolRefAttribute, FloatAttribute, IntegerAttribute,
-    StringAttribute, TypeAttribute,
+    DenseElementsAttribute, DenseI32ArrayAttribute, FlatSymbolRefAttribute, FloatAttribute,
+    IntegerAttribute, StringAttribute, TypeAttribute,
 };
 use melior::ir::operation::OperationBuilder;
 use melior::ir::r#type::FunctionType;
-use melior::ir::{Attribute, Block, BlockLike, BlockRef, Identifier, Location, Region, RegionLike, Type};
+use melior::ir::{
+    Attribute, Block, BlockLike, BlockRef, Identifier, Location, Region, RegionLike, Type,
+};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Elem, Ty, Val};
@@ -35,7 +37,14 @@ impl<'b> Builder<'b> {
     pub(super) fn new(context: &'b Context, block: BlockRef<'b, 'b>) -> Self {
         let here = || Cell::new(block);
         let (constants, declared) = Default::default();
-        Self { context, block: here(), entry: here(), symbols: here(), constants, declared }
+        Self {
+            context,
+            block: here(),
+            entry: here(),
+            symbols: here(),
+            constants,
+            declared,
+        }
     }
 
     pub fn context(&self) -> &'b Context {
@@ -70,7 +79,8 @@ impl<'b> Builder<'b> {
     /// The `function_type` attribute of a function.
     pub fn signature_attr(&self, params: &[Ty], results: &[Ty]) -> Attribute<'b> {
         let types = |tys: &[Ty]| tys.iter().map(|&ty| self.mlir_type(ty)).collect_vec();
-        TypeAttribute::new(FunctionType::new(self.context, &types(params), &types(results)).into()).into()
+        TypeAttribute::new(FunctionType::new(self.context, &types(params), &types(results)).into())
+            .into()
     }
 
     /// Appends any op.
@@ -86,7 +96,13 @@ impl<'b> Builder<'b> {
     }
 
     /// Appends an op with one result and no region.
-    pub fn value(&'b self, name: &str, operands: &[Val<'b>], result: impl Into<Ty>, attrs: Attrs<'_, 'b>) -> Val<'b> {
+    pub fn value(
+        &'b self,
+        name: &str,
+        operands: &[Val<'b>],
+        result: impl Into<Ty>,
+        attrs: Attrs<'_, 'b>,
+    ) -> Val<'b> {
         self.op(name, operands, &[result.into()], attrs, vec![])[0]
     }
 
@@ -105,7 +121,10 @@ impl<'b> Builder<'b> {
         attrs: Attrs<'_, 'b>,
         regions: Vec<Region<'b>>,
     ) -> Vec<Val<'b>> {
-        let attrs = attrs.iter().map(|&(name, value)| (Identifier::new(self.context, name), value)).collect_vec();
+        let attrs = attrs
+            .iter()
+            .map(|&(name, value)| (Identifier::new(self.context, name), value))
+            .collect_vec();
         let op = OperationBuilder::new(name, Location::unknown(self.context))
             .add_operands(&operands.iter().map(|operand| operand.raw).collect_vec())
             .add_results(&results.iter().map(|&ty| self.mlir_type(ty)).collect_vec())
@@ -117,23 +136,35 @@ impl<'b> Builder<'b> {
             Some((block, position)) => block.insert_operation(position, op),
             None => self.block.get().append_operation(op),
         };
-        let result = |(index, &ty)| Val { raw: op.result(index).expect("it has this result").into(), ty, b: self };
+        let result = |(index, &ty)| Val {
+            raw: op.result(index).expect("it has this result").into(),
+            ty,
+            b: self,
+        };
         results.iter().enumerate().map(result).collect()
     }
 
     /// A region of one block, which is the current one while `fill` runs on its arguments.
     pub fn region(&'b self, params: &[Ty], fill: impl FnOnce(&[Val<'b>])) -> Region<'b> {
-        let types = params.iter().map(|&ty| (self.mlir_type(ty), Location::unknown(self.context))).collect_vec();
+        let types = params
+            .iter()
+            .map(|&ty| (self.mlir_type(ty), Location::unknown(self.context)))
+            .collect_vec();
         let region = Region::new();
         let block = region.append_block(Block::new(&types));
-        let arg = |(index, &ty)| Val { raw: block.argument(index).expect("it has this argument").into(), ty, b: self };
+        let arg = |(index, &ty)| Val {
+            raw: block.argument(index).expect("it has this argument").into(),
+            ty,
+            b: self,
+        };
         let outer = self.block.replace(block);
         fill(&params.iter().enumerate().map(arg).collect_vec());
         self.block.set(outer);
         region
     }
 
-    /// The region of a function that will be appended to the current block. `fill` adds its terminator.
+    /// The region of a function that will be appended to the current block. `fill` adds its
+    /// terminator.
     pub fn function_body(&'b self, params: &[Ty], fill: impl FnOnce(&[Val<'b>])) -> Region<'b> {
         self.symbols.set(self.block.get());
         self.region(params, |args| {
@@ -149,15 +180,26 @@ impl<'b> Builder<'b> {
             fill(args);
             self.effect("func.return", &[], &[]);
         });
-        let attrs = [("sym_name", self.string_attr(name)), ("function_type", self.signature_attr(params, &[]))];
+        let attrs = [
+            ("sym_name", self.string_attr(name)),
+            ("function_type", self.signature_attr(params, &[])),
+        ];
         self.op("func.func", &[], &[], &attrs, vec![body]);
     }
 
-    /// Puts the op that defines or declares the symbol `name` beside the current function, unless it is there.
+    /// Puts the op that defines or declares the symbol `name` beside the current function, unless
+    /// it is there.
     pub fn declare(&'b self, op: &str, name: &str, attrs: Attrs<'_, 'b>) {
         if self.declared.borrow_mut().insert(name.to_owned()) {
             let attrs = [attrs, &[("sym_name", self.string_attr(name))]].concat();
-            self.insert(Some((self.symbols.get(), 0)), op, &[], &[], &attrs, vec![Region::new()]);
+            self.insert(
+                Some((self.symbols.get(), 0)),
+                op,
+                &[],
+                &[],
+                &attrs,
+                vec![Region::new()],
+            );
         }
     }
 
@@ -167,21 +209,33 @@ impl<'b> Builder<'b> {
         self.declare(
             "func.func",
             name,
-            &[("function_type", signature), ("sym_visibility", self.string_attr("private"))],
+            &[
+                ("function_type", signature),
+                ("sym_visibility", self.string_attr("private")),
+            ],
         );
-        self.value("func.call", args, result, &[("callee", self.symbol_attr(name))])
+        self.value(
+            "func.call",
+            args,
+            result,
+            &[("callee", self.symbol_attr(name))],
+        )
     }
 
     /// An integer in every lane, wrapped to fit.
     pub fn int(&'b self, ty: impl Into<Ty>, value: i64) -> Val<'b> {
         let ty = ty.into();
-        self.constant(ty, value as u64, || self.int_attr(ty.elem, wrap(value, ty.elem)))
+        self.constant(ty, value as u64, || {
+            self.int_attr(ty.elem, wrap(value, ty.elem))
+        })
     }
 
     /// A float in every lane.
     pub fn float(&'b self, ty: impl Into<Ty>, value: f64) -> Val<'b> {
         let ty = ty.into();
-        self.constant(ty, value.to_bits(), || FloatAttribute::new(self.context, self.mlir_type(ty.elem), value).into())
+        self.constant(ty, value.to_bits(), || {
+            FloatAttribute::new(self.context, self.mlir_type(ty.elem), value).into()
+        })
     }
 
     pub fn i64(&'b self, value: i64) -> Val<'b> {
@@ -190,36 +244,76 @@ impl<'b> Builder<'b> {
 
     pub fn zero(&'b self, ty: impl Into<Ty>) -> Val<'b> {
         let ty = ty.into();
-        if ty.elem.is_float() { self.float(ty, 0.0) } else { self.int(ty, 0) }
+        if ty.elem.is_float() {
+            self.float(ty, 0.0)
+        } else {
+            self.int(ty, 0)
+        }
     }
 
     fn constant(&'b self, ty: Ty, bits: u64, lane: impl FnOnce() -> Attribute<'b>) -> Val<'b> {
-        *self.constants.borrow_mut().entry((ty, bits)).or_insert_with(|| {
-            let value =
-                if ty.lanes == 1 { lane() } else { DenseElementsAttribute::splat(self.mlir_type(ty), lane()).into() };
-            self.insert(Some((self.entry.get(), 0)), "arith.constant", &[], &[ty], &[("value", value)], vec![])[0]
-        })
+        *self
+            .constants
+            .borrow_mut()
+            .entry((ty, bits))
+            .or_insert_with(|| {
+                let value = if ty.lanes == 1 {
+                    lane()
+                } else {
+                    DenseElementsAttribute::splat(self.mlir_type(ty), lane()).into()
+                };
+                self.insert(
+                    Some((self.entry.get(), 0)),
+                    "arith.constant",
+                    &[],
+                    &[ty],
+                    &[("value", value)],
+                    vec![],
+                )[0]
+            })
     }
 
     /// A vector of two or more integers.
     pub fn ints(&'b self, elem: Elem, values: impl IntoIterator<Item = i64>) -> Val<'b> {
-        let lanes = values.into_iter().map(|value| self.int_attr(elem, wrap(value, elem))).collect_vec();
+        let lanes = values
+            .into_iter()
+            .map(|value| self.int_attr(elem, wrap(value, elem)))
+            .collect_vec();
         let ty = elem.times(lanes.len());
-        let value = DenseElementsAttribute::new(self.mlir_type(ty), &lanes).expect("a vector type is shaped");
+        let value = DenseElementsAttribute::new(self.mlir_type(ty), &lanes)
+            .expect("a vector type is shaped");
         self.value("arith.constant", &[], ty, &[("value", value.into())])
     }
 
     /// Room in the function's stack frame, aligned to a cache line.
     pub fn stack(&'b self, bytes: i64) -> Val<'b> {
-        let (entry, size) = (self.entry.get(), [("value", self.int_attr(Elem::I64, bytes))]);
-        let size = self.insert(Some((entry, 0)), "arith.constant", &[], &[Elem::I64.into()], &size, vec![]);
+        let entry = self.entry.get();
+        let size = [("value", self.int_attr(Elem::I64, bytes))];
+        let size = self.insert(
+            Some((entry, 0)),
+            "arith.constant",
+            &[],
+            &[Elem::I64.into()],
+            &size,
+            vec![],
+        );
         let byte = TypeAttribute::new(self.mlir_type(Elem::Int(8))).into();
-        let attrs = [("elem_type", byte), ("alignment", self.int_attr(Elem::I64, 64))];
-        self.insert(Some((entry, 1)), "llvm.alloca", &size, &[Elem::PTR.into()], &attrs, vec![])[0]
+        let attrs = [
+            ("elem_type", byte),
+            ("alignment", self.int_attr(Elem::I64, 64)),
+        ];
+        self.insert(
+            Some((entry, 1)),
+            "llvm.alloca",
+            &size,
+            &[Elem::PTR.into()],
+            &attrs,
+            vec![],
+        )[0]
     }
 
-    /// Loops over `from..to` (signed) by a positive `step`. `body` takes the index and the carried values, and gives
-    /// the next ones; the last are returned.
+    /// Loops over `from..to` (signed) by a positive `step`. `body` takes the index and the carried
+    /// values, and gives the next ones; the last are returned.
     pub fn for_loop(
         &'b self,
         [from, to, step]: [Val<'b>; 3],
@@ -228,8 +322,16 @@ impl<'b> Builder<'b> {
     ) -> Vec<Val<'b>> {
         let carried = types_of(initial);
         let params = [&[from.ty], &carried[..]].concat();
-        let region = self.region(&params, |args| self.yield_as(&carried, &body(args[0], &args[1..])));
-        self.op("scf.for", &[&[from, to, step], initial].concat(), &carried, &[], vec![region])
+        let region = self.region(&params, |args| {
+            self.yield_as(&carried, &body(args[0], &args[1..]))
+        });
+        self.op(
+            "scf.for",
+            &[&[from, to, step], initial].concat(),
+            &carried,
+            &[],
+            vec![region],
+        )
     }
 
     /// Runs `body` on the carried values for as long as `condition` holds of them.
@@ -240,8 +342,9 @@ impl<'b> Builder<'b> {
         body: impl FnOnce(&[Val<'b>]) -> Vec<Val<'b>>,
     ) -> Vec<Val<'b>> {
         let carried = types_of(initial);
-        let test =
-            self.region(&carried, |args| self.effect("scf.condition", &[&[condition(args)], args].concat(), &[]));
+        let test = self.region(&carried, |args| {
+            self.effect("scf.condition", &[&[condition(args)], args].concat(), &[])
+        });
         let body = self.region(&carried, |args| self.yield_as(&carried, &body(args)));
         self.op("scf.while", initial, &carried, &[], vec![test, body])
     }
@@ -264,12 +367,24 @@ impl<'b> Builder<'b> {
     }
 
     pub fn if_then(&'b self, condition: Val<'b>, then: impl FnOnce()) {
-        self.op("scf.if", &[condition], &[], &[], vec![self.branch(then), Region::new()]);
+        self.op(
+            "scf.if",
+            &[condition],
+            &[],
+            &[],
+            vec![self.branch(then), Region::new()],
+        );
     }
 
     /// Runs one branch or the other.
     pub fn either(&'b self, condition: Val<'b>, then: impl FnOnce(), otherwise: impl FnOnce()) {
-        self.op("scf.if", &[condition], &[], &[], vec![self.branch(then), self.branch(otherwise)]);
+        self.op(
+            "scf.if",
+            &[condition],
+            &[],
+            &[],
+            vec![self.branch(then), self.branch(otherwise)],
+        );
     }
 
     fn branch(&'b self, fill: impl FnOnce()) -> Region<'b> {
@@ -280,7 +395,13 @@ impl<'b> Builder<'b> {
     }
 
     fn yield_as(&'b self, types: &[Ty], values: &[Val<'b>]) {
-        self.effect("scf.yield", &izip!(types, values).map(|(ty, value)| value.splat(ty.lanes)).collect_vec(), &[]);
+        self.effect(
+            "scf.yield",
+            &izip!(types, values)
+                .map(|(ty, value)| value.splat(ty.lanes))
+                .collect_vec(),
+            &[],
+        );
     }
 }
 

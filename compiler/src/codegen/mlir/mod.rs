@@ -1,4 +1,5 @@
-//! A thin layer over melior: a context that reports its diagnostics, and a builder whose values overload operators.
+//! A thin layer over melior: a context that reports its diagnostics, and a builder whose values
+//! overload operators.
 
 mod builder;
 mod types;
@@ -31,7 +32,8 @@ pub(crate) struct Session {
 }
 
 impl Session {
-    /// Loads the builder's dialects and `extra` ones. Passes load the rest when they need them, which saves start-up time.
+    /// Loads the builder's dialects and `extra` ones. Passes load the rest when they need them,
+    /// which saves start-up time.
     pub fn new(extra: &[&str]) -> Self {
         let registry = DialectRegistry::new();
         register_all_dialects(&registry);
@@ -44,7 +46,9 @@ impl Session {
         let errors = Arc::new(Mutex::new(Vec::new()));
         let sink = Arc::clone(&errors);
         context.attach_diagnostic_handler(move |diagnostic| {
-            if let (DiagnosticSeverity::Error, Ok(mut errors)) = (diagnostic.severity(), sink.lock()) {
+            if let (DiagnosticSeverity::Error, Ok(mut errors)) =
+                (diagnostic.severity(), sink.lock())
+            {
                 errors.push(diagnostic.to_string());
             }
             true
@@ -60,21 +64,36 @@ impl Session {
     pub fn build(&self, fill: impl for<'b> FnOnce(&'b Builder<'b>)) -> Result<Module<'_>> {
         let module = Module::new(Location::unknown(&self.context));
         fill(&Builder::new(&self.context, module.body()));
-        if module.as_operation().verify() { Ok(module) } else { Err(self.failure("the generated MLIR is not valid")) }
+        if module.as_operation().verify() {
+            Ok(module)
+        } else {
+            Err(self.failure("the generated MLIR is not valid"))
+        }
     }
 
-    /// Runs a pipeline that is written as for `mlir-opt`, without the enclosing `builtin.module(…)`.
+    /// Runs a pipeline that is written as for `mlir-opt`, without the enclosing
+    /// `builtin.module(…)`.
     pub fn run(&self, module: &mut Module, pipeline: &str) -> Result<()> {
         let manager = PassManager::new(&self.context);
         manager.enable_verifier(false);
-        parse_pass_pipeline(manager.as_operation_pass_manager(), &format!("builtin.module({pipeline})"))
-            .map_err(|error| self.failure(&error.to_string()))?;
-        manager.run(module).map_err(|_| self.failure("an MLIR pass failed"))
+        parse_pass_pipeline(
+            manager.as_operation_pass_manager(),
+            &format!("builtin.module({pipeline})"),
+        )
+        .map_err(|error| self.failure(&error.to_string()))?;
+        manager
+            .run(module)
+            .map_err(|_| self.failure("an MLIR pass failed"))
     }
 
     /// An error that lists what MLIR has reported since the last one.
     pub fn failure(&self, what: &str) -> Error {
-        let reported = self.errors.lock().map(|mut errors| std::mem::take(&mut *errors)).unwrap_or_default();
-        Error::new(format!("{what}: {}", reported.join("; "))).with_help("this is a bug in irc; please report it")
+        let reported = self
+            .errors
+            .lock()
+            .map(|mut errors| std::mem::take(&mut *errors))
+            .unwrap_or_default();
+        Error::new(format!("{what}: {}", reported.join("; ")))
+            .with_help("this is a bug in irc; please report it")
     }
 }

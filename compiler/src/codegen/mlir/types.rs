@@ -35,7 +35,11 @@ impl Elem {
 
     /// How memory holds `dtype`: `bool` as a byte, and halves as their bits.
     pub fn in_memory(dtype: DType) -> Self {
-        if dtype.is_float() && !dtype.is_half() { Self::Float(dtype.bits()) } else { Self::Int(dtype.bits()) }
+        if dtype.is_float() && !dtype.is_half() {
+            Self::Float(dtype.bits())
+        } else {
+            Self::Int(dtype.bits())
+        }
     }
 
     pub fn bits(self) -> u32 {
@@ -86,6 +90,10 @@ impl Ty {
             Elem::Index => Type::index(context),
             Elem::Ptr(space) => llvm::r#type::pointer(context, space),
         };
-        if self.lanes == 1 { elem } else { Type::vector(&[self.lanes as u64], elem) }
+        if self.lanes == 1 {
+            elem
+        } else {
+            Type::vector(&[self.lanes as u64], elem)
+        }
     }
 }

@@ -1,7 +1,7 @@
 //! Generated values. Each method or operator appends one op, with no fast-math or no-wrap flag.
 //!
-//! A scalar beside a vector is broadcast. An `i64` or `f64` beside a value takes that value's type. Integer `/`, `%`,
-//! `>>`, `min` and `max` are signed, and as undefined at the edges as LLVM's are.
+//! A scalar beside a vector is broadcast. An `i64` or `f64` beside a value takes that value's type.
+//! Integer `/`, `%`, `>>`, `min` and `max` are signed, and as undefined at the edges as LLVM's are.
 
 use std::ops;
 
@@ -69,7 +69,11 @@ impl<'b> Val<'b> {
 
     /// An elementwise conversion, such as `arith.sitofp`.
     pub fn convert(self, name: &str, to: Elem) -> Self {
-        if to == self.elem() { self } else { self.b.value(name, &[self], to.times(self.lanes()), &[]) }
+        if to == self.elem() {
+            self
+        } else {
+            self.b.value(name, &[self], to.times(self.lanes()), &[])
+        }
     }
 
     pub fn bitcast(self, to: Elem) -> Self {
@@ -84,7 +88,14 @@ impl<'b> Val<'b> {
     /// An integer, truncated or extended.
     pub fn resize(self, to: Elem, signed: bool) -> Self {
         let extend = if signed { "arith.extsi" } else { "arith.extui" };
-        self.convert(if to.bits() < self.elem().bits() { "arith.trunci" } else { extend }, to)
+        self.convert(
+            if to.bits() < self.elem().bits() {
+                "arith.trunci"
+            } else {
+                extend
+            },
+            to,
+        )
     }
 
     /// Compares floats, or integers as signed.
@@ -103,7 +114,12 @@ impl<'b> Val<'b> {
     fn compare(self, name: &str, predicate: i64, other: impl Operand<'b>) -> Self {
         let operands = broadcast(&[self, other.beside(self)]);
         let attrs = [("predicate", self.b.int_attr(Elem::I64, predicate))];
-        self.b.value(name, &operands, Elem::BOOL.times(operands[0].lanes()), &attrs)
+        self.b.value(
+            name,
+            &operands,
+            Elem::BOOL.times(operands[0].lanes()),
+            &attrs,
+        )
     }
 
     /// `then` where this condition holds, else `otherwise`.
@@ -111,7 +127,12 @@ impl<'b> Val<'b> {
         let operands = broadcast(&[self, then, otherwise.beside(then)]);
         // One condition may choose between whole vectors.
         let condition = if self.lanes() == 1 { self } else { operands[0] };
-        self.b.value("arith.select", &[condition, operands[1], operands[2]], operands[1].ty, &[])
+        self.b.value(
+            "arith.select",
+            &[condition, operands[1], operands[2]],
+            operands[1].ty,
+            &[],
+        )
     }
 
     pub fn min(self, other: impl Operand<'b>) -> Self {
@@ -131,7 +152,8 @@ impl<'b> Val<'b> {
         if self.lanes() > 1 || lanes == 1 {
             return self;
         }
-        self.b.value("vector.broadcast", &[self], self.elem().times(lanes), &[])
+        self.b
+            .value("vector.broadcast", &[self], self.elem().times(lanes), &[])
     }
 
     /// One lane of a vector, or a scalar as it is.
@@ -140,22 +162,40 @@ impl<'b> Val<'b> {
             return self;
         }
         let position = DenseI64ArrayAttribute::new(self.b.context(), &[lane as i64]);
-        self.b.value("vector.extract", &[self], self.elem(), &[("static_position", position.into())])
+        self.b.value(
+            "vector.extract",
+            &[self],
+            self.elem(),
+            &[("static_position", position.into())],
+        )
     }
 
     /// A vector of these scalars, or the only one.
     pub fn from_lanes(lanes: &[Self]) -> Self {
         match lanes {
             [only] => *only,
-            _ => lanes[0].b.value("vector.from_elements", lanes, lanes[0].elem().times(lanes.len()), &[]),
+            _ => lanes[0].b.value(
+                "vector.from_elements",
+                lanes,
+                lanes[0].elem().times(lanes.len()),
+                &[],
+            ),
         }
     }
 
     /// Two or more lanes picked from this vector followed by `other`.
     pub fn shuffle(self, other: Self, lanes: impl IntoIterator<Item = usize>) -> Self {
         let mask = lanes.into_iter().map(|lane| lane as i64).collect_vec();
-        let attrs = [("mask", DenseI64ArrayAttribute::new(self.b.context(), &mask).into())];
-        self.b.value("vector.shuffle", &[self, other], self.elem().times(mask.len()), &attrs)
+        let attrs = [(
+            "mask",
+            DenseI64ArrayAttribute::new(self.b.context(), &mask).into(),
+        )];
+        self.b.value(
+            "vector.shuffle",
+            &[self, other],
+            self.elem().times(mask.len()),
+            &attrs,
+        )
     }
 
     /// `count` lanes from `first` on, or that scalar.
@@ -167,38 +207,60 @@ impl<'b> Val<'b> {
         }
     }
 
-    /// This pointer moved by `count` elements, or a vector of pointers for a vector of counts. Neither end need lie in
-    /// a buffer.
+    /// This pointer moved by `count` elements, or a vector of pointers for a vector of counts.
+    /// Neither end need lie in a buffer.
     pub fn offset(self, elem: Elem, count: Self) -> Self {
         let attrs = [
-            ("elem_type", TypeAttribute::new(self.b.mlir_type(elem)).into()),
+            (
+                "elem_type",
+                TypeAttribute::new(self.b.mlir_type(elem)).into(),
+            ),
             // The value that marks an index as an operand.
             ("rawConstantIndices", self.b.i32s_attr(&[i32::MIN])),
         ];
-        self.b.value("llvm.getelementptr", &[self, count], self.elem().times(count.lanes()), &attrs)
+        self.b.value(
+            "llvm.getelementptr",
+            &[self, count],
+            self.elem().times(count.lanes()),
+            &attrs,
+        )
     }
 
     /// Reads at this pointer, which is a multiple of `align` bytes.
     pub fn load(self, ty: impl Into<Ty>, align: i64) -> Self {
-        self.b.value("llvm.load", &[self], ty, &[("alignment", self.b.int_attr(Elem::I64, align))])
+        self.b.value(
+            "llvm.load",
+            &[self],
+            ty,
+            &[("alignment", self.b.int_attr(Elem::I64, align))],
+        )
     }
 
     /// Writes at this pointer, which is a multiple of `align` bytes.
     pub fn store(self, value: Self, align: i64) {
-        self.b.effect("llvm.store", &[value, self], &[("alignment", self.b.int_attr(Elem::I64, align))]);
+        self.b.effect(
+            "llvm.store",
+            &[value, self],
+            &[("alignment", self.b.int_attr(Elem::I64, align))],
+        );
     }
 
-    /// Writes a vector around the caches, at this pointer, which is a multiple of its size or of a cache line.
+    /// Writes a vector around the caches, at this pointer, which is a multiple of its size or of a
+    /// cache line.
     pub fn store_streaming(self, value: Self) {
         let align = self.b.int_attr(Elem::I64, value.ty.bytes().min(64));
-        self.b.effect("llvm.store", &[value, self], &[("alignment", align), ("nontemporal", self.b.attr("unit"))]);
+        self.b.effect(
+            "llvm.store",
+            &[value, self],
+            &[("alignment", align), ("nontemporal", self.b.attr("unit"))],
+        );
     }
 
     /// Asks for the cache line at this pointer, which need not be valid.
     pub fn prefetch(self) {
         // For reading, into every level of the data cache.
-        let attrs =
-            [("rw", 0), ("hint", 3), ("cache", 1)].map(|(name, value)| (name, self.b.int_attr(Elem::I32, value)));
+        let attrs = [("rw", 0), ("hint", 3), ("cache", 1)]
+            .map(|(name, value)| (name, self.b.int_attr(Elem::I32, value)));
         self.b.effect("llvm.intr.prefetch", &[self], &attrs);
     }
 
@@ -207,27 +269,50 @@ impl<'b> Val<'b> {
         self.convert("llvm.ptrtoint", Elem::I64)
     }
 
-    /// Reads the lanes of `mask` from this pointer on, or from each of these. The other lanes are `otherwise`'s.
+    /// Reads the lanes of `mask` from this pointer on, or from each of these. The other lanes are
+    /// `otherwise`'s.
     pub fn load_masked(self, mask: Self, otherwise: Self) -> Self {
-        let name = if self.lanes() == 1 { "llvm.intr.masked.load" } else { "llvm.intr.masked.gather" };
+        let name = if self.lanes() == 1 {
+            "llvm.intr.masked.load"
+        } else {
+            "llvm.intr.masked.gather"
+        };
         let align = self.b.int_attr(Elem::I32, otherwise.elem().bytes());
-        let loaded = self.b.value(name, &[self, mask, otherwise], otherwise.ty, &[("alignment", align)]);
+        let loaded = self.b.value(
+            name,
+            &[self, mask, otherwise],
+            otherwise.ty,
+            &[("alignment", align)],
+        );
         if !loaded.elem().is_float() {
             return loaded;
         }
-        // LLVM 22 folds such a load into a masked multiply-add, and may then take it out again without its mask.
+        // LLVM 22 folds such a load into a masked multiply-add, and may then take it out again
+        // without its mask.
         let attrs = [
             ("intrin", self.b.string_attr("llvm.arithmetic.fence")),
             ("operandSegmentSizes", self.b.i32s_attr(&[1, 0])),
             ("op_bundle_sizes", self.b.i32s_attr(&[])),
         ];
-        self.b.value("llvm.call_intrinsic", &[loaded], loaded.ty, &attrs)
+        self.b
+            .value("llvm.call_intrinsic", &[loaded], loaded.ty, &attrs)
     }
 
     /// Writes the lanes of `mask` from this pointer on, or to each of these in order.
     pub fn store_masked(self, mask: Self, value: Self) {
-        let name = if self.lanes() == 1 { "llvm.intr.masked.store" } else { "llvm.intr.masked.scatter" };
-        self.b.effect(name, &[value, self, mask], &[("alignment", self.b.int_attr(Elem::I32, value.elem().bytes()))]);
+        let name = if self.lanes() == 1 {
+            "llvm.intr.masked.store"
+        } else {
+            "llvm.intr.masked.scatter"
+        };
+        self.b.effect(
+            name,
+            &[value, self, mask],
+            &[(
+                "alignment",
+                self.b.int_attr(Elem::I32, value.elem().bytes()),
+            )],
+        );
     }
 }
 
@@ -264,7 +349,11 @@ impl ops::Neg for Val<'_> {
     type Output = Self;
 
     fn neg(self) -> Self {
-        if self.elem().is_float() { self.map("arith.negf", &[]) } else { self.b.zero(self.ty) - self }
+        if self.elem().is_float() {
+            self.map("arith.negf", &[])
+        } else {
+            self.b.zero(self.ty) - self
+        }
     }
 }
 

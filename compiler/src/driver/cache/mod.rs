@@ -1,9 +1,11 @@
 //! Compiled programs on disk, one file a key, shared by all of a user's processes.
 //!
-//! An entry is a checksum and a payload, and gets its name only when whole, so readers take no lock. Locks only save
-//! work: they make the others wait while one compiles. Whatever goes wrong here costs a compilation and no more.
+//! An entry is a checksum and a payload, and gets its name only when whole, so readers take no
+//! lock. Locks only save work: they make the others wait while one compiles. Whatever goes wrong
+//! here costs a compilation and no more.
 //!
-//! Entries hold native code, so they live in a folder that only the user can enter, and no one else's file is loaded.
+//! Entries hold native code, so they live in a folder that only the user can enter, and no one
+//! else's file is loaded.
 
 #[cfg(test)]
 mod tests;
@@ -34,7 +36,8 @@ const LOCKS: u128 = 64;
 /// A process that holds a lock for longer may have been suspended.
 const PATIENCE: Duration = Duration::from_secs(30);
 
-/// A folder of compiled programs. When it outgrows its capacity, those that were least recently used go.
+/// A folder of compiled programs. When it outgrows its capacity, those that were least recently
+/// used go.
 #[derive(Clone, Debug)]
 pub struct DiskCache {
     directory: PathBuf,
@@ -70,30 +73,47 @@ pub struct CacheUsage {
 impl DiskCache {
     /// The cache in `directory`, which is made when it is first written to.
     pub fn new(directory: impl Into<PathBuf>) -> Self {
-        Self { directory: directory.into(), capacity: None, history: Arc::default() }
+        Self {
+            directory: directory.into(),
+            capacity: None,
+            history: Arc::default(),
+        }
     }
 
-    /// The cache in `$IRC_CACHE_DIR`, `$XDG_CACHE_HOME/irc` or `~/.cache/irc`. A user with no home has none.
+    /// The cache in `$IRC_CACHE_DIR`, `$XDG_CACHE_HOME/irc` or `~/.cache/irc`. A user with no home
+    /// has none.
     pub fn standard() -> Option<Self> {
-        let variable = |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
+        let variable = |name| {
+            env::var_os(name)
+                .filter(|value| !value.is_empty())
+                .map(PathBuf::from)
+        };
         let xdg = || variable("XDG_CACHE_HOME").filter(|path| path.is_absolute());
         let shared = || xdg().or_else(|| Some(env::home_dir()?.join(".cache")));
-        variable("IRC_CACHE_DIR").or_else(|| Some(shared()?.join("irc"))).map(Self::new)
+        variable("IRC_CACHE_DIR")
+            .or_else(|| Some(shared()?.join("irc")))
+            .map(Self::new)
     }
 
     /// Sets the most bytes that it keeps.
     pub fn with_capacity(self, bytes: u64) -> Self {
-        Self { capacity: Some(bytes), ..self }
+        Self {
+            capacity: Some(bytes),
+            ..self
+        }
     }
 
     /// The most bytes that it keeps: unless set, `$IRC_CACHE_SIZE` or 256 MiB.
     pub fn capacity(&self) -> Result<u64> {
         match (self.capacity, env::var("IRC_CACHE_SIZE")) {
             (Some(bytes), _) => Ok(bytes),
-            (None, Ok(text)) if !text.is_empty() => text
-                .parse()
-                .map(|ByteSize(bytes)| bytes)
-                .map_err(|_| Error::new(format!("IRC_CACHE_SIZE is {text:?}, and not a size such as 2GiB"))),
+            (None, Ok(text)) if !text.is_empty() => {
+                text.parse().map(|ByteSize(bytes)| bytes).map_err(|_| {
+                    Error::new(format!(
+                        "IRC_CACHE_SIZE is {text:?}, and not a size such as 2GiB"
+                    ))
+                })
+            }
             (None, _) => Ok(DEFAULT_CAPACITY),
         }
     }
@@ -105,13 +125,19 @@ impl DiskCache {
 
     /// The hits and misses so far.
     pub fn counts(&self) -> CacheCounts {
-        CacheCounts { hits: self.history.hits.load(Relaxed), misses: self.history.misses.load(Relaxed) }
+        CacheCounts {
+            hits: self.history.hits.load(Relaxed),
+            misses: self.history.misses.load(Relaxed),
+        }
     }
 
     /// What it holds now.
     pub fn usage(&self) -> Result<CacheUsage> {
         let entries = self.entries()?;
-        Ok(CacheUsage { entries: entries.len(), bytes: entries.iter().map(|(_, metadata)| metadata.len()).sum() })
+        Ok(CacheUsage {
+            entries: entries.len(),
+            bytes: entries.iter().map(|(_, metadata)| metadata.len()).sum(),
+        })
     }
 
     /// Removes every entry, and nothing else.
@@ -123,15 +149,21 @@ impl DiskCache {
     pub fn prepare(&self) -> Result<()> {
         let folder = self.folder();
         let failed = file_error("use the cache", &folder);
-        DirBuilder::new().recursive(true).mode(0o700).create(&folder).map_err(&failed)?;
+        DirBuilder::new()
+            .recursive(true)
+            .mode(0o700)
+            .create(&folder)
+            .map_err(&failed)?;
         if !is_private(&fs::metadata(&folder).map_err(&failed)?) {
-            return Err(failed(io::Error::other("another user owns it, or may write to it")));
+            return Err(failed(io::Error::other(
+                "another user owns it, or may write to it",
+            )));
         }
         self.capacity().map(drop)
     }
 
-    /// The value for `key`, from the cache or else from `make`. With it comes the first reason, ever, that a value
-    /// could not be kept.
+    /// The value for `key`, from the cache or else from `make`. With it comes the first reason,
+    /// ever, that a value could not be kept.
     pub(super) fn get_or_make<T: Serialize + DeserializeOwned>(
         &self,
         key: Key,
@@ -148,7 +180,10 @@ impl DiskCache {
         let made = make()?;
         let trouble = turn.and_then(|_turn| self.put(key, &made)).err();
         let trouble = trouble.map(|error| error.with_help("IRC_CACHE_DIR moves the cache"));
-        Ok((made, trouble.filter(|_| !self.history.has_warned.swap(true, Relaxed))))
+        Ok((
+            made,
+            trouble.filter(|_| !self.history.has_warned.swap(true, Relaxed)),
+        ))
     }
 
     /// A folder of irc's own, as the user's directory may hold other files and admit other people.
@@ -161,10 +196,14 @@ impl DiskCache {
     }
 
     fn get<T: DeserializeOwned>(&self, key: Key) -> Option<T> {
-        let mut file = File::open(self.path(key)).ok().filter(|file| file.metadata().is_ok_and(|m| is_private(&m)))?;
+        let mut file = File::open(self.path(key))
+            .ok()
+            .filter(|file| file.metadata().is_ok_and(|m| is_private(&m)))?;
         let mut bytes = Vec::new();
         file.read_to_end(&mut bytes).ok()?;
-        let (_, payload) = bytes.split_first_chunk().filter(|(sum, payload)| **sum == checksum(key, payload))?;
+        let (_, payload) = bytes
+            .split_first_chunk()
+            .filter(|(sum, payload)| **sum == checksum(key, payload))?;
         let value = postcard::from_bytes(payload).ok()?;
         // A cache that is read-only still serves.
         let _ = file.set_modified(SystemTime::now());
@@ -175,22 +214,31 @@ impl DiskCache {
     fn put(&self, key: Key, value: &impl Serialize) -> Result<()> {
         let payload = postcard::to_stdvec(value).expect("an entry is plain data");
         let bytes = [&checksum(key, &payload)[..], &payload].concat();
-        let Some(room) = self.capacity()?.checked_sub(bytes.len() as u64) else { return Ok(()) };
+        let Some(room) = self.capacity()?.checked_sub(bytes.len() as u64) else {
+            return Ok(());
+        };
         self.shrink_to(room)?;
         let write = || {
             // If this process is killed, what it wrote ages out like any entry.
-            let mut file = tempfile::Builder::new().suffix(".entry").tempfile_in(self.folder())?;
+            let mut file = tempfile::Builder::new()
+                .suffix(".entry")
+                .tempfile_in(self.folder())?;
             file.as_file_mut().write_all(&bytes)?;
-            file.persist(self.path(key)).map(drop).map_err(|failure| failure.error)
+            file.persist(self.path(key))
+                .map(drop)
+                .map_err(|failure| failure.error)
         };
-        write().map_err(|cause| file_error("write to the cache", &self.folder())(cause.kind().into()))
+        write()
+            .map_err(|cause| file_error("write to the cache", &self.folder())(cause.kind().into()))
     }
 
-    /// The turn lasts until the file is closed, or the process dies. Some cluster file systems have no locks.
+    /// The turn lasts until the file is closed, or the process dies. Some cluster file systems have
+    /// no locks.
     fn wait_for_turn(&self, key: Key) -> Option<File> {
         let lock = File::create(self.folder().join(format!("{}.lock", key.0 % LOCKS))).ok()?;
         let start = Instant::now();
-        while matches!(lock.try_lock(), Err(TryLockError::WouldBlock)) && start.elapsed() < PATIENCE {
+        while matches!(lock.try_lock(), Err(TryLockError::WouldBlock)) && start.elapsed() < PATIENCE
+        {
             std::thread::sleep(Duration::from_millis(2));
         }
         Some(lock)
@@ -202,8 +250,15 @@ impl DiskCache {
             listing => listing.map_err(file_error("read the cache", &self.folder()))?,
         };
         // Other processes remove entries meanwhile.
-        let files = listing.flatten().filter_map(|file| Some((file.path(), file.metadata().ok()?)));
-        Ok(files.filter(|(path, _)| path.extension().is_some_and(|extension| extension == "entry")).collect())
+        let files = listing
+            .flatten()
+            .filter_map(|file| Some((file.path(), file.metadata().ok()?)));
+        Ok(files
+            .filter(|(path, _)| {
+                path.extension()
+                    .is_some_and(|extension| extension == "entry")
+            })
+            .collect())
     }
 
     fn shrink_to(&self, bytes: u64) -> Result<()> {

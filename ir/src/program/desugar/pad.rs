@@ -16,10 +16,18 @@ pub fn pad(
     value: Option<Literal>,
 ) -> Result<Value> {
     let ty = b.ty(x);
-    ensure!(widths.len() == ty.ndim(), "{ty} needs {} pairs of widths, not {}", ty.ndim(), widths.len());
+    ensure!(
+        widths.len() == ty.ndim(),
+        "{ty} needs {} pairs of widths, not {}",
+        ty.ndim(),
+        widths.len()
+    );
     let mut padded = ty.clone();
     for (extent, &(low, high)) in izip!(&mut padded.shape, widths) {
-        ensure!(low >= 0 && high >= 0, "the widths [{low}, {high}] must not be negative");
+        ensure!(
+            low >= 0 && high >= 0,
+            "the widths [{low}, {high}] must not be negative"
+        );
         *extent = extent.saturating_add(low).saturating_add(high);
     }
     padded.check()?;
@@ -28,17 +36,30 @@ pub fn pad(
     if mode == PadMode::Constant {
         return b.pad(x, widths, value);
     }
-    let mut sides = widths.iter().enumerate().filter(|(_, widths)| **widths != (0, 0));
+    let mut sides = widths
+        .iter()
+        .enumerate()
+        .filter(|(_, widths)| **widths != (0, 0));
     sides.try_fold(x, |x, (dim, &(low, high))| {
-        ensure!(ty.shape[dim] > 0, "axis {dim} of {ty} is empty, and only the constant mode can extend it");
-        let line = Line { b, x, dim, n: ty.shape[dim] };
+        ensure!(
+            ty.shape[dim] > 0,
+            "axis {dim} of {ty} is empty, and only the constant mode can extend it"
+        );
+        let line = Line {
+            b,
+            x,
+            dim,
+            n: ty.shape[dim],
+        };
         match mode {
             PadMode::LinearRamp => line.ramps(low, high, value),
             _ if line.n == 1 => line.read(0, 0, low + 1 + high),
             PadMode::Wrap => line.wrapped(-low, low + line.n + high),
             PadMode::Reflect => line.mirrored(low, high, 1),
             PadMode::Symmetric => line.mirrored(low, high, 0),
-            PadMode::Edge | PadMode::Constant => line.between(line.read(0, 0, low)?, line.read(line.n - 1, 0, high)?),
+            PadMode::Edge | PadMode::Constant => {
+                line.between(line.read(0, 0, low)?, line.read(line.n - 1, 0, high)?)
+            }
         }
     })
 }
@@ -56,7 +77,11 @@ impl Line<'_> {
     fn view(self, index: Affine, count: i64) -> Result<Value> {
         let mut shape = self.b.shape(self.x);
         shape[self.dim] = count;
-        self.b.view(self.x, &shape, IndexMap::identity(shape.len()).with(self.dim, index))
+        self.b.view(
+            self.x,
+            &shape,
+            IndexMap::identity(shape.len()).with(self.dim, index),
+        )
     }
 
     /// `count` elements from `first`, `step` apart.
@@ -76,7 +101,10 @@ impl Line<'_> {
         if count / n <= MAX_TURNS {
             return self.view(Affine::new(dim, 1, first).wrapped(n), count);
         }
-        let positions = b.add(b.iota(DType::I64, &[count], 0)?, b.index(first.rem_euclid(n))?)?;
+        let positions = b.add(
+            b.iota(DType::I64, &[count], 0)?,
+            b.index(first.rem_euclid(n))?,
+        )?;
         b.take(x, b.rem(positions, b.index(n)?)?, dim)
     }
 
@@ -84,26 +112,52 @@ impl Line<'_> {
     fn mirrored(self, low: i64, high: i64, skip: i64) -> Result<Value> {
         let last = self.n - 1 - skip;
         if low.max(high) <= last + 1 {
-            return self.between(self.read(low - 1 + skip, -1, low)?, self.read(last, -1, high)?);
+            return self.between(
+                self.read(low - 1 + skip, -1, low)?,
+                self.read(last, -1, high)?,
+            );
         }
         let back = self.n - 2 * skip;
-        let period = self.b.concat(&[self.x, self.read(last, -1, back)?], self.dim)?;
-        Line { x: period, n: self.n + back, ..self }.wrapped(-low, low + self.n + high)
+        let period = self
+            .b
+            .concat(&[self.x, self.read(last, -1, back)?], self.dim)?;
+        Line {
+            x: period,
+            n: self.n + back,
+            ..self
+        }
+        .wrapped(-low, low + self.n + high)
     }
 
     fn ramps(self, low: i64, high: i64, end: Value) -> Result<Value> {
-        let falling = self.b.reverse(self.ramp(end, self.n - 1, high)?, &[self.dim])?;
+        let falling = self
+            .b
+            .reverse(self.ramp(end, self.n - 1, high)?, &[self.dim])?;
         self.between(self.ramp(end, 0, low)?, falling)
     }
 
-    /// `count` equal steps from `end` towards the element at `edge`. Integers are computed in `f64` and rounded down.
+    /// `count` equal steps from `end` towards the element at `edge`. Integers are computed in `f64`
+    /// and rounded down.
     fn ramp(self, end: Value, edge: i64, count: i64) -> Result<Value> {
-        let (b, dtype) = (self.b, self.b.ty(self.x).dtype);
+        let b = self.b;
+        let dtype = self.b.ty(self.x).dtype;
         ensure!(dtype != DType::Bool, "linear_ramp takes numbers, not bool");
-        let wide = if dtype.is_float() { dtype.accumulator() } else { DType::F64 };
-        let (end, edge) = (b.cast(end, wide)?, b.cast(self.read(edge, 0, count)?, wide)?);
+        let wide = if dtype.is_float() {
+            dtype.accumulator()
+        } else {
+            DType::F64
+        };
+        let end = b.cast(end, wide)?;
+        let edge = b.cast(self.read(edge, 0, count)?, wide)?;
         let step = b.div(b.sub(edge, end)?, b.number(end, count as f64)?)?;
         let ramp = b.add(b.mul(b.iota(wide, &b.shape(edge), self.dim)?, step)?, end)?;
-        b.cast(if dtype.is_float() { ramp } else { b.map(ScalarOp::Floor, &[ramp])? }, dtype)
+        b.cast(
+            if dtype.is_float() {
+                ramp
+            } else {
+                b.map(ScalarOp::Floor, &[ramp])?
+            },
+            dtype,
+        )
     }
 }

@@ -9,16 +9,28 @@ use crate::program::{Arg, Body, Input, Name, Node, Operation, Program};
 use crate::{Error, Mesh, Module, Result, SourceLoc, Value};
 
 /// Takes a program's ops in turn, as [`Desugarer::apply`] does, and has a `V` for each value.
-pub(crate) type Apply<'a, V> = dyn Fn(&Operation, &[Operand<V>], Vec<Closure<V>>, &SourceLoc) -> Result<Vec<V>> + 'a;
+pub(crate) type Apply<'a, V> =
+    dyn Fn(&Operation, &[Operand<V>], Vec<Closure<V>>, &SourceLoc) -> Result<Vec<V>> + 'a;
 
 impl Program {
-    /// The program as primitives and transforms. `mesh` replaces the program's own, and has the axes that it uses.
+    /// The program as primitives and transforms. `mesh` replaces the program's own, and has the
+    /// axes that it uses.
     pub fn desugar(&self, mesh: Option<&Mesh>) -> Result<Module> {
         let desugarer = Desugarer::new(mesh.unwrap_or(&self.mesh).clone());
-        let args: Vec<_> = self.inputs.iter().map(|input| desugarer.input(input)).try_collect()?;
-        let results = self.run(&args, &|op, args, bodies, loc| desugarer.apply(op, args, bodies, loc))?;
+        let args: Vec<_> = self
+            .inputs
+            .iter()
+            .map(|input| desugarer.input(input))
+            .try_collect()?;
+        let results = self.run(&args, &|op, args, bodies, loc| {
+            desugarer.apply(op, args, bodies, loc)
+        })?;
         Ok(Module {
-            inputs: self.inputs.iter().map(|input| input.name.text.clone()).collect(),
+            inputs: self
+                .inputs
+                .iter()
+                .map(|input| input.name.text.clone())
+                .collect(),
             outputs: self.outputs.iter().map(|name| name.text.clone()).collect(),
             graph: desugarer.b.finish(&results)?,
             mesh: desugarer.mesh,
@@ -27,8 +39,15 @@ impl Program {
 
     /// Gives each node to `apply`, starting from one value for each input.
     pub(crate) fn run<V: Copy>(&self, args: &[V], apply: &Apply<V>) -> Result<Vec<V>> {
-        let mut scope = Scope { apply, outer: None, values: FxHashMap::default() };
-        self.inputs.iter().zip(args).try_for_each(|(input, &value)| scope.define(&input.name, value))?;
+        let mut scope = Scope {
+            apply,
+            outer: None,
+            values: FxHashMap::default(),
+        };
+        self.inputs
+            .iter()
+            .zip(args)
+            .try_for_each(|(input, &value)| scope.define(&input.name, value))?;
         scope.run(&self.nodes, &self.outputs)
     }
 }
@@ -37,9 +56,16 @@ impl Desugarer {
     /// Adds a parameter to the program.
     pub fn input(&self, Input { name, ty, sharding }: &Input) -> Result<Value> {
         self.b.set_loc(&name.loc);
-        let in_input = |error: Error| error.context(format_args!("input {:?}", name.text)).at(&name.loc);
+        let in_input = |error: Error| {
+            error
+                .context(format_args!("input {:?}", name.text))
+                .at(&name.loc)
+        };
         let value = self.b.param(ty.clone()).map_err(in_input)?;
-        let sharding = sharding.as_ref().map(|spec| resolve_sharding(&self.mesh, spec, ty)).transpose();
+        let sharding = sharding
+            .as_ref()
+            .map(|spec| resolve_sharding(&self.mesh, spec, ty))
+            .transpose();
         self.b.set_sharding(value, sharding.map_err(in_input)?)?;
         Ok(value)
     }
@@ -54,7 +80,9 @@ struct Scope<'a, V> {
 impl<'a, V: Copy> Scope<'a, V> {
     fn define(&mut self, name: &'a Name, value: V) -> Result<()> {
         match self.values.insert(&name.text, value) {
-            Some(_) => Err(Error::new(format!("the name {:?} is defined twice", name.text)).at(&name.loc)),
+            Some(_) => {
+                Err(Error::new(format!("the name {:?} is defined twice", name.text)).at(&name.loc))
+            }
             None => Ok(()),
         }
     }
@@ -64,10 +92,23 @@ impl<'a, V: Copy> Scope<'a, V> {
         let scopes = || std::iter::successors(Some(self), |scope| scope.outer);
         let found = scopes().find_map(|scope| scope.values.get(name.text.as_str()).copied());
         found.ok_or_else(|| {
-            let error = if later.iter().flat_map(|node| &node.names).any(|defined| defined.text == name.text) {
-                Error::new(format!("the name {:?} is used before it is defined", name.text))
+            let error = if later
+                .iter()
+                .flat_map(|node| &node.names)
+                .any(|defined| defined.text == name.text)
+            {
+                Error::new(format!(
+                    "the name {:?} is used before it is defined",
+                    name.text
+                ))
             } else {
-                unknown("name", &name.text, scopes().flat_map(|scope| scope.values.keys().copied()).sorted())
+                unknown(
+                    "name",
+                    &name.text,
+                    scopes()
+                        .flat_map(|scope| scope.values.keys().copied())
+                        .sorted(),
+                )
             };
             error.at(&name.loc)
         })
@@ -76,7 +117,10 @@ impl<'a, V: Copy> Scope<'a, V> {
     fn run(mut self, nodes: &'a [Node], results: &[Name]) -> Result<Vec<V>> {
         for (position, node) in nodes.iter().enumerate() {
             let values = self.apply(node, &nodes[position..])?;
-            node.names.iter().zip(values).try_for_each(|(name, value)| self.define(name, value))?;
+            node.names
+                .iter()
+                .zip(values)
+                .try_for_each(|(name, value)| self.define(name, value))?;
         }
         results.iter().map(|name| self.lookup(name, &[])).collect()
     }
@@ -88,17 +132,31 @@ impl<'a, V: Copy> Scope<'a, V> {
             Arg::Literal(literal) => Ok(Operand::Literal(*literal)),
         };
         let args: Vec<_> = node.args.iter().map(operand).try_collect()?;
-        let bodies = node.bodies.iter().map(|body| Closure::new(body.params.len(), |args| self.call(body, args)));
+        let bodies = node
+            .bodies
+            .iter()
+            .map(|body| Closure::new(body.params.len(), |args| self.call(body, args)));
         let values = (self.apply)(&node.op, &args, bodies.collect(), &node.loc)?;
         if values.len() != node.names.len() {
-            return Err(in_op(Error::new(format!("has {} names for {} results", node.names.len(), values.len()))));
+            return Err(in_op(Error::new(format!(
+                "has {} names for {} results",
+                node.names.len(),
+                values.len()
+            ))));
         }
         Ok(values)
     }
 
     fn call(&self, body: &Body, args: &[V]) -> Result<Vec<V>> {
-        let mut inner = Scope { apply: self.apply, outer: Some(self), values: FxHashMap::default() };
-        body.params.iter().zip(args).try_for_each(|(name, &value)| inner.define(name, value))?;
+        let mut inner = Scope {
+            apply: self.apply,
+            outer: Some(self),
+            values: FxHashMap::default(),
+        };
+        body.params
+            .iter()
+            .zip(args)
+            .try_for_each(|(name, &value)| inner.define(name, value))?;
         inner.run(&body.nodes, &body.results)
     }
 }

@@ -23,7 +23,9 @@ pub trait Attribute: Sized {
 
 impl Attribute for bool {
     fn read(json: Json, _: &Object) -> Result<Self> {
-        json.text().parse().map_err(|_| json.expected("true or false"))
+        json.text()
+            .parse()
+            .map_err(|_| json.expected("true or false"))
     }
 
     fn write(&self) -> String {
@@ -37,13 +39,19 @@ fn number(json: Json) -> Option<Literal> {
     match text.strip_suffix(".0").unwrap_or(text).parse() {
         Ok(0) if text.starts_with('-') => Some(Literal::Float(-0.0)),
         Ok(whole) => Some(Literal::Int(whole)),
-        Err(_) => text.parse().ok().filter(|value: &f64| value.is_finite()).map(Literal::Float),
+        Err(_) => text
+            .parse()
+            .ok()
+            .filter(|value: &f64| value.is_finite())
+            .map(Literal::Float),
     }
 }
 
 impl Attribute for i128 {
     fn read(json: Json, _: &Object) -> Result<Self> {
-        number(json).and_then(Literal::whole).ok_or_else(|| json.expected("an integer"))
+        number(json)
+            .and_then(Literal::whole)
+            .ok_or_else(|| json.expected("an integer"))
     }
 
     fn write(&self) -> String {
@@ -53,7 +61,9 @@ impl Attribute for i128 {
 
 impl Attribute for i64 {
     fn read(json: Json, owner: &Object) -> Result<Self> {
-        i128::read(json, owner)?.try_into().map_err(|_| json.error("the integer is past the limit of 2^63"))
+        i128::read(json, owner)?
+            .try_into()
+            .map_err(|_| json.error("the integer is past the limit of 2^63"))
     }
 
     fn write(&self) -> String {
@@ -69,7 +79,8 @@ impl Attribute for Literal {
             r#""nan""# => Ok(Self::Float(f64::NAN)),
             r#""inf""# => Ok(Self::Float(f64::INFINITY)),
             r#""-inf""# => Ok(Self::Float(f64::NEG_INFINITY)),
-            _ => number(json).ok_or_else(|| json.expected("a boolean, or a number that f64 can hold")),
+            _ => number(json)
+                .ok_or_else(|| json.expected("a boolean, or a number that f64 can hold")),
         }
     }
 
@@ -93,7 +104,10 @@ impl Attribute for String {
 
 impl Attribute for Name {
     fn read(json: Json, _: &Object) -> Result<Self> {
-        Ok(Self { text: json.string()?, loc: json.loc() })
+        Ok(Self {
+            text: json.string()?,
+            loc: json.loc(),
+        })
     }
 
     fn write(&self) -> String {
@@ -106,7 +120,9 @@ impl Attribute for Arg {
         if json.is_string() {
             return Name::read(json, owner).map(Self::Name);
         }
-        Literal::read(json, owner).map(Self::Literal).map_err(|_| json.expected("a name, a number or a boolean"))
+        Literal::read(json, owner)
+            .map(Self::Literal)
+            .map_err(|_| json.expected("a name, a number or a boolean"))
     }
 
     fn write(&self) -> String {
@@ -148,7 +164,11 @@ keyword_attributes!(DType: "dtype", Distribution: "distribution", PadMode: "mode
 
 impl<T: Attribute> Attribute for Option<T> {
     fn read(json: Json, owner: &Object) -> Result<Self> {
-        if json.is_null() { Ok(None) } else { T::read(json, owner).map(Some) }
+        if json.is_null() {
+            Ok(None)
+        } else {
+            T::read(json, owner).map(Some)
+        }
     }
 
     fn write(&self) -> String {
@@ -166,7 +186,10 @@ pub fn write_list<T: Attribute>(items: &[T]) -> String {
 
 impl<T: Attribute> Attribute for Vec<T> {
     fn read(json: Json, owner: &Object) -> Result<Self> {
-        json.list()?.into_iter().map(|item| T::read(item, owner)).collect()
+        json.list()?
+            .into_iter()
+            .map(|item| T::read(item, owner))
+            .collect()
     }
 
     fn write(&self) -> String {
@@ -187,13 +210,20 @@ impl<T: Attribute> Attribute for OneOrMore<T> {
         if self.0.is_empty() {
             return "null".to_owned();
         }
-        self.0.iter().exactly_one().map_or_else(|_| self.0.write(), T::write)
+        self.0
+            .iter()
+            .exactly_one()
+            .map_or_else(|_| self.0.write(), T::write)
     }
 }
 
 impl Attribute for (i64, i64) {
     fn read(json: Json, owner: &Object) -> Result<Self> {
-        let pair = if json.is_list() { Vec::read(json, owner)?.into_iter().collect_tuple() } else { None };
+        let pair = if json.is_list() {
+            Vec::read(json, owner)?.into_iter().collect_tuple()
+        } else {
+            None
+        };
         pair.ok_or_else(|| json.error("expected a pair [low, high]"))
     }
 
@@ -216,19 +246,31 @@ impl Attribute for Spec {
 impl Attribute for Arc<HostArray> {
     fn read(json: Json, owner: &Object) -> Result<Self> {
         let dtype = owner.get("dtype")?;
-        let (mut shape, mut level) = (Shape::new(), vec![json]);
+        let mut shape = Shape::new();
+        let mut level = vec![json];
         while level.first().is_some_and(|first| first.is_list()) {
             let rows: Vec<_> = level.iter().map(|row| row.list()).try_collect()?;
             let length = rows[0].len();
-            if let Some((row, items)) = level.iter().zip(&rows).find(|(_, items)| items.len() != length) {
-                return Err(row.error(format!("this list has {} items, but the first has {length}", items.len())));
+            if let Some((row, items)) = level
+                .iter()
+                .zip(&rows)
+                .find(|(_, items)| items.len() != length)
+            {
+                return Err(row.error(format!(
+                    "this list has {} items, but the first has {length}",
+                    items.len()
+                )));
             }
             shape.push(length as i64);
             level = rows.concat();
         }
         let ty = ArrayType { dtype, shape };
         ty.check().map_err(|error| error.at(&json.loc()))?;
-        let element = |item: Json| Literal::read(item, owner)?.typed(dtype).map_err(|error| error.at(&item.loc()));
+        let element = |item: Json| {
+            Literal::read(item, owner)?
+                .typed(dtype)
+                .map_err(|error| error.at(&item.loc()))
+        };
         let elements: Vec<Scalar> = level.into_iter().map(element).try_collect()?;
         Ok(HostArray::from_elements(ty, elements).into())
     }
@@ -236,7 +278,9 @@ impl Attribute for Arc<HostArray> {
     fn write(&self) -> String {
         fn nested(shape: &[i64], elements: &mut dyn Iterator<Item = Scalar>) -> String {
             match shape.split_first() {
-                Some((&n, inner)) => format!("[{}]", (0..n).map(|_| nested(inner, elements)).format(", ")),
+                Some((&n, inner)) => {
+                    format!("[{}]", (0..n).map(|_| nested(inner, elements)).format(", "))
+                }
                 None => elements.next().map(Literal::from).write(),
             }
         }

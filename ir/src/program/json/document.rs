@@ -1,7 +1,7 @@
 //! JSON with comments and trailing commas, whose every value knows its line and column.
 //!
-//! Comments and trailing commas become spaces, so offsets do not move. Values stay unparsed slices of that text until
-//! they are asked for, and a slice's address gives its place.
+//! Comments and trailing commas become spaces, so offsets do not move. Values stay unparsed slices
+//! of that text until they are asked for, and a slice's address gives its place.
 
 use std::fmt;
 
@@ -31,7 +31,10 @@ impl Document {
 
     pub fn root(&self) -> Result<Json<'_>> {
         let raw = serde_json::from_str(&self.text).map_err(|error| self.syntax_error(&error))?;
-        Ok(Json { document: self, raw })
+        Ok(Json {
+            document: self,
+            raw,
+        })
     }
 
     fn syntax_error(&self, error: &serde_json::Error) -> Error {
@@ -42,11 +45,19 @@ impl Document {
             let end = self.lines.loc(self.text.trim_end().len());
             return Error::new("the file ends in the middle of the program").at(&end);
         }
-        let line: usize = self.text.split_inclusive('\n').take(error.line() - 1).map(str::len).sum();
+        let line: usize = self
+            .text
+            .split_inclusive('\n')
+            .take(error.line() - 1)
+            .map(str::len)
+            .sum();
         let offset = (line + error.column()).saturating_sub(1);
-        let found = Error::new(format!("not valid JSON: {}", cause(error))).at(&self.lines.loc(offset));
+        let found =
+            Error::new(format!("not valid JSON: {}", cause(error))).at(&self.lines.loc(offset));
         match self.text.as_bytes().get(offset) {
-            Some(b'N' | b'I') => found.with_help(r#"a constant's value may be "nan", "inf" or "-inf", in quotes"#),
+            Some(b'N' | b'I') => {
+                found.with_help(r#"a constant's value may be "nan", "inf" or "-inf", in quotes"#)
+            }
             _ => found,
         }
     }
@@ -54,16 +65,29 @@ impl Document {
 
 /// The message without its place.
 fn cause(error: &serde_json::Error) -> String {
-    error.to_string().split(" at line ").next().unwrap_or_default().to_owned()
+    error
+        .to_string()
+        .split(" at line ")
+        .next()
+        .unwrap_or_default()
+        .to_owned()
 }
 
 /// Blanks comments and trailing commas, and checks the depth. An error comes with its offset.
 fn strict(source: &str) -> Result<String, (usize, Error)> {
     let mut text = source.as_bytes().to_vec();
-    let (mut at, mut depth, mut previous, mut comma) = (0, 0usize, b'[', None);
+    let mut at = 0;
+    let mut depth = 0usize;
+    let mut previous = b'[';
+    let mut comma = None;
     while let Some(&byte) = text.get(at) {
-        if let Some(length) = comment_length(&source.as_bytes()[at..]).map_err(|error| (at, error))? {
-            text[at..at + length].iter_mut().filter(|byte| **byte != b'\n').for_each(|byte| *byte = b' ');
+        if let Some(length) =
+            comment_length(&source.as_bytes()[at..]).map_err(|error| (at, error))?
+        {
+            text[at..at + length]
+                .iter_mut()
+                .filter(|byte| **byte != b'\n')
+                .for_each(|byte| *byte = b' ');
             at += length;
             continue;
         }
@@ -72,13 +96,18 @@ fn strict(source: &str) -> Result<String, (usize, Error)> {
             b'[' | b'{' => depth += 1,
             b']' | b'}' => {
                 depth = depth.saturating_sub(1);
-                comma.into_iter().for_each(|comma: usize| text[comma] = b' ');
+                comma
+                    .into_iter()
+                    .for_each(|comma: usize| text[comma] = b' ');
             }
             _ => {}
         }
         if depth > MAX_DEPTH {
             let limits = format!("{MAX_NESTING} bodies, or {MAX_DEPTH} levels of JSON");
-            return Err((at, Error::new(format!("the nesting is past the limit of {limits}"))));
+            return Err((
+                at,
+                Error::new(format!("the nesting is past the limit of {limits}")),
+            ));
         }
         if !byte.is_ascii_whitespace() {
             comma = (byte == b',' && !b"[{,:".contains(&previous)).then_some(at);
@@ -91,7 +120,11 @@ fn strict(source: &str) -> Result<String, (usize, Error)> {
 
 fn comment_length(rest: &[u8]) -> Result<Option<usize>> {
     match rest {
-        [b'/', b'/', ..] => Ok(Some(rest.iter().position(|byte| b"\r\n".contains(byte)).unwrap_or(rest.len()))),
+        [b'/', b'/', ..] => Ok(Some(
+            rest.iter()
+                .position(|byte| b"\r\n".contains(byte))
+                .unwrap_or(rest.len()),
+        )),
         [b'/', b'*', inside @ ..] => match inside.windows(2).position(|pair| pair == b"*/") {
             Some(length) => Ok(Some(length + 4)),
             None => Err(Error::new("this comment is never closed")),
@@ -122,7 +155,9 @@ impl<'a> Json<'a> {
     }
 
     pub fn loc(self) -> SourceLoc {
-        self.document.lines.loc(self.text().as_ptr().addr() - self.document.text.as_ptr().addr())
+        self.document
+            .lines
+            .loc(self.text().as_ptr().addr() - self.document.text.as_ptr().addr())
     }
 
     pub fn is_list(self) -> bool {
@@ -156,7 +191,8 @@ impl<'a> Json<'a> {
         if !self.text().starts_with(opening) {
             return Err(self.expected(what));
         }
-        serde_json::from_str(self.text()).map_err(|error| self.error(format!("not valid JSON: {}", cause(&error))))
+        serde_json::from_str(self.text())
+            .map_err(|error| self.error(format!("not valid JSON: {}", cause(&error))))
     }
 
     pub fn string(self) -> Result<String> {
@@ -164,14 +200,26 @@ impl<'a> Json<'a> {
     }
 
     pub fn list(self) -> Result<Vec<Json<'a>>> {
-        Ok(self.parse::<Vec<_>>('[', "a list")?.into_iter().map(|raw| Json { raw, ..self }).collect())
+        Ok(self
+            .parse::<Vec<_>>('[', "a list")?
+            .into_iter()
+            .map(|raw| Json { raw, ..self })
+            .collect())
     }
 
     pub fn object(self) -> Result<Object<'a>> {
         let Members(members) = self.parse('{', "an object")?;
-        let member =
-            |(key, raw)| Ok((Json { raw: key, ..self }.string()?, Json { raw: key, ..self }, Json { raw, ..self }));
-        Ok(Object { whole: self, members: members.into_iter().map(member).collect::<Result<_>>()? })
+        let member = |(key, raw)| {
+            Ok((
+                Json { raw: key, ..self }.string()?,
+                Json { raw: key, ..self },
+                Json { raw, ..self },
+            ))
+        };
+        Ok(Object {
+            whole: self,
+            members: members.into_iter().map(member).collect::<Result<_>>()?,
+        })
     }
 }
 
@@ -212,7 +260,10 @@ impl<'a> Object<'a> {
             if !known.contains(&key.as_str()) {
                 return Err(unknown("key", key, known.iter().copied()).at(&place.loc()));
             }
-            if self.members[..position].iter().any(|(earlier, ..)| earlier == key) {
+            if self.members[..position]
+                .iter()
+                .any(|(earlier, ..)| earlier == key)
+            {
                 return Err(place.error(format!("the key {key:?} is repeated")));
             }
         }
@@ -220,17 +271,22 @@ impl<'a> Object<'a> {
     }
 
     pub fn find(&self, key: &str) -> Option<Json<'a>> {
-        self.members.iter().find(|(name, ..)| name == key).map(|&(_, _, value)| value)
+        self.members
+            .iter()
+            .find(|(name, ..)| name == key)
+            .map(|&(_, _, value)| value)
     }
 
     pub fn require(&self, key: &str) -> Result<Json<'a>> {
-        self.find(key).ok_or_else(|| self.whole.error(format!("the key {key:?} is missing")))
+        self.find(key)
+            .ok_or_else(|| self.whole.error(format!("the key {key:?} is missing")))
     }
 
     pub fn get<T: Attribute>(&self, key: &str) -> Result<T> {
         match (self.find(key), T::absent()) {
             (None, Some(absent)) => Ok(absent),
-            _ => T::read(self.require(key)?, self).map_err(|error| error.context(format_args!("{key:?}"))),
+            _ => T::read(self.require(key)?, self)
+                .map_err(|error| error.context(format_args!("{key:?}"))),
         }
     }
 }

@@ -17,14 +17,20 @@ impl Program {
         if root.find("version").is_some() {
             check_version(&root)?;
         }
-        root.check_keys(&["version", "name", "mesh", "inputs", "nodes", "outputs", "$schema"])?;
+        root.check_keys(&[
+            "version", "name", "mesh", "inputs", "nodes", "outputs", "$schema",
+        ])?;
         root.require("version")?;
         root.get::<Option<String>>("$schema")?;
         let given = |key| root.find(key).filter(|json| !json.is_null());
         Ok(Self {
             name: root.get("name")?,
             mesh: given("mesh").map_or(Ok(Mesh::default()), mesh)?,
-            inputs: given("inputs").map_or(Ok(Vec::new()), Json::list)?.into_iter().map(input).try_collect()?,
+            inputs: given("inputs")
+                .map_or(Ok(Vec::new()), Json::list)?
+                .into_iter()
+                .map(input)
+                .try_collect()?,
             nodes: nodes(&root)?,
             outputs: root.get("outputs")?,
         })
@@ -36,18 +42,28 @@ fn check_version(root: &Object) -> Result<()> {
     if version == VERSION {
         return Ok(());
     }
-    Err(root.require("version")?.error(format!("the file has version {version}, but this irc reads version {VERSION}")))
+    Err(root.require("version")?.error(format!(
+        "the file has version {version}, but this irc reads version {VERSION}"
+    )))
 }
 
 fn mesh(json: Json) -> Result<Mesh> {
     let mesh = json.object()?;
     mesh.check_keys(&["axes", "shape"])?;
-    let (axes, shape): (Vec<String>, Vec<i64>) = (mesh.get("axes")?, mesh.get("shape")?);
+    let axes: Vec<String> = mesh.get("axes")?;
+    let shape: Vec<i64> = mesh.get("shape")?;
     if axes.len() != shape.len() {
-        return Err(json.error(format!("the mesh has {} axes but {} sizes", axes.len(), shape.len())));
+        return Err(json.error(format!(
+            "the mesh has {} axes but {} sizes",
+            axes.len(),
+            shape.len()
+        )));
     }
     if axes.len() > MAX_NDIM {
-        return Err(json.error(format!("{} mesh axes are past the limit of {MAX_NDIM}", axes.len())));
+        return Err(json.error(format!(
+            "{} mesh axes are past the limit of {MAX_NDIM}",
+            axes.len()
+        )));
     }
     Mesh::new(axes.into_iter().zip(shape)).map_err(|error| error.at(&json.loc()))
 }
@@ -56,11 +72,20 @@ fn input(json: Json) -> Result<Input> {
     let input = json.object()?;
     input.check_keys(&["name", "dtype", "shape", "sharding"])?;
     let ty = ArrayType::new(input.get("dtype")?, &input.get::<Vec<i64>>("shape")?);
-    Ok(Input { name: input.get("name")?, ty, sharding: input.get("sharding")? })
+    Ok(Input {
+        name: input.get("name")?,
+        ty,
+        sharding: input.get("sharding")?,
+    })
 }
 
 fn nodes(owner: &Object) -> Result<Vec<Node>> {
-    owner.require("nodes")?.list()?.into_iter().map(node).collect()
+    owner
+        .require("nodes")?
+        .list()?
+        .into_iter()
+        .map(node)
+        .collect()
 }
 
 fn node(json: Json) -> Result<Node> {
@@ -71,17 +96,44 @@ fn node(json: Json) -> Result<Node> {
     };
     let in_op = |error: crate::Error| error.context(name);
     let count = (name == "repeat").then_some("count");
-    let keys = ["name", "op", "args"].into_iter().chain(attributes.iter().map(|&(key, _)| key)).chain(count);
-    object.check_keys(&keys.chain(body_keys(name).iter().copied()).collect_vec()).map_err(in_op)?;
+    let keys = ["name", "op", "args"]
+        .into_iter()
+        .chain(attributes.iter().map(|&(key, _)| key))
+        .chain(count);
+    object
+        .check_keys(&keys.chain(body_keys(name).iter().copied()).collect_vec())
+        .map_err(in_op)?;
     let OneOrMore(names) = object.get("name").map_err(in_op)?;
-    let mut args: Vec<Arg> = count.iter().map(|key| object.get(key)).try_collect().map_err(in_op)?;
-    args.extend(object.get::<Option<Vec<Arg>>>("args").map_err(in_op)?.unwrap_or_default());
-    let bodies = body_keys(name).iter().map(|key| body(object.require(key).map_err(in_op)?)).try_collect()?;
-    Ok(Node { names, op: Operation::read(name, &object).map_err(in_op)?, args, bodies, loc: op.loc })
+    let mut args: Vec<Arg> = count
+        .iter()
+        .map(|key| object.get(key))
+        .try_collect()
+        .map_err(in_op)?;
+    args.extend(
+        object
+            .get::<Option<Vec<Arg>>>("args")
+            .map_err(in_op)?
+            .unwrap_or_default(),
+    );
+    let bodies = body_keys(name)
+        .iter()
+        .map(|key| body(object.require(key).map_err(in_op)?))
+        .try_collect()?;
+    Ok(Node {
+        names,
+        op: Operation::read(name, &object).map_err(in_op)?,
+        args,
+        bodies,
+        loc: op.loc,
+    })
 }
 
 fn body(json: Json) -> Result<Body> {
     let body = json.object()?;
     body.check_keys(&["params", "nodes", "results"])?;
-    Ok(Body { params: body.get("params")?, nodes: nodes(&body)?, results: body.get("results")? })
+    Ok(Body {
+        params: body.get("params")?,
+        nodes: nodes(&body)?,
+        results: body.get("results")?,
+    })
 }

@@ -24,7 +24,10 @@ impl Program {
 
 /// An optional member is left out when it is `null`.
 fn members(all: impl IntoIterator<Item = (&'static str, String)>) -> Vec<String> {
-    all.into_iter().filter(|(_, value)| value != "null").map(|(key, value)| format!("\"{key}\": {value}")).collect()
+    all.into_iter()
+        .filter(|(_, value)| value != "null")
+        .map(|(key, value)| format!("\"{key}\": {value}"))
+        .collect()
 }
 
 fn object(all: impl IntoIterator<Item = (&'static str, String)>) -> String {
@@ -35,17 +38,29 @@ fn object(all: impl IntoIterator<Item = (&'static str, String)>) -> String {
 fn lines(items: impl Iterator<Item = String>, depth: usize) -> String {
     let indent = "  ".repeat(depth);
     let items = items.map(|item| format!("\n{indent}  {item}")).join(",");
-    if items.is_empty() { "[]".to_owned() } else { format!("[{items}\n{indent}]") }
+    if items.is_empty() {
+        "[]".to_owned()
+    } else {
+        format!("[{items}\n{indent}]")
+    }
 }
 
 fn mesh(mesh: &Mesh) -> String {
-    let (axes, shape): (Vec<_>, Vec<_>) = mesh.axes().map(|axis| (mesh.name(axis).to_owned(), mesh.size(axis))).unzip();
+    let (axes, shape): (Vec<_>, Vec<_>) = mesh
+        .axes()
+        .map(|axis| (mesh.name(axis).to_owned(), mesh.size(axis)))
+        .unzip();
     object([("axes", axes.write()), ("shape", shape.write())])
 }
 
 fn input(Input { name, ty, sharding }: &Input) -> String {
     let shape = write_list(&ty.shape);
-    object([("name", name.write()), ("dtype", ty.dtype.write()), ("shape", shape), ("sharding", sharding.write())])
+    object([
+        ("name", name.write()),
+        ("dtype", ty.dtype.write()),
+        ("shape", shape),
+        ("sharding", sharding.write()),
+    ])
 }
 
 fn nodes(nodes: &[Node], depth: usize) -> String {
@@ -53,17 +68,32 @@ fn nodes(nodes: &[Node], depth: usize) -> String {
 }
 
 fn node(node: &Node, depth: usize) -> String {
-    let name = node.names.iter().exactly_one().map_or_else(|_| node.names.write(), Attribute::write);
-    let (count, args) = node.args.split_at(matches!(node.op, Operation::Repeat {}).into());
+    let name = node
+        .names
+        .iter()
+        .exactly_one()
+        .map_or_else(|_| node.names.write(), Attribute::write);
+    let (count, args) = node
+        .args
+        .split_at(matches!(node.op, Operation::Repeat {}).into());
     let all = [("name", name), ("op", format!("\"{}\"", node.op.name()))]
         .into_iter()
         .chain((!args.is_empty()).then(|| ("args", write_list(args))))
         .chain(count.iter().map(|count| ("count", count.write())))
         .chain(node.op.attributes())
-        .chain(body_keys(node.op.name()).iter().zip(&node.bodies).map(|(&key, each)| (key, body(each, depth))));
+        .chain(
+            body_keys(node.op.name())
+                .iter()
+                .zip(&node.bodies)
+                .map(|(&key, each)| (key, body(each, depth))),
+        );
     object(all)
 }
 
 fn body(body: &Body, depth: usize) -> String {
-    object([("params", body.params.write()), ("nodes", nodes(&body.nodes, depth)), ("results", body.results.write())])
+    object([
+        ("params", body.params.write()),
+        ("nodes", nodes(&body.nodes, depth)),
+        ("results", body.results.write()),
+    ])
 }

@@ -54,39 +54,67 @@ pub const WRONG_NODES: &[(&str, &str)] = &[
 ];
 
 fn refusal(bytes: impl AsRef<[u8]>) -> String {
-    load(bytes.as_ref()).expect_err("the program is wrong").to_string().replace('"', "'")
+    load(bytes.as_ref())
+        .expect_err("the program is wrong")
+        .to_string()
+        .replace('"', "'")
 }
 
 #[test]
 fn a_wrong_node_is_refused_with_its_cause() {
     for (members, wanted) in WRONG_NODES {
         let message = refusal(with_node(members));
-        assert!(message.starts_with("p.json:8:") && message.contains(wanted), "{members}: {message}");
+        assert!(
+            message.starts_with("p.json:8:") && message.contains(wanted),
+            "{members}: {message}"
+        );
     }
 }
 
 #[test]
 fn a_wrong_file_is_refused_with_its_cause() {
-    assert_eq!(refusal(" // nothing"), "p.json:1:1: the file holds no program");
-    assert_eq!(refusal("{\n\"version\": 1,\n"), "p.json:2:14: the file ends in the middle of the program");
-    assert_eq!(refusal(b"{\n \xE9}"), "p.json:2:2: the file is not valid UTF-8");
-    assert_eq!(refusal(b"\xFF\xFE{\0}"), "p.json:1:2: the file is not valid UTF-16");
+    assert_eq!(
+        refusal(" // nothing"),
+        "p.json:1:1: the file holds no program"
+    );
+    assert_eq!(
+        refusal("{\n\"version\": 1,\n"),
+        "p.json:2:14: the file ends in the middle of the program"
+    );
+    assert_eq!(
+        refusal(b"{\n \xE9}"),
+        "p.json:2:2: the file is not valid UTF-8"
+    );
+    assert_eq!(
+        refusal(b"\xFF\xFE{\0}"),
+        "p.json:1:2: the file is not valid UTF-16"
+    );
     assert_eq!(refusal("[]"), "p.json:1:1: expected an object, not a list");
     assert!(refusal(r#"{"new": 0, "version": 99}"#).contains("1:23: the file has version 99"));
     assert!(
-        refusal(with_node("'op': 'neg', 'args': ['v']").replace("\"m\"", "\"v\"")).contains("3:10: the name 'v' is")
+        refusal(with_node("'op': 'neg', 'args': ['v']").replace("\"m\"", "\"v\""))
+            .contains("3:10: the name 'v' is")
     );
 }
 
 fn nested(depth: usize) -> String {
     let opening = "'op': 'repeat', 'args': ['v'], 'count': 1, 'body': {'params': ['i', 'v'], 'nodes': [{'name': 'r', ";
-    with_node(&format!("{}'op': 'neg', 'args': ['v']{}", opening.repeat(depth), "}], 'results': ['r']}".repeat(depth)))
+    with_node(&format!(
+        "{}'op': 'neg', 'args': ['v']{}",
+        opening.repeat(depth),
+        "}], 'results': ['r']}".repeat(depth)
+    ))
 }
 
 #[test]
 fn nesting_is_limited_to_what_a_small_stack_holds() {
     let deepest = || crate::interpret(&load(nested(MAX_NESTING).as_bytes()).unwrap().graph, &[]);
-    let results = std::thread::Builder::new().stack_size(1 << 20).spawn(deepest).unwrap().join().unwrap();
+    let results = std::thread::Builder::new()
+        .stack_size(1 << 20)
+        .spawn(deepest)
+        .unwrap()
+        .join()
+        .unwrap();
     assert_eq!(results[0].get(2).to_f64(), -4.0);
     for depth in [MAX_NESTING + 1, 20_000] {
         assert!(refusal(nested(depth)).contains("past the limit of 32 bodies"));
@@ -102,10 +130,20 @@ fn a_rendered_error_shows_its_place_even_in_a_long_line() {
   |                     ^^^^^
   |
   = help: did you mean "roll"?"#;
-    assert_eq!(load(text.as_bytes()).unwrap_err().render(text.as_bytes()), wanted);
+    assert_eq!(
+        load(text.as_bytes()).unwrap_err().render(text.as_bytes()),
+        wanted
+    );
 
-    let long = format!("/* {0} */ {1} /* {0} */", "é".repeat(100_000), text.replace('\n', ""));
+    let long = format!(
+        "/* {0} */ {1} /* {0} */",
+        "é".repeat(100_000),
+        text.replace('\n', "")
+    );
     let shown = load(long.as_bytes()).unwrap_err().render(long.as_bytes());
     let [line, marks] = [2, 3].map(|k| shown.lines().nth(k).unwrap());
-    assert!(shown.len() < 1000 && line.find("\"rol\"") == marks.find("^^^^^"), "{shown}");
+    assert!(
+        shown.len() < 1000 && line.find("\"rol\"") == marks.find("^^^^^"),
+        "{shown}"
+    );
 }

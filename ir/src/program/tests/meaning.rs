@@ -1,4 +1,5 @@
-//! Each op's result through the interpreter. The expected values are NumPy's, and JAX's for `random`.
+//! Each op's result through the interpreter. The expected values are NumPy's, and JAX's for
+//! `random`.
 
 use itertools::Itertools;
 
@@ -65,9 +66,10 @@ fn result(text: &str) -> String {
 
 /// The result of one node, after further ones that it reads.
 fn result_after(earlier: &str, members: &str) -> String {
-    result(
-        &with_node(members).replace("{\"name\": \"r\"", &format!("{}, {{\"name\": \"r\"", earlier.replace('\'', "\""))),
-    )
+    result(&with_node(members).replace(
+        "{\"name\": \"r\"",
+        &format!("{}, {{\"name\": \"r\"", earlier.replace('\'', "\"")),
+    ))
 }
 
 #[test]
@@ -83,15 +85,24 @@ fn windows_are_written_where_they_belong() {
     let update = |members| result_after(patch, members);
     let strided = "'op': 'update_slice', 'args': ['m', 'p'], 'start': [-1, 0], 'step': [5, 2]";
     assert_eq!(update(strided), "i32[2, 3] 1 2 3 8 5 9");
-    assert_eq!(update("'op': 'dynamic_update_slice', 'args': ['m', 'p', 7, 'k']"), "i32[2, 3] 1 2 3 4 8 9");
-    assert_eq!(update("'op': 'dynamic_update_slice', 'args': ['m', 'p', -7, 1]"), "i32[2, 3] 1 8 9 4 5 6");
+    assert_eq!(
+        update("'op': 'dynamic_update_slice', 'args': ['m', 'p', 7, 'k']"),
+        "i32[2, 3] 1 2 3 4 8 9"
+    );
+    assert_eq!(
+        update("'op': 'dynamic_update_slice', 'args': ['m', 'p', -7, 1]"),
+        "i32[2, 3] 1 8 9 4 5 6"
+    );
 }
 
 #[test]
 fn a_pad_may_wrap_many_times() {
     let padded = "{'name': 'p', 'op': 'pad', 'args': ['v'], 'widths': [[100, 0]], 'mode': 'wrap'}";
     assert_eq!(
-        result_after(padded, "'op': 'slice', 'args': ['p'], 'start': [0], 'stop': [4]"),
+        result_after(
+            padded,
+            "'op': 'slice', 'args': ['p'], 'start': [0], 'stop': [4]"
+        ),
         "f64[4] 4.0 1.0 2.0 4.0"
     );
 }
@@ -102,24 +113,41 @@ fn normal_samples_agree_with_jax() {
         ("f32", [0.4512351453304291, 1.9534509181976318], 1e-6),
         ("f64", [1.0114813355590866, -1.6910609087906374], 1e-14),
     ] {
-        let node = format!("'op': 'random', 'dtype': '{dtype}', 'shape': [2], 'seed': 7, 'distribution': 'normal'");
+        let node = format!(
+            "'op': 'random', 'dtype': '{dtype}', 'shape': [2], 'seed': 7, 'distribution': 'normal'"
+        );
         let drawn = interpret(&load(with_node(&node).as_bytes()).unwrap().graph, &[]).remove(0);
-        assert!(drawn.elements().zip_eq(wanted).all(|(x, y)| (x.to_f64() - y).abs() < tolerance), "{dtype}");
+        assert!(
+            drawn
+                .elements()
+                .zip_eq(wanted)
+                .all(|(x, y)| (x.to_f64() - y).abs() < tolerance),
+            "{dtype}"
+        );
     }
 }
 
 #[test]
 fn literal_starts_make_a_dynamic_slice_static() {
-    let module = load(with_node("'op': 'dynamic_slice', 'args': ['m', 1, 9], 'sizes': [1, 2]").as_bytes()).unwrap();
-    assert!(matches!(module.graph.node(module.graph.results()[0].node).op, Op::View(_)));
+    let module =
+        load(with_node("'op': 'dynamic_slice', 'args': ['m', 1, 9], 'sizes': [1, 2]").as_bytes())
+            .unwrap();
+    assert!(matches!(
+        module.graph.node(module.graph.results()[0].node).op,
+        Op::View(_)
+    ));
 }
 
 #[test]
 fn encodings_comments_and_trailing_commas_change_nothing() {
     let plain = with_node("'op': 'neg', 'args': ['v']");
     let wanted = load(plain.as_bytes()).unwrap().graph;
-    let marked =
-        format!("\u{feff}// é \"\r\n{}", plain.replace("]}", ", /* ] */ ] , } /**/").replace("\"v\"", r#""θ//\"""#));
+    let marked = format!(
+        "\u{feff}// é \"\r\n{}",
+        plain
+            .replace("]}", ", /* ] */ ] , } /**/")
+            .replace("\"v\"", r#""θ//\"""#)
+    );
     let little = marked.encode_utf16().flat_map(u16::to_le_bytes).collect();
     let big = marked.encode_utf16().flat_map(u16::to_be_bytes).collect();
     for bytes in [little, big, marked.into_bytes()] {

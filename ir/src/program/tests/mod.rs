@@ -12,13 +12,24 @@ use crate::{Module, Result};
 fn load(bytes: &[u8]) -> Result<Module> {
     let program = Program::from_json("p.json", bytes)?;
     let module = program.desugar(None)?;
-    let again = Program::from_json("again.json", program.to_json().as_bytes()).unwrap().desugar(None).unwrap();
-    assert!(again.graph == module.graph, "writing changed {}", String::from_utf8_lossy(bytes));
-    assert_eq!((&again.mesh, &again.inputs, &again.outputs), (&module.mesh, &module.inputs, &module.outputs));
+    let again = Program::from_json("again.json", program.to_json().as_bytes())
+        .unwrap()
+        .desugar(None)
+        .unwrap();
+    assert!(
+        again.graph == module.graph,
+        "writing changed {}",
+        String::from_utf8_lossy(bytes)
+    );
+    assert_eq!(
+        (&again.mesh, &again.inputs, &again.outputs),
+        (&module.mesh, &module.inputs, &module.outputs)
+    );
     Ok(module)
 }
 
-/// A program whose output `r` is one node, on line 8, with a few constants in scope. Single quotes become double.
+/// A program whose output `r` is one node, on line 8, with a few constants in scope. Single quotes
+/// become double.
 fn with_node(members: &str) -> String {
     let text = format!(
         "{{'version': 1, 'mesh': {{'axes': ['x', 'y'], 'shape': [2, 3]}}, 'outputs': ['r'], 'nodes': [
@@ -36,7 +47,11 @@ fn with_node(members: &str) -> String {
 #[test]
 fn the_examples_are_valid() {
     let folder = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/../examples")).unwrap();
-    let paths = folder.map(|entry| entry.unwrap().path()).filter(|path| path.extension().is_some_and(|e| e == "json"));
-    let modules: Vec<_> = paths.map(|path| load(&std::fs::read(path).unwrap()).unwrap()).collect();
+    let paths = folder
+        .map(|entry| entry.unwrap().path())
+        .filter(|path| path.extension().is_some_and(|e| e == "json"));
+    let modules: Vec<_> = paths
+        .map(|path| load(&std::fs::read(path).unwrap()).unwrap())
+        .collect();
     assert!(modules.len() >= 4);
 }

@@ -1,6 +1,7 @@
 //! Arithmetic on arrays with operators, so that a formula reads as maths.
 //!
-//! All the floats of a formula have the type of its arguments, which is checked first, so no step can fail.
+//! All the floats of a formula have the type of its arguments, which is checked first, so no step
+//! can fail.
 
 use std::ops::{Add, Div, Mul, Neg, Sub};
 
@@ -28,7 +29,13 @@ impl<'a> Operand<'a> for Expr<'a> {
 
 impl<'a> Operand<'a> for f64 {
     fn beside(self, other: Expr<'a>) -> Expr<'a> {
-        Expr { value: other.b.number(other.value, self).expect("a scalar is within every limit"), ..other }
+        Expr {
+            value: other
+                .b
+                .number(other.value, self)
+                .expect("a scalar is within every limit"),
+            ..other
+        }
     }
 }
 
@@ -53,17 +60,28 @@ impl<'a> Expr<'a> {
         let types = b.types(&args);
         let dtype = types[0].dtype;
         ensure!(dtype.is_float(), "takes floats, not {dtype}");
-        ensure!(types.iter().all_equal(), "the types {} differ", types.iter().join(" and "));
+        ensure!(
+            types.iter().all_equal(),
+            "the types {} differ",
+            types.iter().join(" and ")
+        );
         let mut wide = args.map(|value| Self { b, value });
         for arg in &mut wide {
             arg.value = b.cast(arg.value, dtype.accumulator())?;
         }
         let result = formula(wide).value;
-        if b.ty(result).dtype == DType::Bool { Ok(result) } else { b.cast(result, dtype) }
+        if b.ty(result).dtype == DType::Bool {
+            Ok(result)
+        } else {
+            b.cast(result, dtype)
+        }
     }
 
     fn map(self, op: ScalarOp, args: &[Value]) -> Self {
-        Self { value: self.b.map(op, args).expect("a formula is well typed"), ..self }
+        Self {
+            value: self.b.map(op, args).expect("a formula is well typed"),
+            ..self
+        }
     }
 
     functions! {
@@ -74,21 +92,40 @@ impl<'a> Expr<'a> {
 
     /// `then` where this comparison holds, and `otherwise` elsewhere.
     pub fn select(self, then: impl Operand<'a>, otherwise: Self) -> Self {
-        self.map(ScalarOp::Select, &[self.value, then.beside(otherwise).value, otherwise.value])
+        self.map(
+            ScalarOp::Select,
+            &[self.value, then.beside(otherwise).value, otherwise.value],
+        )
     }
 
     /// The highest power comes first.
     pub fn polynomial(self, coefficients: &[f64]) -> Self {
-        Self { value: self.b.polynomial(self.value, coefficients).expect("a formula is well typed"), ..self }
+        Self {
+            value: self
+                .b
+                .polynomial(self.value, coefficients)
+                .expect("a formula is well typed"),
+            ..self
+        }
     }
 
-    /// A Chebyshev series of magnitude near 1, by Clenshaw's recurrence, without the terms too small for the dtype.
+    /// A Chebyshev series of magnitude near 1, by Clenshaw's recurrence, without the terms too
+    /// small for the dtype.
     pub fn chebyshev(self, coefficients: &[f64]) -> Self {
-        let negligible = if self.b.ty(self.value).dtype == DType::F32 { 2e-9 } else { 0.0 };
-        let last = coefficients.iter().rposition(|c| c.abs() > negligible).unwrap_or(0);
+        let negligible = if self.b.ty(self.value).dtype == DType::F32 {
+            2e-9
+        } else {
+            0.0
+        };
+        let last = coefficients
+            .iter()
+            .rposition(|c| c.abs() > negligible)
+            .unwrap_or(0);
         let twice = self + self;
         let start = (coefficients[last].beside(self), 0.0.beside(self));
-        let (next, after) = coefficients[1..last].iter().rfold(start, |(b1, b2), &c| (twice * b1 + (c - b2), b1));
+        let (next, after) = coefficients[1..last]
+            .iter()
+            .rfold(start, |(b1, b2), &c| (twice * b1 + (c - b2), b1));
         self * next - after + coefficients[0]
     }
 }

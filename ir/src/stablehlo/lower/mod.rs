@@ -1,7 +1,9 @@
-//! Maps a syntax tree onto primitives, inlining its calls. It assumes that [`limits`](super::limits) has passed it.
+//! Maps a syntax tree onto primitives, inlining its calls. It assumes that
+//! [`limits`](super::limits) has passed it.
 //!
-//! Each op's results are checked against their declared types. Small integer results are folded as they are made,
-//! because JAX computes even a constant index with several ops, and an index must be seen to be constant.
+//! Each op's results are checked against their declared types. Small integer results are folded as
+//! they are made, because JAX computes even a constant index with several ops, and an index must be
+//! seen to be constant.
 
 mod collective;
 mod combiner;
@@ -28,11 +30,12 @@ use sharding::Meshes;
 use super::limits::MAX_VALUES;
 use super::text::{Attributes, Function, Operand, Operation, Program, Region};
 use crate::{
-    ArrayType, Body, Builder, Error, HostArray, Mesh, MeshAxis, Module, Result, SourceLoc, Value, bail, ensure,
-    interpret,
+    ArrayType, Body, Builder, Error, HostArray, Mesh, MeshAxis, Module, Result, SourceLoc, Value,
+    bail, ensure, interpret,
 };
 
-/// The most elements of a constant that is followed through ops: one index for each dimension of any array.
+/// The most elements of a constant that is followed through ops: one index for each dimension of
+/// any array.
 const MAX_FOLDED: i64 = crate::MAX_NDIM as i64;
 
 pub fn is_supported(op: &str) -> bool {
@@ -40,14 +43,30 @@ pub fn is_supported(op: &str) -> bool {
 }
 
 pub fn module(program: &Program, resized: Option<&Mesh>) -> Result<Module> {
-    let (main, b) = (program.main()?, Builder::new());
+    let main = program.main()?;
+    let b = Builder::new();
     let (constants, stacks, device_numbers, has_blamed) = Default::default();
-    let lowering = Lowering { program, meshes: Meshes::read(program)?, constants, stacks, device_numbers, has_blamed };
+    let lowering = Lowering {
+        program,
+        meshes: Meshes::read(program)?,
+        constants,
+        stacks,
+        device_numbers,
+        has_blamed,
+    };
     let mesh = lowering.meshes.resized(resized)?;
-    let results = lowering.main(&b, main).map_err(|error| error.at(&main.start.loc()))?;
+    let results = lowering
+        .main(&b, main)
+        .map_err(|error| error.at(&main.start.loc()))?;
     let names = |prefix: &str, count: usize| (0..count).map(|k| format!("{prefix}{k}")).collect();
-    let (inputs, outputs) = (names("arg", main.body.params.len()), names("result", results.len()));
-    Ok(Module { mesh, inputs, outputs, graph: b.finish(&results)? })
+    let inputs = names("arg", main.body.params.len());
+    let outputs = names("result", results.len());
+    Ok(Module {
+        mesh,
+        inputs,
+        outputs,
+        graph: b.finish(&results)?,
+    })
 }
 
 struct Lowering<'a> {
@@ -55,7 +74,8 @@ struct Lowering<'a> {
     meshes: Meshes<'a>,
     /// The values of small constants.
     constants: RefCell<FxHashMap<Value, HostArray>>,
-    /// The values that join slabs one element thick, with the dimension and the slabs. JAX makes indices so.
+    /// The values that join slabs one element thick, with the dimension and the slabs. JAX makes
+    /// indices so.
     stacks: RefCell<FxHashMap<Value, (usize, Vec<Value>)>>,
     /// The values that number the devices along some mesh axes, major first.
     device_numbers: RefCell<FxHashMap<Value, Vec<MeshAxis>>>,
@@ -76,9 +96,15 @@ struct Scope<'a> {
 
 impl Scope<'_> {
     fn lookup(&self, Operand { name, index }: Operand) -> Result<Value> {
-        let values = std::iter::successors(Some(self), |scope| scope.outer).find_map(|scope| scope.names.get(name));
-        let Some(values) = values else { bail!("%{name} is not defined") };
-        values.get(index).copied().ok_or_else(|| Error::new(format!("%{name} has no result #{index}")))
+        let values = std::iter::successors(Some(self), |scope| scope.outer)
+            .find_map(|scope| scope.names.get(name));
+        let Some(values) = values else {
+            bail!("%{name} is not defined")
+        };
+        values
+            .get(index)
+            .copied()
+            .ok_or_else(|| Error::new(format!("%{name} has no result #{index}")))
     }
 }
 
@@ -99,7 +125,12 @@ struct Site<'a> {
 impl<'a> Lowering<'a> {
     fn main(&self, b: &Builder, main: &Function) -> Result<Vec<Value>> {
         b.set_loc(&main.start.loc());
-        let params: Vec<_> = main.body.param_types().into_iter().map(|ty| b.param(ty)).try_collect()?;
+        let params: Vec<_> = main
+            .body
+            .param_types()
+            .into_iter()
+            .map(|ty| b.param(ty))
+            .try_collect()?;
         for (&param, attributes) in params.iter().zip(&main.param_attributes) {
             b.set_sharding(param, self.meshes.declared(attributes, &b.ty(param))?)?;
         }
@@ -113,28 +144,59 @@ impl<'a> Lowering<'a> {
     }
 
     /// Appends the ops of `region`, applied to `args`, and gives what it returns.
-    fn region<'s>(&self, b: &Builder, region: &Region<'s>, args: &[Value], mut scope: Scope<'s>) -> Result<Vec<Value>> {
-        let (wanted, given) = (region.param_types(), b.types(args));
+    fn region<'s>(
+        &self,
+        b: &Builder,
+        region: &Region<'s>,
+        args: &[Value],
+        mut scope: Scope<'s>,
+    ) -> Result<Vec<Value>> {
+        let wanted = region.param_types();
+        let given = b.types(args);
         ensure!(
             wanted == given,
             "the body takes ({}) but is given ({})",
             wanted.iter().join(", "),
             given.iter().join(", ")
         );
-        scope.names.extend(region.params.iter().zip(args).map(|(&(name, _), &arg)| (name, vec![arg])));
+        scope.names.extend(
+            region
+                .params
+                .iter()
+                .zip(args)
+                .map(|(&(name, _), &arg)| (name, vec![arg])),
+        );
         for op in &region.ops {
             let origin = self.program.origin(op).or_else(|| scope.origin.clone());
             let blame = |error| self.blame(error, op, origin.as_ref());
-            let args: Vec<_> = op.operands.iter().map(|&operand| scope.lookup(operand)).try_collect().map_err(blame)?;
+            let args: Vec<_> = op
+                .operands
+                .iter()
+                .map(|&operand| scope.lookup(operand))
+                .try_collect()
+                .map_err(blame)?;
             if op.is_return() {
                 return Ok(args);
             }
-            let (attributes, origin) = (&op.attributes, origin.as_ref());
-            let site =
-                Site { b, op, attributes, args: &args, origin, scope: &scope, lowering: self, is_folding: false };
+            let attributes = &op.attributes;
+            let origin = origin.as_ref();
+            let site = Site {
+                b,
+                op,
+                attributes,
+                args: &args,
+                origin,
+                scope: &scope,
+                lowering: self,
+                is_folding: false,
+            };
             let mut results = site.lower().map_err(blame)?.into_iter();
             for &(name, count) in &op.results {
-                if scope.names.insert(name, results.by_ref().take(count).collect()).is_some() {
+                if scope
+                    .names
+                    .insert(name, results.by_ref().take(count).collect())
+                    .is_some()
+                {
                     return Err(blame(Error::new(format!("%{name} is defined twice"))));
                 }
             }
@@ -142,22 +204,33 @@ impl<'a> Lowering<'a> {
         bail!("a body does not end with a return")
     }
 
-    /// Makes an error name the innermost op that it passes through, in the text and in the user's script.
+    /// Makes an error name the innermost op that it passes through, in the text and in the user's
+    /// script.
     fn blame(&self, error: Error, op: &Operation, origin: Option<&SourceLoc>) -> Error {
         if self.has_blamed.replace(true) {
             return error;
         }
-        let origin = origin.map(|origin| format!(" (from {origin})")).unwrap_or_default();
-        let blamed = op.start.error(format!("{}{origin}: {}", op.name, error.message()));
+        let origin = origin
+            .map(|origin| format!(" (from {origin})"))
+            .unwrap_or_default();
+        let blamed = op
+            .start
+            .error(format!("{}{origin}: {}", op.name, error.message()));
         error.help().into_iter().fold(blamed, Error::with_help)
     }
 }
 
 impl<'a> Site<'a> {
     fn lower(&self) -> Result<Vec<Value>> {
-        let Some(rule) = rules::find(self.op.name) else { bail!("it is not supported here") };
+        let Some(rule) = rules::find(self.op.name) else {
+            bail!("it is not supported here")
+        };
         let named: usize = self.op.results.iter().map(|(_, count)| count).sum();
-        ensure!(named == self.op.types.len(), "names {named} results but declares {}", self.op.types.len());
+        ensure!(
+            named == self.op.types.len(),
+            "names {named} results but declares {}",
+            self.op.types.len()
+        );
         self.set_loc();
         let results = if let Some(number) = self.device_number()? {
             vec![number]
@@ -167,18 +240,28 @@ impl<'a> Site<'a> {
             rule.apply(self)?
         };
         self.check_types(&results)?;
-        ensure!(self.b.value_count() <= MAX_VALUES, "the program is past the limit of {MAX_VALUES} values");
+        ensure!(
+            self.b.value_count() <= MAX_VALUES,
+            "the program is past the limit of {MAX_VALUES} values"
+        );
         self.set_loc();
         self.constrain_results(results)
     }
 
     fn set_loc(&self) {
-        self.b.set_loc(&self.origin.cloned().unwrap_or_else(|| self.op.start.loc()));
+        self.b
+            .set_loc(&self.origin.cloned().unwrap_or_else(|| self.op.start.loc()));
     }
 
     fn check_types(&self, results: &[Value]) -> Result<()> {
-        let (made, declared) = (self.b.types(results), &self.op.types);
-        ensure!(made == *declared, "gives ({}) but declares ({})", made.iter().join(", "), declared.iter().join(", "));
+        let made = self.b.types(results);
+        let declared = &self.op.types;
+        ensure!(
+            made == *declared,
+            "gives ({}) but declares ({})",
+            made.iter().join(", "),
+            declared.iter().join(", ")
+        );
         Ok(())
     }
 
@@ -188,12 +271,25 @@ impl<'a> Site<'a> {
         if !rule.folds() || !self.declared().is_ok_and(is_index) {
             return Ok(None);
         }
-        let Some(known) = self.args.iter().map(|&arg| self.known(arg)).collect::<Option<Vec<_>>>() else {
+        let Some(known) = self
+            .args
+            .iter()
+            .map(|&arg| self.known(arg))
+            .collect::<Option<Vec<_>>>()
+        else {
             return Ok(None);
         };
         let b = Builder::new();
-        let args: Vec<_> = known.into_iter().map(|array| b.constant(array)).try_collect()?;
-        let scratch = Site { b: &b, args: &args, is_folding: true, ..*self };
+        let args: Vec<_> = known
+            .into_iter()
+            .map(|array| b.constant(array))
+            .try_collect()?;
+        let scratch = Site {
+            b: &b,
+            args: &args,
+            is_folding: true,
+            ..*self
+        };
         let results = rule.apply(&scratch)?;
         scratch.check_types(&results)?;
         Ok(interpret(&b.finish(&results)?, &[]).pop())
@@ -202,9 +298,10 @@ impl<'a> Site<'a> {
     fn known(&self, value: Value) -> Option<HostArray> {
         let ty = self.b.ty(value);
         match self.b.splat(value) {
-            Some(element) if ty.len() <= MAX_FOLDED => {
-                Some(HostArray::from_elements(ty.clone(), (0..ty.len()).map(|_| element)))
-            }
+            Some(element) if ty.len() <= MAX_FOLDED => Some(HostArray::from_elements(
+                ty.clone(),
+                (0..ty.len()).map(|_| element),
+            )),
             _ => self.lowering.constants.borrow().get(&value).cloned(),
         }
     }
@@ -215,17 +312,24 @@ impl<'a> Site<'a> {
         }
         let copy = (array.ty().len() <= MAX_FOLDED).then(|| array.clone());
         let value = self.b.constant(array)?;
-        self.lowering.constants.borrow_mut().extend(copy.map(|copy| (value, copy)));
+        self.lowering
+            .constants
+            .borrow_mut()
+            .extend(copy.map(|copy| (value, copy)));
         Ok(value)
     }
 
     fn operands<const N: usize>(&self) -> Result<[Value; N]> {
-        self.args.try_into().map_err(|_| Error::new(format!("takes {N} operands, not {}", self.args.len())))
+        self.args
+            .try_into()
+            .map_err(|_| Error::new(format!("takes {N} operands, not {}", self.args.len())))
     }
 
     fn regions<const N: usize>(&self) -> Result<&'a [Region<'a>; N]> {
         let regions = self.op.regions.as_slice();
-        regions.try_into().map_err(|_| Error::new(format!("takes {N} regions, not {}", regions.len())))
+        regions
+            .try_into()
+            .map_err(|_| Error::new(format!("takes {N} regions, not {}", regions.len())))
     }
 
     /// The declared type of the only result.
@@ -238,16 +342,29 @@ impl<'a> Site<'a> {
 
     /// The scope of a function that the op calls, which sees none of the names here.
     fn isolated_scope(&self) -> Scope<'a> {
-        Scope { origin: self.origin.cloned(), manual_axes: self.scope.manual_axes, ..Scope::default() }
+        Scope {
+            origin: self.origin.cloned(),
+            manual_axes: self.scope.manual_axes,
+            ..Scope::default()
+        }
     }
 
     /// Appends one of the op's regions, applied to `args`.
     fn inline(&self, region: &Region<'a>, args: &[Value]) -> Result<Vec<Value>> {
-        self.lowering.region(self.b, region, args, Scope { outer: Some(self.scope), ..self.isolated_scope() })
+        self.lowering.region(
+            self.b,
+            region,
+            args,
+            Scope {
+                outer: Some(self.scope),
+                ..self.isolated_scope()
+            },
+        )
     }
 
     /// One of the op's regions as a graph of its own.
     fn body(&self, region: &Region<'a>) -> Result<Body> {
-        self.b.body(&region.param_types(), |params| self.inline(region, params))
+        self.b
+            .body(&region.param_types(), |params| self.inline(region, params))
     }
 }

@@ -2,7 +2,8 @@
 
 use super::expr::Expr;
 use super::{
-    Site, collective, contraction, control, elementwise, indexed, manual, movement, reduction, sharding, special,
+    Site, collective, contraction, control, elementwise, indexed, manual, movement, reduction,
+    sharding, special,
 };
 use crate::{Result, ScalarOp, Value};
 
@@ -31,7 +32,9 @@ impl Rule {
         Ok(vec![match self {
             Rule::Map(op) => elementwise::map(site, op)?,
             Rule::Formula(formula) => Expr::apply(site.b, site.operands()?, |[x]| formula(x))?,
-            Rule::Formula2(formula) => Expr::apply(site.b, site.operands()?, |[x, y]| formula(x, y))?,
+            Rule::Formula2(formula) => {
+                Expr::apply(site.b, site.operands()?, |[x, y]| formula(x, y))?
+            }
             Rule::Light(rule) | Rule::One(rule) => rule(site)?,
             Rule::Many(rule) => return rule(site),
         }])

@@ -1,7 +1,8 @@
 //! Shardy's meshes and shardings.
 //!
-//! Outside manual computations a sharding is only advice, so what irc cannot express is approximated: an open
-//! dimension keeps the axes that it lists, and sub-axes and priorities are dropped.
+//! Outside manual computations a sharding is only advice, so what irc cannot express is
+//! approximated: an open dimension keeps the axes that it lists, and sub-axes and priorities are
+//! dropped.
 
 use itertools::{Itertools, izip};
 use rustc_hash::FxHashMap;
@@ -32,9 +33,15 @@ pub struct Annotation {
 
 impl<'a> Meshes<'a> {
     pub fn read(program: &Program<'a>) -> Result<Self> {
-        let mut meshes = Self { mesh: Mesh::default(), is_permuted: false, names: FxHashMap::default() };
+        let mut meshes = Self {
+            mesh: Mesh::default(),
+            is_permuted: false,
+            names: FxHashMap::default(),
+        };
         for op in &program.meshes {
-            meshes.add(&op.attributes).map_err(|error| error.at(&op.start.loc()))?;
+            meshes
+                .add(&op.attributes)
+                .map_err(|error| error.at(&op.start.loc()))?;
         }
         Ok(meshes)
     }
@@ -49,13 +56,26 @@ impl<'a> Meshes<'a> {
             text.expect("=")?;
             Ok((name, text.bounded()?))
         };
-        let axes = if text.sees("[") { text.list("[]", axis)? } else { Vec::new() };
-        ensure!(axes.len() <= crate::MAX_NDIM, "the mesh is past the limit of {} axes", crate::MAX_NDIM);
-        self.names.insert(attributes.require("sym_name")?.symbol()?, !axes.is_empty());
+        let axes = if text.sees("[") {
+            text.list("[]", axis)?
+        } else {
+            Vec::new()
+        };
+        ensure!(
+            axes.len() <= crate::MAX_NDIM,
+            "the mesh is past the limit of {} axes",
+            crate::MAX_NDIM
+        );
+        self.names
+            .insert(attributes.require("sym_name")?.symbol()?, !axes.is_empty());
         if !axes.is_empty() {
             let mesh = Mesh::new(axes)?;
             let is_only = self.mesh == Mesh::default() || self.mesh == mesh;
-            ensure!(is_only, "a second mesh is not supported: the program has {} and {mesh}", self.mesh);
+            ensure!(
+                is_only,
+                "a second mesh is not supported: the program has {} and {mesh}",
+                self.mesh
+            );
             self.mesh = mesh;
             self.is_permuted |= text.eat(",");
         }
@@ -63,15 +83,26 @@ impl<'a> Meshes<'a> {
     }
 
     pub fn resized(&self, resized: Option<&Mesh>) -> Result<Mesh> {
-        let Some(resized) = resized else { return Ok(self.mesh.clone()) };
-        let keeps_axes = self.mesh.axes().all(|axis| resized.find(self.mesh.name(axis)) == Some(axis));
-        ensure!(keeps_axes, "the mesh {resized} does not have the axes of the program's, {}", self.mesh);
+        let Some(resized) = resized else {
+            return Ok(self.mesh.clone());
+        };
+        let keeps_axes = self
+            .mesh
+            .axes()
+            .all(|axis| resized.find(self.mesh.name(axis)) == Some(axis));
+        ensure!(
+            keeps_axes,
+            "the mesh {resized} does not have the axes of the program's, {}",
+            self.mesh
+        );
         Ok(resized.clone())
     }
 
     pub fn axis(&self, text: &mut Cursor) -> Result<MeshAxis> {
         let name = text.string()?;
-        self.mesh.find(name).ok_or_else(|| Error::new(format!("the mesh ({}) has no axis {name:?}", self.mesh)))
+        self.mesh
+            .find(name)
+            .ok_or_else(|| Error::new(format!("the mesh ({}) has no axis {name:?}", self.mesh)))
     }
 
     /// `<@mesh, [{"x"}, {"y", ?}p1], replicated={…}>`.
@@ -79,9 +110,12 @@ impl<'a> Meshes<'a> {
         text.skip_tag()?;
         text.expect("<")?;
         let name = text.symbol()?;
-        let Some(&has_axes) = self.names.get(name) else { bail!("there is no mesh @{name}") };
+        let Some(&has_axes) = self.names.get(name) else {
+            bail!("there is no mesh @{name}")
+        };
         text.expect(",")?;
-        let (mut is_open, mut is_exact) = (true, true);
+        let mut is_open = true;
+        let mut is_exact = true;
         let dims = text.list("[]", |text| {
             let mut is_closed = true;
             let entries = text.list("{}", |text| {
@@ -103,7 +137,11 @@ impl<'a> Meshes<'a> {
             is_exact &= text.item()?.peek_word() == "replicated";
         }
         text.expect(">")?;
-        Ok(Annotation { sharding: Sharding(dims), is_open: is_open || !has_axes, is_exact })
+        Ok(Annotation {
+            sharding: Sharding(dims),
+            is_open: is_open || !has_axes,
+            is_exact,
+        })
     }
 
     /// `[<…>, <…>]`, which the generic form wraps in `#sdy.sharding_per_value<…>`.
@@ -115,13 +153,20 @@ impl<'a> Meshes<'a> {
 
     /// The sharding of a parameter or a result of `main`.
     pub fn declared(&self, attributes: &Attributes, ty: &ArrayType) -> Result<Option<Sharding>> {
-        if let Some(old) = attributes.get("mhlo.sharding").filter(|old| old.rest().contains("devices=")) {
-            return Err(old
-                .error("mhlo.sharding is not supported")
-                .with_help("export with Shardy: jax.config.update(\"jax_use_shardy_partitioner\", True)"));
+        if let Some(old) = attributes
+            .get("mhlo.sharding")
+            .filter(|old| old.rest().contains("devices="))
+        {
+            return Err(old.error("mhlo.sharding is not supported").with_help(
+                "export with Shardy: jax.config.update(\"jax_use_shardy_partitioner\", True)",
+            ));
         }
-        let Some(text) = attributes.get("sdy.sharding") else { return Ok(None) };
-        let advice = self.annotation(&mut text.clone()).and_then(|annotation| annotation.advice(ty));
+        let Some(text) = attributes.get("sdy.sharding") else {
+            return Ok(None);
+        };
+        let advice = self
+            .annotation(&mut text.clone())
+            .and_then(|annotation| annotation.advice(ty));
         advice.map_err(|error| error.at(&text.loc()))
     }
 }
@@ -137,11 +182,14 @@ impl Annotation {
 }
 
 impl Site<'_> {
-    /// A block of a manual computation is already placed, and a constant is best left where it can be seen.
+    /// A block of a manual computation is already placed, and a constant is best left where it can
+    /// be seen.
     fn constrain(&self, x: Value, annotation: Annotation) -> Result<Value> {
         match annotation.advice(&self.b.ty(x))? {
             Some(sharding)
-                if self.scope.manual_axes.is_none() && self.known(x).is_none() && self.b.splat(x).is_none() =>
+                if self.scope.manual_axes.is_none()
+                    && self.known(x).is_none()
+                    && self.b.splat(x).is_none() =>
             {
                 self.b.shard(x, sharding)
             }
@@ -151,7 +199,9 @@ impl Site<'_> {
 
     /// Applies the `sdy.sharding` attribute that any op may have.
     pub(super) fn constrain_results(&self, results: Vec<Value>) -> Result<Vec<Value>> {
-        let Some(text) = self.attributes.get("sdy.sharding") else { return Ok(results) };
+        let Some(text) = self.attributes.get("sdy.sharding") else {
+            return Ok(results);
+        };
         let annotations = self.lowering.meshes.annotations(text)?;
         if results.is_empty() {
             return Ok(results);
@@ -162,11 +212,16 @@ impl Site<'_> {
             annotations.len(),
             results.len()
         );
-        izip!(results, annotations).map(|(x, annotation)| self.constrain(x, annotation)).collect()
+        izip!(results, annotations)
+            .map(|(x, annotation)| self.constrain(x, annotation))
+            .collect()
     }
 }
 
 pub fn constraint(site: &Site) -> Result<Value> {
-    let annotation = site.lowering.meshes.annotation(&mut site.attributes.require("sharding")?)?;
+    let annotation = site
+        .lowering
+        .meshes
+        .annotation(&mut site.attributes.require("sharding")?)?;
     site.constrain(site.operands::<1>()?[0], annotation)
 }

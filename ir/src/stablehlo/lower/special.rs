@@ -1,6 +1,8 @@
-//! Functions that are not primitives, as formulae that neither cancel near their zeros nor overflow early.
+//! Functions that are not primitives, as formulae that neither cancel near their zeros nor overflow
+//! early.
 //!
-//! Each table is the Chebyshev interpolant, at 64 nodes and in 50-digit arithmetic, of the function named above it.
+//! Each table is the Chebyshev interpolant, at 64 nodes and in 50-digit arithmetic, of the function
+//! named above it.
 
 use std::f64::consts::{LN_2, PI};
 
@@ -54,9 +56,18 @@ const FAR_BESSEL: &[f64] = &[
     -3.209525921993424e-17, -4.6503053684893586e-17,
 ];
 
-/// The Bernoulli numbers `B₂`, `B₄`, …, which make the asymptotic series of `log Γ` and of its derivative.
-const BERNOULLI: [f64; 8] =
-    [1.0 / 6.0, -1.0 / 30.0, 1.0 / 42.0, -1.0 / 30.0, 5.0 / 66.0, -691.0 / 2730.0, 7.0 / 6.0, -3617.0 / 510.0];
+/// The Bernoulli numbers `B₂`, `B₄`, …, which make the asymptotic series of `log Γ` and of its
+/// derivative.
+const BERNOULLI: [f64; 8] = [
+    1.0 / 6.0,
+    -1.0 / 30.0,
+    1.0 / 42.0,
+    -1.0 / 30.0,
+    5.0 / 66.0,
+    -691.0 / 2730.0,
+    7.0 / 6.0,
+    -3617.0 / 510.0,
+];
 
 pub fn logistic(x: Expr) -> Expr {
     1.0 / (1.0 + (-x).exp())
@@ -94,7 +105,9 @@ fn half_exp(a: Expr) -> Expr {
 pub fn sinh(x: Expr) -> Expr {
     let a = x.abs();
     let e = a.expm1();
-    a.greater(40.0).select(half_exp(a), 0.5 * (e + e / (e + 1.0))) * x.sign()
+    a.greater(40.0)
+        .select(half_exp(a), 0.5 * (e + e / (e + 1.0)))
+        * x.sign()
 }
 
 pub fn cosh(x: Expr) -> Expr {
@@ -105,12 +118,16 @@ pub fn cosh(x: Expr) -> Expr {
 pub fn asinh(x: Expr) -> Expr {
     let a = x.abs();
     let square = a * a;
-    a.greater(HUGE).select(a.log() + LN_2, (a + square / (1.0 + (1.0 + square).sqrt())).log1p()) * x.sign()
+    a.greater(HUGE).select(
+        a.log() + LN_2,
+        (a + square / (1.0 + (1.0 + square).sqrt())).log1p(),
+    ) * x.sign()
 }
 
 pub fn acosh(x: Expr) -> Expr {
     let t = x - 1.0;
-    x.greater(HUGE).select(x.log() + LN_2, (t + t.sqrt() * (x + 1.0).sqrt()).log1p())
+    x.greater(HUGE)
+        .select(x.log() + LN_2, (t + t.sqrt() * (x + 1.0).sqrt()).log1p())
 }
 
 pub fn atanh(x: Expr) -> Expr {
@@ -120,7 +137,8 @@ pub fn atanh(x: Expr) -> Expr {
 
 pub fn erfc(x: Expr) -> Expr {
     let a = x.abs().min(30.0);
-    // The rounding of a² would be magnified by the exponential, so a is split into a part whose square is exact.
+    // The rounding of a² would be magnified by the exponential, so a is split into a part whose
+    // square is exact.
     let high = (a * 64.0).floor() / 64.0;
     let scaled = ((a - 4.0) / (a + 4.0)).chebyshev(SCALED_ERFC) / (1.0 + 2.0 * a);
     let tail = scaled * ((high - a) * (high + a)).exp() * (-high * high).exp();
@@ -130,18 +148,30 @@ pub fn erfc(x: Expr) -> Expr {
 /// `Σ B₂ₖ / divisor(2k) / x²ᵏ⁻²`.
 fn asymptotic_series(x: Expr, divisor: fn(f64) -> f64) -> Expr {
     let coefficient = |(k, bernoulli): (usize, &f64)| bernoulli / divisor(2.0 * (k + 1) as f64);
-    (1.0 / (x * x)).polynomial(&BERNOULLI.iter().enumerate().rev().map(coefficient).collect::<Vec<_>>())
+    (1.0 / (x * x)).polynomial(
+        &BERNOULLI
+            .iter()
+            .enumerate()
+            .rev()
+            .map(coefficient)
+            .collect::<Vec<_>>(),
+    )
 }
 
 pub fn lgamma(x: Expr) -> Expr {
     let reflects = x.less(0.5);
     let y = reflects.select(1.0 - x, x);
     let log = y.log();
-    let near = (y - 1.0) * (y - 2.0) / y.sqrt() * (log / (2.0 * LN_2) - 0.5).chebyshev(SCALED_LGAMMA);
+    let near =
+        (y - 1.0) * (y - 2.0) / y.sqrt() * (log / (2.0 * LN_2) - 0.5).chebyshev(SCALED_LGAMMA);
     let stirling = (y - 0.5) * (log - 1.0) + (0.5 * (2.0 * PI).ln() - 0.5);
-    let direct = y.less(8.0).select(near, stirling + asymptotic_series(y, |n| n * (n - 1.0)) / y);
+    let direct = y
+        .less(8.0)
+        .select(near, stirling + asymptotic_series(y, |n| n * (n - 1.0)) / y);
     let reflected = PI.ln() - (PI * (x - x.round()).abs()).sin().log() - direct;
-    x.abs().equals(f64::INFINITY).select(f64::INFINITY, reflects.select(reflected, direct))
+    x.abs()
+        .equals(f64::INFINITY)
+        .select(f64::INFINITY, reflects.select(reflected, direct))
 }
 
 pub fn digamma(x: Expr) -> Expr {
@@ -152,7 +182,12 @@ pub fn digamma(x: Expr) -> Expr {
     let steps = (0..SHIFT).rfold(0.0.beside(x), |sum, k| sum + 1.0 / (y + f64::from(k)));
     let direct = z.log() - 0.5 / z - asymptotic_series(z, |n| n) / (z * z) - steps;
     let fraction = x - x.round();
-    reflects.select(fraction.equals(0.0).select(f64::NAN, direct - PI / (PI * fraction).tan()), direct)
+    reflects.select(
+        fraction
+            .equals(0.0)
+            .select(f64::NAN, direct - PI / (PI * fraction).tan()),
+        direct,
+    )
 }
 
 pub fn bessel_i1e(x: Expr) -> Expr {
@@ -167,23 +202,37 @@ pub fn zeta<'a>(s: Expr<'a>, q: Expr<'a>) -> Expr<'a> {
     const TERMS: u8 = 12;
     let a = q + f64::from(TERMS);
     // Each correction is a Bernoulli number times `s (s + 1) … (s + 2k − 2) / (2k)! / a²ᵏ⁻¹`.
-    let corrections = BERNOULLI.iter().enumerate().rfold(0.0.beside(s), |later, (k, &bernoulli)| {
-        let n = 2.0 * (k + 1) as f64;
-        bernoulli + later * ((s + (n - 1.0)) / a) * ((s + n) / a) / ((n + 1.0) * (n + 2.0))
-    });
+    let corrections =
+        BERNOULLI
+            .iter()
+            .enumerate()
+            .rfold(0.0.beside(s), |later, (k, &bernoulli)| {
+                let n = 2.0 * (k + 1) as f64;
+                bernoulli + later * ((s + (n - 1.0)) / a) * ((s + n) / a) / ((n + 1.0) * (n + 2.0))
+            });
     let power = a.pow(-s);
-    let tail = power.equals(0.0).select(power, power * (0.5 + 0.5 * s / a * corrections)) + a.pow(1.0 - s) / (s - 1.0);
+    let tail = power
+        .equals(0.0)
+        .select(power, power * (0.5 + 0.5 * s / a * corrections))
+        + a.pow(1.0 - s) / (s - 1.0);
     let sum = (0..TERMS).rfold(tail, |sum, k| sum + (q + f64::from(k)).pow(-s));
     let at_pole = is_integer(0.5 * s).select(f64::INFINITY, f64::NAN.beside(s));
-    let sum = q.greater(0.0).select(sum, is_integer(q).select(at_pole, sum));
-    s.less(1.0).select(f64::NAN, s.equals(1.0).select(f64::INFINITY, sum))
+    let sum = q
+        .greater(0.0)
+        .select(sum, is_integer(q).select(at_pole, sum));
+    s.less(1.0)
+        .select(f64::NAN, s.equals(1.0).select(f64::INFINITY, sum))
 }
 
 /// The `n`th derivative of [`digamma`].
 pub fn polygamma<'a>(n: Expr<'a>, x: Expr<'a>) -> Expr<'a> {
     let magnitude = lgamma(n + 1.0).exp() * zeta(n + 1.0, x);
-    let derivative = n.equals(0.0).select(digamma(x), is_integer(0.5 * n).select(-magnitude, magnitude));
-    n.equals(n.abs().floor()).select(derivative, f64::NAN.beside(x))
+    let derivative = n.equals(0.0).select(
+        digamma(x),
+        is_integer(0.5 * n).select(-magnitude, magnitude),
+    );
+    n.equals(n.abs().floor())
+        .select(derivative, f64::NAN.beside(x))
 }
 
 fn is_integer(x: Expr) -> Expr {

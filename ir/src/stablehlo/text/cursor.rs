@@ -12,11 +12,15 @@ pub struct Source<'a> {
 
 impl<'a> Source<'a> {
     pub fn new(file: &str, text: &'a str) -> Self {
-        Self { text, lines: LineIndex::new(file, text) }
+        Self {
+            text,
+            lines: LineIndex::new(file, text),
+        }
     }
 }
 
-/// What is left to read of a span of a [`Source`]. It always stands on a token, past blanks and comments.
+/// What is left to read of a span of a [`Source`]. It always stands on a token, past blanks and
+/// comments.
 #[derive(Clone, Copy)]
 pub struct Cursor<'a> {
     source: &'a Source<'a>,
@@ -28,7 +32,12 @@ pub struct Cursor<'a> {
 
 impl<'a> Cursor<'a> {
     pub fn new(source: &'a Source<'a>) -> Self {
-        let mut cursor = Self { source, at: 0, end: source.text.len(), behind: 0 };
+        let mut cursor = Self {
+            source,
+            at: 0,
+            end: source.text.len(),
+            behind: 0,
+        };
         cursor.advance(0);
         cursor
     }
@@ -47,7 +56,10 @@ impl<'a> Cursor<'a> {
 
     /// The span that has been read since `start`.
     pub fn since(&self, start: Self) -> Self {
-        Self { end: self.behind.max(start.at), ..start }
+        Self {
+            end: self.behind.max(start.at),
+            ..start
+        }
     }
 
     pub fn loc(&self) -> SourceLoc {
@@ -59,11 +71,18 @@ impl<'a> Cursor<'a> {
     }
 
     pub fn expected(&self, what: &str) -> Error {
-        let found: String = self.source.text[self.at..].chars().take_while(|c| !c.is_whitespace()).take(24).collect();
+        let found: String = self.source.text[self.at..]
+            .chars()
+            .take_while(|c| !c.is_whitespace())
+            .take(24)
+            .collect();
         if found.is_empty() {
             return self.error(format!("expected {what}, but the text ends"));
         }
-        self.error(format!("expected {what}, found `{}`", found.replace(char::is_control, "\u{fffd}")))
+        self.error(format!(
+            "expected {what}, found `{}`",
+            found.replace(char::is_control, "\u{fffd}")
+        ))
     }
 
     /// Takes `length` bytes, and then any blanks and comments.
@@ -91,12 +110,17 @@ impl<'a> Cursor<'a> {
     }
 
     pub fn expect(&mut self, punctuation: &str) -> Result<()> {
-        if self.eat(punctuation) { Ok(()) } else { Err(self.expected(&format!("`{punctuation}`"))) }
+        if self.eat(punctuation) {
+            Ok(())
+        } else {
+            Err(self.expected(&format!("`{punctuation}`")))
+        }
     }
 
     /// The name or number that comes next, which may be empty.
     pub fn peek_word(&self) -> &'a str {
-        let (rest, bytes) = (self.rest(), self.rest().as_bytes());
+        let rest = self.rest();
+        let bytes = self.rest().as_bytes();
         let continues = |k: usize| match bytes[k] {
             b'-' => bytes.get(k + 1) != Some(&b'>'),
             byte => byte.is_ascii_alphanumeric() || b"_.$+".contains(&byte),
@@ -116,11 +140,18 @@ impl<'a> Cursor<'a> {
     }
 
     pub fn expect_word(&mut self, word: &str) -> Result<()> {
-        if self.eat_word(word) { Ok(()) } else { Err(self.expected(&format!("`{word}`"))) }
+        if self.eat_word(word) {
+            Ok(())
+        } else {
+            Err(self.expected(&format!("`{word}`")))
+        }
     }
 
     pub fn number<T: FromStr>(&mut self) -> Result<T> {
-        let number = self.peek_word().parse().map_err(|_| self.expected("an integer in range"))?;
+        let number = self
+            .peek_word()
+            .parse()
+            .map_err(|_| self.expected("an integer in range"))?;
         self.word("an integer")?;
         Ok(number)
     }
@@ -144,7 +175,11 @@ impl<'a> Cursor<'a> {
 
     /// A word or a string.
     pub fn name(&mut self) -> Result<&'a str> {
-        if self.sees("\"") { self.string() } else { self.word("a name") }
+        if self.sees("\"") {
+            self.string()
+        } else {
+            self.word("a name")
+        }
     }
 
     /// `@name` or `"name"`.
@@ -154,7 +189,11 @@ impl<'a> Cursor<'a> {
     }
 
     /// Items between brackets, with commas.
-    pub fn list<T>(&mut self, brackets: &str, mut item: impl FnMut(&mut Self) -> Result<T>) -> Result<Vec<T>> {
+    pub fn list<T>(
+        &mut self,
+        brackets: &str,
+        mut item: impl FnMut(&mut Self) -> Result<T>,
+    ) -> Result<Vec<T>> {
         let (open, close) = brackets.split_at(1);
         self.expect(open)?;
         let mut items = Vec::new();
@@ -180,21 +219,32 @@ impl<'a> Cursor<'a> {
         if self.sees("\"") {
             return self.string().map(drop);
         }
-        let first = self.rest().chars().next().ok_or_else(|| self.expected("more"))?;
-        self.advance(if self.sees("->") { 2 } else { self.peek_word().len().max(first.len_utf8()) });
+        let first = self
+            .rest()
+            .chars()
+            .next()
+            .ok_or_else(|| self.expected("more"))?;
+        self.advance(if self.sees("->") {
+            2
+        } else {
+            self.peek_word().len().max(first.len_utf8())
+        });
         Ok(())
     }
 
     /// Passes one token, or a bracket with all that it holds.
     pub fn skip_group(&mut self) -> Result<()> {
-        let (start, mut depth) = (*self, 0usize);
+        let start = *self;
+        let mut depth = 0usize;
         loop {
             if self.is_done() && depth > 0 {
                 return Err(start.error("this bracket is never closed"));
             } else if self.sees_opening() {
                 depth += 1;
             } else if self.sees_closing() {
-                depth = depth.checked_sub(1).ok_or_else(|| self.expected("a value"))?;
+                depth = depth
+                    .checked_sub(1)
+                    .ok_or_else(|| self.expected("a value"))?;
             }
             self.skip_token()?;
             if depth == 0 {
@@ -212,7 +262,8 @@ impl<'a> Cursor<'a> {
         Ok(self.since(start))
     }
 
-    /// The span of a word, a string or a bracket, or of a word with its bracket: `dense<1>`, `#sdy.mesh<[]>`.
+    /// The span of a word, a string or a bracket, or of a word with its bracket: `dense<1>`,
+    /// `#sdy.mesh<[]>`.
     pub fn term(&mut self) -> Result<Self> {
         let start = *self;
         if self.rest().starts_with(['#', '@', '!']) {
@@ -228,6 +279,10 @@ impl<'a> Cursor<'a> {
 
     /// Passes the `#dialect.name` that the generic form puts before an attribute's brackets.
     pub fn skip_tag(&mut self) -> Result<()> {
-        if self.eat("#") { self.word("the name of an attribute").map(drop) } else { Ok(()) }
+        if self.eat("#") {
+            self.word("the name of an attribute").map(drop)
+        } else {
+            Ok(())
+        }
     }
 }

@@ -17,22 +17,35 @@ impl Cursor<'_> {
             return Err(self.expected("a type"));
         }
         let text = self.term()?;
-        let Some(mut rest) = text.rest().strip_prefix("tensor<").and_then(|rest| rest.strip_suffix('>')) else {
-            return Ok(Err(format!("the type {}", text.rest().split('<').next().unwrap_or_default())));
+        let Some(mut rest) = text
+            .rest()
+            .strip_prefix("tensor<")
+            .and_then(|rest| rest.strip_suffix('>'))
+        else {
+            return Ok(Err(format!(
+                "the type {}",
+                text.rest().split('<').next().unwrap_or_default()
+            )));
         };
         let mut shape = Shape::new();
         while let Some((extent, after)) = rest.split_once('x') {
             match extent.trim() {
                 "?" | "*" => return Ok(Err("a dynamic shape".to_owned())),
                 digits if digits.starts_with(|c: char| c.is_ascii_digit()) => {
-                    shape.push(digits.parse().map_err(|_| text.error("an extent is malformed or past the limit"))?);
+                    shape.push(
+                        digits
+                            .parse()
+                            .map_err(|_| text.error("an extent is malformed or past the limit"))?,
+                    );
                 }
                 _ => break,
             }
             rest = after;
         }
         let element = rest.split([',', '<']).next().unwrap_or_default().trim();
-        let Some(dtype) = dtype(element) else { return Ok(Err(format!("the element type {element}"))) };
+        let Some(dtype) = dtype(element) else {
+            return Ok(Err(format!("the element type {element}")));
+        };
         let ty = ArrayType { dtype, shape };
         ty.check().map_err(|error| error.at(&text.loc()))?;
         Ok(Ok(ty))
@@ -61,19 +74,25 @@ impl Cursor<'_> {
             return self.element(dtype).map(|element| elements.push(element));
         };
         let start = *self;
-        let count = self.list("[]", |text| text.nested(dtype, inner, elements))?.len();
+        let count = self
+            .list("[]", |text| text.nested(dtype, inner, elements))?
+            .len();
         if count as i64 != extent {
-            return Err(start.error(format!("this list has {count} entries, but its type has {extent}")));
+            return Err(start.error(format!(
+                "this list has {count} entries, but its type has {extent}"
+            )));
         }
         Ok(())
     }
 
     fn element(&mut self, dtype: DType) -> Result<Scalar> {
-        let value = scalar(dtype, self.peek_word()).ok_or_else(|| self.expected(&format!("a value of {dtype}")))?;
+        let value = scalar(dtype, self.peek_word())
+            .ok_or_else(|| self.expected(&format!("a value of {dtype}")))?;
         self.word("a value").map(|_| value)
     }
 
-    /// The bytes in memory, of all elements or of one. Older versions of MLIR pack eight booleans into a byte.
+    /// The bytes in memory, of all elements or of one. Older versions of MLIR pack eight booleans
+    /// into a byte.
     fn hexadecimal(&mut self, ty: &ArrayType) -> Result<Dense> {
         let start = *self;
         let digit = |byte: u8| char::from(byte).to_digit(16);
@@ -83,11 +102,16 @@ impl Cursor<'_> {
             .ok_or_else(|| start.expected("pairs of hexadecimal digits after 0x"))?;
         let length = bytes.len() as i64;
         let booleans = |bit: &dyn Fn(usize) -> bool| {
-            Dense::Elements(HostArray::from_elements(ty.clone(), (0..ty.len() as usize).map(|k| bit(k).into())))
+            Dense::Elements(HostArray::from_elements(
+                ty.clone(),
+                (0..ty.len() as usize).map(|k| bit(k).into()),
+            ))
         };
         Ok(match ty.dtype {
             DType::Bool if length == ty.len() => booleans(&|k| bytes[k] != 0),
-            DType::Bool if length == (ty.len() + 7) / 8 => booleans(&|k| bytes[k / 8] >> (k % 8) & 1 == 1),
+            DType::Bool if length == (ty.len() + 7) / 8 => {
+                booleans(&|k| bytes[k / 8] >> (k % 8) & 1 == 1)
+            }
             _ if length == ty.bytes() => Dense::Elements(HostArray::from_bytes(ty.clone(), bytes)),
             dtype if bytes.len() == dtype.size() => {
                 Dense::Splat(HostArray::from_bytes(ArrayType::scalar(dtype), bytes).get(0))
@@ -115,8 +139,17 @@ fn scalar(dtype: DType, word: &str) -> Option<Scalar> {
         _ if dtype.is_float() => Some(Scalar::from_f64(dtype, word.parse().ok()?)),
         _ => {
             // MLIR's integers are signless, so 255 is a way to write the i8 −1.
-            let highest = if dtype.is_signed() { dtype.unsigned() } else { dtype }.integer_range().1;
-            let value = word.parse().ok().filter(|value| (dtype.integer_range().0..=highest).contains(value))?;
+            let highest = if dtype.is_signed() {
+                dtype.unsigned()
+            } else {
+                dtype
+            }
+            .integer_range()
+            .1;
+            let value = word
+                .parse()
+                .ok()
+                .filter(|value| (dtype.integer_range().0..=highest).contains(value))?;
             Some(Scalar::from_int(dtype, value))
         }
     }

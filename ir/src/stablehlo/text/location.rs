@@ -1,7 +1,8 @@
 //! Finds the user's line in an MLIR location.
 //!
-//! Names, call sites and fused lists all write their innermost part first, so the line wanted is the first that a
-//! location mentions. An alias mentions only earlier aliases, so each is resolved as it is read.
+//! Names, call sites and fused lists all write their innermost part first, so the line wanted is
+//! the first that a location mentions. An alias mentions only earlier aliases, so each is resolved
+//! as it is read.
 
 use rustc_hash::FxHashMap;
 
@@ -37,7 +38,11 @@ impl<'a> Locations<'a> {
                     let column: u32 = if text.eat(":") { text.number()? } else { 0 };
                     // Python counts columns from 0.
                     let column = column.saturating_add(file.ends_with(".py").into()).max(1);
-                    return Ok(Some(SourceLoc { file: unescape(file).into(), line, column }));
+                    return Ok(Some(SourceLoc {
+                        file: unescape(file).into(),
+                        line,
+                        column,
+                    }));
                 }
             } else {
                 text.skip_token()?;
@@ -49,16 +54,21 @@ impl<'a> Locations<'a> {
 
 /// MLIR writes a byte outside printable ASCII as a backslash and two hexadecimal digits.
 fn unescape(string: &str) -> String {
-    let (mut bytes, mut rest) = (Vec::new(), string);
+    let mut bytes = Vec::new();
+    let mut rest = string;
     while let Some((before, after)) = rest.split_once('\\') {
         bytes.extend(before.bytes());
-        match after.get(..2).and_then(|digits| u8::from_str_radix(digits, 16).ok()) {
+        match after
+            .get(..2)
+            .and_then(|digits| u8::from_str_radix(digits, 16).ok())
+        {
             Some(byte) => {
                 bytes.push(byte);
                 rest = &after[2..];
             }
             None => {
-                let (escaped, after) = after.split_at(after.chars().next().map_or(0, char::len_utf8));
+                let (escaped, after) =
+                    after.split_at(after.chars().next().map_or(0, char::len_utf8));
                 bytes.extend(escaped.bytes());
                 rest = after;
             }

@@ -1,7 +1,8 @@
 //! From MLIR text to a syntax tree that is the same for the pretty and the generic form.
 //!
-//! An attribute stays a span of text until an op asks for it, so those that irc has no use for need only balance
-//! their brackets. Attributes have their generic names, and the fields of dimension numbers are attributes too.
+//! An attribute stays a span of text until an op asks for it, so those that irc has no use for need
+//! only balance their brackets. Attributes have their generic names, and the fields of dimension
+//! numbers are attributes too.
 
 mod attribute;
 mod cursor;
@@ -71,14 +72,18 @@ pub struct Operation<'a> {
 
 impl<'a> Program<'a> {
     pub fn function(&self, name: &str) -> Result<&Function<'a>> {
-        self.functions.get(name).ok_or_else(|| Error::new(format!("there is no function @{name}")))
+        self.functions
+            .get(name)
+            .ok_or_else(|| Error::new(format!("there is no function @{name}")))
     }
 
     /// `@main`, or the only function.
     pub fn main(&self) -> Result<&Function<'a>> {
         match self.functions.values().next() {
             Some(only) if self.functions.len() == 1 => Ok(only),
-            _ => self.function("main").map_err(|error| error.at(&Cursor::new(self.source).loc())),
+            _ => self
+                .function("main")
+                .map_err(|error| error.at(&Cursor::new(self.source).loc())),
         }
     }
 
@@ -97,7 +102,16 @@ impl Region<'_> {
 impl<'a> Operation<'a> {
     fn new(start: Cursor<'a>, name: &'a str) -> Self {
         let (results, operands, regions, types) = Default::default();
-        Self { start, name, results, operands, attributes: Attributes::default(), regions, types, location: None }
+        Self {
+            start,
+            name,
+            results,
+            operands,
+            attributes: Attributes::default(),
+            regions,
+            types,
+            location: None,
+        }
     }
 
     pub fn is_return(&self) -> bool {
@@ -113,7 +127,8 @@ impl<'a> Operation<'a> {
         }
     }
 
-    /// A lower bound on the length of its text, regions aside, that grows with the work of reading it.
+    /// A lower bound on the length of its text, regions aside, that grows with the work of reading
+    /// it.
     pub fn own_bytes(&self) -> usize {
         let location = self.location.map_or(0, |location| location.rest().len());
         self.operands.len() + self.types.len() + self.attributes.bytes() + location

@@ -23,7 +23,14 @@ pub struct Parser<'a> {
 pub fn parse<'a>(source: &'a Source<'a>, is_supported: fn(&str) -> bool) -> Result<Program<'a>> {
     let text = Cursor::new(source);
     let (refusals, functions, meshes) = Default::default();
-    let mut parser = Parser { text, is_supported, depth: 0, refusals, functions, meshes };
+    let mut parser = Parser {
+        text,
+        is_supported,
+        depth: 0,
+        refusals,
+        functions,
+        meshes,
+    };
     let mut locations = Locations::default();
     // The `{-# … #-}` that may end a file holds resources, whose uses are refused.
     while !parser.text.is_done() && !parser.text.sees("{-#") {
@@ -35,21 +42,35 @@ pub fn parse<'a>(source: &'a Source<'a>, is_supported: fn(&str) -> bool) -> Resu
                 None => drop(parser.skip_line()?),
             }
         } else if let Some(op) = parser.operation()? {
-            return Err(op.start.error(format!("expected a module or a function, found {}", op.name)));
+            return Err(op.start.error(format!(
+                "expected a module or a function, found {}",
+                op.name
+            )));
         }
     }
     refusal::report(parser.refusals, &locations)?;
-    Ok(Program { source, functions: parser.functions, meshes: parser.meshes, locations, bytes: text.rest().len() })
+    Ok(Program {
+        source,
+        functions: parser.functions,
+        meshes: parser.meshes,
+        locations,
+        bytes: text.rest().len(),
+    })
 }
 
 impl<'a> Parser<'a> {
     /// Reads an op. Those that give the file its structure are recorded rather than returned.
     fn operation(&mut self) -> Result<Option<Operation<'a>>> {
-        let (start, earlier_refusals) = (self.text, self.refusals.len());
+        let start = self.text;
+        let earlier_refusals = self.refusals.len();
         let results = self.result_names()?;
         let is_generic = self.text.sees("\"");
-        let mut op = Operation { results, ..Operation::new(start, self.op_name()?) };
-        let is_known = STRUCTURAL.contains(&op.name) || op.is_return() || (self.is_supported)(op.name);
+        let mut op = Operation {
+            results,
+            ..Operation::new(start, self.op_name()?)
+        };
+        let is_known =
+            STRUCTURAL.contains(&op.name) || op.is_return() || (self.is_supported)(op.name);
         let target = self.text;
         if is_generic {
             self.generic(&mut op)?;
@@ -60,19 +81,27 @@ impl<'a> Parser<'a> {
         }
         op.location = op.location.or(self.text.location()?);
         self.refuse_op(&op, is_known, target);
-        self.refusals[earlier_refusals..].iter_mut().for_each(|refusal| refusal.locations.extend(op.location));
-        if STRUCTURAL.contains(&op.name) { self.record(op, is_generic).map(|()| None) } else { Ok(Some(op)) }
+        self.refusals[earlier_refusals..]
+            .iter_mut()
+            .for_each(|refusal| refusal.locations.extend(op.location));
+        if STRUCTURAL.contains(&op.name) {
+            self.record(op, is_generic).map(|()| None)
+        } else {
+            Ok(Some(op))
+        }
     }
 
     fn op_name(&mut self) -> Result<&'a str> {
         let start = self.text;
-        Ok(match self.text.name().map_err(|_| start.expected("an op"))? {
-            "module" => "builtin.module",
-            "call" => "func.call",
-            "return" => "func.return",
-            name if name.contains('.') => name,
-            _ => return Err(start.expected("an op of StableHLO text")),
-        })
+        Ok(
+            match self.text.name().map_err(|_| start.expected("an op"))? {
+                "module" => "builtin.module",
+                "call" => "func.call",
+                "return" => "func.return",
+                name if name.contains('.') => name,
+                _ => return Err(start.expected("an op of StableHLO text")),
+            },
+        )
     }
 
     /// `%a, %b:2 =`, if it is there.
@@ -80,7 +109,14 @@ impl<'a> Parser<'a> {
         let mut names = Vec::new();
         while self.text.sees("%") {
             let name = self.value_name()?;
-            names.push((name, if self.text.eat(":") { self.text.number::<u32>()? as usize } else { 1 }));
+            names.push((
+                name,
+                if self.text.eat(":") {
+                    self.text.number::<u32>()? as usize
+                } else {
+                    1
+                },
+            ));
             if !self.text.eat(",") {
                 self.text.expect("=")?;
                 break;
@@ -106,7 +142,8 @@ impl<'a> Parser<'a> {
     /// Passes the rest of an op whose syntax is unknown, and returns its location.
     fn skip_line(&mut self) -> Result<Option<Cursor<'a>>> {
         // No op starts with these, so they continue the one before.
-        let continues = |text: Cursor| text.rest().starts_with(['(', '{', ':', ',']) || !text.starts_line();
+        let continues =
+            |text: Cursor| text.rest().starts_with(['(', '{', ':', ',']) || !text.starts_line();
         while !self.text.sees_closing() && continues(self.text) {
             if let Some(location) = self.text.location()? {
                 return Ok(Some(location));
@@ -117,18 +154,34 @@ impl<'a> Parser<'a> {
     }
 
     fn refuse(&mut self, what: String, at: Cursor<'a>) {
-        self.refusals.push(Refusal { what, at, locations: Vec::new() });
+        self.refusals.push(Refusal {
+            what,
+            at,
+            locations: Vec::new(),
+        });
     }
 
     /// `after_name` is where a pretty custom call has its target.
     fn refuse_op(&mut self, op: &Operation<'a>, is_known: bool, after_name: Cursor<'a>) {
         if op.name == "stablehlo.custom_call" {
-            let target = op.attributes.get("call_target_name").unwrap_or(after_name).symbol().unwrap_or_default();
+            let target = op
+                .attributes
+                .get("call_target_name")
+                .unwrap_or(after_name)
+                .symbol()
+                .unwrap_or_default();
             self.refuse(format!("{} @{target}", op.name), op.start);
         } else if !is_known {
             self.refuse(op.name.to_owned(), op.start);
-        } else if op.attributes.get("value").is_some_and(|value| value.peek_word() == "dense_resource") {
-            self.refuse("a constant that is elided or stored as a dense_resource".to_owned(), op.start);
+        } else if op
+            .attributes
+            .get("value")
+            .is_some_and(|value| value.peek_word() == "dense_resource")
+        {
+            self.refuse(
+                "a constant that is elided or stored as a dense_resource".to_owned(),
+                op.start,
+            );
         } else if op.name == "stablehlo.scatter" && op.types.len() > 1 {
             self.refuse("stablehlo.scatter of several arrays".to_owned(), op.start);
         }
@@ -145,14 +198,29 @@ impl<'a> Parser<'a> {
                     }),
                     None => Ok(Vec::new()),
                 };
-                let (param_attributes, result_attributes) = (lists("arg_attrs")?, lists("res_attrs")?);
-                let name = op.attributes.require("sym_name").map_err(|error| error.at(&op.start.loc()))?.symbol()?;
+                let param_attributes = lists("arg_attrs")?;
+                let result_attributes = lists("res_attrs")?;
+                let name = op
+                    .attributes
+                    .require("sym_name")
+                    .map_err(|error| error.at(&op.start.loc()))?
+                    .symbol()?;
                 let body = op.regions.pop().unwrap_or_default();
-                self.define(name, Function { start: op.start, body, param_attributes, result_attributes })?;
+                self.define(
+                    name,
+                    Function {
+                        start: op.start,
+                        body,
+                        param_attributes,
+                        result_attributes,
+                    },
+                )?;
             }
             _ => {
                 if let Some(stray) = op.regions.iter().flat_map(|region| &region.ops).next() {
-                    return Err(stray.start.error(format!("{} is outside any function", stray.name)));
+                    return Err(stray
+                        .start
+                        .error(format!("{} is outside any function", stray.name)));
                 }
             }
         }
@@ -207,7 +275,10 @@ impl<'a> Parser<'a> {
     pub(super) fn operand(&mut self) -> Result<Operand<'a>> {
         let name = self.value_name()?;
         let has_index = !self.text.starts_line() && self.text.eat("#");
-        Ok(Operand { name, index: if has_index { self.text.number()? } else { 0 } })
+        Ok(Operand {
+            name,
+            index: if has_index { self.text.number()? } else { 0 },
+        })
     }
 
     /// A type that is refused reads as a scalar, so that the search for others can go on.
@@ -219,7 +290,8 @@ impl<'a> Parser<'a> {
         }))
     }
 
-    /// `: (operands) -> results`, or a bare list of types whose last ones are the results'. Returns all that it lists.
+    /// `: (operands) -> results`, or a bare list of types whose last ones are the results'. Returns
+    /// all that it lists.
     pub(super) fn signature_types(&mut self, op: &mut Operation<'a>) -> Result<Vec<ArrayType>> {
         self.text.expect(":")?;
         let mut listed = self.types()?;
@@ -250,11 +322,19 @@ impl<'a> Parser<'a> {
 
     /// Adds the entries of the `{…}` that comes next, if one does.
     pub(super) fn dictionary(&mut self, attributes: &mut Attributes<'a>) -> Result<()> {
-        if self.text.sees("{") { attributes.read_dictionary(&mut self.text) } else { Ok(()) }
+        if self.text.sees("{") {
+            attributes.read_dictionary(&mut self.text)
+        } else {
+            Ok(())
+        }
     }
 
     /// [`Cursor::list`] for items that need the whole parser.
-    pub(super) fn list<T>(&mut self, brackets: &str, mut item: impl FnMut(&mut Self) -> Result<T>) -> Result<Vec<T>> {
+    pub(super) fn list<T>(
+        &mut self,
+        brackets: &str,
+        mut item: impl FnMut(&mut Self) -> Result<T>,
+    ) -> Result<Vec<T>> {
         let mut text = self.text;
         let items = text.list(brackets, |text| {
             self.text = *text;

@@ -1,7 +1,7 @@
 //! Ops in the pretty form.
 //!
-//! Most are a run of operands, `keyword = value` pairs and bare values, so one rule reads them, and two tables give
-//! their attributes the generic names. Ops with regions have rules of their own.
+//! Most are a run of operands, `keyword = value` pairs and bare values, so one rule reads them, and
+//! two tables give their attributes the generic names. Ops with regions have rules of their own.
 
 use super::attribute::entries;
 use super::parser::Parser;
@@ -75,7 +75,9 @@ impl<'a> Parser<'a> {
                 if self.text.eat("=") {
                     self.keyword_value(op, term.rest())?;
                 } else {
-                    let name = positional.next().ok_or_else(|| start.expected("an operand, an attribute or `:`"))?;
+                    let name = positional
+                        .next()
+                        .ok_or_else(|| start.expected("an operand, an attribute or `:`"))?;
                     op.attributes.insert(name, term);
                 }
             }
@@ -86,7 +88,9 @@ impl<'a> Parser<'a> {
     fn keyword_value(&mut self, op: &mut Operation<'a>, keyword: &'a str) -> Result<()> {
         let pair = match keyword {
             "batching_dims" => Some(["lhs_batching_dimensions", "rhs_batching_dimensions"]),
-            "contracting_dims" => Some(["lhs_contracting_dimensions", "rhs_contracting_dimensions"]),
+            "contracting_dims" => {
+                Some(["lhs_contracting_dimensions", "rhs_contracting_dimensions"])
+            }
             _ => None,
         };
         if let Some([lhs, rhs]) = pair {
@@ -98,7 +102,11 @@ impl<'a> Parser<'a> {
                 op.attributes.insert(generic_name(op.name, keyword), value);
             }
         } else {
-            let value = if keyword == "dim_numbers" { self.text.item()? } else { self.text.term()? };
+            let value = if keyword == "dim_numbers" {
+                self.text.item()?
+            } else {
+                self.text.term()?
+            };
             op.attributes.insert(generic_name(op.name, keyword), value);
         }
         Ok(())
@@ -106,7 +114,11 @@ impl<'a> Parser<'a> {
 
     /// `attributes {…}`, if it is there.
     fn labelled_dictionary(&mut self, attributes: &mut Attributes<'a>) -> Result<()> {
-        if self.text.eat_word("attributes") { attributes.read_dictionary(&mut self.text) } else { Ok(()) }
+        if self.text.eat_word("attributes") {
+            attributes.read_dictionary(&mut self.text)
+        } else {
+            Ok(())
+        }
     }
 
     fn module(&mut self, op: &mut Operation<'a>) -> Result<()> {
@@ -142,14 +154,23 @@ impl<'a> Parser<'a> {
         let mut result_attributes = Vec::new();
         if self.text.eat("->") {
             if self.text.sees("(") {
-                result_attributes = self.list("()", |parser| parser.ty().and_then(|_| annotations(parser)))?;
+                result_attributes =
+                    self.list("()", |parser| parser.ty().and_then(|_| annotations(parser)))?;
             } else {
                 self.ty()?;
             }
         }
         self.labelled_dictionary(&mut Attributes::default())?;
         let body = self.region(params)?;
-        self.define(name, Function { start, body, param_attributes, result_attributes })
+        self.define(
+            name,
+            Function {
+                start,
+                body,
+                param_attributes,
+                result_attributes,
+            },
+        )
     }
 
     /// `(operands) in_shardings=[…] out_shardings=[…] manual_axes={…} (params) { ops } : type`.
@@ -175,7 +196,11 @@ impl<'a> Parser<'a> {
         })?;
         let names: Vec<_>;
         (names, op.operands) = bindings.into_iter().unzip();
-        let types = if self.text.sees(":") { self.signature_types(op)? } else { Vec::new() };
+        let types = if self.text.sees(":") {
+            self.signature_types(op)?
+        } else {
+            Vec::new()
+        };
         self.labelled_dictionary(&mut op.attributes)?;
         let params: Vec<_> = names.into_iter().zip(types).collect();
         for keyword in ["cond", "do"] {
@@ -185,7 +210,8 @@ impl<'a> Parser<'a> {
         Ok(())
     }
 
-    /// `(%x init: %i), … applies OP across dimensions = […] : type`, or with `reducer(%a, %b) … { ops }` after it.
+    /// `(%x init: %i), … applies OP across dimensions = […] : type`, or with
+    /// `reducer(%a, %b) … { ops }` after it.
     fn reduce(&mut self, op: &mut Operation<'a>) -> Result<()> {
         let mut inits = Vec::new();
         while self.text.eat("(") {
@@ -197,22 +223,30 @@ impl<'a> Parser<'a> {
             self.text.eat(",");
         }
         op.operands.extend(inits);
-        let applied = if self.text.eat_word("applies") { Some((self.text, self.text.word("an op")?)) } else { None };
+        let applied = if self.text.eat_word("applies") {
+            Some((self.text, self.text.word("an op")?))
+        } else {
+            None
+        };
         self.text.expect_word("across")?;
         self.items(op)?;
         self.signature(op)?;
         let body = match (applied, op.types.as_slice()) {
-            (Some((start, name)), [result]) => applying(start, name, ArrayType::scalar(result.dtype)),
+            (Some((start, name)), [result]) => {
+                applying(start, name, ArrayType::scalar(result.dtype))
+            }
             _ => self.reducer()?,
         };
         op.regions.push(body);
         Ok(())
     }
 
-    /// The text pairs each accumulator with its incoming value, but the block takes all the accumulators first.
+    /// The text pairs each accumulator with its incoming value, but the block takes all the
+    /// accumulators first.
     fn reducer(&mut self) -> Result<Region<'a>> {
         self.text.expect_word("reducer")?;
-        let (mut left, mut right) = (Vec::new(), Vec::new());
+        let mut left = Vec::new();
+        let mut right = Vec::new();
         while self.text.eat("(") {
             left.push(self.param()?);
             self.text.expect(",")?;
@@ -225,13 +259,20 @@ impl<'a> Parser<'a> {
 
 /// The body that `applies NAME` stands for. Its values have names that no text can spell.
 fn applying<'a>(start: Cursor<'a>, name: &'a str, ty: ArrayType) -> Region<'a> {
-    let [left, right, result] = ["<left>", "<right>", "<result>"].map(|name| Operand { name, index: 0 });
+    let [left, right, result] =
+        ["<left>", "<right>", "<result>"].map(|name| Operand { name, index: 0 });
     let apply = Operation {
         results: vec![(result.name, 1)],
         operands: vec![left, right],
         types: vec![ty.clone()],
         ..Operation::new(start, name)
     };
-    let finish = Operation { operands: vec![result], ..Operation::new(start, "stablehlo.return") };
-    Region { params: vec![(left.name, ty.clone()), (right.name, ty)], ops: vec![apply, finish] }
+    let finish = Operation {
+        operands: vec![result],
+        ..Operation::new(start, "stablehlo.return")
+    };
+    Region {
+        params: vec![(left.name, ty.clone()), (right.name, ty)],
+        ops: vec![apply, finish],
+    }
 }

@@ -1,11 +1,13 @@
-//! Builds a kernel's expressions: merges equal ones, and turns masks made from indices into range tests.
+//! Builds a kernel's expressions: merges equal ones, and turns masks made from indices into range
+//! tests.
 
 use irc_ir::schedule::{Access, ArrayId, Expr, ExprId, Fold, Kernel, Store, Walk};
 use irc_ir::{Affine, Combiner, DType, IndexBox, IndexMap, Interval, Scalar, ScalarOp, Shape};
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
 
-/// A kernel under construction. Until it is finished, the `operand` of a load is the index of an [`ArrayId`].
+/// A kernel under construction. Until it is finished, the `operand` of a load is the index of an
+/// [`ArrayId`].
 pub(super) struct Formula {
     bounds: IndexBox,
     exprs: Vec<(Expr, DType)>,
@@ -16,7 +18,13 @@ pub(super) struct Formula {
 
 impl Formula {
     pub fn new(bounds: IndexBox) -> Self {
-        Self { bounds, exprs: Vec::new(), known: FxHashMap::default(), folds: Vec::new(), stores: Vec::new() }
+        Self {
+            bounds,
+            exprs: Vec::new(),
+            known: FxHashMap::default(),
+            folds: Vec::new(),
+            stores: Vec::new(),
+        }
     }
 
     pub fn push(&mut self, expr: Expr, dtype: DType) -> ExprId {
@@ -39,7 +47,11 @@ impl Formula {
     }
 
     fn as_constant(&self, id: ExprId) -> Option<Scalar> {
-        if let Expr::Constant(value) = self.expr(id) { Some(*value) } else { None }
+        if let Expr::Constant(value) = self.expr(id) {
+            Some(*value)
+        } else {
+            None
+        }
     }
 
     pub fn load(
@@ -51,8 +63,25 @@ impl Formula {
         guard: &IndexBox,
     ) -> ExprId {
         let stays_inside = |index: Affine| index.simplified(guard) == index.unwrapped();
-        let map = map.iter().map(|&index| if stays_inside(index) { index.unwrapped() } else { index }).collect();
-        self.push(Expr::Load(Access { operand: array.index(), map, shifts, guard: guard.clone() }), dtype)
+        let map = map
+            .iter()
+            .map(|&index| {
+                if stays_inside(index) {
+                    index.unwrapped()
+                } else {
+                    index
+                }
+            })
+            .collect();
+        self.push(
+            Expr::Load(Access {
+                operand: array.index(),
+                map,
+                shifts,
+                guard: guard.clone(),
+            }),
+            dtype,
+        )
     }
 
     pub fn index(&mut self, index: Affine, dtype: DType) -> ExprId {
@@ -90,7 +119,9 @@ impl Formula {
         }
         let shortcut = match (op, constants.as_slice()) {
             (ScalarOp::Cast(to), _) if to == self.dtype(args[0]) => Some(args[0]),
-            (ScalarOp::Select, [Some(condition), ..]) => Some(args[if condition.bits() != 0 { 1 } else { 2 }]),
+            (ScalarOp::Select, [Some(condition), ..]) => {
+                Some(args[if condition.bits() != 0 { 1 } else { 2 }])
+            }
             (ScalarOp::Select, _) if args[1] == args[2] => Some(args[1]),
             (ScalarOp::And | ScalarOp::Or, _) if dtype == DType::Bool => (0..2).find_map(|k| {
                 let decides = (constants[k]?.bits() != 0) == (op == ScalarOp::Or);
@@ -105,14 +136,18 @@ impl Formula {
     /// A comparison of an index with a constant, as a [`Expr::Within`].
     fn range_test(&mut self, op: ScalarOp, args: &[ExprId]) -> Option<ExprId> {
         let side = (0..2).find(|&k| self.as_constant(args[1 - k]).is_some())?;
-        let (index, bound) = (self.as_index(args[side])?, self.as_constant(args[1 - side])?);
+        let index = self.as_index(args[side])?;
+        let bound = self.as_constant(args[1 - side])?;
         if bound.to_f64().is_nan() {
             return None;
         }
         let image = index.image(&self.bounds);
         let clamp = |value: i128| value.clamp((image.lo - 1).into(), image.hi.into()) as i64;
         let (floor, ceiling) = match bound.dtype().is_float() {
-            true => (clamp(bound.to_f64().floor() as i128), clamp(bound.to_f64().ceil() as i128)),
+            true => (
+                clamp(bound.to_f64().floor() as i128),
+                clamp(bound.to_f64().ceil() as i128),
+            ),
             false => (clamp(bound.to_int()), clamp(bound.to_int())),
         };
         let (lo, hi) = match (op, side) {
@@ -123,7 +158,11 @@ impl Formula {
             _ => (ceiling, floor + 1),
         };
         let test = self.within(index.dim?, index.preimage(Interval::new(lo, hi)));
-        Some(if op == ScalarOp::Ne { self.apply(ScalarOp::Not, &[test], DType::Bool) } else { test })
+        Some(if op == ScalarOp::Ne {
+            self.apply(ScalarOp::Not, &[test], DType::Bool)
+        } else {
+            test
+        })
     }
 
     /// The index that an expression equals exactly, all over the domain.
@@ -157,30 +196,63 @@ impl Formula {
     /// The members of the fold's result.
     pub fn fold(&mut self, inputs: Vec<ExprId>, combiner: &Combiner) -> Vec<ExprId> {
         let fold = self.folds.len();
-        self.folds.push(Fold { inputs, combiner: combiner.clone() });
-        combiner.dtypes().enumerate().map(|(member, dtype)| self.push(Expr::Folded { fold, member }, dtype)).collect()
+        self.folds.push(Fold {
+            inputs,
+            combiner: combiner.clone(),
+        });
+        combiner
+            .dtypes()
+            .enumerate()
+            .map(|(member, dtype)| self.push(Expr::Folded { fold, member }, dtype))
+            .collect()
     }
 
     /// Adds a store to the kernel's next output, which the caller may refine.
     pub fn store(&mut self, map: IndexMap, value: ExprId) -> &mut Store {
-        let access = Access { operand: self.stores.len(), map, shifts: Vec::new(), guard: self.bounds.clone() };
-        self.stores.push_mut(Store { access, value, combiner: None, per_row: false })
+        let access = Access {
+            operand: self.stores.len(),
+            map,
+            shifts: Vec::new(),
+            guard: self.bounds.clone(),
+        };
+        self.stores.push_mut(Store {
+            access,
+            value,
+            combiner: None,
+            per_row: false,
+        })
     }
 
-    /// The kernel, still without layouts, and the arrays that it loads. Each expression comes just before its first
-    /// use, which keeps few registers live.
+    /// The kernel, still without layouts, and the arrays that it loads. Each expression comes just
+    /// before its first use, which keeps few registers live.
     pub fn finish(mut self, walk: Walk, shard: Shape) -> (Kernel, Vec<ArrayId>) {
-        let mut roots = self.folds.iter_mut().flat_map(|fold| &mut fold.inputs).collect_vec();
+        let mut roots = self
+            .folds
+            .iter_mut()
+            .flat_map(|fold| &mut fold.inputs)
+            .collect_vec();
         for store in &mut self.stores {
-            roots.extend(store.access.shifts.iter_mut().map(|(_, shift)| shift).chain([&mut store.value]));
+            roots.extend(
+                store
+                    .access
+                    .shifts
+                    .iter_mut()
+                    .map(|(_, shift)| shift)
+                    .chain([&mut store.value]),
+            );
         }
-        let (mut exprs, mut inputs) = (Vec::new(), Vec::new());
+        let mut exprs = Vec::new();
+        let mut inputs = Vec::new();
         let mut moved = vec![None; self.exprs.len()];
         for root in roots {
             let mut stack = vec![*root];
             while let Some(&id) = stack.last() {
                 let (expr, dtype) = &self.exprs[id.index()];
-                if let Some(input) = expr.inputs().into_iter().find(|input| moved[input.index()].is_none()) {
+                if let Some(input) = expr
+                    .inputs()
+                    .into_iter()
+                    .find(|input| moved[input.index()].is_none())
+                {
                     stack.push(input);
                     continue;
                 }
@@ -192,8 +264,12 @@ impl Formula {
             }
             *root = moved[root.index()].expect("placed above");
         }
-        self.stores.iter_mut().for_each(|store| store.access.operand += inputs.len());
-        let (shape, folds, stores) = (self.bounds.shape(), self.folds, self.stores);
+        self.stores
+            .iter_mut()
+            .for_each(|store| store.access.operand += inputs.len());
+        let shape = self.bounds.shape();
+        let folds = self.folds;
+        let stores = self.stores;
         (
             Kernel {
                 shape,
@@ -217,7 +293,10 @@ fn renumbered(expr: &Expr, moved: &[Option<ExprId>], inputs: &mut Vec<ArrayId>) 
     match &mut expr {
         Expr::Apply(_, args) => args.iter_mut().for_each(renumber),
         Expr::Load(access) => {
-            access.shifts.iter_mut().for_each(|(_, shift)| renumber(shift));
+            access
+                .shifts
+                .iter_mut()
+                .for_each(|(_, shift)| renumber(shift));
             access.operand = crate::plan::intern(inputs, ArrayId(access.operand as u32));
         }
         _ => {}

@@ -1,5 +1,6 @@
-//! Finds loop state whose first value is never seen: a history, of which each step writes one slot and reads none.
-//! Filling it beforehand would cost as much memory traffic as the loop's own writes.
+//! Finds loop state whose first value is never seen: a history, of which each step writes one slot
+//! and reads none. Filling it beforehand would cost as much memory traffic as the loop's own
+//! writes.
 
 use irc_ir::op::{Scatter, Subscript};
 use irc_ir::{Graph, Node, Op, ScalarOp, ValueId};
@@ -10,16 +11,44 @@ use crate::facts::splat;
 
 /// Whether the node is a `repeat` that overwrites all of its operand `k` without reading it.
 pub(super) fn overwrites(graph: &Graph, node: &Node, k: usize) -> bool {
-    let Op::Repeat(repeat) = &node.op else { return false };
-    let (body, count) = (&*repeat.body, fixed_count(graph, node));
-    let Some(&after) = k.checked_sub(1).and_then(|member| body.results().get(member)) else { return false };
-    let (before, write) = (body.params()[k], body.node(after.node));
-    let Op::Scatter(Scatter { subscripts, combiner: None, .. }) = &write.op else { return false };
-    let Ok(dim) = subscripts.iter().positions(|subscript| subscript.takes_index()).exactly_one() else { return false };
+    let Op::Repeat(repeat) = &node.op else {
+        return false;
+    };
+    let body = &*repeat.body;
+    let count = fixed_count(graph, node);
+    let Some(&after) = k
+        .checked_sub(1)
+        .and_then(|member| body.results().get(member))
+    else {
+        return false;
+    };
+    let before = body.params()[k];
+    let write = body.node(after.node);
+    let Op::Scatter(Scatter {
+        subscripts,
+        combiner: None,
+        ..
+    }) = &write.op
+    else {
+        return false;
+    };
+    let Ok(dim) = subscripts
+        .iter()
+        .positions(|subscript| subscript.takes_index())
+        .exactly_one()
+    else {
+        return false;
+    };
     let is_private = body.uses(before).eq([(after.node, 0)])
         && body.uses(after).next().is_none()
-        && body.results().iter().filter(|&&result| result == before || result == after).count() == 1;
-    let (slots, update) = (body.ty(before).shape[dim], body.ty(write.operands[1]));
+        && body
+            .results()
+            .iter()
+            .filter(|&&result| result == before || result == after)
+            .count()
+            == 1;
+    let slots = body.ty(before).shape[dim];
+    let update = body.ty(write.operands[1]);
     let is_one_slot = match subscripts[dim] {
         Subscript::Window(along) => update.shape[along] == 1,
         _ => !update.is_empty(),

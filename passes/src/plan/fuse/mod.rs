@@ -1,7 +1,8 @@
 //! Groups a sharded graph's ops into kernels, and orders them.
 //!
-//! Kernels still read their operands at global indices, as if every device held everything. The only exchanges so
-//! far are those that bring an array to the partition that a loop, a branch, a reshape or the caller expects.
+//! Kernels still read their operands at global indices, as if every device held everything. The
+//! only exchanges so far are those that bring an array to the partition that a loop, a branch, a
+//! reshape or the caller expects.
 
 mod cost;
 mod formula;
@@ -15,14 +16,17 @@ mod reshape;
 use irc_ir::schedule::{
     Action, ArrayDecl, ArrayId, Block, Count, Exchange, Placement, Schedule, Step, Target, Transfer,
 };
-use irc_ir::{ArrayType, DType, Graph, Mesh, Module, Node, NodeId, Op, Partition, SourceLoc, ValueId};
+use irc_ir::{
+    ArrayType, DType, Graph, Mesh, Module, Node, NodeId, Op, Partition, SourceLoc, ValueId,
+};
 use itertools::{Itertools, izip};
 use rustc_hash::FxHashMap;
 
 use self::grouping::{Group, GroupId, Grouping};
 
 pub(super) fn fuse(module: &Module, target: Target) -> Schedule {
-    let (mesh, graph) = (module.mesh.clone(), &module.graph);
+    let mesh = module.mesh.clone();
+    let graph = &module.graph;
     let mut schedule = Schedule {
         target,
         mesh,
@@ -31,15 +35,30 @@ pub(super) fn fuse(module: &Module, target: Target) -> Schedule {
         constants: Vec::new(),
         main: Block::default(),
     };
-    let partitions =
-        |values: &[ValueId]| values.iter().map(|&value| partition_of(graph, &module.mesh, value)).collect_vec();
+    let partitions = |values: &[ValueId]| {
+        values
+            .iter()
+            .map(|&value| partition_of(graph, &module.mesh, value))
+            .collect_vec()
+    };
     let builder = BlockBuilder::new(&mut schedule, graph);
-    schedule.main = builder.build(None, &partitions(graph.params()), &[], &partitions(graph.results()));
+    schedule.main = builder.build(
+        None,
+        &partitions(graph.params()),
+        &[],
+        &partitions(graph.results()),
+    );
     schedule
 }
 
 fn partition_of(graph: &Graph, mesh: &Mesh, value: ValueId) -> Partition {
-    Partition::new(mesh, &graph.ty(value).shape, graph.sharding(value).expect("shardings have been propagated"))
+    Partition::new(
+        mesh,
+        &graph.ty(value).shape,
+        graph
+            .sharding(value)
+            .expect("shardings have been propagated"),
+    )
 }
 
 /// The count of a `repeat`, if it is a constant.
@@ -63,16 +82,34 @@ struct BlockBuilder<'a> {
 
 impl<'a> BlockBuilder<'a> {
     fn new(schedule: &'a mut Schedule, graph: &'a Graph) -> Self {
-        Self { schedule, graph, arrays: FxHashMap::default(), steps: Vec::new(), loc: SourceLoc::default() }
+        Self {
+            schedule,
+            graph,
+            arrays: FxHashMap::default(),
+            steps: Vec::new(),
+            loc: SourceLoc::default(),
+        }
     }
 
-    /// The graph's parameters are the step number if there is one, then the block's own, then arrays from outside.
-    fn build(mut self, step: Option<ValueId>, own: &[Partition], outer: &[ArrayId], results: &[Partition]) -> Block {
-        let (graph, mesh) = (self.graph, self.schedule.mesh.clone());
+    /// The graph's parameters are the step number if there is one, then the block's own, then
+    /// arrays from outside.
+    fn build(
+        mut self,
+        step: Option<ValueId>,
+        own: &[Partition],
+        outer: &[ArrayId],
+        results: &[Partition],
+    ) -> Block {
+        let graph = self.graph;
+        let mesh = self.schedule.mesh.clone();
         let values = &graph.params()[usize::from(step.is_some())..];
-        let params =
-            izip!(values, own).map(|(&value, cuts)| self.declare(graph.ty(value).dtype, cuts.clone())).collect_vec();
-        self.arrays.extend(izip!(values.iter().copied(), params.iter().chain(outer).copied()));
+        let params = izip!(values, own)
+            .map(|(&value, cuts)| self.declare(graph.ty(value).dtype, cuts.clone()))
+            .collect_vec();
+        self.arrays.extend(izip!(
+            values.iter().copied(),
+            params.iter().chain(outer).copied()
+        ));
 
         let grouping = Grouping::of(graph, &mesh, self.schedule.target, step);
         for (index, group) in grouping.groups.iter().enumerate().rev() {
@@ -86,7 +123,11 @@ impl<'a> BlockBuilder<'a> {
             }
         }
         let results = self.arrays_as(graph.results(), results);
-        Block { params, steps: super::updates::free_bases(self.schedule, self.steps), results }
+        Block {
+            params,
+            steps: super::updates::free_bases(self.schedule, self.steps),
+            results,
+        }
     }
 
     fn partition(&self, value: ValueId) -> Partition {
@@ -114,7 +155,10 @@ impl<'a> BlockBuilder<'a> {
             return from;
         }
         let to = self.declare(self.schedule.array(from).ty.dtype, partition.clone());
-        self.push(Action::Exchange(Exchange { transfers: vec![Transfer::Copy { from, to }], group: None }));
+        self.push(Action::Exchange(Exchange {
+            transfers: vec![Transfer::Copy { from, to }],
+            group: None,
+        }));
         to
     }
 
@@ -123,7 +167,9 @@ impl<'a> BlockBuilder<'a> {
     }
 
     fn arrays_as(&mut self, values: &[ValueId], partitions: &[Partition]) -> Vec<ArrayId> {
-        izip!(values, partitions).map(|(&value, partition)| self.array_as(value, partition)).collect()
+        izip!(values, partitions)
+            .map(|(&value, partition)| self.array_as(value, partition))
+            .collect()
     }
 
     fn node(&mut self, id: NodeId) {
@@ -142,7 +188,11 @@ impl<'a> BlockBuilder<'a> {
     }
 
     fn reshape(&mut self, array: ArrayId, shape: &[i64]) -> ArrayId {
-        let route = reshape::route(&self.schedule.mesh, self.schedule.array(array).partition(), shape);
+        let route = reshape::route(
+            &self.schedule.mesh,
+            self.schedule.array(array).partition(),
+            shape,
+        );
         let mut array = self.conform(array, &route.source);
         if route.merged_as_source != route.merged_as_result {
             array = self.relabel(array, route.merged_as_source);
@@ -163,42 +213,82 @@ impl<'a> BlockBuilder<'a> {
     fn control_flow(&mut self, id: NodeId) -> Vec<ArrayId> {
         let node = self.graph.node(id);
         let mesh = self.schedule.mesh.clone();
-        let cuts = self.graph.values(id).map(|value| self.partition(value)).collect_vec();
-        let results = izip!(&node.types, &cuts).map(|(ty, cuts)| self.declare(ty.dtype, cuts.clone())).collect_vec();
+        let cuts = self
+            .graph
+            .values(id)
+            .map(|value| self.partition(value))
+            .collect_vec();
+        let results = izip!(&node.types, &cuts)
+            .map(|(ty, cuts)| self.declare(ty.dtype, cuts.clone()))
+            .collect_vec();
         let wanted = |body: &Graph, skip: usize| {
-            body.params()[skip..].iter().map(|&param| partition_of(body, &mesh, param)).collect_vec()
+            body.params()[skip..]
+                .iter()
+                .map(|&param| partition_of(body, &mesh, param))
+                .collect_vec()
         };
         let action = match &node.op {
             Op::Repeat(repeat) => {
-                let count = fixed_count(self.graph, node)
-                    .map_or_else(|| Count::Array(self.arrays[&node.operands[0]]), Count::Fixed);
+                let count = fixed_count(self.graph, node).map_or_else(
+                    || Count::Array(self.arrays[&node.operands[0]]),
+                    Count::Fixed,
+                );
                 let initial = |(k, cuts)| match history::overwrites(self.graph, node, k) {
                     true => self.blank(node.types[k - 1].dtype, cuts),
                     false => self.array_as(node.operands[k], cuts),
                 };
                 let state = izip!(1.., &cuts).map(initial).collect();
-                let outer = self.arrays_as(&node.operands[1 + cuts.len()..], &wanted(&repeat.body, 1 + cuts.len()));
+                let outer = self.arrays_as(
+                    &node.operands[1 + cuts.len()..],
+                    &wanted(&repeat.body, 1 + cuts.len()),
+                );
                 let body = BlockBuilder::new(self.schedule, &repeat.body).build(
                     Some(repeat.body.params()[0]),
                     &cuts,
                     &outer,
                     &cuts,
                 );
-                Action::Repeat { count, state, body, results: results.clone(), rounds: None }
+                Action::Repeat {
+                    count,
+                    state,
+                    body,
+                    results: results.clone(),
+                    rounds: None,
+                }
             }
             Op::While(looped) => {
                 let state = self.arrays_as(&node.operands, &cuts);
-                let outer = self.arrays_as(&node.operands[cuts.len()..], &wanted(&looped.body, cuts.len()));
-                let cond =
-                    BlockBuilder::new(self.schedule, &looped.cond).build(None, &cuts, &outer, &[Partition::default()]);
-                let body = BlockBuilder::new(self.schedule, &looped.body).build(None, &cuts, &outer, &cuts);
-                Action::While { state, cond, body, results: results.clone() }
+                let outer = self.arrays_as(
+                    &node.operands[cuts.len()..],
+                    &wanted(&looped.body, cuts.len()),
+                );
+                let cond = BlockBuilder::new(self.schedule, &looped.cond).build(
+                    None,
+                    &cuts,
+                    &outer,
+                    &[Partition::default()],
+                );
+                let body = BlockBuilder::new(self.schedule, &looped.body)
+                    .build(None, &cuts, &outer, &cuts);
+                Action::While {
+                    state,
+                    cond,
+                    body,
+                    results: results.clone(),
+                }
             }
             Op::If(branch) => {
-                let args = node.operands[1..].iter().map(|operand| self.arrays[operand]).collect_vec();
-                let own = args.iter().map(|&arg| self.schedule.array(arg).partition().clone()).collect_vec();
-                let [then, otherwise] = [&branch.then, &branch.otherwise]
-                    .map(|body| BlockBuilder::new(self.schedule, body).build(None, &own, &[], &cuts));
+                let args = node.operands[1..]
+                    .iter()
+                    .map(|operand| self.arrays[operand])
+                    .collect_vec();
+                let own = args
+                    .iter()
+                    .map(|&arg| self.schedule.array(arg).partition().clone())
+                    .collect_vec();
+                let [then, otherwise] = [&branch.then, &branch.otherwise].map(|body| {
+                    BlockBuilder::new(self.schedule, body).build(None, &own, &[], &cuts)
+                });
                 Action::If {
                     condition: self.arrays[&node.operands[0]],
                     args,

@@ -1,7 +1,8 @@
 //! What kernels read: a value at an index that is a function of the kernel's own.
 //!
-//! Reads are shared by (kernel, value, index), so a stencil's producers are computed once for each offset. A read is
-//! expanded only after all its consumers have been, when the box over which it is needed is known.
+//! Reads are shared by (kernel, value, index), so a stencil's producers are computed once for each
+//! offset. A read is expanded only after all its consumers have been, when the box over which it is
+//! needed is known.
 
 use irc_ir::op::{Overlay, Subscript};
 use irc_ir::schedule::Expr;
@@ -68,15 +69,31 @@ impl Reads {
         self.by_group.get(&group).map_or(&[], Vec::as_slice)
     }
 
-    /// Notes that `group` needs `value` at `map` over `guard`. It is a load until it is given another recipe.
-    pub fn demand(&mut self, group: GroupId, value: ValueId, map: IndexMap, guard: &IndexBox) -> ReadId {
-        let id = *self.known.entry((group, value, map)).or_insert_with_key(|(_, _, map)| {
-            let id = ReadId(self.all.len());
-            self.all.push(Read { group, value, map: map.clone(), guard: guard.clone(), recipe: Recipe::Load });
-            self.by_value.entry(value).or_default().push(id);
-            self.by_group.entry(group).or_default().push(id);
-            id
-        });
+    /// Notes that `group` needs `value` at `map` over `guard`. It is a load until it is given
+    /// another recipe.
+    pub fn demand(
+        &mut self,
+        group: GroupId,
+        value: ValueId,
+        map: IndexMap,
+        guard: &IndexBox,
+    ) -> ReadId {
+        let id = *self
+            .known
+            .entry((group, value, map))
+            .or_insert_with_key(|(_, _, map)| {
+                let id = ReadId(self.all.len());
+                self.all.push(Read {
+                    group,
+                    value,
+                    map: map.clone(),
+                    guard: guard.clone(),
+                    recipe: Recipe::Load,
+                });
+                self.by_value.entry(value).or_default().push(id);
+                self.by_group.entry(group).or_default().push(id);
+                id
+            });
         self.all[id.0].guard = self[id].guard.hull(guard);
         id
     }
@@ -93,22 +110,41 @@ impl Reads {
         match &node.op {
             Op::Constant(array) => array.splat().is_some(),
             Op::Iota { .. } | Op::Map(_) | Op::Shard(_) => true,
-            Op::View(view) => through_view(read, &view.map, &graph.ty(node.operands[0]).shape).is_some(),
-            Op::Overlay(overlay) => (0..overlay.shape.len())
-                .all(|dim| !wraps(dim) || overlay.boxes.iter().all(|place| place[dim].len() == overlay.shape[dim])),
-            Op::Gather(gather) => {
-                !gather.subscripts.iter().any(|subscript| matches!(*subscript, Subscript::Window(dim) if wraps(dim)))
+            Op::View(view) => {
+                through_view(read, &view.map, &graph.ty(node.operands[0]).shape).is_some()
             }
+            Op::Overlay(overlay) => (0..overlay.shape.len()).all(|dim| {
+                !wraps(dim)
+                    || overlay
+                        .boxes
+                        .iter()
+                        .all(|place| place[dim].len() == overlay.shape[dim])
+            }),
+            Op::Gather(gather) => !gather
+                .subscripts
+                .iter()
+                .any(|subscript| matches!(*subscript, Subscript::Window(dim) if wraps(dim))),
             _ => false,
         }
     }
 
     /// Gives a read that [can be expanded](Self::can_expand) its recipe.
     pub fn expand(&mut self, graph: &Graph, id: ReadId) {
-        let Read { group, value, ref map, ref guard, .. } = self[id];
-        let (node, map, guard) = (graph.node(value.node), map.clone(), guard.clone());
+        let Read {
+            group,
+            value,
+            ref map,
+            ref guard,
+            ..
+        } = self[id];
+        let node = graph.node(value.node);
+        let map = map.clone();
+        let guard = guard.clone();
         let mut pointwise = |operands: &[ValueId]| {
-            operands.iter().map(|&operand| self.demand(group, operand, map.clone(), &guard)).collect_vec()
+            operands
+                .iter()
+                .map(|&operand| self.demand(group, operand, map.clone(), &guard))
+                .collect_vec()
         };
         let recipe = match &node.op {
             Op::Constant(array) => Recipe::Leaf(Expr::Constant(array.get(0))),
@@ -116,14 +152,19 @@ impl Reads {
             Op::Map(op) => Recipe::Apply(*op, pointwise(&node.operands)),
             Op::Shard(_) => Recipe::Same(pointwise(&node.operands)[0]),
             Op::View(view) => {
-                let inner =
-                    through_view(&self[id], &view.map, &graph.ty(node.operands[0]).shape).expect("it can be expanded");
+                let inner = through_view(&self[id], &view.map, &graph.ty(node.operands[0]).shape)
+                    .expect("it can be expanded");
                 Recipe::Same(self.demand(group, node.operands[0], inner, &guard))
             }
             Op::Overlay(overlay) => self.layers(group, overlay, &node.operands, &map, &guard),
             Op::Gather(gather) => {
-                let (inner, shifts) = subscripted(&gather.subscripts, &map, pointwise(&node.operands[1..]));
-                Recipe::Gather { array: node.operands[0], map: inner, shifts }
+                let (inner, shifts) =
+                    subscripted(&gather.subscripts, &map, pointwise(&node.operands[1..]));
+                Recipe::Gather {
+                    array: node.operands[0],
+                    map: inner,
+                    shifts,
+                }
             }
             op => unreachable!("{op:?} cannot be expanded"),
         };
@@ -138,14 +179,26 @@ impl Reads {
         map: &IndexMap,
         guard: &IndexBox,
     ) -> Recipe {
-        let boxes = overlay.boxes.iter().map(|place| landing_in(place, map, guard)).collect_vec();
+        let boxes = overlay
+            .boxes
+            .iter()
+            .map(|place| landing_in(place, map, guard))
+            .collect_vec();
         let mut layers = Vec::new();
-        for (k, landing) in boxes.iter().enumerate().filter_map(|(k, landing)| Some((k, landing.as_ref()?))) {
+        for (k, landing) in boxes
+            .iter()
+            .enumerate()
+            .filter_map(|(k, landing)| Some((k, landing.as_ref()?)))
+        {
             let visible = landing.subtract_all(boxes[k + 1..].iter().flatten());
             if let Some(needed) = visible.into_iter().reduce(|a, b| a.hull(&b)) {
-                let inner =
-                    izip!(map.iter(), overlay.boxes[k].iter()).map(|(index, place)| index.shifted(-place.lo)).collect();
-                layers.push((landing.clone(), self.demand(group, parts[k], inner, &needed)));
+                let inner = izip!(map.iter(), overlay.boxes[k].iter())
+                    .map(|(index, place)| index.shifted(-place.lo))
+                    .collect();
+                layers.push((
+                    landing.clone(),
+                    self.demand(group, parts[k], inner, &needed),
+                ));
             }
         }
         Recipe::Layers(layers)
@@ -153,14 +206,22 @@ impl Reads {
 }
 
 fn through_view(read: &Read, view: &IndexMap, extents: &[i64]) -> Option<IndexMap> {
-    let without_idle_periods = || read.map.iter().map(|index| index.simplified(&read.guard)).collect();
-    view.after(&read.map, extents).or_else(|| view.after(&without_idle_periods(), extents))
+    let without_idle_periods = || {
+        read.map
+            .iter()
+            .map(|index| index.simplified(&read.guard))
+            .collect()
+    };
+    view.after(&read.map, extents)
+        .or_else(|| view.after(&without_idle_periods(), extents))
 }
 
 /// The part of `guard` where `map` falls in `place`, which spans every dimension that wraps.
 fn landing_in(place: &IndexBox, map: &IndexMap, guard: &IndexBox) -> Option<IndexBox> {
     let mut landing = guard.clone();
-    for (index, &range) in izip!(map.iter(), place.iter()).filter(|(index, _)| index.period.is_none()) {
+    for (index, &range) in
+        izip!(map.iter(), place.iter()).filter(|(index, _)| index.period.is_none())
+    {
         match index.dim {
             Some(dim) => landing[dim] = landing[dim].intersect(index.preimage(range)),
             None if range.contains(index.offset) => {}
@@ -170,8 +231,23 @@ fn landing_in(place: &IndexBox, map: &IndexMap, guard: &IndexBox) -> Option<Inde
     (!landing.is_empty()).then_some(landing)
 }
 
-/// The fixed and run-time parts of the index into a gather's or scatter's array, when its domain is read at `map`.
-pub(super) fn subscripted<T>(subscripts: &[Subscript], map: &IndexMap, indices: Vec<T>) -> (IndexMap, Vec<(usize, T)>) {
-    let fixed = subscripts.iter().map(|subscript| subscript.dim().map_or(Affine::fixed(0), |dim| map[dim])).collect();
-    (fixed, subscripts.iter().positions(|subscript| subscript.takes_index()).zip(indices).collect())
+/// The fixed and run-time parts of the index into a gather's or scatter's array, when its domain is
+/// read at `map`.
+pub(super) fn subscripted<T>(
+    subscripts: &[Subscript],
+    map: &IndexMap,
+    indices: Vec<T>,
+) -> (IndexMap, Vec<(usize, T)>) {
+    let fixed = subscripts
+        .iter()
+        .map(|subscript| subscript.dim().map_or(Affine::fixed(0), |dim| map[dim]))
+        .collect();
+    (
+        fixed,
+        subscripts
+            .iter()
+            .positions(|subscript| subscript.takes_index())
+            .zip(indices)
+            .collect(),
+    )
 }

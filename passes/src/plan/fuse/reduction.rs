@@ -1,4 +1,5 @@
-//! How a reduction is carried out: as a library's matrix product or as loops, and in how many parts.
+//! How a reduction is carried out: as a library's matrix product or as loops, and in how many
+//! parts.
 //!
 //! The parts depend on shapes alone, never on the number of threads, so a sum repeats bit for bit.
 
@@ -32,12 +33,19 @@ pub(super) struct MatrixProduct {
 
 impl Folding {
     pub fn loops(mesh: &Mesh, target: Target, domain: &Partition, dims: &[usize]) -> Self {
-        Self { dims: dims.to_vec(), parts: choose_parts(target, &domain.largest(mesh), dims), product: None }
+        Self {
+            dims: dims.to_vec(),
+            parts: choose_parts(target, &domain.largest(mesh), dims),
+            product: None,
+        }
     }
 
     /// The mesh axes that split the reduced dimensions.
     pub fn axes(&self, domain: &Partition) -> Vec<MeshAxis> {
-        self.dims.iter().flat_map(|&dim| domain.0[dim].axes.clone()).collect()
+        self.dims
+            .iter()
+            .flat_map(|&dim| domain.0[dim].axes.clone())
+            .collect()
     }
 
     /// Whether the kernel leaves partial results, for a later one to combine.
@@ -47,9 +55,16 @@ impl Folding {
 
     /// Whether the kernel could go on to use the result in a further sweep over each row.
     pub fn sweeps_rows(&self, domain: &Partition) -> bool {
-        let is_trailing = self.dims.iter().copied().eq(domain.ndim() - self.dims.len()..domain.ndim());
+        let is_trailing = self
+            .dims
+            .iter()
+            .copied()
+            .eq(domain.ndim() - self.dims.len()..domain.ndim());
         let row: i64 = self.dims.iter().map(|&dim| domain.0[dim].extent).product();
-        self.product.is_none() && !self.is_partial(domain) && is_trailing && (2..=LONGEST_SWEPT_ROW).contains(&row)
+        self.product.is_none()
+            && !self.is_partial(domain)
+            && is_trailing
+            && (2..=LONGEST_SWEPT_ROW).contains(&row)
     }
 }
 
@@ -62,15 +77,26 @@ pub(super) fn plan(
     domain: &Partition,
 ) -> Folding {
     match find_product(graph, id, reduce, &domain.largest(mesh)) {
-        Some(product) => Folding { dims: reduce.dims.clone(), parts: 1, product: Some(product) },
+        Some(product) => Folding {
+            dims: reduce.dims.clone(),
+            parts: 1,
+            product: Some(product),
+        },
         None => Folding::loops(mesh, target, domain, &reduce.dims),
     }
 }
 
 fn choose_parts(target: Target, shard: &[i64], dims: &[usize]) -> i64 {
     let row: i64 = dims.iter().map(|&dim| shard[dim]).product();
-    let rows: i64 = (0..shard.len()).filter(|dim| !dims.contains(dim)).map(|dim| shard[dim]).product::<i64>().max(1);
-    let along_rows = shard.iter().rposition(|&extent| extent > 1).is_some_and(|dim| dims.contains(&dim));
+    let rows: i64 = (0..shard.len())
+        .filter(|dim| !dims.contains(dim))
+        .map(|dim| shard[dim])
+        .product::<i64>()
+        .max(1);
+    let along_rows = shard
+        .iter()
+        .rposition(|&extent| extent > 1)
+        .is_some_and(|dim| dims.contains(&dim));
     let (wanted, shortest) = match (target, along_rows) {
         // Enough to share among threads.
         (Target::Cpu, true) => (256 / rows, 1 << 15),
@@ -85,7 +111,12 @@ fn choose_parts(target: Target, shard: &[i64], dims: &[usize]) -> i64 {
     wanted.min(row / shortest).min(longest_dim).max(1)
 }
 
-fn find_product(graph: &Graph, id: NodeId, reduce: &Reduce, shard: &[i64]) -> Option<MatrixProduct> {
+fn find_product(
+    graph: &Graph,
+    id: NodeId,
+    reduce: &Reduce,
+    shard: &[i64],
+) -> Option<MatrixProduct> {
     let product = graph.node(id).operands[0];
     let is_sum = reduce.combiner.as_simple() == Some(ScalarOp::Add)
         && matches!(graph.ty(product).dtype, DType::F32 | DType::F64);
@@ -97,14 +128,21 @@ fn find_product(graph: &Graph, id: NodeId, reduce: &Reduce, shard: &[i64]) -> Op
         return None;
     }
     let mut fused = vec![id, product.node];
-    let [left, right] = [0, 1].map(|k| strip_views(graph, graph.node(product.node).operands[k], &mut fused));
+    let [left, right] =
+        [0, 1].map(|k| strip_views(graph, graph.node(product.node).operands[k], &mut fused));
     let longest = |in_left, in_right, reduced| {
         let suits = |&dim: &usize| {
-            (left.uses(dim), right.uses(dim), reduce.dims.contains(&dim)) == (in_left, in_right, reduced)
+            (left.uses(dim), right.uses(dim), reduce.dims.contains(&dim))
+                == (in_left, in_right, reduced)
         };
-        (0..shard.len()).filter(suits).max_by_key(|&dim| shard[dim]).filter(|&dim| shard[dim] >= THINNEST_PRODUCT)
+        (0..shard.len())
+            .filter(suits)
+            .max_by_key(|&dim| shard[dim])
+            .filter(|&dim| shard[dim] >= THINNEST_PRODUCT)
     };
-    let (m, n, k) = (longest(true, false, false)?, longest(false, true, false)?, longest(true, true, true)?);
+    let m = longest(true, false, false)?;
+    let n = longest(false, true, false)?;
+    let k = longest(true, true, true)?;
     (shard[m] * shard[n] * shard[k] >= SMALLEST_PRODUCT).then_some(MatrixProduct { fused, m, n, k })
 }
 

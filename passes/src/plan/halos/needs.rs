@@ -1,9 +1,13 @@
-//! Which ghost cells the launches of a loop's body must compute, if nothing is exchanged between them.
+//! Which ghost cells the launches of a loop's body must compute, if nothing is exchanged between
+//! them.
 //!
-//! Margins here are counted along *directions*: the lists of mesh axes that split some dimension. Staggered fields of
-//! slightly different extents are cut differently, but along the same directions.
+//! Margins here are counted along *directions*: the lists of mesh axes that split some dimension.
+//! Staggered fields of slightly different extents are cut differently, but along the same
+//! directions.
 
-use irc_ir::schedule::{Access, Action, ArrayId, Block, Buffering, Launch, Margins, Schedule, Walk};
+use irc_ir::schedule::{
+    Access, Action, ArrayId, Block, Buffering, Launch, Margins, Schedule, Walk,
+};
 use irc_ir::{Affine, Cut, IndexBox, MeshAxis, Partition};
 use itertools::{Itertools, izip};
 use rustc_hash::FxHashMap;
@@ -47,21 +51,35 @@ pub(super) struct Grid<'a> {
 }
 
 impl<'a> Grid<'a> {
-    /// The body must have only launches. None may need a copy of what it updates, as that would be an exchange.
+    /// The body must have only launches. None may need a copy of what it updates, as that would be
+    /// an exchange.
     pub fn of(schedule: &'a Schedule, body: &'a Block) -> Option<Self> {
-        let launches =
-            body.steps.iter().map(|step| if let Action::Launch(launch) = &step.action { Some(launch) } else { None });
-        let mut grid = Self { schedule, launches: launches.collect::<Option<_>>()?, directions: Vec::new() };
+        let launches = body.steps.iter().map(|step| {
+            if let Action::Launch(launch) = &step.action {
+                Some(launch)
+            } else {
+                None
+            }
+        });
+        let mut grid = Self {
+            schedule,
+            launches: launches.collect::<Option<_>>()?,
+            directions: Vec::new(),
+        };
         for launch in grid.launches.clone() {
             if let Some(Hazard::NeedsCopy(_)) = hazard(schedule, launch) {
                 return None;
             }
             for access in schedule.kernel(launch.kernel).accesses() {
-                for (cut, index) in
-                    izip!(&grid.partition(launch, access).0, access.map.iter()).filter(|(cut, _)| cut.is_split())
+                for (cut, index) in izip!(&grid.partition(launch, access).0, access.map.iter())
+                    .filter(|(cut, _)| cut.is_split())
                 {
                     let position = grid.position(cut).unwrap_or_else(|| {
-                        grid.directions.push(Direction { axes: &cut.axes, shard: 1, periodic: false });
+                        grid.directions.push(Direction {
+                            axes: &cut.axes,
+                            shard: 1,
+                            periodic: false,
+                        });
                         grid.directions.len() - 1
                     });
                     let direction = &mut grid.directions[position];
@@ -74,24 +92,44 @@ impl<'a> Grid<'a> {
     }
 
     fn partition(&self, launch: &Launch, access: &Access) -> &'a Partition {
-        self.schedule.array(launch.operand(access.operand)).partition()
+        self.schedule
+            .array(launch.operand(access.operand))
+            .partition()
     }
 
     fn position(&self, cut: &Cut) -> Option<usize> {
-        self.directions.iter().position(|direction| direction.axes == cut.axes)
+        self.directions
+            .iter()
+            .position(|direction| direction.axes == cut.axes)
     }
 
     pub fn nothing(&self) -> Need {
-        Need { margins: Margins::none(self.directions.len()), grows: false }
+        Need {
+            margins: Margins::none(self.directions.len()),
+            grows: false,
+        }
     }
 
     /// Margins along the directions, as margins along a partition's dimensions.
     pub fn along(&self, partition: &Partition, margins: &Margins) -> Margins {
-        Margins(partition.0.iter().map(|cut| self.position(cut).map_or((0, 0), |k| margins.0[k])).collect())
+        Margins(
+            partition
+                .0
+                .iter()
+                .map(|cut| self.position(cut).map_or((0, 0), |k| margins.0[k]))
+                .collect(),
+        )
     }
 
     pub fn wraps(&self, partition: &Partition) -> Vec<bool> {
-        partition.0.iter().map(|cut| self.position(cut).is_some_and(|k| self.directions[k].periodic)).collect()
+        partition
+            .0
+            .iter()
+            .map(|cut| {
+                self.position(cut)
+                    .is_some_and(|k| self.directions[k].periodic)
+            })
+            .collect()
     }
 
     /// The cells in these margins, as a share of a shard's.
@@ -101,17 +139,33 @@ impl<'a> Grid<'a> {
             .sum()
     }
 
-    /// What is needed of each array, and what each launch computes; `None` if a launch cannot compute its share. A
-    /// result's ghosts matter only if the next step needs them, so a history that is only written gets none.
+    /// What is needed of each array, and what each launch computes; `None` if a launch cannot
+    /// compute its share. A result's ghosts matter only if the next step needs them, so a history
+    /// that is only written gets none.
     pub fn needs(&self, body: &Block) -> Option<(Needs, Vec<Need>)> {
         let mut carried = Vec::new();
         loop {
-            let mut needs: Needs =
-                carried.iter().map(|&result| (result, Need { grows: true, ..self.nothing() })).collect();
-            let computed = self.launches.iter().rev().map(|launch| self.pull_back(launch, &mut needs));
+            let mut needs: Needs = carried
+                .iter()
+                .map(|&result| {
+                    (
+                        result,
+                        Need {
+                            grows: true,
+                            ..self.nothing()
+                        },
+                    )
+                })
+                .collect();
+            let computed = self
+                .launches
+                .iter()
+                .rev()
+                .map(|launch| self.pull_back(launch, &mut needs));
             let computed = computed.collect::<Option<Vec<_>>>()?;
             let is_needed = |param: &ArrayId| {
-                self.schedule.array(*param).partition().is_split() && needs.get(param).is_some_and(Need::is_some)
+                self.schedule.array(*param).partition().is_split()
+                    && needs.get(param).is_some_and(Need::is_some)
             };
             let next = izip!(&body.params, &body.results)
                 .filter(|(param, _)| is_needed(param))
@@ -126,41 +180,68 @@ impl<'a> Grid<'a> {
 
     /// Adds what the launch reads to `needs`, and returns what it computes.
     fn pull_back(&self, launch: &Launch, needs: &mut Needs) -> Option<Need> {
-        let (kernel, mut computed) = (self.schedule.kernel(launch.kernel), self.nothing());
-        let split = launch.outputs.iter().filter(|output| self.schedule.array(output.array).partition().is_split());
-        split.filter_map(|output| needs.get(&output.array)).for_each(|need| computed.include(need));
+        let kernel = self.schedule.kernel(launch.kernel);
+        let mut computed = self.nothing();
+        let split = launch
+            .outputs
+            .iter()
+            .filter(|output| self.schedule.array(output.array).partition().is_split());
+        split
+            .filter_map(|output| needs.get(&output.array))
+            .for_each(|need| computed.include(need));
         let is_pointwise = |access: &Access| {
             let lands = |(dim, cut): (usize, &Cut)| {
                 let is_shifted = access.shifts.iter().any(|&(shifted, _)| shifted == dim);
                 !cut.is_split()
                     || (!is_shifted
                         && access.map[dim].dim.is_some_and(|along| {
-                            access.map[dim] == Affine::along(along) && launch.domain.0[along] == *cut
+                            access.map[dim] == Affine::along(along)
+                                && launch.domain.0[along] == *cut
                         }))
             };
-            self.partition(launch, access).0.iter().enumerate().all(lands)
+            self.partition(launch, access)
+                .0
+                .iter()
+                .enumerate()
+                .all(lands)
         };
         if computed.is_some()
-            && (kernel.walk != Walk::Parallel || !kernel.stores.iter().all(|store| is_pointwise(&store.access)))
+            && (kernel.walk != Walk::Parallel
+                || !kernel
+                    .stores
+                    .iter()
+                    .all(|store| is_pointwise(&store.access)))
         {
             return None;
         }
-        let mut require =
-            |array: ArrayId, need: &Need| needs.entry(array).or_insert_with(|| self.nothing()).include(need);
+        let mut require = |array: ArrayId, need: &Need| {
+            needs
+                .entry(array)
+                .or_insert_with(|| self.nothing())
+                .include(need)
+        };
         for output in &launch.outputs {
             if let Buffering::Update(array) = output.buffer {
                 require(array, &computed);
             }
         }
-        for access in kernel.loads().filter(|access| computed.is_some() || !launch.serves(access)) {
+        for access in kernel
+            .loads()
+            .filter(|access| computed.is_some() || !launch.serves(access))
+        {
             let array = self.partition(launch, access);
             let halo = halo_for(&self.schedule.mesh, &launch.domain, access, array)?;
-            let mut need = Need { grows: computed.grows, ..self.nothing() };
+            let mut need = Need {
+                grows: computed.grows,
+                ..self.nothing()
+            };
             for (cut, index, &widths) in izip!(&array.0, access.map.iter(), &halo.widths.0) {
-                let Some(k) = self.position(cut) else { continue };
+                let Some(k) = self.position(cut) else {
+                    continue;
+                };
                 need.margins.0[k] = if computed.is_some() {
-                    let ((low, high), beyond) =
-                        (computed.margins.0[k], self.overhang(&launch.domain, &access.guard, *index, cut)?);
+                    let (low, high) = computed.margins.0[k];
+                    let beyond = self.overhang(&launch.domain, &access.guard, *index, cut)?;
                     (low + beyond.0, high + beyond.1)
                 } else {
                     widths
@@ -171,15 +252,25 @@ impl<'a> Grid<'a> {
         Some(computed)
     }
 
-    /// How much further than a launch's margins its load reaches, beyond the array's shard. Any point may be some
-    /// device's last ghost cell, so this is more than a plain halo needs.
-    fn overhang(&self, domain: &Partition, guard: &IndexBox, index: Affine, cut: &Cut) -> Option<(i64, i64)> {
+    /// How much further than a launch's margins its load reaches, beyond the array's shard. Any
+    /// point may be some device's last ghost cell, so this is more than a plain halo needs.
+    fn overhang(
+        &self,
+        domain: &Partition,
+        guard: &IndexBox,
+        index: Affine,
+        cut: &Cut,
+    ) -> Option<(i64, i64)> {
         let dim = split_alike(domain, guard, index, cut)?;
-        let (mesh, along, read) = (&self.schedule.mesh, &domain.0[dim], index.image(guard));
+        let mesh = &self.schedule.mesh;
+        let along = &domain.0[dim];
+        let read = index.image(guard);
         let (back, ahead) = match index.scale {
             1 => (-index.offset, index.offset),
             // A padded or mirrored edge.
-            ..=0 if index.period.is_none() => (guard[dim].hi - 1 - read.lo, read.hi - 1 - guard[dim].lo),
+            ..=0 if index.period.is_none() => {
+                (guard[dim].hi - 1 - read.lo, read.hi - 1 - guard[dim].lo)
+            }
             _ => return None,
         };
         if along == cut {
@@ -189,8 +280,12 @@ impl<'a> Grid<'a> {
             return None;
         }
         (0..mesh.blocks(&cut.axes)).try_fold((0, 0), |(low, high), block| {
-            let (points, owned) = (along.block(mesh, block), cut.block(mesh, block));
-            let overhang = (low.max(owned.lo - points.lo + back), high.max(points.hi + ahead - owned.hi));
+            let points = along.block(mesh, block);
+            let owned = cut.block(mesh, block);
+            let overhang = (
+                low.max(owned.lo - points.lo + back),
+                high.max(points.hi + ahead - owned.hi),
+            );
             (!points.is_empty() && !owned.is_empty()).then_some(overhang)
         })
     }

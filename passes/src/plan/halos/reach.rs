@@ -4,33 +4,51 @@ use irc_ir::schedule::{Access, Halo, Margins, Window};
 use irc_ir::{Affine, Cut, IndexBox, Interval, Mesh, MeshAxis, Partition, Shape};
 use itertools::{Itertools, izip};
 
-/// Ghost cells serve offsets up to this, or up to a quarter of a shard if that is more. Past that, a copy of just
-/// what is read takes less memory.
+/// Ghost cells serve offsets up to this, or up to a quarter of a shard if that is more. Past that,
+/// a copy of just what is read takes less memory.
 const NEAR: i64 = 8;
 
 /// The ghost cells that would let every device make this load from its own buffer, if a few would.
-pub(super) fn halo_for(mesh: &Mesh, domain: &Partition, access: &Access, array: &Partition) -> Option<Halo> {
+pub(super) fn halo_for(
+    mesh: &Mesh,
+    domain: &Partition,
+    access: &Access,
+    array: &Partition,
+) -> Option<Halo> {
     let mut halo = no_halo(array.ndim());
     for (dim, cut) in array.0.iter().enumerate().filter(|(_, cut)| cut.is_split()) {
         if access.shifts.iter().any(|&(shifted, _)| shifted == dim) {
             return None;
         }
         let (low, high) = overhang(mesh, domain, &access.guard, access.map[dim], cut)?;
-        let (width, block) = (low.max(high), cut.block(mesh, 0).len());
-        // Ghosts span the other dimensions, so here a face of the next block would bring all of that block along.
-        let is_wasteful = width >= block && 2 * access.map.image(&access.guard).volume() < array.bounds().volume();
+        let width = low.max(high);
+        let block = cut.block(mesh, 0).len();
+        // Ghosts span the other dimensions, so here a face of the next block would bring all of
+        // that block along.
+        let is_wasteful = width >= block
+            && 2 * access.map.image(&access.guard).volume() < array.bounds().volume();
         if is_wasteful || width > NEAR.max(block / 4) {
             return None;
         }
         halo.widths.0[dim] = (low, high);
         halo.periodic[dim] = access.map[dim].period.is_some();
     }
-    halo.corners = halo.widths.0.iter().filter(|&&widths| widths != (0, 0)).count() > 1;
+    halo.corners = halo
+        .widths
+        .0
+        .iter()
+        .filter(|&&widths| widths != (0, 0))
+        .count()
+        > 1;
     Some(halo)
 }
 
 pub(super) fn no_halo(ndim: usize) -> Halo {
-    Halo { widths: Margins::none(ndim), periodic: vec![false; ndim], corners: false }
+    Halo {
+        widths: Margins::none(ndim),
+        periodic: vec![false; ndim],
+        corners: false,
+    }
 }
 
 pub(super) fn merge(halo: &mut Halo, other: &Halo) {
@@ -39,19 +57,35 @@ pub(super) fn merge(halo: &mut Halo, other: &Halo) {
     halo.corners |= other.corners;
 }
 
-/// The dimension of the domain that is split as `cut` is, and that `index` goes along. A fixed index counts if only a
-/// few points read it, as those of a padded edge do.
-pub(super) fn split_alike(domain: &Partition, guard: &IndexBox, index: Affine, cut: &Cut) -> Option<usize> {
+/// The dimension of the domain that is split as `cut` is, and that `index` goes along. A fixed
+/// index counts if only a few points read it, as those of a padded edge do.
+pub(super) fn split_alike(
+    domain: &Partition,
+    guard: &IndexBox,
+    index: Affine,
+    cut: &Cut,
+) -> Option<usize> {
     let dim = domain.0.iter().position(|along| along.axes == cut.axes)?;
-    index.dim.map_or(guard[dim].len() <= NEAR, |own| own == dim).then_some(dim)
+    index
+        .dim
+        .map_or(guard[dim].len() <= NEAR, |own| own == dim)
+        .then_some(dim)
 }
 
-/// How far any device reads beyond each end of its block of `cut`; `None` if the two are not split alike.
-fn overhang(mesh: &Mesh, domain: &Partition, guard: &IndexBox, index: Affine, cut: &Cut) -> Option<(i64, i64)> {
+/// How far any device reads beyond each end of its block of `cut`; `None` if the two are not split
+/// alike.
+fn overhang(
+    mesh: &Mesh,
+    domain: &Partition,
+    guard: &IndexBox,
+    index: Affine,
+    cut: &Cut,
+) -> Option<(i64, i64)> {
     let dim = split_alike(domain, guard, index, cut)?;
     (0..mesh.blocks(&cut.axes)).try_fold((0, 0), |(low, high), block| {
         let reading = guard.with(dim, domain.0[dim].block(mesh, block).intersect(guard[dim]));
-        let (read, owned) = (index.image(&reading), cut.block(mesh, block));
+        let read = index.image(&reading);
+        let owned = cut.block(mesh, block);
         match (reading[dim].is_empty(), owned.is_empty()) {
             (true, _) => Some((low, high)),
             (false, true) => None,
@@ -62,11 +96,17 @@ fn overhang(mesh: &Mesh, domain: &Partition, guard: &IndexBox, index: Affine, cu
 
 /// All that a load reads. A dimension that is indexed at run time is read whole.
 pub(super) fn window_for(domain: &Partition, access: &Access, extents: &[i64]) -> Window {
-    let (mut map, mut spread) = (access.map.clone(), Shape::from_elem(0, extents.len()));
+    let mut map = access.map.clone();
+    let mut spread = Shape::from_elem(0, extents.len());
     for &(dim, _) in &access.shifts {
         (map[dim], spread[dim]) = (Affine::fixed(0), extents[dim] - 1);
     }
-    Window { domain: domain.clone(), guard: access.guard.clone(), map, spread }
+    Window {
+        domain: domain.clone(),
+        guard: access.guard.clone(),
+        map,
+        spread,
+    }
 }
 
 /// Widens `window` to hold `other` too, if they differ only by small offsets.
@@ -77,9 +117,12 @@ pub(super) fn absorb(window: &mut Window, other: &Window) -> bool {
     if !izip!(window.map.iter(), other.map.iter()).all(is_near) {
         return false;
     }
-    for (index, spread, more, more_spread) in
-        izip!(window.map.iter_mut(), &mut window.spread, other.map.iter(), &other.spread)
-    {
+    for (index, spread, more, more_spread) in izip!(
+        window.map.iter_mut(),
+        &mut window.spread,
+        other.map.iter(),
+        &other.spread
+    ) {
         let both = Interval::new(index.offset, index.offset + *spread + 1)
             .hull(Interval::new(more.offset, more.offset + more_spread + 1));
         (index.offset, *spread) = (both.lo, both.len() - 1);
@@ -88,14 +131,22 @@ pub(super) fn absorb(window: &mut Window, other: &Window) -> bool {
     true
 }
 
-/// The mesh axes along which filling `window` from `array` is a dense pattern, if no data moves along the others.
+/// The mesh axes along which filling `window` from `array` is a dense pattern, if no data moves
+/// along the others.
 pub(super) fn dense_axes(mesh: &Mesh, window: &Window, array: &Partition) -> Option<Vec<MeshAxis>> {
     let mut axes = Vec::new();
-    for (cut, &index, &spread) in izip!(&array.0, window.map.iter(), &window.spread).filter(|(cut, ..)| cut.is_split())
+    for (cut, &index, &spread) in
+        izip!(&array.0, window.map.iter(), &window.spread).filter(|(cut, ..)| cut.is_split())
     {
-        match index.dim.filter(|&dim| window.domain.0[dim].axes == cut.axes) {
+        match index
+            .dim
+            .filter(|&dim| window.domain.0[dim].axes == cut.axes)
+        {
             None => axes.extend(&cut.axes),
-            Some(_) if spread == 0 && overhang(mesh, &window.domain, &window.guard, index, cut) == Some((0, 0)) => {}
+            Some(_)
+                if spread == 0
+                    && overhang(mesh, &window.domain, &window.guard, index, cut)
+                        == Some((0, 0)) => {}
             Some(_) => return None,
         }
     }

@@ -1,8 +1,9 @@
-//! Visits the states of a loop from last to first, in bounded memory, with ordinary loops, scatters and gathers.
+//! Visits the states of a loop from last to first, in bounded memory, with ordinary loops, scatters
+//! and gathers.
 //!
-//! The steps are cut into segments, those into shorter ones, and so on down to single steps. Each level stacks the state
-//! at the start of its segments, and hands them, last first, to the next level, which runs each again. The first level
-//! fills its stack during the loop's one true run.
+//! The steps are cut into segments, those into shorter ones, and so on down to single steps. Each
+//! level stacks the state at the start of its segments, and hands them, last first, to the next
+//! level, which runs each again. The first level fills its stack during the loop's one true run.
 
 use std::cell::RefCell;
 
@@ -32,7 +33,8 @@ pub(super) struct Recording<'a> {
     stacks: Vec<Value>,
 }
 
-/// From a step's number, the state before it and the cotangents after it, to the cotangents before it.
+/// From a step's number, the state before it and the cotangents after it, to the cotangents before
+/// it.
 type Backward<'a> = &'a dyn Fn(Value, &[Value], &[Value]) -> Result<Vec<Value>>;
 
 /// Consecutive steps.
@@ -61,37 +63,72 @@ impl<'a> Loop<'a> {
         warnings: &RefCell<Vec<Warning>>,
     ) -> Result<(Vec<Value>, Recording<'a>)> {
         let b = self.b;
-        let bytes = |flags| flagged(self.body.result_types(), flags).map(|ty| budget.share_of(&ty)).sum();
-        let footprint = Footprint { step: bytes(&self.read), checkpoint: bytes(&self.replayed) };
+        let bytes = |flags| {
+            flagged(self.body.result_types(), flags)
+                .map(|ty| budget.share_of(&ty))
+                .sum()
+        };
+        let footprint = Footprint {
+            step: bytes(&self.read),
+            checkpoint: bytes(&self.replayed),
+        };
         let (levels, shortfall) = budget.plan(most, footprint);
-        warnings.borrow_mut().extend(shortfall.map(|message| Warning { message, loc: b.loc() }));
-        let span = Span { start: b.index(0)?, len: self.arithmetic(Builder::max, i64::max, count, b.index(0)?)? };
+        warnings
+            .borrow_mut()
+            .extend(shortfall.map(|message| Warning {
+                message,
+                loc: b.loc(),
+            }));
+        let span = Span {
+            start: b.index(0)?,
+            len: self.arithmetic(Builder::max, i64::max, count, b.index(0)?)?,
+        };
         let mut stride = b.index(levels[0].stride)?;
         if let (None, Some(slots)) = (most, levels[0].slots) {
             stride = b.max(stride, self.ceiling(span.len, b.index(slots)?)?)?;
         }
         let segments = self.cut(span, stride)?;
         let (state, stacks) = match levels[0].slots {
-            Some(slots) => self.stack(self.saved(&levels), slots, segments, segments.count, state)?,
+            Some(slots) => {
+                self.stack(self.saved(&levels), slots, segments, segments.count, state)?
+            }
             None => (self.advance(span, state)?, Vec::new()),
         };
-        Ok((state, Recording { looped: self, levels, segments, stacks }))
+        Ok((
+            state,
+            Recording {
+                looped: self,
+                levels,
+                segments,
+                stacks,
+            },
+        ))
     }
 
     /// The state that the first of `levels` stacks.
     fn saved(&self, levels: &[Level]) -> &[bool] {
-        if levels.len() == 1 { &self.read } else { &self.replayed }
+        if levels.len() == 1 {
+            &self.read
+        } else {
+            &self.replayed
+        }
     }
 
     fn advance(&self, span: Span, state: &[Value]) -> Result<Vec<Value>> {
-        let step = |number, state: &[Value]| self.b.inline(self.body, &[&[number], state, &self.invariants].concat());
+        let step = |number, state: &[Value]| {
+            self.b
+                .inline(self.body, &[&[number], state, &self.invariants].concat())
+        };
         if self.constant(span.len) == Some(1) {
             return step(span.start, state);
         }
-        self.b.repeat(span.len, state, |k, state| step(self.offset(span.start, k)?, state))
+        self.b.repeat(span.len, state, |k, state| {
+            step(self.offset(span.start, k)?, state)
+        })
     }
 
-    /// Runs the first `count` segments, and stacks the state before each. Gives the state after them, and the stacks.
+    /// Runs the first `count` segments, and stacks the state before each. Gives the state after
+    /// them, and the stacks.
     fn stack(
         &self,
         saved: &[bool],
@@ -101,8 +138,17 @@ impl<'a> Loop<'a> {
         state: &[Value],
     ) -> Result<(Vec<Value>, Vec<Value>)> {
         let b = self.b;
-        let empty = |&x| b.zeros(&b.ty(x).with_shape(&chain([slots], b.shape(x)).collect::<Shape>()));
-        let initial: Vec<_> = chain(state.iter().copied().map(Ok), flagged(state, saved).map(empty)).try_collect()?;
+        let empty = |&x| {
+            b.zeros(
+                &b.ty(x)
+                    .with_shape(&chain([slots], b.shape(x)).collect::<Shape>()),
+            )
+        };
+        let initial: Vec<_> = chain(
+            state.iter().copied().map(Ok),
+            flagged(state, saved).map(empty),
+        )
+        .try_collect()?;
         let mut results = b.repeat(count, &initial, |k, carried| {
             let (state, stacks) = carried.split_at(state.len());
             let stacks = self.store(stacks, k, flagged(state, saved))?;
@@ -122,10 +168,17 @@ impl<'a> Loop<'a> {
         backward: Backward,
     ) -> Result<Vec<Value>> {
         let last = self.last(segments)?;
-        self.b.repeat(segments.count, cotangents, |done, cotangents| {
-            let k = self.b.sub(last, done)?;
-            self.reverse(&levels[1..], self.segment(segments, k)?, &state_at(k)?, cotangents, backward)
-        })
+        self.b
+            .repeat(segments.count, cotangents, |done, cotangents| {
+                let k = self.b.sub(last, done)?;
+                self.reverse(
+                    &levels[1..],
+                    self.segment(segments, k)?,
+                    &state_at(k)?,
+                    cotangents,
+                    backward,
+                )
+            })
     }
 
     /// Takes the steps of `span`, which is not empty, last first, given the state at its start.
@@ -137,39 +190,79 @@ impl<'a> Loop<'a> {
         cotangents: &[Value],
         backward: Backward,
     ) -> Result<Vec<Value>> {
-        let Some(level) = levels.first() else { return backward(span.start, state, cotangents) };
-        let (segments, saved) = (self.cut(span, self.b.index(level.stride)?)?, self.saved(levels));
+        let Some(level) = levels.first() else {
+            return backward(span.start, state, cotangents);
+        };
+        let segments = self.cut(span, self.b.index(level.stride)?)?;
+        let saved = self.saved(levels);
         let Some(slots) = level.slots else {
-            let from_start = |k| self.advance(Span { len: self.b.mul(k, segments.stride)?, ..span }, state);
+            let from_start = |k| {
+                self.advance(
+                    Span {
+                        len: self.b.mul(k, segments.stride)?,
+                        ..span
+                    },
+                    state,
+                )
+            };
             return self.sweep(levels, segments, from_start, cotangents, backward);
         };
         // Nothing reads the state after the last segment, so that one is not run.
         let last = self.last(segments)?;
         let (state, stacks) = self.stack(saved, slots, segments, last, state)?;
         let stacks = self.store(&stacks, last, flagged(&state, saved))?;
-        self.sweep(levels, segments, |k| self.load(&stacks, k, saved), cotangents, backward)
+        self.sweep(
+            levels,
+            segments,
+            |k| self.load(&stacks, k, saved),
+            cotangents,
+            backward,
+        )
     }
 
-    fn store<'v>(&self, stacks: &[Value], slot: Value, state: impl Iterator<Item = &'v Value>) -> Result<Vec<Value>> {
+    fn store<'v>(
+        &self,
+        stacks: &[Value],
+        slot: Value,
+        state: impl Iterator<Item = &'v Value>,
+    ) -> Result<Vec<Value>> {
         let store = |(&stack, &x): (&Value, &Value)| {
             let ty = self.b.ty(x);
-            let scatter = Scatter { subscripts: slot_subscripts(&ty), combiner: None, unique: true };
-            self.b.op(Op::Scatter(scatter), &[stack, x, self.b.broadcast(slot, &ty.shape)?])
+            let scatter = Scatter {
+                subscripts: slot_subscripts(&ty),
+                combiner: None,
+                unique: true,
+            };
+            self.b.op(
+                Op::Scatter(scatter),
+                &[stack, x, self.b.broadcast(slot, &ty.shape)?],
+            )
         };
         izip!(stacks, state).map(store).collect()
     }
 
     fn load(&self, stacks: &[Value], slot: Value, saved: &[bool]) -> Result<Vec<Value>> {
         let load = |(stack, ty): (Option<&Value>, ArrayType)| {
-            let Some(&stack) = stack else { return self.b.zeros(&ty) };
-            let gather = Gather { shape: ty.shape.clone(), subscripts: slot_subscripts(&ty) };
-            self.b.op(Op::Gather(gather), &[stack, self.b.broadcast(slot, &ty.shape)?])
+            let Some(&stack) = stack else {
+                return self.b.zeros(&ty);
+            };
+            let gather = Gather {
+                shape: ty.shape.clone(),
+                subscripts: slot_subscripts(&ty),
+            };
+            self.b.op(
+                Op::Gather(gather),
+                &[stack, self.b.broadcast(slot, &ty.shape)?],
+            )
         };
-        izip!(spread(stacks, saved), self.body.result_types()).map(load).collect()
+        izip!(spread(stacks, saved), self.body.result_types())
+            .map(load)
+            .collect()
     }
 }
 
-/// Step numbers. They are folded where they are constants, so that the loops' counts are constants too.
+/// Step numbers. They are folded where they are constants, so that the loops' counts are constants
+/// too.
 impl Loop<'_> {
     fn constant(&self, value: Value) -> Option<i64> {
         self.b.splat(value).map(|value| value.to_int() as i64)
@@ -189,41 +282,76 @@ impl Loop<'_> {
     }
 
     fn offset(&self, start: Value, k: Value) -> Result<Value> {
-        if self.constant(start) == Some(0) { Ok(k) } else { self.b.add(start, k) }
+        if self.constant(start) == Some(0) {
+            Ok(k)
+        } else {
+            self.b.add(start, k)
+        }
     }
 
     fn ceiling(&self, len: Value, stride: Value) -> Result<Value> {
         if self.constant(stride) == Some(1) {
             return Ok(len);
         }
-        let build = |b: &Builder, len, stride| b.div(b.add(len, b.sub(stride, b.index(1)?)?)?, stride);
-        self.arithmetic(build, |len, stride| len / stride + i64::from(len % stride > 0), len, stride)
+        let build =
+            |b: &Builder, len, stride| b.div(b.add(len, b.sub(stride, b.index(1)?)?)?, stride);
+        self.arithmetic(
+            build,
+            |len, stride| len / stride + i64::from(len % stride > 0),
+            len,
+            stride,
+        )
     }
 
     fn cut(&self, span: Span, stride: Value) -> Result<Segments> {
-        Ok(Segments { span, stride, count: self.ceiling(span.len, stride)? })
+        Ok(Segments {
+            span,
+            stride,
+            count: self.ceiling(span.len, stride)?,
+        })
     }
 
     fn last(&self, segments: Segments) -> Result<Value> {
-        self.arithmetic(Builder::sub, i64::wrapping_sub, segments.count, self.b.index(1)?)
+        self.arithmetic(
+            Builder::sub,
+            i64::wrapping_sub,
+            segments.count,
+            self.b.index(1)?,
+        )
     }
 
     fn segment(&self, Segments { span, stride, .. }: Segments, k: Value) -> Result<Span> {
         let b = self.b;
         let (skipped, even) = match self.constant(stride) {
             Some(1) => (k, true),
-            fixed => (b.mul(k, stride)?, fixed.zip(self.constant(span.len)).is_some_and(|(step, len)| len % step == 0)),
+            fixed => (
+                b.mul(k, stride)?,
+                fixed
+                    .zip(self.constant(span.len))
+                    .is_some_and(|(step, len)| len % step == 0),
+            ),
         };
-        let len = if even { stride } else { b.min(stride, b.sub(span.len, skipped)?)? };
-        Ok(Span { start: self.offset(span.start, skipped)?, len })
+        let len = if even {
+            stride
+        } else {
+            b.min(stride, b.sub(span.len, skipped)?)?
+        };
+        Ok(Span {
+            start: self.offset(span.start, skipped)?,
+            len,
+        })
     }
 }
 
 impl Recording<'_> {
     /// Applies `backward` for each step, from the last to the first.
     pub fn reverse(&self, cotangents: &[Value], backward: Backward) -> Result<Vec<Value>> {
-        let state_at = |k| self.looped.load(&self.stacks, k, self.looped.saved(&self.levels));
-        self.looped.sweep(&self.levels, self.segments, state_at, cotangents, backward)
+        let state_at = |k| {
+            self.looped
+                .load(&self.stacks, k, self.looped.saved(&self.levels))
+        };
+        self.looped
+            .sweep(&self.levels, self.segments, state_at, cotangents, backward)
     }
 }
 

@@ -1,5 +1,6 @@
-//! Which values carry a derivative, and which are needed. Both follow single values through loops and branches, so
-//! that one loop can hold primals and tangents, and a part of its state can be dead.
+//! Which values carry a derivative, and which are needed. Both follow single values through loops
+//! and branches, so that one loop can hold primals and tangents, and a part of its state can be
+//! dead.
 
 use std::borrow::Borrow;
 
@@ -20,7 +21,10 @@ impl Marks {
     }
 
     pub fn flags(&self, values: impl IntoIterator<Item = impl Borrow<ValueId>>) -> Vec<bool> {
-        values.into_iter().map(|value| self.has(*value.borrow())).collect()
+        values
+            .into_iter()
+            .map(|value| self.has(*value.borrow()))
+            .collect()
     }
 }
 
@@ -38,8 +42,14 @@ pub(super) fn active_results(node: &Node, operands: &[bool]) -> Vec<bool> {
     use ScalarOp::{Bitcast, Ceil, Floor, Round, Sign};
     match (&node.op, Signature::of(&node.op)) {
         _ if !operands.contains(&true) => vec![false; node.types.len()],
-        (Op::Map(Sign | Floor | Ceil | Round | Bitcast(_)) | Op::Transform(Transform::StopGradient), _) => vec![false],
-        (_, Some(signature)) => active_through_bodies(node, signature, &operands[signature.controls..]),
+        (
+            Op::Map(Sign | Floor | Ceil | Round | Bitcast(_))
+            | Op::Transform(Transform::StopGradient),
+            _,
+        ) => vec![false],
+        (_, Some(signature)) => {
+            active_through_bodies(node, signature, &operands[signature.controls..])
+        }
         (_, None) => node.types.iter().map(|ty| ty.dtype.is_float()).collect(),
     }
 }
@@ -61,13 +71,20 @@ fn active_through_bodies(node: &Node, signature: Signature, args: &[bool]) -> Ve
 
 /// The values from which the flagged results are computed.
 pub(super) fn needed(graph: &Graph, results: &[bool]) -> Marks {
-    Marks(live_values(graph, &flagged(graph.results().iter().copied(), results).collect_vec()))
+    Marks(live_values(
+        graph,
+        &flagged(graph.results().iter().copied(), results).collect_vec(),
+    ))
 }
 
 /// The operands of a loop or branch from which the flagged results are computed.
 pub(super) fn needed_operands(node: &Node, results: &[bool]) -> Vec<bool> {
     let signature = Signature::of(&node.op).expect("it is a loop or branch");
-    [vec![true; signature.controls], live_args(&node.op, signature, results)].concat()
+    [
+        vec![true; signature.controls],
+        live_args(&node.op, signature, results),
+    ]
+    .concat()
 }
 
 pub(super) fn both(a: &[bool], b: &[bool]) -> Vec<bool> {

@@ -17,7 +17,8 @@ pub(super) fn mean_over_ties(
     b.div(sum(b.mul(x.dense(b)?, ties)?)?, sum(ties)?)
 }
 
-/// The tangents of a fold that `expand` spells out in elementwise ops. Nothing is divided, so a product may hold zeros.
+/// The tangents of a fold that `expand` spells out in elementwise ops. Nothing is divided, so a
+/// product may hold zeros.
 pub(super) fn by_parts(
     b: &Builder,
     args: &[Dual],
@@ -25,21 +26,38 @@ pub(super) fn by_parts(
 ) -> Result<Vec<Option<Value>>> {
     let types = args.iter().map(|arg| b.ty(arg.primal)).collect_vec();
     let expanded = b.body(&types, |params| expand(params.to_vec()))?;
-    Ok(linearize(b, &expanded.graph, args)?.into_iter().map(|result| result.tangent).collect())
+    Ok(linearize(b, &expanded.graph, args)?
+        .into_iter()
+        .map(|result| result.tangent)
+        .collect())
 }
 
-pub(super) fn reduce_in_halves(b: &Builder, reduce: &Reduce, mut x: Vec<Value>) -> Result<Vec<Value>> {
+pub(super) fn reduce_in_halves(
+    b: &Builder,
+    reduce: &Reduce,
+    mut x: Vec<Value>,
+) -> Result<Vec<Value>> {
     let shape = b.shape(x[0]);
     let kept: Shape = reduce.kept(shape.len()).map(|dim| shape[dim]).collect();
     if shape.contains(&0) {
-        return reduce.combiner.identity.iter().map(|&identity| b.full(&kept, identity)).collect();
+        return reduce
+            .combiner
+            .identity
+            .iter()
+            .map(|&identity| b.full(&kept, identity))
+            .collect();
     }
     for &dim in &reduce.dims {
         let mut n = shape[dim];
         while n > 1 {
-            let (part, half) = (|lo, hi| slices(b, &x, dim, lo, hi), n / 2);
+            let part = |lo, hi| slices(b, &x, dim, lo, hi);
+            let half = n / 2;
             let merged = combine(b, &reduce.combiner, &part(0, half)?, &part(half, 2 * half)?)?;
-            x = if n % 2 == 0 { merged } else { joined(b, &merged, &part(n - 1, n)?, dim)? };
+            x = if n % 2 == 0 {
+                merged
+            } else {
+                joined(b, &merged, &part(n - 1, n)?, dim)?
+            };
             n -= half;
         }
     }
@@ -47,20 +65,40 @@ pub(super) fn reduce_in_halves(b: &Builder, reduce: &Reduce, mut x: Vec<Value>) 
 }
 
 pub(super) fn scan_by_doubling(b: &Builder, scan: &Scan, x: Vec<Value>) -> Result<Vec<Value>> {
-    let (dim, n) = (scan.dim, b.shape(x[0])[scan.dim]);
+    let dim = scan.dim;
+    let n = b.shape(x[0])[scan.dim];
     let reversed = scan.reverse.then_some(dim).into_iter().collect_vec();
-    let oriented = |x: Vec<Value>| x.into_iter().map(|x| b.reverse(x, &reversed)).collect::<Result<Vec<_>>>();
+    let oriented = |x: Vec<Value>| {
+        x.into_iter()
+            .map(|x| b.reverse(x, &reversed))
+            .collect::<Result<Vec<_>>>()
+    };
     let mut x = oriented(x)?;
     for gap in (0..).map(|k| 1 << k).take_while(|&gap| gap < n) {
         let part = |lo, hi| slices(b, &x, dim, lo, hi);
-        x = joined(b, &part(0, gap)?, &combine(b, &scan.combiner, &part(0, n - gap)?, &part(gap, n)?)?, dim)?;
+        x = joined(
+            b,
+            &part(0, gap)?,
+            &combine(b, &scan.combiner, &part(0, n - gap)?, &part(gap, n)?)?,
+            dim,
+        )?;
     }
     oriented(x)
 }
 
-fn combine(b: &Builder, combiner: &Combiner, left: &[Value], right: &[Value]) -> Result<Vec<Value>> {
+fn combine(
+    b: &Builder,
+    combiner: &Combiner,
+    left: &[Value],
+    right: &[Value],
+) -> Result<Vec<Value>> {
     let shape = b.shape(left[0]);
-    combiner.run(left, right, |value| b.full(&shape, value), |op, args| b.map(op, args))
+    combiner.run(
+        left,
+        right,
+        |value| b.full(&shape, value),
+        |op, args| b.map(op, args),
+    )
 }
 
 fn slices(b: &Builder, x: &[Value], dim: usize, lo: i64, hi: i64) -> Result<Vec<Value>> {
@@ -69,5 +107,7 @@ fn slices(b: &Builder, x: &[Value], dim: usize, lo: i64, hi: i64) -> Result<Vec<
 }
 
 fn joined(b: &Builder, first: &[Value], second: &[Value], dim: usize) -> Result<Vec<Value>> {
-    izip!(first, second).map(|(&first, &second)| b.concat(&[first, second], dim)).collect()
+    izip!(first, second)
+        .map(|(&first, &second)| b.concat(&[first, second], dim))
+        .collect()
 }

@@ -1,6 +1,7 @@
 //! Forward mode: each value beside its tangent.
 //!
-//! Tangents pass only through ops that are linear in them, with zeros for any that is missing. Transposition relies on it.
+//! Tangents pass only through ops that are linear in them, with zeros for any that is missing.
+//! Transposition relies on it.
 
 use irc_ir::op::{Collective, Scatter, Transform};
 use irc_ir::{Builder, Graph, Node, Op, Result, ScalarOp, Value, bail};
@@ -18,7 +19,10 @@ pub(super) struct Dual {
 
 impl Dual {
     pub fn fixed(primal: Value) -> Self {
-        Self { primal, tangent: None }
+        Self {
+            primal,
+            tangent: None,
+        }
     }
 
     /// The tangent as an array, even if it is zero.
@@ -28,57 +32,109 @@ impl Dual {
 }
 
 pub(super) fn linearize(b: &Builder, graph: &Graph, args: &[Dual]) -> Result<Vec<Dual>> {
-    let mut linearizer = Linearizer { b, products: FxHashMap::default() };
+    let mut linearizer = Linearizer {
+        b,
+        products: FxHashMap::default(),
+    };
     b.rewrite(graph, args, |node, args| linearizer.node(node, args))
 }
 
 struct Linearizer<'a> {
     b: &'a Builder,
-    /// The two terms of each tangent that the product rule made. They are summed apart, since only the sum of one
-    /// product is recognised as a matrix product.
+    /// The two terms of each tangent that the product rule made. They are summed apart, since only
+    /// the sum of one product is recognised as a matrix product.
     products: FxHashMap<Value, [Value; 2]>,
 }
 
 impl Linearizer<'_> {
     fn node(&mut self, node: &Node, args: &[Dual]) -> Result<Vec<Dual>> {
         let b = self.b;
-        let active = active_results(node, &args.iter().map(|arg| arg.tangent.is_some()).collect_vec());
+        let active = active_results(
+            node,
+            &args.iter().map(|arg| arg.tangent.is_some()).collect_vec(),
+        );
         let primals = args.iter().map(|arg| arg.primal).collect_vec();
         if !active.contains(&true) {
-            return Ok(b.copy(node, &primals)?.into_iter().map(Dual::fixed).collect());
+            return Ok(b
+                .copy(node, &primals)?
+                .into_iter()
+                .map(Dual::fixed)
+                .collect());
         }
         let pairs = Pairs { b, active: &active };
         let count = active.len();
         let results = match &node.op {
-            Op::Repeat(repeat) => b.repeat(primals[0], &pairs.pack(&args[1..=count])?, |number, state| {
-                let args = [&[Dual::fixed(number)], &pairs.unpack(state)[..], &args[count + 1..]].concat();
-                pairs.pack(&linearize(b, &repeat.body, &args)?)
-            })?,
+            Op::Repeat(repeat) => b.repeat(
+                primals[0],
+                &pairs.pack(&args[1..=count])?,
+                |number, state| {
+                    let args = [
+                        &[Dual::fixed(number)],
+                        &pairs.unpack(state)[..],
+                        &args[count + 1..],
+                    ]
+                    .concat();
+                    pairs.pack(&linearize(b, &repeat.body, &args)?)
+                },
+            )?,
             Op::While(looped) => b.while_loop(
                 &pairs.pack(&args[..count])?,
-                |state| Ok(b.inline(&looped.cond, &[&state[..count], &primals[count..]].concat())?[0]),
-                |state| pairs.pack(&linearize(b, &looped.body, &[&pairs.unpack(state), &args[count..]].concat())?),
+                |state| {
+                    Ok(b.inline(&looped.cond, &[&state[..count], &primals[count..]].concat())?[0])
+                },
+                |state| {
+                    pairs.pack(&linearize(
+                        b,
+                        &looped.body,
+                        &[&pairs.unpack(state), &args[count..]].concat(),
+                    )?)
+                },
             )?,
             Op::If(branch) => {
                 let arm = |graph| pairs.pack(&linearize(b, graph, &args[1..])?);
-                b.branch(primals[0], &[], |_| arm(&branch.then), |_| arm(&branch.otherwise))?
+                b.branch(
+                    primals[0],
+                    &[],
+                    |_| arm(&branch.then),
+                    |_| arm(&branch.otherwise),
+                )?
             }
             op => {
                 let results = b.copy(node, &primals)?;
                 let tangents = self.tangents(op, args, &results)?;
-                return Ok(izip!(results, tangents).map(|(primal, tangent)| Dual { primal, tangent }).collect());
+                return Ok(izip!(results, tangents)
+                    .map(|(primal, tangent)| Dual { primal, tangent })
+                    .collect());
             }
         };
         Ok(pairs.unpack(&results))
     }
 
-    fn tangents(&mut self, op: &Op, args: &[Dual], results: &[Value]) -> Result<Vec<Option<Value>>> {
+    fn tangents(
+        &mut self,
+        op: &Op,
+        args: &[Dual],
+        results: &[Value],
+    ) -> Result<Vec<Option<Value>>> {
         use ScalarOp::{Add, Max, Min};
         let b = self.b;
         // The same op, on the tangents of the operands in `linear` and on the others as they are.
         let same = |linear: std::ops::Range<usize>| {
-            let operand = |(k, arg): (usize, &Dual)| if linear.contains(&k) { arg.dense(b) } else { Ok(arg.primal) };
-            b.op(op.clone(), &args.iter().enumerate().map(operand).collect::<Result<Vec<_>>>()?)
+            let operand = |(k, arg): (usize, &Dual)| {
+                if linear.contains(&k) {
+                    arg.dense(b)
+                } else {
+                    Ok(arg.primal)
+                }
+            };
+            b.op(
+                op.clone(),
+                &args
+                    .iter()
+                    .enumerate()
+                    .map(operand)
+                    .collect::<Result<Vec<_>>>()?,
+            )
         };
         let tangent = match op {
             Op::Map(ScalarOp::Select) => same(1..3)?,
@@ -86,45 +142,72 @@ impl Linearizer<'_> {
             Op::View(_) | Op::Overlay(_) | Op::Reshape(_) | Op::Shard(_) => same(0..args.len())?,
             Op::Reduce(reduce) => match reduce.combiner.as_simple() {
                 Some(Add) => match self.products.get(&args[0].dense(b)?) {
-                    Some(&[left, right]) => b.add(b.op(op.clone(), &[left])?, b.op(op.clone(), &[right])?)?,
+                    Some(&[left, right]) => {
+                        b.add(b.op(op.clone(), &[left])?, b.op(op.clone(), &[right])?)?
+                    }
                     None => same(0..1)?,
                 },
                 Some(Min | Max) => {
                     let shape = b.shape(args[0].primal);
-                    let extreme = b.broadcast_in_dims(results[0], &shape, &reduce.kept(shape.len()).collect_vec())?;
+                    let extreme = b.broadcast_in_dims(
+                        results[0],
+                        &shape,
+                        &reduce.kept(shape.len()).collect_vec(),
+                    )?;
                     folds::mean_over_ties(b, args[0], extreme, |x| b.sum(x, &reduce.dims))?
                 }
                 _ => return folds::by_parts(b, args, |x| folds::reduce_in_halves(b, reduce, x)),
             },
             Op::Scan(scan) if scan.combiner.as_simple() == Some(Add) => same(0..1)?,
-            Op::Scan(scan) => return folds::by_parts(b, args, |x| folds::scan_by_doubling(b, scan, x)),
+            Op::Scan(scan) => {
+                return folds::by_parts(b, args, |x| folds::scan_by_doubling(b, scan, x));
+            }
             Op::Gather(_) => same(0..1)?,
             Op::Scatter(Scatter { combiner: None, .. }) => same(0..2)?,
-            Op::Scatter(Scatter { combiner: Some(combiner), .. }) => match combiner.as_simple() {
+            Op::Scatter(Scatter {
+                combiner: Some(combiner),
+                ..
+            }) => match combiner.as_simple() {
                 Some(Add) if args[1].tangent.is_none() => args[0].dense(b)?,
                 Some(Add) => same(0..2)?,
                 _ => bail!("cannot differentiate a scatter that combines with {combiner}"),
             },
             Op::Transform(Transform::Collective { axes, kind }) => match *kind {
                 Collective::AllReduce(Min | Max) => {
-                    let psum = Transform::Collective { axes: axes.clone(), kind: Collective::AllReduce(Add) };
-                    folds::mean_over_ties(b, args[0], results[0], |x| b.op(Op::Transform(psum.clone()), &[x]))?
+                    let psum = Transform::Collective {
+                        axes: axes.clone(),
+                        kind: Collective::AllReduce(Add),
+                    };
+                    folds::mean_over_ties(b, args[0], results[0], |x| {
+                        b.op(Op::Transform(psum.clone()), &[x])
+                    })?
                 }
-                Collective::AllReduce(op) if op != Add => bail!("cannot differentiate a collective {op}"),
+                Collective::AllReduce(op) if op != Add => {
+                    bail!("cannot differentiate a collective {op}")
+                }
                 _ => same(0..1)?,
             },
-            Op::Param(_) | Op::Constant(_) | Op::Iota { .. } => unreachable!("it has no operand with a tangent"),
-            Op::Repeat(_) | Op::While(_) | Op::If(_) => unreachable!("it makes its primals and tangents together"),
+            Op::Param(_) | Op::Constant(_) | Op::Iota { .. } => {
+                unreachable!("it has no operand with a tangent")
+            }
+            Op::Repeat(_) | Op::While(_) | Op::If(_) => {
+                unreachable!("it makes its primals and tangents together")
+            }
             Op::Transform(_) => unreachable!("inner transforms are applied first"),
         };
         Ok(vec![Some(tangent)])
     }
 
     fn map(&mut self, op: ScalarOp, args: &[Dual], result: Value) -> Result<Value> {
-        let (b, primals) = (self.b, args.iter().map(|arg| arg.primal).collect_vec());
-        let term = |(k, arg): (usize, &Dual)| Some(scalar::partial(b, op, k, &primals, result, arg.tangent?));
+        let b = self.b;
+        let primals = args.iter().map(|arg| arg.primal).collect_vec();
+        let term = |(k, arg): (usize, &Dual)| {
+            Some(scalar::partial(b, op, k, &primals, result, arg.tangent?))
+        };
         let terms: Vec<_> = args.iter().enumerate().filter_map(term).try_collect()?;
-        let tangent = terms[1..].iter().try_fold(terms[0], |sum, &term| b.add(sum, term))?;
+        let tangent = terms[1..]
+            .iter()
+            .try_fold(terms[0], |sum, &term| b.add(sum, term))?;
         if let (ScalarOp::Mul, &[left, right]) = (op, &terms[..]) {
             self.products.insert(tangent, [left, right]);
         }
@@ -132,7 +215,8 @@ impl Linearizer<'_> {
     }
 }
 
-/// Duals as the state of a loop or the results of a branch: all the primals, then the tangents of the active ones.
+/// Duals as the state of a loop or the results of a branch: all the primals, then the tangents of
+/// the active ones.
 struct Pairs<'a> {
     b: &'a Builder,
     active: &'a [bool],
@@ -147,6 +231,8 @@ impl Pairs<'_> {
     fn unpack(&self, values: &[Value]) -> Vec<Dual> {
         let (primals, tangents) = values.split_at(self.active.len());
         let tangents = spread(tangents.iter().copied(), self.active);
-        izip!(primals, tangents).map(|(&primal, tangent)| Dual { primal, tangent }).collect()
+        izip!(primals, tangents)
+            .map(|(&primal, tangent)| Dual { primal, tangent })
+            .collect()
     }
 }

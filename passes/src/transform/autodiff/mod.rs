@@ -1,5 +1,6 @@
-//! Derivatives. Each primitive has one rule, its linearisation; reverse mode transposes the linearised graph, which
-//! needs rules for the linear primitives alone. A zero tangent or cotangent is `None`, and is never computed with.
+//! Derivatives. Each primitive has one rule, its linearisation; reverse mode transposes the
+//! linearised graph, which needs rules for the linear primitives alone. A zero tangent or cotangent
+//! is `None`, and is never computed with.
 
 mod budget;
 mod checkpoint;
@@ -22,17 +23,29 @@ use self::linearize::{Dual, linearize};
 use self::transpose::{Argument, Transposer};
 use crate::Warning;
 
-/// `args` are the primals, their tangents, then the captures. Gives the body's results, then their tangents.
+/// `args` are the primals, their tangents, then the captures. Gives the body's results, then their
+/// tangents.
 pub(super) fn jvp(b: &Builder, body: &Graph, primals: usize, args: &[Value]) -> Result<Vec<Value>> {
     let (seeded, captures) = args.split_at(2 * primals);
     let (primals, tangents) = seeded.split_at(primals);
-    let varied = izip!(primals, tangents).map(|(&primal, &tangent)| Dual { primal, tangent: Some(tangent) });
-    let results = linearize(b, body, &chain(varied, captures.iter().copied().map(Dual::fixed)).collect_vec())?;
-    chain(results.iter().map(|result| Ok(result.primal)), results.iter().map(|result| result.dense(b))).collect()
+    let varied = izip!(primals, tangents).map(|(&primal, &tangent)| Dual {
+        primal,
+        tangent: Some(tangent),
+    });
+    let results = linearize(
+        b,
+        body,
+        &chain(varied, captures.iter().copied().map(Dual::fixed)).collect_vec(),
+    )?;
+    chain(
+        results.iter().map(|result| Ok(result.primal)),
+        results.iter().map(|result| result.dense(b)),
+    )
+    .collect()
 }
 
-/// `args` are the primals, the results' cotangents, then the captures. Gives the body's results, then the primals'
-/// cotangents.
+/// `args` are the primals, the results' cotangents, then the captures. Gives the body's results,
+/// then the primals' cotangents.
 pub(super) fn vjp(
     b: &Builder,
     body: &Graph,
@@ -43,21 +56,44 @@ pub(super) fn vjp(
 ) -> Result<Vec<Value>> {
     let (primals, rest) = args.split_at(primals);
     let (cotangents, captures) = rest.split_at(body.results().len());
-    let linearized =
-        b.body(&b.types(primals), |tangents| jvp(b, body, primals.len(), &[primals, tangents, captures].concat()))?;
-    let args =
-        chain(primals.iter().map(|_| Argument::Linear(None)), linearized.captures.iter().copied().map(Argument::Known));
-    let seeds = chain(cotangents.iter().map(|_| None), cotangents.iter().copied().map(Some));
-    let transposer = Transposer { b, budget: &budget.shared(loop_count(body)), warnings };
+    let linearized = b.body(&b.types(primals), |tangents| {
+        jvp(
+            b,
+            body,
+            primals.len(),
+            &[primals, tangents, captures].concat(),
+        )
+    })?;
+    let args = chain(
+        primals.iter().map(|_| Argument::Linear(None)),
+        linearized.captures.iter().copied().map(Argument::Known),
+    );
+    let seeds = chain(
+        cotangents.iter().map(|_| None),
+        cotangents.iter().copied().map(Some),
+    );
+    let transposer = Transposer {
+        b,
+        budget: &budget.shared(loop_count(body)),
+        warnings,
+    };
     let pulled = transposer.graph(&linearized.graph, &args.collect_vec(), &seeds.collect_vec())?;
-    let gradients = izip!(pulled.cotangents, primals).map(|(cotangent, &primal)| or_zeros(b, cotangent, primal));
-    chain(pulled.results.into_iter().take(cotangents.len()).map(Ok), gradients).collect()
+    let gradients = izip!(pulled.cotangents, primals)
+        .map(|(cotangent, &primal)| or_zeros(b, cotangent, primal));
+    chain(
+        pulled.results.into_iter().take(cotangents.len()).map(Ok),
+        gradients,
+    )
+    .collect()
 }
 
 /// How many loops may hold checkpoints at one time.
 fn loop_count(graph: &Graph) -> i64 {
     let within = |op: &Op| op.bodies().into_iter().map(loop_count).sum::<i64>();
-    graph.nodes().map(|(_, node)| i64::from(matches!(node.op, Op::Repeat(_))) + within(&node.op)).sum()
+    graph
+        .nodes()
+        .map(|(_, node)| i64::from(matches!(node.op, Op::Repeat(_))) + within(&node.op))
+        .sum()
 }
 
 fn or_zeros(b: &Builder, value: Option<Value>, like: Value) -> Result<Value> {
@@ -70,7 +106,12 @@ fn flagged<T>(items: impl IntoIterator<Item = T>, flags: &[bool]) -> impl Iterat
 }
 
 /// The inverse of [`flagged`]: one item for each flag that is set, and `None` for the others.
-fn spread<T>(items: impl IntoIterator<Item = T>, flags: &[bool]) -> impl Iterator<Item = Option<T>> {
+fn spread<T>(
+    items: impl IntoIterator<Item = T>,
+    flags: &[bool],
+) -> impl Iterator<Item = Option<T>> {
     let mut items = items.into_iter();
-    flags.iter().map(move |&flag| if flag { items.next() } else { None })
+    flags
+        .iter()
+        .map(move |&flag| if flag { items.next() } else { None })
 }

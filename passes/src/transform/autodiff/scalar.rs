@@ -1,11 +1,19 @@
-//! The partial derivatives of the elementwise functions. Where there is none, they take the values that JAX takes.
+//! The partial derivatives of the elementwise functions. Where there is none, they take the values
+//! that JAX takes.
 
 use std::f64::consts::FRAC_2_SQRT_PI;
 
 use irc_ir::{Builder, Result, ScalarOp, Value};
 
 /// The tangent of `result = op(args)` that comes from the tangent `t` of operand `k`.
-pub(super) fn partial(b: &Builder, op: ScalarOp, k: usize, args: &[Value], result: Value, t: Value) -> Result<Value> {
+pub(super) fn partial(
+    b: &Builder,
+    op: ScalarOp,
+    k: usize,
+    args: &[Value],
+    result: Value,
+    t: Value,
+) -> Result<Value> {
     use ScalarOp::*;
     let (x, y) = (args[0], args[args.len().min(2) - 1]);
     let number = |value| b.number(t, value);
@@ -51,10 +59,15 @@ pub(super) fn partial(b: &Builder, op: ScalarOp, k: usize, args: &[Value], resul
             let share = b.select(b.eq(args[1 - k], result)?, number(0.5)?, number(1.0)?)?;
             b.select(b.eq(args[k], result)?, share, number(0.0)?)?
         }
-        (Atan2, _) => b.div(if k == 0 { y } else { b.neg(x)? }, b.add(b.mul(x, x)?, b.mul(y, y)?)?)?,
+        (Atan2, _) => b.div(
+            if k == 0 { y } else { b.neg(x)? },
+            b.add(b.mul(x, x)?, b.mul(y, y)?)?,
+        )?,
         (Select, _) => unreachable!("it is linear"),
         (Sign | Floor | Ceil | Round | Bitcast(_) | IsFinite | Eq | Ne | Lt | Le | Gt | Ge, _)
-        | (Not | Popcount | Clz | And | Or | Xor | Shl | Shr, _) => unreachable!("{op} has no tangent"),
+        | (Not | Popcount | Clz | And | Or | Xor | Shl | Shr, _) => {
+            unreachable!("{op} has no tangent")
+        }
     };
     b.mul(t, slope)
 }

@@ -1,8 +1,9 @@
-//! Runs a graph on many *lanes* at once: the members of a `vmap`'s batch, or the devices of a `shard_map`.
+//! Runs a graph on many *lanes* at once: the members of a `vmap`'s batch, or the devices of a
+//! `shard_map`.
 //!
-//! The lanes form a grid. A value has one leading dimension for each axis of the grid along which it may vary, in the
-//! grid's order, and none for the others. Each primitive becomes the same primitive with more dimensions, so the graph
-//! does not grow with the number of lanes.
+//! The lanes form a grid. A value has one leading dimension for each axis of the grid along which
+//! it may vary, in the grid's order, and none for the others. Each primitive becomes the same
+//! primitive with more dimensions, so the graph does not grow with the number of lanes.
 
 mod collective;
 mod control;
@@ -70,7 +71,10 @@ pub(super) struct Batched {
 impl Batched {
     /// The same value in all lanes.
     pub fn uniform(value: Value) -> Self {
-        Self { value, axes: Axes::default() }
+        Self {
+            value,
+            axes: Axes::default(),
+        }
     }
 }
 
@@ -104,28 +108,49 @@ pub(super) fn vmap(
     differentiated: bool,
 ) -> Result<Vec<Value>> {
     let sizes = [batch];
-    let (batcher, axes) = (Batcher::new(b, Lanes::Batch, &sizes, differentiated), Axes::from_iter([0]));
+    let batcher = Batcher::new(b, Lanes::Batch, &sizes, differentiated);
+    let axes = Axes::from_iter([0]);
     let to_front = |(&arg, axis): (&Value, &Option<usize>)| {
-        let Some(axis) = *axis else { return Ok(Batched::uniform(arg)) };
+        let Some(axis) = *axis else {
+            return Ok(Batched::uniform(arg));
+        };
         let order = chain([axis], (0..b.ty(arg).ndim()).filter(|&dim| dim != axis)).collect_vec();
-        Ok(Batched { value: b.transpose(arg, &order)?, axes })
+        Ok(Batched {
+            value: b.transpose(arg, &order)?,
+            axes,
+        })
     };
-    let args = args.iter().zip(in_axes).map(to_front).collect::<Result<Vec<_>>>()?;
+    let args = args
+        .iter()
+        .zip(in_axes)
+        .map(to_front)
+        .collect::<Result<Vec<_>>>()?;
     batcher.expand_all(&batcher.graph(body, &args)?, axes)
 }
 
 impl<'a> Batcher<'a> {
     pub fn new(b: &'a Builder, lanes: Lanes, sizes: &'a [i64], differentiated: bool) -> Self {
-        Self { b, lanes, sizes, differentiated, active: None }
+        Self {
+            b,
+            lanes,
+            sizes,
+            differentiated,
+            active: None,
+        }
     }
 
     pub fn graph(&self, graph: &Graph, args: &[Batched]) -> Result<Vec<Batched>> {
-        self.b.rewrite(graph, args, |node, args| self.op(&node.op, args))
+        self.b
+            .rewrite(graph, args, |node, args| self.op(&node.op, args))
     }
 
     /// The leading extents of a value that varies along `axes`, then `lane`.
     fn shape(&self, axes: Axes, lane: &[i64]) -> Shape {
-        chain(axes.iter().map(|axis| self.sizes[axis]), lane.iter().copied()).collect()
+        chain(
+            axes.iter().map(|axis| self.sizes[axis]),
+            lane.iter().copied(),
+        )
+        .collect()
     }
 
     /// The shape that one lane sees.
@@ -136,7 +161,11 @@ impl<'a> Batcher<'a> {
     /// `x` with a dimension for each of `axes`, which include its own.
     pub fn expand(&self, x: Batched, axes: Axes) -> Result<Value> {
         let shape = self.shape(axes, &self.lane_shape(x));
-        let dims = chain(x.axes.iter().map(|axis| axes.dim(axis)), axes.len()..shape.len()).collect_vec();
+        let dims = chain(
+            x.axes.iter().map(|axis| axes.dim(axis)),
+            axes.len()..shape.len(),
+        )
+        .collect_vec();
         self.b.broadcast_in_dims(x.value, &shape, &dims)
     }
 
@@ -148,12 +177,17 @@ impl<'a> Batcher<'a> {
     pub fn pin(&self, x: Batched) -> Result<Batched> {
         let mut sharding = Sharding(x.axes.iter().map(|axis| vec![MeshAxis(axis)]).collect());
         sharding.0.resize(self.b.ty(x.value).ndim(), Vec::new());
-        Ok(Batched { value: self.b.shard(x.value, sharding)?, ..x })
+        Ok(Batched {
+            value: self.b.shard(x.value, sharding)?,
+            ..x
+        })
     }
 
     fn op(&self, op: &Op, args: &[Batched]) -> Result<Vec<Batched>> {
         let b = self.b;
-        let axes = args.iter().fold(Axes::default(), |axes, arg| axes | arg.axes);
+        let axes = args
+            .iter()
+            .fold(Axes::default(), |axes, arg| axes | arg.axes);
         let lead = axes.len();
         let apply = |op: Op| b.node(op, &self.expand_all(args, axes)?);
         let values = match op {
@@ -165,47 +199,80 @@ impl<'a> Batcher<'a> {
             }
             // A block is on one device, so there is nothing left to split it over.
             Op::Shard(_) if self.lanes == Lanes::Devices => vec![args[0].value],
-            Op::Param(_) | Op::Constant(_) | Op::Iota { .. } | Op::Map(_) | Op::Shard(_) => apply(op.clone())?,
+            Op::Param(_) | Op::Constant(_) | Op::Iota { .. } | Op::Map(_) | Op::Shard(_) => {
+                apply(op.clone())?
+            }
             Op::View(view) => {
-                let moved = view.map.iter().map(|&index| Affine { dim: index.dim.map(|dim| dim + lead), ..index });
+                let moved = view.map.iter().map(|&index| Affine {
+                    dim: index.dim.map(|dim| dim + lead),
+                    ..index
+                });
                 let map = chain((0..lead).map(Affine::along), moved).collect();
                 vec![b.view(args[0].value, &self.shape(axes, &view.shape), map)?]
             }
             Op::Overlay(overlay) => {
                 let lanes = IndexBox::of_shape(&self.shape(axes, &[]));
-                let boxes = overlay.boxes.iter().map(|place| chain(lanes.iter(), place.iter()).copied().collect());
-                vec![b.overlay(&self.shape(axes, &overlay.shape), boxes.zip(self.expand_all(args, axes)?))?]
+                let boxes = overlay
+                    .boxes
+                    .iter()
+                    .map(|place| chain(lanes.iter(), place.iter()).copied().collect());
+                vec![b.overlay(
+                    &self.shape(axes, &overlay.shape),
+                    boxes.zip(self.expand_all(args, axes)?),
+                )?]
             }
             Op::Reshape(shape) => apply(Op::Reshape(self.shape(axes, shape)))?,
             Op::Reduce(reduce) => apply(Op::Reduce(Reduce {
                 dims: reduce.dims.iter().map(|dim| dim + lead).collect(),
                 ..reduce.clone()
             }))?,
-            Op::Scan(scan) => apply(Op::Scan(Scan { dim: scan.dim + lead, ..scan.clone() }))?,
+            Op::Scan(scan) => apply(Op::Scan(Scan {
+                dim: scan.dim + lead,
+                ..scan.clone()
+            }))?,
             Op::Gather(gather) => {
-                // The array keeps its own axes: a table that the lanes share is not copied for each.
+                // The array keeps its own axes: a table that the lanes share is not copied for
+                // each.
                 let subscripts = batched_subscripts(&gather.subscripts, args[0].axes, axes);
                 let operands = [vec![args[0].value], self.expand_all(&args[1..], axes)?].concat();
-                b.node(Op::Gather(Gather { shape: self.shape(axes, &gather.shape), subscripts }), &operands)?
+                b.node(
+                    Op::Gather(Gather {
+                        shape: self.shape(axes, &gather.shape),
+                        subscripts,
+                    }),
+                    &operands,
+                )?
             }
             Op::Scatter(scatter) => {
                 let subscripts = batched_subscripts(&scatter.subscripts, axes, axes);
-                apply(Op::Scatter(Scatter { subscripts, ..scatter.clone() }))?
+                apply(Op::Scatter(Scatter {
+                    subscripts,
+                    ..scatter.clone()
+                }))?
             }
             Op::Transform(Transform::Collective { axes, kind }) => {
                 let kind = match *kind {
                     Collective::AllGather { dim } => Collective::AllGather { dim: dim + lead },
-                    Collective::AllToAll { split, concat } => {
-                        Collective::AllToAll { split: split + lead, concat: concat + lead }
+                    Collective::AllToAll { split, concat } => Collective::AllToAll {
+                        split: split + lead,
+                        concat: concat + lead,
+                    },
+                    Collective::AxisIndex | Collective::AllReduce(_) | Collective::Permute(_) => {
+                        kind.clone()
                     }
-                    Collective::AxisIndex | Collective::AllReduce(_) | Collective::Permute(_) => kind.clone(),
                 };
-                apply(Op::Transform(Transform::Collective { axes: axes.clone(), kind }))?
+                apply(Op::Transform(Transform::Collective {
+                    axes: axes.clone(),
+                    kind,
+                }))?
             }
             Op::Transform(Transform::StopGradient) => apply(op.clone())?,
             Op::Transform(_) => unreachable!("inner transforms are applied first"),
         };
-        Ok(values.into_iter().map(|value| Batched { value, axes }).collect())
+        Ok(values
+            .into_iter()
+            .map(|value| Batched { value, axes })
+            .collect())
     }
 }
 
@@ -216,5 +283,11 @@ fn batched_subscripts(subscripts: &[Subscript], array: Axes, domain: Axes) -> Ve
         Subscript::Window(dim) => Subscript::Window(dim + domain.len()),
         Subscript::Indexed => Subscript::Indexed,
     });
-    chain(array.iter().map(|axis| Subscript::Aligned(domain.dim(axis))), moved).collect()
+    chain(
+        array
+            .iter()
+            .map(|axis| Subscript::Aligned(domain.dim(axis))),
+        moved,
+    )
+    .collect()
 }

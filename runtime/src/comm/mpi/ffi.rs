@@ -1,4 +1,5 @@
-//! The MPI calls that rsmpi does not wrap, or wraps only for memory that Rust may read, which a GPU's is not.
+//! The MPI calls that rsmpi does not wrap, or wraps only for memory that Rust may read, which a
+//! GPU's is not.
 //!
 //! MPI's errors are fatal by default, so no return code is looked at.
 
@@ -35,7 +36,8 @@ pub fn start() {
     }
 
     if let Some((universe, _)) = mpi::initialize_with_threading(Threading::Serialized) {
-        // Its destructor would finalise even while a lone rank unwinds, and wait there for ranks that never come.
+        // Its destructor would finalise even while a lone rank unwinds, and wait there for ranks
+        // that never come.
         mem::forget(universe);
         OURS.store(true, Ordering::SeqCst);
         // SAFETY: the handler ignores its argument.
@@ -50,7 +52,8 @@ pub fn finalize() {
     }
 }
 
-/// Whether the library says that it takes addresses in GPU memory. One that cannot be asked does not.
+/// Whether the library says that it takes addresses in GPU memory. One that cannot be asked does
+/// not.
 pub fn cuda_aware() -> bool {
     let process = libloading::os::unix::Library::this();
     // SAFETY: Open MPI and MPICH both declare the function so.
@@ -93,8 +96,8 @@ pub struct Spread {
     pub offsets: Vec<c_int>,
 }
 
-/// Transfers under way. Dropping it waits for them, so the memory given to a method must stay valid, and otherwise
-/// untouched, until then.
+/// Transfers under way. Dropping it waits for them, so the memory given to a method must stay
+/// valid, and otherwise untouched, until then.
 #[derive(Default)]
 pub struct Pending {
     requests: RefCell<Vec<MPI_Request>>,
@@ -113,28 +116,68 @@ impl Pending {
     /// # Safety
     /// See [`Pending`].
     pub unsafe fn send(&mut self, over: &Handle, peer: Rank, outbox: *const u8, at: Range<usize>) {
-        let (start, count, peer) = (outbox.wrapping_add(at.start).cast(), at.len() as c_int, peer.0 as c_int);
+        let start = outbox.wrapping_add(at.start).cast();
+        let count = at.len() as c_int;
+        let peer = peer.0 as c_int;
         // SAFETY: the caller's promise.
-        self.post(|request| unsafe { ffi::MPI_Isend(start, count, RSMPI_UINT8_T, peer, TAG, over.as_raw(), request) });
+        self.post(|request| unsafe {
+            ffi::MPI_Isend(
+                start,
+                count,
+                RSMPI_UINT8_T,
+                peer,
+                TAG,
+                over.as_raw(),
+                request,
+            )
+        });
     }
 
     /// # Safety
     /// See [`Pending`].
     pub unsafe fn receive(&mut self, over: &Handle, peer: Rank, inbox: *mut u8, at: Range<usize>) {
-        let (start, count, peer) = (inbox.wrapping_add(at.start).cast(), at.len() as c_int, peer.0 as c_int);
+        let start = inbox.wrapping_add(at.start).cast();
+        let count = at.len() as c_int;
+        let peer = peer.0 as c_int;
         // SAFETY: the caller's promise.
-        self.post(|request| unsafe { ffi::MPI_Irecv(start, count, RSMPI_UINT8_T, peer, TAG, over.as_raw(), request) });
+        self.post(|request| unsafe {
+            ffi::MPI_Irecv(
+                start,
+                count,
+                RSMPI_UINT8_T,
+                peer,
+                TAG,
+                over.as_raw(),
+                request,
+            )
+        });
     }
 
     /// # Safety
     /// See [`Pending`]. Each spread has an entry for every member of `group`.
-    pub unsafe fn all_to_all(&mut self, group: &Handle, outbox: (*const u8, Spread), inbox: (*mut u8, Spread)) {
-        let ((outbox, sends), (inbox, receives)) = (outbox, inbox);
-        // MPICH refuses equal addresses even where nothing is moved, and an empty box may have any address.
+    pub unsafe fn all_to_all(
+        &mut self,
+        group: &Handle,
+        outbox: (*const u8, Spread),
+        inbox: (*mut u8, Spread),
+    ) {
+        let (outbox, sends) = outbox;
+        let (inbox, receives) = inbox;
+        // MPICH refuses equal addresses even where nothing is moved, and an empty box may have any
+        // address.
         let is_idle = |spread: &Spread| spread.counts.iter().all(|&count| count == 0);
-        let outbox = if is_idle(&sends) { sends.counts.as_ptr().cast() } else { outbox };
-        let inbox = if is_idle(&receives) { receives.counts.as_ptr().cast_mut().cast() } else { inbox };
-        // SAFETY: the caller's promise; the lists stay where they are when their spreads are moved below.
+        let outbox = if is_idle(&sends) {
+            sends.counts.as_ptr().cast()
+        } else {
+            outbox
+        };
+        let inbox = if is_idle(&receives) {
+            receives.counts.as_ptr().cast_mut().cast()
+        } else {
+            inbox
+        };
+        // SAFETY: the caller's promise; the lists stay where they are when their spreads are moved
+        // below.
         self.post(|request| unsafe {
             ffi::MPI_Ialltoallv(
                 outbox.cast(),
@@ -154,9 +197,17 @@ impl Pending {
 
     /// Most libraries move data only during their own calls.
     pub fn advance(&self) {
-        let (mut requests, mut done) = (self.requests.borrow_mut(), 0);
+        let mut requests = self.requests.borrow_mut();
+        let mut done = 0;
         // SAFETY: each request is live or null.
-        unsafe { ffi::MPI_Testall(requests.len() as c_int, requests.as_mut_ptr(), &mut done, RSMPI_STATUSES_IGNORE) };
+        unsafe {
+            ffi::MPI_Testall(
+                requests.len() as c_int,
+                requests.as_mut_ptr(),
+                &mut done,
+                RSMPI_STATUSES_IGNORE,
+            )
+        };
     }
 }
 
@@ -164,6 +215,12 @@ impl Drop for Pending {
     fn drop(&mut self) {
         let requests = self.requests.get_mut();
         // SAFETY: each request is live or null.
-        unsafe { ffi::MPI_Waitall(requests.len() as c_int, requests.as_mut_ptr(), RSMPI_STATUSES_IGNORE) };
+        unsafe {
+            ffi::MPI_Waitall(
+                requests.len() as c_int,
+                requests.as_mut_ptr(),
+                RSMPI_STATUSES_IGNORE,
+            )
+        };
     }
 }

@@ -1,7 +1,8 @@
 //! The communicator over MPI.
 //!
-//! It works on a duplicate of the communicator that it is given, so its messages never meet the caller's. Calls take
-//! turns under a lock, and messages between two ranks are matched by their order, so one tag serves all.
+//! It works on a duplicate of the communicator that it is given, so its messages never meet the
+//! caller's. Calls take turns under a lock, and messages between two ranks are matched by their
+//! order, so one tag serves all.
 
 mod ffi;
 
@@ -19,23 +20,33 @@ use mpi::traits::{Communicator as _, CommunicatorCollectives, Destination, Group
 use self::ffi::{Handle, Pending, Spread};
 use super::{Communicator, Parcel, Route, gather, launcher};
 
-/// MPI counts are `int`, and some transports fail well short of that. `IRC_MPI_MESSAGE_BYTES` lowers the limit.
+/// MPI counts are `int`, and some transports fail well short of that. `IRC_MPI_MESSAGE_BYTES`
+/// lowers the limit.
 const MESSAGE_BYTES: usize = 1 << 30;
 
 static WORLD: OnceLock<Result<Arc<dyn Communicator>>> = OnceLock::new();
 
-/// All the processes of the job. The first call is collective, and starts MPI unless the program has.
+/// All the processes of the job. The first call is collective, and starts MPI unless the program
+/// has.
 ///
-/// MPI that was started here is finalised when the process exits with status 0. Any other status aborts the job, as the
-/// other ranks may be waiting for this one.
+/// MPI that was started here is finalised when the process exits with status 0. Any other status
+/// aborts the job, as the other ranks may be waiting for this one.
 pub fn world() -> Result<Arc<dyn Communicator>> {
     let start = || {
-        ensure!(!is_finalized(), "MPI has been finalised, and cannot be started again");
+        ensure!(
+            !is_finalized(),
+            "MPI has been finalised, and cannot be started again"
+        );
         ffi::start();
         let world = mpi::topology::SimpleCommunicator::world();
         if world.size() == 1 && launcher::least_size() > Some(1) {
-            return Err(Error::new("the launcher started several processes, but MPI sees only this one")
-                .with_help(format!("use the launcher of {}", library().unwrap_or_default())));
+            return Err(Error::new(
+                "the launcher started several processes, but MPI sees only this one",
+            )
+            .with_help(format!(
+                "use the launcher of {}",
+                library().unwrap_or_default()
+            )));
         }
         adopt(&world)
     };
@@ -53,16 +64,24 @@ pub fn adopt(parent: &impl mpi::topology::Communicator) -> Result<Arc<dyn Commun
         on_node: (node.rank() as usize, node.size() as usize),
         takes_device_memory: ffi::cuda_aware(),
         message_bytes: MESSAGE_BYTES,
-        only_thread: (mpi::environment::threading_support() < Threading::Serialized).then(|| thread::current().id()),
-        handles: Mutex::new(Handles { all: Handle::new(all), groups: HashMap::new() }),
+        only_thread: (mpi::environment::threading_support() < Threading::Serialized)
+            .then(|| thread::current().id()),
+        handles: Mutex::new(Handles {
+            all: Handle::new(all),
+            groups: HashMap::new(),
+        }),
     };
-    let limit = std::env::var("IRC_MPI_MESSAGE_BYTES").ok().and_then(|text| text.parse::<usize>().ok());
+    let limit = std::env::var("IRC_MPI_MESSAGE_BYTES")
+        .ok()
+        .and_then(|text| text.parse::<usize>().ok());
     let build = crate::ircx::runtime_build();
     let mine = (build.clone(), adopted.takes_device_memory, limit);
     for (theirs, takes_device_memory, limit) in gather(Some(&adopted), mine) {
         ensure!(theirs == build, "the ranks run different builds of irc");
         adopted.takes_device_memory &= takes_device_memory;
-        adopted.message_bytes = adopted.message_bytes.min(limit.unwrap_or(MESSAGE_BYTES).max(1));
+        adopted.message_bytes = adopted
+            .message_bytes
+            .min(limit.unwrap_or(MESSAGE_BYTES).max(1));
     }
     Ok(Arc::new(adopted))
 }
@@ -75,7 +94,12 @@ pub fn finalize() {
 /// The name and version of the MPI library. It need not be running.
 pub fn library() -> Option<String> {
     let text = mpi::environment::library_version().ok()?;
-    Some(text.split([',', '\n', '\0']).next()?.split_whitespace().join(" "))
+    Some(
+        text.split([',', '\n', '\0'])
+            .next()?
+            .split_whitespace()
+            .join(" "),
+    )
 }
 
 struct Mpi {
@@ -98,8 +122,14 @@ impl Handles {
     /// Made at first use, by the members alone.
     fn group(&mut self, members: &[Rank]) -> &Handle {
         if !self.groups.contains_key(members) {
-            let subset = self.all.group().include(&members.iter().map(|rank| rank.0 as i32).collect_vec());
-            let group = self.all.split_by_subgroup(&subset).expect("a rank is a member of its own group");
+            let subset = self
+                .all
+                .group()
+                .include(&members.iter().map(|rank| rank.0 as i32).collect_vec());
+            let group = self
+                .all
+                .split_by_subgroup(&subset)
+                .expect("a rank is a member of its own group");
             self.groups.insert(members.to_vec(), Handle::new(group));
         }
         &self.groups[members]
@@ -109,7 +139,8 @@ impl Handles {
 impl Mpi {
     fn handles(&self) -> MutexGuard<'_, Handles> {
         assert!(
-            self.only_thread.is_none_or(|only| only == thread::current().id()),
+            self.only_thread
+                .is_none_or(|only| only == thread::current().id()),
             "MPI was started without MPI_THREAD_SERIALIZED, so only one thread may use irc"
         );
         self.handles.lock().unwrap_or_else(PoisonError::into_inner)
@@ -117,17 +148,26 @@ impl Mpi {
 
     /// The messages that carry a parcel.
     fn messages(&self, parcel: &Parcel) -> impl Iterator<Item = Range<usize>> + use<> {
-        let (end, limit) = (parcel.offset + parcel.bytes, self.message_bytes);
-        (parcel.offset..end).step_by(limit).map(move |start| start..end.min(start + limit))
+        let end = parcel.offset + parcel.bytes;
+        let limit = self.message_bytes;
+        (parcel.offset..end)
+            .step_by(limit)
+            .map(move |start| start..end.min(start + limit))
     }
 }
 
 /// For each member of a group, its parcel's size and offset.
 fn spread(members: &[Rank], parcels: &[Parcel]) -> Spread {
-    let mut spread = Spread { counts: vec![0; members.len()], offsets: vec![0; members.len()] };
+    let mut spread = Spread {
+        counts: vec![0; members.len()],
+        offsets: vec![0; members.len()],
+    };
     for parcel in parcels {
-        let member = members.binary_search(&parcel.peer).expect("a collective's parcels stay within its group");
-        (spread.counts[member], spread.offsets[member]) = (parcel.bytes as i32, parcel.offset as i32);
+        let member = members
+            .binary_search(&parcel.peer)
+            .expect("a collective's parcels stay within its group");
+        (spread.counts[member], spread.offsets[member]) =
+            (parcel.bytes as i32, parcel.offset as i32);
     }
     spread
 }
@@ -162,19 +202,30 @@ impl Communicator for Mpi {
     ) -> Result<()> {
         let mut handles = self.handles();
         let mut pending = Pending::default();
-        if let Some(members) = route.group.as_deref().filter(|_| route.largest_box <= self.message_bytes) {
-            let (sends, receives) = (spread(members, &route.sends), spread(members, &route.receives));
-            // SAFETY: the caller vouches for the parcels until this returns, and `pending` is finished by then.
-            unsafe { pending.all_to_all(handles.group(members), (outbox, sends), (inbox, receives)) };
+        if let Some(members) = route
+            .group
+            .as_deref()
+            .filter(|_| route.largest_box <= self.message_bytes)
+        {
+            let sends = spread(members, &route.sends);
+            let receives = spread(members, &route.receives);
+            // SAFETY: the caller vouches for the parcels until this returns, and `pending` is
+            // finished by then.
+            unsafe {
+                pending.all_to_all(handles.group(members), (outbox, sends), (inbox, receives))
+            };
         } else {
             // Receives come first, so that no message needs a buffer of MPI's own.
             for parcel in &route.receives {
                 // SAFETY: as above.
-                self.messages(parcel).for_each(|at| unsafe { pending.receive(&handles.all, parcel.peer, inbox, at) });
+                self.messages(parcel).for_each(|at| unsafe {
+                    pending.receive(&handles.all, parcel.peer, inbox, at)
+                });
             }
             for parcel in &route.sends {
                 // SAFETY: as above.
-                self.messages(parcel).for_each(|at| unsafe { pending.send(&handles.all, parcel.peer, outbox, at) });
+                self.messages(parcel)
+                    .for_each(|at| unsafe { pending.send(&handles.all, parcel.peer, outbox, at) });
             }
         }
         meanwhile(&|| pending.advance())
@@ -183,13 +234,26 @@ impl Communicator for Mpi {
     fn all_gather(&self, bytes: &[u8]) -> Vec<Vec<u8>> {
         let handles = self.handles();
         let mut lengths = vec![0u64; self.size];
-        handles.all.all_gather_into(&(bytes.len() as u64), &mut lengths[..]);
-        let total = i32::try_from(lengths.iter().sum::<u64>()).expect("an all-gather of host data is under 2 GiB");
+        handles
+            .all
+            .all_gather_into(&(bytes.len() as u64), &mut lengths[..]);
+        let total = i32::try_from(lengths.iter().sum::<u64>())
+            .expect("an all-gather of host data is under 2 GiB");
         let counts = lengths.iter().map(|&length| length as i32).collect_vec();
-        let offsets = counts.iter().scan(0, |end, count| Some(std::mem::replace(end, *end + count))).collect_vec();
+        let offsets = counts
+            .iter()
+            .scan(0, |end, count| Some(std::mem::replace(end, *end + count)))
+            .collect_vec();
         let mut all = vec![0u8; total as usize];
-        handles.all.all_gather_varcount_into(bytes, &mut PartitionMut::new(&mut all[..], &counts[..], &offsets[..]));
-        offsets.iter().zip(counts).map(|(&offset, count)| all[offset as usize..][..count as usize].to_vec()).collect()
+        handles.all.all_gather_varcount_into(
+            bytes,
+            &mut PartitionMut::new(&mut all[..], &counts[..], &offsets[..]),
+        );
+        offsets
+            .iter()
+            .zip(counts)
+            .map(|(&offset, count)| all[offset as usize..][..count as usize].to_vec())
+            .collect()
     }
 
     fn broadcast(&self, root: Rank, bytes: &[u8]) -> Vec<u8> {
@@ -197,20 +261,31 @@ impl Communicator for Mpi {
         let source = handles.all.process_at_rank(root.0 as i32);
         let mut length = bytes.len() as u64;
         source.broadcast_into(&mut length);
-        let mut shared = if self.rank == root { bytes.to_vec() } else { vec![0; length as usize] };
-        shared.chunks_mut(self.message_bytes).for_each(|piece| source.broadcast_into(piece));
+        let mut shared = if self.rank == root {
+            bytes.to_vec()
+        } else {
+            vec![0; length as usize]
+        };
+        shared
+            .chunks_mut(self.message_bytes)
+            .for_each(|piece| source.broadcast_into(piece));
         shared
     }
 
     fn send(&self, peer: Rank, bytes: &[u8]) {
         let handles = self.handles();
-        bytes.chunks(self.message_bytes).for_each(|piece| handles.all.process_at_rank(peer.0 as i32).send(piece));
+        bytes
+            .chunks(self.message_bytes)
+            .for_each(|piece| handles.all.process_at_rank(peer.0 as i32).send(piece));
     }
 
     fn receive(&self, peer: Rank, bytes: &mut [u8]) {
         let handles = self.handles();
         for piece in bytes.chunks_mut(self.message_bytes) {
-            handles.all.process_at_rank(peer.0 as i32).receive_into(piece);
+            handles
+                .all
+                .process_at_rank(peer.0 as i32)
+                .receive_into(piece);
         }
     }
 }

@@ -1,4 +1,5 @@
-//! How the dimensions of a chain's jobs and arrays line up with the directions in which tiles are cut.
+//! How the dimensions of a chain's jobs and arrays line up with the directions in which tiles are
+//! cut.
 
 use irc_ir::schedule::Walk;
 use irc_ir::{Affine, IndexBox};
@@ -8,15 +9,16 @@ use rustc_hash::FxHashMap;
 use super::touch::Touch;
 use crate::cpu::program::Job;
 
-/// A dimension of the chain's largest job, and those that keep step with it. Any lining up is sound; a poor one only
-/// makes for large skews.
+/// A dimension of the chain's largest job, and those that keep step with it. Any lining up is
+/// sound; a poor one only makes for large skews.
 pub(super) struct Axis {
     pub extent: i64,
     /// Whether it runs along the largest job's rows.
     pub is_row: bool,
     /// Set if coordinates wrap around it within the kernels.
     pub period: Option<i64>,
-    /// The *coordinate* of each job's points: one of their indices, a multiple of it if they sample the grid, or just 0.
+    /// The *coordinate* of each job's points: one of their indices, a multiple of it if they sample
+    /// the grid, or just 0.
     pub jobs: Vec<Affine>,
     /// The coordinate of the elements of each class of arrays that has the axis.
     pub classes: FxHashMap<usize, Affine>,
@@ -24,13 +26,19 @@ pub(super) struct Axis {
 
 impl Axis {
     pub fn all(jobs: &[Job], touches: &[Vec<Touch>]) -> Vec<Self> {
-        let parallel = jobs.iter().positions(|job| job.routine.kernel.walk == Walk::Parallel).collect_vec();
+        let parallel = jobs
+            .iter()
+            .positions(|job| job.routine.kernel.walk == Walk::Parallel)
+            .collect_vec();
         let points = |&job: &usize| jobs[job].routine.points(&jobs[job].words);
-        let Some(anchor) = parallel.iter().copied().rev().max_by_key(points) else { return Vec::new() };
+        let Some(anchor) = parallel.iter().copied().rev().max_by_key(points) else {
+            return Vec::new();
+        };
         let (before, after) = parallel.split_at(parallel.partition_point(|&job| job < anchor));
         let region: IndexBox = jobs[anchor].region();
         let axis = |dim: usize| {
-            let (extent, is_row) = (region[dim].len(), dim + 1 == region.len());
+            let extent = region[dim].len();
+            let is_row = dim + 1 == region.len();
             let mut axis = Axis {
                 extent,
                 is_row,
@@ -39,14 +47,23 @@ impl Axis {
                 classes: FxHashMap::default(),
             };
             axis.jobs[anchor] = Affine::along(dim);
-            while after.iter().chain(before.iter().rev()).filter(|&&job| axis.line_up(job, &touches[job])).count() > 0 {
-            }
+            while after
+                .iter()
+                .chain(before.iter().rev())
+                .filter(|&&job| axis.line_up(job, &touches[job]))
+                .count()
+                > 0
+            {}
             axis
         };
-        (0..region.len()).filter(|&dim| region[dim].len() > 1).map(axis).collect()
+        (0..region.len())
+            .filter(|&dim| region[dim].len() > 1)
+            .map(axis)
+            .collect()
     }
 
-    /// Lines a job up with its arrays, and those with it. Returns whether that taught anything about an array.
+    /// Lines a job up with its arrays, and those with it. Returns whether that taught anything
+    /// about an array.
     fn line_up(&mut self, job: usize, touches: &[Touch]) -> bool {
         let from_array = |touch: &Touch| {
             let class = self.classes.get(&touch.frame.class)?;
@@ -54,18 +71,30 @@ impl Axis {
             Some(Affine::new(index.dim?, index.scale * class.scale, 0))
         };
         let own = Some(self.jobs[job]).filter(|own| own.dim.is_some());
-        let Some(own) = own.or_else(|| touches.iter().find_map(from_array)) else { return false };
+        let Some(own) = own.or_else(|| touches.iter().find_map(from_array)) else {
+            return false;
+        };
         self.jobs[job] = own;
         let known = self.classes.len();
         // One point says nothing of an array: receivers far apart write to neighbouring elements.
-        for touch in touches.iter().filter(|touch| own.image(&touch.points).len() > 1) {
-            let follows = |index: &Affine| index.dim == own.dim && index.scale > 0 && own.scale % index.scale == 0;
-            if let Some((dim, index)) =
-                (0..touch.access.map.len()).find_map(|dim| Some((dim, touch.index(dim).filter(follows)?)))
+        for touch in touches
+            .iter()
+            .filter(|touch| own.image(&touch.points).len() > 1)
+        {
+            let follows = |index: &Affine| {
+                index.dim == own.dim && index.scale > 0 && own.scale % index.scale == 0
+            };
+            if let Some((dim, index)) = (0..touch.access.map.len())
+                .find_map(|dim| Some((dim, touch.index(dim).filter(follows)?)))
             {
-                let class =
-                    self.classes.entry(touch.frame.class).or_insert(Affine::new(dim, own.scale / index.scale, 0));
-                self.period = self.period.or(index.period.map(|period| period * class.scale));
+                let class = self.classes.entry(touch.frame.class).or_insert(Affine::new(
+                    dim,
+                    own.scale / index.scale,
+                    0,
+                ));
+                self.period = self
+                    .period
+                    .or(index.period.map(|period| period * class.scale));
             }
         }
         self.classes.len() > known

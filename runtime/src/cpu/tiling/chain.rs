@@ -24,7 +24,8 @@ pub(super) struct Chain {
 
 impl Chain {
     pub fn push(&mut self, job: Job) {
-        let (kernel, points) = (&job.routine.kernel, job.routine.points(&job.words));
+        let kernel = &job.routine.kernel;
+        let points = job.routine.points(&job.words);
         for (operand, layout) in kernel.operands.iter().enumerate() {
             let written = self.buffers.entry(job.buffer(operand)).or_default();
             *written = kernel.writes(operand).then(|| layout.bytes()).max(*written);
@@ -43,18 +44,21 @@ impl Chain {
 
     /// Whether a job writes the buffer that holds `address`.
     pub fn writes_near(&self, address: Address) -> bool {
-        self.buffers
-            .iter()
-            .any(|(start, written)| written.is_some_and(|bytes| address.0.wrapping_sub(start.0) < bytes as u64))
+        self.buffers.iter().any(|(start, written)| {
+            written.is_some_and(|bytes| address.0.wrapping_sub(start.0) < bytes as u64)
+        })
     }
 
-    /// Whether a job is small, and may run before all of these. A loop's clock then runs ahead of its fields, and a
-    /// branch on it need not wait for them.
+    /// Whether a job is small, and may run before all of these. A loop's clock then runs ahead of
+    /// its fields, and a branch on it need not wait for them.
     pub fn lets_pass(&self, job: &Job) -> bool {
         let kernel = &job.routine.kernel;
         let is_free = |operand| {
-            self.buffers.get(&job.buffer(operand)).is_none_or(|written| written.is_none() && !kernel.writes(operand))
+            self.buffers
+                .get(&job.buffer(operand))
+                .is_none_or(|written| written.is_none() && !kernel.writes(operand))
         };
-        SMALL * job.routine.points(&job.words) <= self.most_points && (0..kernel.operands.len()).all(is_free)
+        SMALL * job.routine.points(&job.words) <= self.most_points
+            && (0..kernel.operands.len()).all(is_free)
     }
 }

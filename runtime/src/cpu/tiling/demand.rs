@@ -1,4 +1,5 @@
-//! What a sweep asks of the memory system, and what that costs. The unit is the time for a byte to come from memory.
+//! What a sweep asks of the memory system, and what that costs. The unit is the time for a byte to
+//! come from memory.
 
 use irc_ir::{Affine, IndexBox, Interval};
 use itertools::{Itertools, izip};
@@ -12,7 +13,8 @@ use crate::cpu::program::Job;
 
 /// Entering a kernel.
 const CALL_COST: f64 = 1000.0;
-/// A jump to another stretch of memory. The prefetchers run on past the end of one, and are late for the next.
+/// A jump to another stretch of memory. The prefetchers run on past the end of one, and are late
+/// for the next.
 const RUN_COST: f64 = 3000.0;
 /// A unit of a routine's weight.
 const WORK_COST: f64 = 0.03;
@@ -45,7 +47,8 @@ struct Usage {
 #[derive(Clone, Copy)]
 struct Spread {
     coordinate: Affine,
-    /// The range of (place − coordinate) over all touches: how long an element stays in use as the tiles pass…
+    /// The range of (place − coordinate) over all touches: how long an element stays in use as the
+    /// tiles pass…
     leads: Interval,
     /// …and the longest such range within one job.
     reach: i64,
@@ -71,12 +74,19 @@ impl Demand {
                 usage.is_written |= touch.writes;
             }
             for (axis, skews) in skews.iter_mut().enumerate() {
-                let leads = izip!(touches, skews.push(job, touches))
-                    .filter_map(|(touch, leads)| Some(((touch.field(), touch.frame.class), leads?)));
-                for ((field, class), leads) in leads.into_grouping_map().reduce(|a, _, b| a.hull(b)) {
-                    let (along, coordinate) =
-                        (&mut buffers.get_mut(&field).expect("entered above").along[axis], skews.axis.classes[&class]);
-                    let known = along.unwrap_or(Spread { coordinate, leads, reach: 0 });
+                let leads =
+                    izip!(touches, skews.push(job, touches)).filter_map(|(touch, leads)| {
+                        Some(((touch.field(), touch.frame.class), leads?))
+                    });
+                for ((field, class), leads) in leads.into_grouping_map().reduce(|a, _, b| a.hull(b))
+                {
+                    let along = &mut buffers.get_mut(&field).expect("entered above").along[axis];
+                    let coordinate = skews.axis.classes[&class];
+                    let known = along.unwrap_or(Spread {
+                        coordinate,
+                        leads,
+                        reach: 0,
+                    });
                     *along = Some(Spread {
                         coordinate,
                         leads: known.leads.hull(leads),
@@ -85,12 +95,24 @@ impl Demand {
                 }
             }
         }
-        let points = jobs.iter().map(|job| job.routine.points(&job.words) as f64).collect_vec();
+        let points = jobs
+            .iter()
+            .map(|job| job.routine.points(&job.words) as f64)
+            .collect_vec();
         Self {
-            axes: axes.iter().map(|axis| Extent { len: axis.extent, is_row: axis.is_row }).collect(),
+            axes: axes
+                .iter()
+                .map(|axis| Extent {
+                    len: axis.extent,
+                    is_row: axis.is_row,
+                })
+                .collect(),
             buffers: buffers.into_values().collect(),
             untiled_traffic: touches.iter().map(|touches| traffic_alone(touches)).sum(),
-            work: jobs.iter().map(|job| job.routine.work(&job.words) as f64).sum(),
+            work: jobs
+                .iter()
+                .map(|job| job.routine.work(&job.words) as f64)
+                .sum(),
             passes: points.iter().sum::<f64>() / points.iter().copied().fold(1.0, f64::max),
         }
     }
@@ -107,9 +129,21 @@ impl Demand {
     pub fn footprint(&self, tiling: &Tiling) -> f64 {
         let bytes = |usage: &Usage| {
             let shares = usage.along.iter().enumerate().filter_map(|(axis, spread)| {
-                let Spread { coordinate, leads, reach } = (*spread)?;
-                let margin = if tiling.wave.is_some_and(|(wave, _)| wave == axis) { leads.len() - 1 } else { reach };
-                Some(((self.side(tiling, axis) + margin as f64) / coordinate.image(&usage.hull).len() as f64).min(1.0))
+                let Spread {
+                    coordinate,
+                    leads,
+                    reach,
+                } = (*spread)?;
+                let margin = if tiling.wave.is_some_and(|(wave, _)| wave == axis) {
+                    leads.len() - 1
+                } else {
+                    reach
+                };
+                Some(
+                    ((self.side(tiling, axis) + margin as f64)
+                        / coordinate.image(&usage.hull).len() as f64)
+                        .min(1.0),
+                )
             });
             usage.bytes() * shares.product::<f64>()
         };
@@ -124,9 +158,14 @@ impl Demand {
     pub fn cost(&self, tiling: &Tiling, threads: i64) -> f64 {
         let traffic = |usage: &Usage| {
             // What lies near the border of two columns is fetched by both.
-            let spreads = usage.along.iter().enumerate().filter(|&(axis, _)| tiling.columns[axis] > 1);
-            let passes = spreads
-                .filter_map(|(axis, spread)| Some(1.0 + ((*spread)?.leads.len() - 1) as f64 / self.side(tiling, axis)));
+            let spreads = usage
+                .along
+                .iter()
+                .enumerate()
+                .filter(|&(axis, _)| tiling.columns[axis] > 1);
+            let passes = spreads.filter_map(|(axis, spread)| {
+                Some(1.0 + ((*spread)?.leads.len() - 1) as f64 / self.side(tiling, axis))
+            });
             crossings(usage.is_written) * usage.bytes() * passes.product::<f64>()
         };
         let tiles = (0..self.axes.len())
@@ -137,7 +176,13 @@ impl Demand {
         let runs = tiles
             .iter()
             .rposition(|&count| count > 1.0)
-            .map_or(1.0, |cut| tiles[cut] * self.axes[..cut].iter().map(|extent| extent.len as f64).product::<f64>());
+            .map_or(1.0, |cut| {
+                tiles[cut]
+                    * self.axes[..cut]
+                        .iter()
+                        .map(|extent| extent.len as f64)
+                        .product::<f64>()
+            });
         let total = WORK_COST * self.work
             + CALL_COST * calls
             + RUN_COST * self.passes * runs
@@ -146,7 +191,8 @@ impl Demand {
         // Threads take the columns in turns, and each starts one call after the last.
         let columns: i64 = tiling.columns.iter().product();
         let turns = (columns + threads - 1) / threads;
-        total * ((turns * threads) as f64 / columns as f64 + (threads * (threads - 1)) as f64 / calls)
+        total
+            * ((turns * threads) as f64 / columns as f64 + (threads * (threads - 1)) as f64 / calls)
     }
 }
 
@@ -163,9 +209,18 @@ fn crossings(is_written: bool) -> f64 {
 
 fn traffic_alone(touches: &[Touch]) -> f64 {
     let traffic = |touches: Vec<&Touch>| {
-        let hull = touches.iter().map(|touch| touch.extent()).reduce(|a, b| a.hull(&b)).map_or(0, |hull| hull.volume());
+        let hull = touches
+            .iter()
+            .map(|touch| touch.extent())
+            .reduce(|a, b| a.hull(&b))
+            .map_or(0, |hull| hull.volume());
         let elements = hull.min(touches.iter().map(|touch| touch.extent().volume()).sum());
         crossings(touches[0].writes) * elements as f64 * touches[0].element_size() as f64
     };
-    touches.iter().into_group_map_by(|touch| touch.buffer).into_values().map(traffic).sum()
+    touches
+        .iter()
+        .into_group_map_by(|touch| touch.buffer)
+        .into_values()
+        .map(traffic)
+        .sum()
 }

@@ -1,10 +1,11 @@
-//! Time tiling: launches on large arrays are held back, and then run together tile by tile, so that each finds in cache
-//! what the one before has just written.
+//! Time tiling: launches on large arrays are held back, and then run together tile by tile, so that
+//! each finds in cache what the one before has just written.
 //!
-//! Nothing is computed twice and no buffer is added. Each launch's tiles are *skewed*, moved back by just enough that
-//! all they depend on has been done ([`skew`]); a cache model picks how many launches share a sweep, and the tile
-//! ([`model`]); threads take columns of tiles, each a little behind its neighbour ([`sweep`]). Only the order of the
-//! points changes, so the bits do not. It knows nothing of loops: any run of launches will do.
+//! Nothing is computed twice and no buffer is added. Each launch's tiles are *skewed*, moved back
+//! by just enough that all they depend on has been done ([`skew`]); a cache model picks how many
+//! launches share a sweep, and the tile ([`model`]); threads take columns of tiles, each a little
+//! behind its neighbour ([`sweep`]). Only the order of the points changes, so the bits do not. It
+//! knows nothing of loops: any run of launches will do.
 
 mod axis;
 mod chain;
@@ -30,7 +31,8 @@ const BYTES_A_POINT: usize = 256 << 10;
 /// No more than this many are followed in one launch.
 const MOST_POINTS: usize = 128;
 
-/// A reduction, scan or scatter cannot be cut into tiles, but may run whole within one if it is no more work than this.
+/// A reduction, scan or scatter cannot be cut into tiles, but may run whole within one if it is no
+/// more work than this.
 const SMALL_WORK: i64 = 1 << 21;
 
 pub(super) struct Tiler {
@@ -70,11 +72,19 @@ impl Tiler {
     }
 
     pub fn wants(&self, routine: &Routine, words: &[i64]) -> bool {
-        let Some(threshold) = self.threshold else { return false };
+        let Some(threshold) = self.threshold else {
+            return false;
+        };
         match &routine.kernel.walk {
             Walk::Parallel => {
-                let point: usize = routine.kernel.operands.iter().map(|layout| layout.dtype.size()).sum();
-                self.largest > 0 || (routine.points(words) as usize).saturating_mul(point) > threshold
+                let point: usize = routine
+                    .kernel
+                    .operands
+                    .iter()
+                    .map(|layout| layout.dtype.size())
+                    .sum();
+                self.largest > 0
+                    || (routine.points(words) as usize).saturating_mul(point) > threshold
             }
             Walk::Reduce { parts: 2.., .. } => false,
             _ => self.largest > 0 && (1..=SMALL_WORK).contains(&routine.work(words)),
@@ -82,16 +92,37 @@ impl Tiler {
     }
 
     pub fn push(&mut self, device: DeviceId, job: Job, workers: &mut Workers) {
-        let (chain, points) = (&mut self.chains[device.0], job.routine.points(&job.words));
+        let chain = &mut self.chains[device.0];
+        let points = job.routine.points(&job.words);
         if chain.lets_pass(&job) {
-            return spread::run(&job.routine, &job.words, self.model.host.cache_bytes, workers);
+            return spread::run(
+                &job.routine,
+                &job.words,
+                self.model.host.cache_bytes,
+                workers,
+            );
         }
         // One slot of a stack of fields is no larger than a field.
-        let touched = |layout: &Layout| layout.bytes().min(2 * points as usize * layout.dtype.size());
-        self.largest = job.routine.kernel.operands.iter().map(touched).fold(self.largest.max(1), usize::max);
-        let most =
-            if self.model.is_forced { MOST_POINTS } else { (self.largest / BYTES_A_POINT).clamp(1, MOST_POINTS) };
-        inspect::localise(job, chain, most as i64).into_iter().for_each(|part| chain.push(part));
+        let touched = |layout: &Layout| {
+            layout
+                .bytes()
+                .min(2 * points as usize * layout.dtype.size())
+        };
+        self.largest = job
+            .routine
+            .kernel
+            .operands
+            .iter()
+            .map(touched)
+            .fold(self.largest.max(1), usize::max);
+        let most = if self.model.is_forced {
+            MOST_POINTS
+        } else {
+            (self.largest / BYTES_A_POINT).clamp(1, MOST_POINTS)
+        };
+        inspect::localise(job, chain, most as i64)
+            .into_iter()
+            .for_each(|part| chain.push(part));
         if chain.is_full() {
             self.flush(workers);
         }
@@ -108,12 +139,19 @@ impl Tiler {
                 let done = match self.model.next_sweep(rest) {
                     Some(sweep) => {
                         sweep.run(workers);
-                        self.sweeps =
-                            Sweeps { count: self.sweeps.count + 1, launches: self.sweeps.launches + sweep.jobs as u64 };
+                        self.sweeps = Sweeps {
+                            count: self.sweeps.count + 1,
+                            launches: self.sweeps.launches + sweep.jobs as u64,
+                        };
                         sweep.jobs
                     }
                     None => {
-                        spread::run(&first.routine, &first.words, self.model.host.cache_bytes, workers);
+                        spread::run(
+                            &first.routine,
+                            &first.words,
+                            self.model.host.cache_bytes,
+                            workers,
+                        );
                         1
                     }
                 };

@@ -1,7 +1,8 @@
 //! Chooses how many jobs share a sweep, and its tiles, for the least cost.
 //!
-//! Tiles that fit a core's own cache are the fastest to compute, but larger ones in its share of the last level take more
-//! steps at a time, and make longer runs. Both are tried. No choice made here can change a result.
+//! Tiles that fit a core's own cache are the fastest to compute, but larger ones in its share of
+//! the last level take more steps at a time, and make longer runs. Both are tried. No choice made
+//! here can change a result.
 
 use std::hash::{Hash, Hasher};
 
@@ -36,7 +37,11 @@ pub(super) struct Model {
 
 impl Model {
     pub fn new(host: &Host, is_forced: bool) -> Self {
-        Self { host: *host, is_forced, chosen: FxHashMap::default() }
+        Self {
+            host: *host,
+            is_forced,
+            chosen: FxHashMap::default(),
+        }
     }
 
     /// A sweep over the first two or more jobs, unless the first is better run alone.
@@ -58,10 +63,16 @@ impl Model {
         let axes = Axis::all(jobs, &touches);
         let mut skews = axes.iter().map(Skews::new).collect_vec();
         for (job, touches) in izip!(jobs, &touches) {
-            skews.iter_mut().for_each(|skews| drop(skews.push(job, touches)));
+            skews
+                .iter_mut()
+                .for_each(|skews| drop(skews.push(job, touches)));
         }
         // Two axes must not cut one dimension of a job.
-        let is_sound = (0..jobs.len()).all(|job| axes.iter().filter_map(|axis| axis.jobs[job].dim).all_unique());
+        let is_sound = (0..jobs.len()).all(|job| {
+            axes.iter()
+                .filter_map(|axis| axis.jobs[job].dim)
+                .all_unique()
+        });
         (is_sound && tiling.columns.len() == axes.len()).then(|| Sweep::new(jobs, &skews, tiling))
     }
 
@@ -69,9 +80,12 @@ impl Model {
         if self.is_forced {
             return Some((jobs.len(), self.best_tiling(&Demand::of(jobs))?.1));
         }
-        // Each length is half as long again as the last, and ends where the first job's kernel comes round if it does.
-        let repeats =
-            |&count: &usize| jobs.get(count).is_none_or(|next| std::sync::Arc::ptr_eq(&next.routine, &jobs[0].routine));
+        // Each length is half as long again as the last, and ends where the first job's kernel
+        // comes round if it does.
+        let repeats = |&count: &usize| {
+            jobs.get(count)
+                .is_none_or(|next| std::sync::Arc::ptr_eq(&next.routine, &jobs[0].routine))
+        };
         let step = (1..=jobs.len()).find(repeats).unwrap_or(jobs.len());
         let longer = |&count: &usize| {
             let next = if count < step {
@@ -82,10 +96,15 @@ impl Model {
             (count < jobs.len()).then_some(next.min(jobs.len()))
         };
         // The cost of a job on its own, which says how much of the chain a sweep has got through.
-        let alone = jobs.iter().map(|job| Demand::of(std::slice::from_ref(job)).untiled_cost()).collect_vec();
+        let alone = jobs
+            .iter()
+            .map(|job| Demand::of(std::slice::from_ref(job)).untiled_cost())
+            .collect_vec();
         let mut best = (1.0, 1);
         for count in std::iter::successors(Some(1), longer).skip(1) {
-            let Some((cost, _)) = self.best_tiling(&Demand::of(&jobs[..count])) else { continue };
+            let Some((cost, _)) = self.best_tiling(&Demand::of(&jobs[..count])) else {
+                continue;
+            };
             let relative = cost / alone[..count].iter().sum::<f64>();
             if relative < best.0 {
                 best = (relative, count);
@@ -97,47 +116,84 @@ impl Model {
         let count = if best.1 < step {
             best.1
         } else {
-            jobs.len().div_ceil(jobs.len().div_ceil(best.1)).next_multiple_of(step).min(jobs.len())
+            jobs.len()
+                .div_ceil(jobs.len().div_ceil(best.1))
+                .next_multiple_of(step)
+                .min(jobs.len())
         };
-        Some((count, self.best_tiling(&Demand::of(&jobs[..count])).filter(|_| count > 1)?.1))
+        Some((
+            count,
+            self.best_tiling(&Demand::of(&jobs[..count]))
+                .filter(|_| count > 1)?
+                .1,
+        ))
     }
 
     fn best_tiling(&self, demand: &Demand) -> Option<(f64, Tiling)> {
-        let waves = (0..demand.axes.len()).filter(|&axis| !demand.axes[axis].is_row).map(Some).chain([None]);
+        let waves = (0..demand.axes.len())
+            .filter(|&axis| !demand.axes[axis].is_row)
+            .map(Some)
+            .chain([None]);
         let host = &self.host;
-        let levels = [(host.cache_bytes, 0.0), (host.outer_cache_bytes, host.outer_cache_cost)];
-        let candidates = waves.cartesian_product(levels).filter_map(|(wave, (bytes, byte_cost))| {
-            let (tiling, room) = (self.fit(demand, wave, FILL * bytes as f64), FILL * bytes as f64);
-            let byte_cost =
-                if demand.footprint(&tiling) <= room { byte_cost } else { self.is_forced.then_some(f64::INFINITY)? };
-            Some((demand.cost(&tiling, host.threads as i64) + byte_cost * demand.untiled_traffic, tiling))
-        });
+        let levels = [
+            (host.cache_bytes, 0.0),
+            (host.outer_cache_bytes, host.outer_cache_cost),
+        ];
+        let candidates =
+            waves
+                .cartesian_product(levels)
+                .filter_map(|(wave, (bytes, byte_cost))| {
+                    let tiling = self.fit(demand, wave, FILL * bytes as f64);
+                    let room = FILL * bytes as f64;
+                    let byte_cost = if demand.footprint(&tiling) <= room {
+                        byte_cost
+                    } else {
+                        self.is_forced.then_some(f64::INFINITY)?
+                    };
+                    Some((
+                        demand.cost(&tiling, host.threads as i64)
+                            + byte_cost * demand.untiled_traffic,
+                        tiling,
+                    ))
+                });
         candidates.min_by(|a, b| a.0.total_cmp(&b.0))
     }
 
-    /// Cuts ever more columns, along the axis where that is cheapest, until a tile needs no more than `room` and they go
-    /// round the threads evenly. Then thickens the tiles for as long as that pays.
+    /// Cuts ever more columns, along the axis where that is cheapest, until a tile needs no more
+    /// than `room` and they go round the threads evenly. Then thickens the tiles for as long as
+    /// that pays.
     fn fit(&self, demand: &Demand, wave: Option<usize>, room: f64) -> Tiling {
-        let mut tiling =
-            Tiling { wave: wave.map(|axis| (axis, THINNEST)), columns: Shape::from_elem(1, demand.axes.len()) };
+        let mut tiling = Tiling {
+            wave: wave.map(|axis| (axis, THINNEST)),
+            columns: Shape::from_elem(1, demand.axes.len()),
+        };
         let cost = |tiling: &Tiling| demand.cost(tiling, self.host.threads as i64);
         let fits = |tiling: &Tiling| demand.footprint(tiling) <= room;
         loop {
-            let finer = (0..demand.axes.len()).filter(|&axis| Some(axis) != wave).filter_map(|axis| {
-                let (mut finer, Extent { len, is_row }) = (tiling.clone(), demand.axes[axis]);
-                finer.columns[axis] += 1 + finer.columns[axis] / 8;
-                (finer.columns[axis] <= len / if is_row { ROW_UNIT } else { 1 }).then_some(finer)
-            });
-            let (footprint, now) = (demand.footprint(&tiling), demand.cost(&tiling, 1));
-            let price =
-                |finer: &Tiling| (demand.cost(finer, 1) - now) / (footprint - demand.footprint(finer)).max(1e-9);
+            let finer = (0..demand.axes.len())
+                .filter(|&axis| Some(axis) != wave)
+                .filter_map(|axis| {
+                    let mut finer = tiling.clone();
+                    let Extent { len, is_row } = demand.axes[axis];
+                    finer.columns[axis] += 1 + finer.columns[axis] / 8;
+                    (finer.columns[axis] <= len / if is_row { ROW_UNIT } else { 1 })
+                        .then_some(finer)
+                });
+            let footprint = demand.footprint(&tiling);
+            let now = demand.cost(&tiling, 1);
+            let price = |finer: &Tiling| {
+                (demand.cost(finer, 1) - now) / (footprint - demand.footprint(finer)).max(1e-9)
+            };
             match finer.min_by(|a, b| price(a).total_cmp(&price(b))) {
                 Some(finer) if !fits(&tiling) || cost(&finer) < cost(&tiling) => tiling = finer,
                 _ => break,
             }
         }
         while let Some((axis, thickness)) = tiling.wave {
-            let thicker = Tiling { wave: Some((axis, 2 * thickness)), ..tiling.clone() };
+            let thicker = Tiling {
+                wave: Some((axis, 2 * thickness)),
+                ..tiling.clone()
+            };
             if !fits(&thicker) || cost(&thicker) >= cost(&tiling) {
                 break;
             }
@@ -147,14 +203,14 @@ impl Model {
     }
 }
 
-/// How many of the jobs can share a sweep: a buffer that passes to an array of another class changes its meaning.
+/// How many of the jobs can share a sweep: a buffer that passes to an array of another class
+/// changes its meaning.
 fn compatible(jobs: &[Job]) -> usize {
     let mut classes = FxHashMap::default();
     let mut agrees = |job: &Job| {
-        job.frames
-            .iter()
-            .enumerate()
-            .all(|(operand, frame)| *classes.entry(job.buffer(operand)).or_insert(frame.class) == frame.class)
+        job.frames.iter().enumerate().all(|(operand, frame)| {
+            *classes.entry(job.buffer(operand)).or_insert(frame.class) == frame.class
+        })
     };
     jobs.iter().take_while(|job| agrees(job)).count()
 }
@@ -162,7 +218,11 @@ fn compatible(jobs: &[Job]) -> usize {
 fn digest(jobs: &[Job]) -> u64 {
     let mut hasher = FxHasher::default();
     jobs.iter().for_each(|job| {
-        (std::sync::Arc::as_ptr(&job.routine), &job.words[..job.routine.kernel.step_word()]).hash(&mut hasher)
+        (
+            std::sync::Arc::as_ptr(&job.routine),
+            &job.words[..job.routine.kernel.step_word()],
+        )
+            .hash(&mut hasher)
     });
     hasher.finish()
 }

@@ -1,7 +1,8 @@
 //! Runs skewed jobs tile by tile.
 //!
-//! Tiles that differ only along the *wave* axis form a column, which one thread goes down. Threads claim columns in
-//! order, and each keeps just behind those before it, so all work at once and none waits for a thread that is not running.
+//! Tiles that differ only along the *wave* axis form a column, which one thread goes down. Threads
+//! claim columns in order, and each keeps just behind those before it, so all work at once and none
+//! waits for a thread that is not running.
 
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicI64, AtomicUsize};
@@ -47,7 +48,10 @@ impl Run {
         if self.coordinate.scale > 1 {
             range = self.coordinate.preimage(range);
         }
-        self.coordinate.dim.into_iter().for_each(|dim| narrow(words, dim, range));
+        self.coordinate
+            .dim
+            .into_iter()
+            .for_each(|dim| narrow(words, dim, range));
         !range.is_empty()
     }
 }
@@ -86,18 +90,34 @@ impl<'a> Sweep<'a> {
         let strands_of = |(position, job): (usize, &'a Job)| {
             let runs = axes.iter().map(|axis| {
                 let Some(Skews { axis, placings, .. }) = axis.map(|axis| &skews[axis]) else {
-                    return vec![Run { coordinate: Affine::fixed(0), places: Interval::new(0, 1), by: 0 }];
+                    return vec![Run {
+                        coordinate: Affine::fixed(0),
+                        places: Interval::new(0, 1),
+                        by: 0,
+                    }];
                 };
                 let coordinate = axis.jobs[position];
                 let runs = placings[position].runs(coordinate.image(&job.region()), axis.period);
-                runs.into_iter().map(|(range, by)| Run { coordinate, places: range.shift(by), by }).collect()
+                runs.into_iter()
+                    .map(|(range, by)| Run {
+                        coordinate,
+                        places: range.shift(by),
+                        by,
+                    })
+                    .collect()
             });
-            runs.multi_cartesian_product().map(move |runs| Strand { job, runs }).collect_vec()
+            runs.multi_cartesian_product()
+                .map(move |runs| Strand { job, runs })
+                .collect_vec()
         };
         let strands = jobs.iter().enumerate().flat_map(strands_of).collect_vec();
         let cut = |(k, axis): (usize, &Option<usize>)| {
-            let places = strands.iter().fold(Interval::default(), |hull, strand| hull.hull(strand.runs[k].places));
-            let unit = if axis.is_some_and(|axis| skews[axis].axis.is_row && places.len() >= 4 * ROW_UNIT) {
+            let places = strands.iter().fold(Interval::default(), |hull, strand| {
+                hull.hull(strand.runs[k].places)
+            });
+            let unit = if axis
+                .is_some_and(|axis| skews[axis].axis.is_row && places.len() >= 4 * ROW_UNIT)
+            {
                 ROW_UNIT
             } else {
                 1
@@ -106,46 +126,86 @@ impl<'a> Sweep<'a> {
             let ceiling = |a: i64, b: i64| (a + b - 1) / b;
             let size = match (*axis, tiling.wave) {
                 (Some(axis), Some((wave, thickness))) if axis == wave => thickness,
-                _ => ceiling(places.hi - first, axis.map_or(1, |axis| tiling.columns[axis])),
+                _ => ceiling(
+                    places.hi - first,
+                    axis.map_or(1, |axis| tiling.columns[axis]),
+                ),
             };
             let size = ceiling(size, unit).max(1) * unit;
-            Cut { first, size, count: ceiling(places.hi - first, size) }
+            Cut {
+                first,
+                size,
+                count: ceiling(places.hi - first, size),
+            }
         };
-        Self { jobs: jobs.len(), cuts: axes.iter().enumerate().map(cut).collect(), strands }
+        Self {
+            jobs: jobs.len(),
+            cuts: axes.iter().enumerate().map(cut).collect(),
+            strands,
+        }
     }
 
     pub fn run(&self, workers: &mut Workers) {
-        let counts: Shape = self.cuts[..self.cuts.len() - 1].iter().map(|cut| cut.count).collect();
+        let counts: Shape = self.cuts[..self.cuts.len() - 1]
+            .iter()
+            .map(|cut| cut.count)
+            .collect();
         let columns = IndexBox::of_shape(&counts).points().collect_vec();
         // For each column, how many (tile, strand) pairs it and all before it have done.
-        let progress = columns.iter().map(|_| Apart(AtomicI64::new(0))).collect_vec();
+        let progress = columns
+            .iter()
+            .map(|_| Apart(AtomicI64::new(0)))
+            .collect_vec();
         let claimed = AtomicUsize::new(0);
         workers.recruit(&|_| {
-            for column in
-                std::iter::repeat_with(|| claimed.fetch_add(1, Relaxed)).take_while(|&column| column < columns.len())
+            for column in std::iter::repeat_with(|| claimed.fetch_add(1, Relaxed))
+                .take_while(|&column| column < columns.len())
             {
-                let behind = |k: usize| &progress[column - counts[k + 1..].iter().product::<i64>() as usize].0;
-                let leaders = columns[column].iter().positions(|&index| index > 0).map(behind).collect_vec();
+                let behind = |k: usize| {
+                    &progress[column - counts[k + 1..].iter().product::<i64>() as usize].0
+                };
+                let leaders = columns[column]
+                    .iter()
+                    .positions(|&index| index > 0)
+                    .map(behind)
+                    .collect_vec();
                 self.column(&columns[column], &leaders, &progress[column].0);
             }
         });
     }
 
     fn column(&self, indices: &[i64], leaders: &[&AtomicI64], progress: &AtomicI64) {
-        let (&wave, across) = self.cuts.split_last().expect("there is always a wave, if of one tile");
+        let (&wave, across) = self
+            .cuts
+            .split_last()
+            .expect("there is always a wave, if of one tile");
         let clip = |(position, strand): (usize, &'_ Strand<'a>)| {
             let mut words: Words = strand.job.words.clone();
             for (cut, &index, &run) in izip!(across, indices, &strand.runs) {
                 run.restrict(&mut words, cut.tile(index)).then_some(())?;
             }
-            Some((position as i64, &*strand.job.routine, strand.runs[across.len()], words))
+            Some((
+                position as i64,
+                &*strand.job.routine,
+                strand.runs[across.len()],
+                words,
+            ))
         };
-        let mut mine = self.strands.iter().enumerate().filter_map(clip).collect_vec();
+        let mut mine = self
+            .strands
+            .iter()
+            .enumerate()
+            .filter_map(clip)
+            .collect_vec();
         let mut seen = 0;
         let mut follow = |needed: i64| {
             wait_until(|| {
                 if seen < needed {
-                    seen = leaders.iter().map(|leader| leader.load(Acquire)).min().unwrap_or(i64::MAX);
+                    seen = leaders
+                        .iter()
+                        .map(|leader| leader.load(Acquire))
+                        .min()
+                        .unwrap_or(i64::MAX);
                 }
                 seen >= needed
             });

@@ -20,11 +20,20 @@ pub(super) struct Touch<'a> {
 impl<'a> Touch<'a> {
     /// Stores come first.
     pub fn all(job: &'a Job) -> Vec<Self> {
-        let (kernel, region) = (&job.routine.kernel, job.region());
+        let kernel = &job.routine.kernel;
+        let region = job.region();
         let stores = kernel.stores.iter().map(|store| (&store.access, true));
         let touch = |(access, writes): (&'a Access, bool)| {
-            let (frame, buffer) = (&job.frames[access.operand], job.buffer(access.operand));
-            Touch { access, frame, buffer, writes, points: region.intersect(&access.guard), job }
+            let frame = &job.frames[access.operand];
+            let buffer = job.buffer(access.operand);
+            Touch {
+                access,
+                frame,
+                buffer,
+                writes,
+                points: region.intersect(&access.guard),
+                job,
+            }
         };
         stores
             .chain(kernel.loads().map(|load| (load, false)))
@@ -34,32 +43,49 @@ impl<'a> Touch<'a> {
     }
 
     pub fn element_size(&self) -> usize {
-        self.job.routine.kernel.operands[self.access.operand].dtype.size()
+        self.job.routine.kernel.operands[self.access.operand]
+            .dtype
+            .size()
     }
 
     /// The index along a dimension of the array, unless it will be known only when the job runs.
     pub fn index(&self, dim: usize) -> Option<Affine> {
-        let Some((_, shift)) = self.access.shifts.iter().find(|(shifted, _)| *shifted == dim) else {
+        let Some((_, shift)) = self
+            .access
+            .shifts
+            .iter()
+            .find(|(shifted, _)| *shifted == dim)
+        else {
             return Some(self.access.map[dim]);
         };
         let &(_, by) = self.job.shifts.iter().find(|(known, _)| known == shift)?;
         // An index far out of range touches nothing, and says nothing of where the job belongs.
-        let index = self.access.map[dim].shifted(Some(by).filter(|by| by.unsigned_abs() < 1 << 48)?);
-        let touched = index.image(&self.points).intersect(self.job.bounds(self.access.operand, dim));
+        let index =
+            self.access.map[dim].shifted(Some(by).filter(|by| by.unsigned_abs() < 1 << 48)?);
+        let touched = index
+            .image(&self.points)
+            .intersect(self.job.bounds(self.access.operand, dim));
         (index.period.is_none() && !touched.is_empty()).then_some(index)
     }
 
-    /// Its buffer, and the slot if that is a stack. A sweep uses each slot for only a few of its jobs.
+    /// Its buffer, and the slot if that is a stack. A sweep uses each slot for only a few of its
+    /// jobs.
     pub fn field(&self) -> (Address, Option<i64>) {
-        let is_stack = self.access.shifts.first().is_some_and(|&(dim, _)| dim == 0) && self.points.volume() > 1;
-        let slots = is_stack.then(|| self.range(0)).filter(|slots| slots.len() == 1);
+        let is_stack = self.access.shifts.first().is_some_and(|&(dim, _)| dim == 0)
+            && self.points.volume() > 1;
+        let slots = is_stack
+            .then(|| self.range(0))
+            .filter(|slots| slots.len() == 1);
         (self.buffer, slots.map(|slots| slots.lo))
     }
 
     /// The buffer's indices that it may touch along `dim`.
     fn range(&self, dim: usize) -> Interval {
         let range = match self.index(dim) {
-            Some(Affine { period: Some(period), .. }) => Interval::new(0, period),
+            Some(Affine {
+                period: Some(period),
+                ..
+            }) => Interval::new(0, period),
             Some(index) => index.image(&self.points),
             None => Some(self.job.bounds(self.access.operand, dim))
                 .filter(|bounds| !bounds.is_empty())
@@ -69,12 +95,18 @@ impl<'a> Touch<'a> {
     }
 
     pub fn ranges(&self) -> IndexBox {
-        (0..self.access.map.len()).map(|dim| self.range(dim)).collect()
+        (0..self.access.map.len())
+            .map(|dim| self.range(dim))
+            .collect()
     }
 
     /// A box of about as many elements as it touches.
     pub fn extent(&self) -> IndexBox {
-        let indices = (0..self.access.map.len()).map(|dim| self.index(dim).unwrap_or(self.access.map[dim]));
-        indices.map(|index| index.image(&self.points)).collect::<IndexBox>().shift(&self.frame.turn)
+        let indices =
+            (0..self.access.map.len()).map(|dim| self.index(dim).unwrap_or(self.access.map[dim]));
+        indices
+            .map(|index| index.image(&self.points))
+            .collect::<IndexBox>()
+            .shift(&self.frame.turn)
     }
 }

@@ -19,26 +19,42 @@ pub struct Device {
 impl Device {
     pub(super) fn get(ordinal: i32) -> Result<Self> {
         // SAFETY: only an initialised `Driver` calls this.
-        let raw = output("cuDeviceGet", |device| unsafe { sys::cuDeviceGet(device, ordinal) })?;
-        Ok(Self { ordinal: ordinal as usize, raw })
+        let raw = output("cuDeviceGet", |device| unsafe {
+            sys::cuDeviceGet(device, ordinal)
+        })?;
+        Ok(Self {
+            ordinal: ordinal as usize,
+            raw,
+        })
     }
 
     pub fn info(self) -> Result<GpuInfo> {
         let mut name = [0u8; 256];
         // SAFETY: the buffer has the length given.
-        check("cuDeviceGetName", unsafe { sys::cuDeviceGetName(name.as_mut_ptr().cast(), 256, self.raw) })?;
+        check("cuDeviceGetName", unsafe {
+            sys::cuDeviceGetName(name.as_mut_ptr().cast(), 256, self.raw)
+        })?;
         // SAFETY: the device is valid.
-        let memory = output("cuDeviceTotalMem", |bytes| unsafe { sys::cuDeviceTotalMem_v2(bytes, self.raw) })?;
+        let memory = output("cuDeviceTotalMem", |bytes| unsafe {
+            sys::cuDeviceTotalMem_v2(bytes, self.raw)
+        })?;
         let capability = Version {
             major: self.attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?,
             minor: self.attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?,
         };
-        Ok(GpuInfo { ordinal: self.ordinal, name: c_text(&name), capability, memory: memory as u64 })
+        Ok(GpuInfo {
+            ordinal: self.ordinal,
+            name: c_text(&name),
+            capability,
+            memory: memory as u64,
+        })
     }
 
     fn attribute(self, which: sys::CUdevice_attribute) -> Result<u32> {
         // SAFETY: the device is valid.
-        Ok(output("cuDeviceGetAttribute", |value| unsafe { sys::cuDeviceGetAttribute(value, which, self.raw) })? as u32)
+        Ok(output("cuDeviceGetAttribute", |value| unsafe {
+            sys::cuDeviceGetAttribute(value, which, self.raw)
+        })? as u32)
     }
 }
 
@@ -51,14 +67,21 @@ pub struct Context {
 impl Context {
     pub fn new(device: Device) -> Result<Arc<Self>> {
         // SAFETY: the device is valid.
-        let raw = output("cuDevicePrimaryCtxRetain", |raw| unsafe { sys::cuDevicePrimaryCtxRetain(raw, device.raw) })?;
-        Ok(Arc::new(Self { device, raw: Handle(raw) }))
+        let raw = output("cuDevicePrimaryCtxRetain", |raw| unsafe {
+            sys::cuDevicePrimaryCtxRetain(raw, device.raw)
+        })?;
+        Ok(Arc::new(Self {
+            device,
+            raw: Handle(raw),
+        }))
     }
 
     /// Makes it the calling thread's context.
     pub fn bind(&self) -> Result<()> {
         // SAFETY: the context is retained.
-        check("cuCtxSetCurrent", unsafe { sys::cuCtxSetCurrent(self.raw.0) })
+        check("cuCtxSetCurrent", unsafe {
+            sys::cuCtxSetCurrent(self.raw.0)
+        })
     }
 
     /// Frees a handle from `drop`, where a failure has no one to hear of it.
@@ -68,18 +91,27 @@ impl Context {
         }
     }
 
-    /// Lets its kernels read `peer`'s memory, if the hardware can. The driver's own copies work either way.
+    /// Lets its kernels read `peer`'s memory, if the hardware can. The driver's own copies work
+    /// either way.
     pub fn link_to(&self, peer: &Self) -> Result<bool> {
         const ALREADY_LINKED: u32 = 704;
         self.bind()?;
-        let (this, other) = (self.device.raw, peer.device.raw);
+        let this = self.device.raw;
+        let other = peer.device.raw;
         // SAFETY: both devices are valid.
-        let can = output("cuDeviceCanAccessPeer", |can| unsafe { sys::cuDeviceCanAccessPeer(can, this, other) })?;
+        let can = output("cuDeviceCanAccessPeer", |can| unsafe {
+            sys::cuDeviceCanAccessPeer(can, this, other)
+        })?;
         // SAFETY: both contexts are retained. It fails harmlessly if one has too many links.
-        Ok(can != 0 && matches!(unsafe { sys::cuCtxEnablePeerAccess(peer.raw.0, 0) } as u32, 0 | ALREADY_LINKED))
+        Ok(can != 0
+            && matches!(
+                unsafe { sys::cuCtxEnablePeerAccess(peer.raw.0, 0) } as u32,
+                0 | ALREADY_LINKED
+            ))
     }
 
-    /// `None` if the GPU has too little memory. CUDA-aware MPI cannot take the memory of `cuMemAllocAsync`.
+    /// `None` if the GPU has too little memory. CUDA-aware MPI cannot take the memory of
+    /// `cuMemAllocAsync`.
     pub fn allocate(&self, bytes: usize) -> Result<Option<Address>> {
         const OUT_OF_MEMORY: u32 = 2;
         self.bind()?;
@@ -101,13 +133,16 @@ impl Context {
         self.bind()?;
         let mut total = 0;
         // SAFETY: the context is current.
-        Ok(output("cuMemGetInfo", |free| unsafe { sys::cuMemGetInfo_v2(free, &mut total) })? as u64)
+        Ok(output("cuMemGetInfo", |free| unsafe {
+            sys::cuMemGetInfo_v2(free, &mut total)
+        })? as u64)
     }
 }
 
 impl Drop for Context {
     fn drop(&mut self) {
-        // SAFETY: this balances the retain in `new`, and everything made in the context has been dropped.
+        // SAFETY: this balances the retain in `new`, and everything made in the context has been
+        // dropped.
         unsafe { sys::cuDevicePrimaryCtxRelease_v2(self.device.raw) };
     }
 }
@@ -125,8 +160,14 @@ impl Pinned {
         context.bind()?;
         let len = bytes.max(1);
         // SAFETY: the context is current.
-        let start = output("cuMemHostAlloc", |start| unsafe { sys::cuMemHostAlloc(start, len, 0) })?;
-        Ok(Self { context: context.clone(), start: Handle(start.cast()), len })
+        let start = output("cuMemHostAlloc", |start| unsafe {
+            sys::cuMemHostAlloc(start, len, 0)
+        })?;
+        Ok(Self {
+            context: context.clone(),
+            start: Handle(start.cast()),
+            len,
+        })
     }
 
     pub fn capacity(&self) -> usize {
@@ -143,7 +184,8 @@ impl Drop for Pinned {
         self.context.release(|| {
             // SAFETY: the context is current.
             unsafe { sys::cuCtxSynchronize() };
-            // SAFETY: the memory came from `cuMemHostAlloc`, and no copy is in flight after the wait.
+            // SAFETY: the memory came from `cuMemHostAlloc`, and no copy is in flight after the
+            // wait.
             unsafe { sys::cuMemFreeHost(self.start.0.cast()) }
         });
     }

@@ -1,4 +1,5 @@
-//! cuBLAS, opened by hand: cudarc would miss `libcublas.so.13`, and would take one too new for the driver.
+//! cuBLAS, opened by hand: cudarc would miss `libcublas.so.13`, and would take one too new for the
+//! driver.
 
 use std::ffi::{c_int, c_void};
 use std::sync::{Arc, OnceLock};
@@ -32,13 +33,17 @@ impl CublasLibrary {
     /// The newest that the driver can run. It stays loaded for the life of the process.
     pub fn find(driver: Driver) -> Option<&'static Self> {
         static FOUND: OnceLock<Option<CublasLibrary>> = OnceLock::new();
-        let mut names = (11..=driver.version.major).rev().map(|major| format!("libcublas.so.{major}"));
-        FOUND.get_or_init(|| names.find_map(|name| Self::open(name).ok())).as_ref()
+        let mut names = (11..=driver.version.major)
+            .rev()
+            .map(|major| format!("libcublas.so.{major}"));
+        FOUND
+            .get_or_init(|| names.find_map(|name| Self::open(name).ok()))
+            .as_ref()
     }
 
     fn open(name: String) -> Result<Self, libloading::Error> {
-        // SAFETY: cuBLAS is made to be opened so. The types are those of its header, and `_library` keeps the
-        // functions mapped.
+        // SAFETY: cuBLAS is made to be opened so. The types are those of its header, and `_library`
+        // keeps the functions mapped.
         unsafe {
             let library = Library::new(name.as_str())?;
             Ok(Self {
@@ -72,17 +77,31 @@ pub struct Cublas {
 
 impl Cublas {
     pub fn new(library: &'static CublasLibrary, stream: &Stream) -> Result<Self> {
-        let (raw_stream, mut raw) = (stream.bound()?, std::ptr::null_mut());
+        let raw_stream = stream.bound()?;
+        let mut raw = std::ptr::null_mut();
         // SAFETY: the context is current.
         check("cublasCreate", unsafe { (library.create)(&mut raw) })?;
-        let cublas = Self { library, context: stream.context.clone(), raw: Handle(raw) };
+        let cublas = Self {
+            library,
+            context: stream.context.clone(),
+            raw: Handle(raw),
+        };
         // SAFETY: both handles are alive.
-        check("cublasSetStream", unsafe { (library.set_stream)(raw, raw_stream) })?;
+        check("cublasSetStream", unsafe {
+            (library.set_stream)(raw, raw_stream)
+        })?;
         Ok(cublas)
     }
 
-    /// `c = a · b`, or `c += a · b`, in `f32` or `f64`. The extents are `[batch, m, n, k]`; `c` is not transposed.
-    pub fn gemm(&self, dtype: DType, extents: [i32; 4], matrices: [Matrices; 3], accumulate: bool) -> Result<()> {
+    /// `c = a · b`, or `c += a · b`, in `f32` or `f64`. The extents are `[batch, m, n, k]`; `c` is
+    /// not transposed.
+    pub fn gemm(
+        &self,
+        dtype: DType,
+        extents: [i32; 4],
+        matrices: [Matrices; 3],
+        accumulate: bool,
+    ) -> Result<()> {
         match dtype {
             DType::F32 => self.call(self.library.sgemm, extents, matrices, accumulate),
             _ => self.call(self.library.dgemm, extents, matrices, accumulate),
@@ -98,8 +117,10 @@ impl Cublas {
         accumulate: bool,
     ) -> Result<()> {
         self.context.bind()?;
-        let (alpha, beta) = (T::from(true), T::from(accumulate));
-        // SAFETY: the handle is alive, and the only host memory is the two scalars, which are read before it returns.
+        let alpha = T::from(true);
+        let beta = T::from(accumulate);
+        // SAFETY: the handle is alive, and the only host memory is the two scalars, which are read
+        // before it returns.
         check("cublasGemmStridedBatched", unsafe {
             gemm(
                 self.raw.0, a.transposed.into(), b.transposed.into(), m, n, k, &alpha,
@@ -114,7 +135,8 @@ impl Cublas {
 impl Drop for Cublas {
     fn drop(&mut self) {
         // SAFETY: the handle is alive.
-        self.context.release(|| unsafe { (self.library.destroy)(self.raw.0) });
+        self.context
+            .release(|| unsafe { (self.library.destroy)(self.raw.0) });
     }
 }
 

@@ -1,7 +1,9 @@
-//! The only calls into NVIDIA's libraries. Both are opened at run time, so irc builds and starts without them.
+//! The only calls into NVIDIA's libraries. Both are opened at run time, so irc builds and starts
+//! without them.
 //!
-//! Every handle is owned by a type that keeps its context alive and binds it before each call, so any thread may use it.
-//! Device addresses are trusted, as [`crate::backend`] says; a bad one faults on the GPU and cannot harm the host.
+//! Every handle is owned by a type that keeps its context alive and binds it before each call, so
+//! any thread may use it. Device addresses are trusted, as [`crate::backend`] says; a bad one
+//! faults on the GPU and cannot harm the host.
 
 mod context;
 mod cublas;
@@ -23,7 +25,10 @@ pub(super) use stream::{Event, Launch, Plane, Stream};
 use super::Version;
 
 /// The oldest driver with every function that is called here. cudarc panics on a missing one.
-const OLDEST_DRIVER: Version = Version { major: 11, minor: 4 };
+const OLDEST_DRIVER: Version = Version {
+    major: 11,
+    minor: 4,
+};
 
 /// Proof that a recent enough driver is loaded and initialised.
 #[derive(Clone, Copy)]
@@ -33,17 +38,25 @@ pub(super) struct Driver {
 
 impl Driver {
     pub fn open() -> Result<Self> {
-        // SAFETY: this runs the initialisers of the system's CUDA driver, which is made to be opened so.
+        // SAFETY: this runs the initialisers of the system's CUDA driver, which is made to be
+        // opened so.
         if !unsafe { sys::is_culib_present() } {
             return Err(Error::new("no CUDA driver was found (libcuda.so.1)")
                 .with_help("install NVIDIA's driver, or use `--target cpu`"));
         }
         // SAFETY: the library is present, and every driver has this function.
-        let level = output("cuDriverGetVersion", |level| unsafe { sys::cuDriverGetVersion(level) })? as u32;
-        let version = Version { major: level / 1000, minor: level % 1000 / 10 };
+        let level = output("cuDriverGetVersion", |level| unsafe {
+            sys::cuDriverGetVersion(level)
+        })? as u32;
+        let version = Version {
+            major: level / 1000,
+            minor: level % 1000 / 10,
+        };
         if version < OLDEST_DRIVER {
-            return Err(Error::new(format!("the driver supports CUDA {version}, but irc needs {OLDEST_DRIVER}"))
-                .with_help("update NVIDIA's driver to release 470 or later"));
+            return Err(Error::new(format!(
+                "the driver supports CUDA {version}, but irc needs {OLDEST_DRIVER}"
+            ))
+            .with_help("update NVIDIA's driver to release 470 or later"));
         }
         // SAFETY: as above.
         check("cuInit", unsafe { sys::cuInit(0) })?;
@@ -53,7 +66,9 @@ impl Driver {
     /// The GPUs that this process may use; there is at least one.
     pub fn devices(self) -> Result<Vec<Device>> {
         // SAFETY: the driver is initialised.
-        match output("cuDeviceGetCount", |count| unsafe { sys::cuDeviceGetCount(count) })? {
+        match output("cuDeviceGetCount", |count| unsafe {
+            sys::cuDeviceGetCount(count)
+        })? {
             0 => Err(no_gpu()),
             count => (0..count).map(Device::get).collect(),
         }
@@ -61,7 +76,8 @@ impl Driver {
 }
 
 fn no_gpu() -> Error {
-    Error::new("the CUDA driver sees no GPU").with_help("check `nvidia-smi` and CUDA_VISIBLE_DEVICES")
+    Error::new("the CUDA driver sees no GPU")
+        .with_help("check `nvidia-smi` and CUDA_VISIBLE_DEVICES")
 }
 
 fn check(call: &str, status: sys::CUresult) -> Result<()> {
@@ -70,10 +86,15 @@ fn check(call: &str, status: sys::CUresult) -> Result<()> {
     const NO_DEVICE: u32 = 100;
     match status as u32 {
         0 => Ok(()),
-        STUB_LIBRARY => Err(Error::new("the libcuda.so that was found is the CUDA toolkit's stub, not a driver")
-            .with_help("take the toolkit's `stubs` folder out of LD_LIBRARY_PATH")),
+        STUB_LIBRARY => Err(Error::new(
+            "the libcuda.so that was found is the CUDA toolkit's stub, not a driver",
+        )
+        .with_help("take the toolkit's `stubs` folder out of LD_LIBRARY_PATH")),
         NO_DEVICE => Err(no_gpu()),
-        code => Err(Error::new(format!("{call} failed: {} (CUDA error {code})", describe(status)))),
+        code => Err(Error::new(format!(
+            "{call} failed: {} (CUDA error {code})",
+            describe(status)
+        ))),
     }
 }
 
@@ -85,7 +106,9 @@ fn describe(status: sys::CUresult) -> String {
         return "unknown error".into();
     }
     // SAFETY: the driver's descriptions are static C strings.
-    unsafe { CStr::from_ptr(text) }.to_string_lossy().into_owned()
+    unsafe { CStr::from_ptr(text) }
+        .to_string_lossy()
+        .into_owned()
 }
 
 /// The value that a driver function writes through its pointer when it succeeds.
@@ -106,5 +129,7 @@ unsafe impl<T> Sync for Handle<T> {}
 
 /// The text before the first NUL.
 fn c_text(buffer: &[u8]) -> String {
-    String::from_utf8_lossy(buffer.split(|&byte| byte == 0).next().unwrap_or_default()).trim().into()
+    String::from_utf8_lossy(buffer.split(|&byte| byte == 0).next().unwrap_or_default())
+        .trim()
+        .into()
 }

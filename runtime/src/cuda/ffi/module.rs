@@ -28,10 +28,19 @@ impl Module {
         let mut values = [log.as_mut_ptr().cast(), log.len() as *mut c_void];
         // SAFETY: the text ends in a NUL, and the log has the length given.
         let loaded = output("loading the PTX", |raw| unsafe {
-            sys::cuModuleLoadDataEx(raw, ptx.as_ptr().cast(), 2, options.as_mut_ptr(), values.as_mut_ptr())
+            sys::cuModuleLoadDataEx(
+                raw,
+                ptx.as_ptr().cast(),
+                2,
+                options.as_mut_ptr(),
+                values.as_mut_ptr(),
+            )
         });
         match (loaded, c_text(&log)) {
-            (Ok(raw), _) => Ok(Arc::new(Self { context: context.clone(), raw: Handle(raw) })),
+            (Ok(raw), _) => Ok(Arc::new(Self {
+                context: context.clone(),
+                raw: Handle(raw),
+            })),
             (Err(error), log) if log.is_empty() => Err(error),
             (Err(error), log) => Err(Error::new(format!("{}\n{log}", error.message()))),
         }
@@ -41,15 +50,21 @@ impl Module {
         self.context.bind()?;
         let c_name = c_string(name)?;
         // SAFETY: the module is loaded, and the name ends in a NUL.
-        let raw = output(name, |raw| unsafe { sys::cuModuleGetFunction(raw, self.raw.0, c_name.as_ptr()) })?;
-        Ok(Function { _module: self.clone(), raw: Handle(raw) })
+        let raw = output(name, |raw| unsafe {
+            sys::cuModuleGetFunction(raw, self.raw.0, c_name.as_ptr())
+        })?;
+        Ok(Function {
+            _module: self.clone(),
+            raw: Handle(raw),
+        })
     }
 }
 
 impl Drop for Module {
     fn drop(&mut self) {
         self.context.release(|| {
-            // SAFETY: the context is current. A fault found here lasts, so the next call reports it again.
+            // SAFETY: the context is current. A fault found here lasts, so the next call reports it
+            // again.
             let idle = check("cuCtxSynchronize", unsafe { sys::cuCtxSynchronize() });
             // SAFETY: none of its functions is left, and none is still queued.
             idle.map(|()| unsafe { sys::cuModuleUnload(self.raw.0) })

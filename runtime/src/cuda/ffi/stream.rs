@@ -23,7 +23,10 @@ pub struct Launch<'a> {
 
 impl Launch<'_> {
     pub(super) fn params(self) -> SmallVec<[*mut c_void; 32]> {
-        self.words.chunks(self.param_words).map(|words| words.as_ptr().cast_mut().cast()).collect()
+        self.words
+            .chunks(self.param_words)
+            .map(|words| words.as_ptr().cast_mut().cast())
+            .collect()
     }
 }
 
@@ -38,7 +41,8 @@ pub struct Plane {
     pub to_pitch: usize,
 }
 
-/// It does not order with the legacy default stream, so no synchronous copy or memset may be mixed in.
+/// It does not order with the legacy default stream, so no synchronous copy or memset may be mixed
+/// in.
 pub struct Stream {
     pub(super) context: Arc<Context>,
     raw: Handle<sys::CUstream_st>,
@@ -49,8 +53,13 @@ impl Stream {
         context.bind()?;
         let flags = sys::CUstream_flags::CU_STREAM_NON_BLOCKING as u32;
         // SAFETY: the context is current.
-        let raw = output("cuStreamCreate", |raw| unsafe { sys::cuStreamCreate(raw, flags) })?;
-        Ok(Self { context: context.clone(), raw: Handle(raw) })
+        let raw = output("cuStreamCreate", |raw| unsafe {
+            sys::cuStreamCreate(raw, flags)
+        })?;
+        Ok(Self {
+            context: context.clone(),
+            raw: Handle(raw),
+        })
     }
 
     /// The handle, with its context current.
@@ -61,41 +70,75 @@ impl Stream {
     pub fn synchronize(&self) -> Result<()> {
         let stream = self.bound()?;
         // SAFETY: the stream is alive.
-        check("work on the GPU", unsafe { sys::cuStreamSynchronize(stream) })
+        check("work on the GPU", unsafe {
+            sys::cuStreamSynchronize(stream)
+        })
     }
 
     /// Makes `event`, which is of the same GPU, stand for the work queued so far.
     pub fn record(&self, event: &Event) -> Result<()> {
         let stream = self.bound()?;
         // SAFETY: both are alive.
-        check("cuEventRecord", unsafe { sys::cuEventRecord(event.raw.0, stream) })
+        check("cuEventRecord", unsafe {
+            sys::cuEventRecord(event.raw.0, stream)
+        })
     }
 
     /// Holds later work back until what `event` now stands for is done.
     pub fn wait_for(&self, event: &Event) -> Result<()> {
         let stream = self.bound()?;
         // SAFETY: both are alive.
-        check("cuStreamWaitEvent", unsafe { sys::cuStreamWaitEvent(stream, event.raw.0, 0) })
+        check("cuStreamWaitEvent", unsafe {
+            sys::cuStreamWaitEvent(stream, event.raw.0, 0)
+        })
     }
 
     pub fn launch(&self, launch: Launch) -> Result<()> {
-        let (stream, mut params, none) = (self.bound()?, launch.params(), std::ptr::null_mut());
-        let Launch { function, grid: Grid { blocks: [x, y], threads }, .. } = launch;
-        // SAFETY: the driver copies the parameters that the PTX declares, and the compiler declared these.
+        let stream = self.bound()?;
+        let mut params = launch.params();
+        let none = std::ptr::null_mut();
+        let Launch {
+            function,
+            grid: Grid {
+                blocks: [x, y],
+                threads,
+            },
+            ..
+        } = launch;
+        // SAFETY: the driver copies the parameters that the PTX declares, and the compiler declared
+        // these.
         check("cuLaunchKernel", unsafe {
-            sys::cuLaunchKernel(function.raw.0, x, y, 1, threads, 1, 1, 0, stream, params.as_mut_ptr(), none)
+            sys::cuLaunchKernel(
+                function.raw.0,
+                x,
+                y,
+                1,
+                threads,
+                1,
+                1,
+                0,
+                stream,
+                params.as_mut_ptr(),
+                none,
+            )
         })
     }
 
     /// Copies to this stream's GPU from that of `source`, which may be the same.
     pub fn copy(&self, source: &Context, from: Address, to: Address, bytes: usize) -> Result<()> {
-        let (stream, here, there) = (self.bound()?, self.context.raw.0, source.raw.0);
+        let stream = self.bound()?;
+        let here = self.context.raw.0;
+        let there = source.raw.0;
         if here == there {
             // SAFETY: it touches device memory alone.
-            return check("cuMemcpyDtoDAsync", unsafe { sys::cuMemcpyDtoDAsync_v2(to.0, from.0, bytes, stream) });
+            return check("cuMemcpyDtoDAsync", unsafe {
+                sys::cuMemcpyDtoDAsync_v2(to.0, from.0, bytes, stream)
+            });
         }
         // SAFETY: as above.
-        check("cuMemcpyPeerAsync", unsafe { sys::cuMemcpyPeerAsync(to.0, here, from.0, there, bytes, stream) })
+        check("cuMemcpyPeerAsync", unsafe {
+            sys::cuMemcpyPeerAsync(to.0, here, from.0, there, bytes, stream)
+        })
     }
 
     /// Waits, since the driver promises nothing about when it reads pageable memory.
@@ -112,8 +155,13 @@ impl Stream {
     }
 
     pub fn download_planes(&self, planes: &[Plane], bytes: &mut [u8]) -> Result<()> {
-        let (stream, start) = (self.bound()?, bytes.as_mut_ptr());
-        assert!(planes.iter().all(|plane| plane.to + (plane.height - 1) * plane.to_pitch + plane.width <= bytes.len()));
+        let stream = self.bound()?;
+        let start = bytes.as_mut_ptr();
+        assert!(
+            planes.iter().all(
+                |plane| plane.to + (plane.height - 1) * plane.to_pitch + plane.width <= bytes.len()
+            )
+        );
         let queued = planes.iter().try_for_each(|plane| {
             let to = start.wrapping_add(plane.to);
             if plane.height == 1 {
@@ -139,7 +187,9 @@ impl Stream {
                 Height: plane.height,
             };
             // SAFETY: as above, for every row.
-            check("cuMemcpy2DAsync", unsafe { sys::cuMemcpy2DAsync_v2(&copy, stream) })
+            check("cuMemcpy2DAsync", unsafe {
+                sys::cuMemcpy2DAsync_v2(&copy, stream)
+            })
         });
         self.synchronize().and(queued)
     }
@@ -154,7 +204,8 @@ impl Stream {
     /// Does not wait.
     pub fn download_pinned(&self, from: Address, to: &Pinned, bytes: usize) -> Result<()> {
         assert!(bytes <= to.capacity());
-        // SAFETY: the memory is large enough, no reference to it exists, and its drop waits for the copy.
+        // SAFETY: the memory is large enough, no reference to it exists, and its drop waits for the
+        // copy.
         unsafe { self.queue_download(from, to.as_ptr(), bytes) }
     }
 
@@ -166,7 +217,9 @@ impl Stream {
         }
         let stream = self.bound()?;
         // SAFETY: the caller's promise.
-        check("cuMemcpyHtoDAsync", unsafe { sys::cuMemcpyHtoDAsync_v2(to.0, from.cast(), bytes, stream) })
+        check("cuMemcpyHtoDAsync", unsafe {
+            sys::cuMemcpyHtoDAsync_v2(to.0, from.cast(), bytes, stream)
+        })
     }
 
     /// # Safety
@@ -177,14 +230,17 @@ impl Stream {
         }
         let stream = self.bound()?;
         // SAFETY: the caller's promise.
-        check("cuMemcpyDtoHAsync", unsafe { sys::cuMemcpyDtoHAsync_v2(to.cast(), from.0, bytes, stream) })
+        check("cuMemcpyDtoHAsync", unsafe {
+            sys::cuMemcpyDtoHAsync_v2(to.cast(), from.0, bytes, stream)
+        })
     }
 }
 
 impl Drop for Stream {
     fn drop(&mut self) {
         // SAFETY: the stream is alive; the driver finishes its work first.
-        self.context.release(|| unsafe { sys::cuStreamDestroy_v2(self.raw.0) });
+        self.context
+            .release(|| unsafe { sys::cuStreamDestroy_v2(self.raw.0) });
     }
 }
 
@@ -198,20 +254,28 @@ impl Event {
         context.bind()?;
         let flags = sys::CUevent_flags::CU_EVENT_DISABLE_TIMING as u32;
         // SAFETY: the context is current.
-        let raw = output("cuEventCreate", |raw| unsafe { sys::cuEventCreate(raw, flags) })?;
-        Ok(Self { context: context.clone(), raw: Handle(raw) })
+        let raw = output("cuEventCreate", |raw| unsafe {
+            sys::cuEventCreate(raw, flags)
+        })?;
+        Ok(Self {
+            context: context.clone(),
+            raw: Handle(raw),
+        })
     }
 
     pub fn synchronize(&self) -> Result<()> {
         self.context.bind()?;
         // SAFETY: the event is alive.
-        check("work on the GPU", unsafe { sys::cuEventSynchronize(self.raw.0) })
+        check("work on the GPU", unsafe {
+            sys::cuEventSynchronize(self.raw.0)
+        })
     }
 }
 
 impl Drop for Event {
     fn drop(&mut self) {
         // SAFETY: the event is alive; waits on it that are queued already still hold.
-        self.context.release(|| unsafe { sys::cuEventDestroy_v2(self.raw.0) });
+        self.context
+            .release(|| unsafe { sys::cuEventDestroy_v2(self.raw.0) });
     }
 }

@@ -1,5 +1,5 @@
-//! Floating-point instructions, correctly rounded. No multiply is ever fused with an add, and the `.approx`
-//! instructions are as good as the host's maths library, which is better than hardware.
+//! Floating-point instructions, correctly rounded. No multiply is ever fused with an add, and the
+//! `.approx` instructions are as good as the host's maths library, which is better than hardware.
 
 use super::rounding::{Exact, Format, Rounding};
 use super::{Opcode, Operation, Relation, Scalar, binary, lanewise, ternary, unary};
@@ -20,8 +20,9 @@ pub fn operation(opcode: &mut Opcode, ty: Type) -> Option<Operation> {
         _ if opcode.one_of(&["approx", "full"]).is_some() => approximate(name, ty, edges)?,
         _ => {
             let rounding = opcode.take(Rounding::parse).unwrap_or(Rounding::Nearest);
-            if let Some(operation) =
-                (rounding == Rounding::Nearest && edges.are_ieee()).then(|| native(name, ty)).flatten()
+            if let Some(operation) = (rounding == Rounding::Nearest && edges.are_ieee())
+                .then(|| native(name, ty))
+                .flatten()
             {
                 return Some(operation);
             }
@@ -35,7 +36,14 @@ pub fn operation(opcode: &mut Opcode, ty: Type) -> Option<Operation> {
 /// The addition of `atom` and `red`, which flushes subnormal `f32`s.
 pub fn atomic_add(ty: Type) -> Option<Scalar> {
     let (_, add) = rounded("add", Format::of(ty), Rounding::Nearest)?;
-    Some(finish(add, ty, Edges { flushes: ty == Type::F32, saturates: false }))
+    Some(finish(
+        add,
+        ty,
+        Edges {
+            flushes: ty == Type::F32,
+            saturates: false,
+        },
+    ))
 }
 
 /// The `.ftz` and `.sat` modifiers.
@@ -47,7 +55,10 @@ pub(super) struct Edges {
 
 impl Edges {
     pub fn take(opcode: &mut Opcode) -> Self {
-        Self { flushes: opcode.flag("ftz"), saturates: opcode.flag("sat") }
+        Self {
+            flushes: opcode.flag("ftz"),
+            saturates: opcode.flag("sat"),
+        }
     }
 
     pub fn are_ieee(self) -> bool {
@@ -56,12 +67,19 @@ impl Edges {
 
     /// A conversion's `.ftz` touches only its `f32` side.
     pub fn of_conversion(self, side: Type) -> Self {
-        Self { flushes: self.flushes && side == Type::F32, ..self }
+        Self {
+            flushes: self.flushes && side == Type::F32,
+            ..self
+        }
     }
 
     #[inline]
     pub fn operand(self, format: Format, bits: u64) -> u64 {
-        if self.flushes { format.flush(bits) } else { bits }
+        if self.flushes {
+            format.flush(bits)
+        } else {
+            bits
+        }
     }
 
     #[inline]
@@ -71,7 +89,10 @@ impl Edges {
             return bits;
         }
         let value = format.value(bits);
-        format.encode(if value > 0.0 { value.min(1.0) } else { 0.0 }, Rounding::Nearest)
+        format.encode(
+            if value > 0.0 { value.min(1.0) } else { 0.0 },
+            Rounding::Nearest,
+        )
     }
 }
 
@@ -122,11 +143,15 @@ fn single(bits: u64) -> f32 {
 
 #[inline]
 fn single_bits(value: f32) -> u64 {
-    if value.is_nan() { 0x7fff_ffff } else { value.to_bits().into() }
+    if value.is_nan() {
+        0x7fff_ffff
+    } else {
+        value.to_bits().into()
+    }
 }
 
-/// Arithmetic in any format and rounding. Where an operand is infinite or NaN, or a zero settles the result, nothing is
-/// rounded, and the host's answer serves.
+/// Arithmetic in any format and rounding. Where an operand is infinite or NaN, or a zero settles
+/// the result, nothing is rounded, and the host's answer serves.
 fn rounded(name: &str, format: Format, rounding: Rounding) -> Option<(usize, Scalar)> {
     let value = move |bits| format.value(bits);
     let fma = move |a: f64, b: f64, c: f64| match a.is_finite() && b.is_finite() && c.is_finite() {
@@ -151,7 +176,10 @@ fn rounded(name: &str, format: Format, rounding: Rounding) -> Option<(usize, Sca
         "sub" => (2, Box::new(move |a, b, _| fma(value(a), 1.0, -value(b)))),
         "mul" => (2, Box::new(move |a, b, _| mul(value(a), value(b)))),
         "div" => (2, Box::new(move |a, b, _| div(value(a), value(b)))),
-        "fma" | "mad" => (3, Box::new(move |a, b, c| fma(value(a), value(b), value(c)))),
+        "fma" | "mad" => (
+            3,
+            Box::new(move |a, b, c| fma(value(a), value(b), value(c))),
+        ),
         "rcp" => (1, Box::new(move |a, _, _| div(1.0, value(a)))),
         "sqrt" => (1, Box::new(move |a, _, _| sqrt(value(a)))),
         _ => return None,
@@ -173,8 +201,17 @@ fn approximate(name: &str, ty: Type, edges: Edges) -> Option<(usize, Scalar)> {
         _ => return None,
     };
     // The flushing `f64` forms read and write only the upper word.
-    let kept = if ty == Type::F64 && edges.flushes { u64::MAX << 32 } else { u64::MAX };
-    Some((1, Box::new(move |a, _, _| format.encode(function(format.value(a & kept)), Rounding::Nearest) & kept)))
+    let kept = if ty == Type::F64 && edges.flushes {
+        u64::MAX << 32
+    } else {
+        u64::MAX
+    };
+    Some((
+        1,
+        Box::new(move |a, _, _| {
+            format.encode(function(format.value(a & kept)), Rounding::Nearest) & kept
+        }),
+    ))
 }
 
 fn extreme(format: Format, least: bool, keeps_nan: bool) -> Scalar {
@@ -201,11 +238,12 @@ fn compare(relation: Relation, ty: Type, edges: Edges) -> Operation {
 }
 
 fn classify(opcode: &mut Opcode, format: Format) -> Option<Operation> {
-    let test: fn(f64) -> bool = match opcode.one_of(&["finite", "infinite", "number", "notanumber"])? {
-        "finite" => f64::is_finite,
-        "infinite" => f64::is_infinite,
-        "number" => |a| !a.is_nan(),
-        _ => f64::is_nan,
-    };
+    let test: fn(f64) -> bool =
+        match opcode.one_of(&["finite", "infinite", "number", "notanumber"])? {
+            "finite" => f64::is_finite,
+            "infinite" => f64::is_infinite,
+            "number" => |a| !a.is_nan(),
+            _ => f64::is_nan,
+        };
     Some(unary(move |a| test(format.value(a)).into()))
 }

@@ -1,7 +1,7 @@
 //! What PTX's arithmetic computes, as functions of bits.
 //!
-//! A function runs on all 32 lanes, idle ones too, so it must accept any operands. It takes from the [`Opcode`] the
-//! modifiers that it honours; any that are left make the instruction unknown.
+//! A function runs on all 32 lanes, idle ones too, so it must accept any operands. It takes from
+//! the [`Opcode`] the modifiers that it honours; any that are left make the instruction unknown.
 
 pub mod convert;
 pub mod float;
@@ -24,13 +24,19 @@ pub struct Operation {
     pub function: Function,
 }
 
-pub fn lanewise(arity: usize, scalar: impl Fn([u64; 4]) -> u64 + Send + Sync + 'static) -> Operation {
+pub fn lanewise(
+    arity: usize,
+    scalar: impl Fn([u64; 4]) -> u64 + Send + Sync + 'static,
+) -> Operation {
     let function = move |[a, b, c, d]: [&Lanes; 4], out: &mut Lanes| {
         for lane in 0..WARP {
             out[lane] = scalar([a[lane], b[lane], c[lane], d[lane]]);
         }
     };
-    Operation { arity, function: Box::new(function) }
+    Operation {
+        arity,
+        function: Box::new(function),
+    }
 }
 
 pub fn unary(scalar: impl Fn(u64) -> u64 + Send + Sync + 'static) -> Operation {
@@ -71,12 +77,19 @@ impl Relation {
             "nan" => (false, false, false),
             _ => return None,
         };
-        Some(Self { less, equal, greater, unordered: name == "nan" || name.ends_with('u') })
+        Some(Self {
+            less,
+            equal,
+            greater,
+            unordered: name == "nan" || name.ends_with('u'),
+        })
     }
 
     #[inline]
     fn holds<T: PartialOrd>(self, a: T, b: T) -> u64 {
-        let (less, equal, greater) = (a < b, a == b, a > b);
+        let less = a < b;
+        let equal = a == b;
+        let greater = a > b;
         let ordered = (self.less & less) | (self.equal & equal) | (self.greater & greater);
         u64::from(ordered | (self.unordered & !(less | equal | greater)))
     }

@@ -11,12 +11,19 @@ pub struct Opcode<'a> {
 impl<'a> Opcode<'a> {
     pub fn new(text: &'a str) -> Self {
         let mut parts = text.split('.');
-        Self { name: parts.next().unwrap_or(text), modifiers: parts.collect() }
+        Self {
+            name: parts.next().unwrap_or(text),
+            modifiers: parts.collect(),
+        }
     }
 
     /// Takes the first modifier that `read` accepts.
     pub fn take<T>(&mut self, read: impl Fn(&'a str) -> Option<T>) -> Option<T> {
-        let (at, value) = self.modifiers.iter().enumerate().find_map(|(at, modifier)| Some((at, read(modifier)?)))?;
+        let (at, value) = self
+            .modifiers
+            .iter()
+            .enumerate()
+            .find_map(|(at, modifier)| Some((at, read(modifier)?)))?;
         self.modifiers.remove(at);
         Some(value)
     }

@@ -40,13 +40,25 @@ pub struct Format {
 }
 
 impl Format {
-    const F32: Self = Self { exponent: 8, fraction: 23 };
-    const F64: Self = Self { exponent: 11, fraction: 52 };
+    const F32: Self = Self {
+        exponent: 8,
+        fraction: 23,
+    };
+    const F64: Self = Self {
+        exponent: 11,
+        fraction: 52,
+    };
 
     pub fn of(ty: Type) -> Self {
         match (ty.kind, ty.bits) {
-            (Kind::BrainFloat, _) => Self { exponent: 8, fraction: 7 },
-            (_, 16) => Self { exponent: 5, fraction: 10 },
+            (Kind::BrainFloat, _) => Self {
+                exponent: 8,
+                fraction: 7,
+            },
+            (_, 16) => Self {
+                exponent: 5,
+                fraction: 10,
+            },
             (_, 32) => Self::F32,
             _ => Self::F64,
         }
@@ -72,7 +84,11 @@ impl Format {
 
     /// Turns a subnormal into a zero of its sign.
     pub fn flush(self, bits: u64) -> u64 {
-        if bits & self.infinity() == 0 { bits & self.sign() } else { bits }
+        if bits & self.infinity() == 0 {
+            bits & self.sign()
+        } else {
+            bits
+        }
     }
 
     #[inline]
@@ -85,9 +101,15 @@ impl Format {
     }
 
     fn narrow_value(self, bits: u64) -> f64 {
-        let Exact { negative, significand, exponent } = self.unpack(bits);
+        let Exact {
+            negative,
+            significand,
+            exponent,
+        } = self.unpack(bits);
         let magnitude = match (bits & self.nan()).cmp(&self.infinity()) {
-            std::cmp::Ordering::Less => significand as u32 as f64 * f64::from_bits(((exponent + 1023) as u64) << 52),
+            std::cmp::Ordering::Less => {
+                significand as u32 as f64 * f64::from_bits(((exponent + 1023) as u64) << 52)
+            }
             std::cmp::Ordering::Equal => f64::INFINITY,
             std::cmp::Ordering::Greater => f64::NAN,
         };
@@ -124,9 +146,18 @@ impl Format {
         let last_place = (value.exponent + 125 - self.fraction as i32).max(self.least_exponent());
         // Two more bits are kept: the half, and whether anything lies below it.
         let kept = shift_sticky(value.significand, (last_place - value.exponent - 2) as u32) as u64;
-        let outwards = rounding == if value.negative { Rounding::Down } else { Rounding::Up };
+        let outwards = rounding
+            == if value.negative {
+                Rounding::Down
+            } else {
+                Rounding::Up
+            };
         let nearest = rounding == Rounding::Nearest;
-        let increment = if nearest { kept & 2 != 0 && kept & 5 != 0 } else { outwards && kept & 3 != 0 };
+        let increment = if nearest {
+            kept & 2 != 0 && kept & 5 != 0
+        } else {
+            outwards && kept & 3 != 0
+        };
         // The leading bit, and any carry out of the fraction, add themselves to the exponent field.
         let binade = (last_place - self.least_exponent()) as u128;
         let magnitude = (binade << self.fraction) + u128::from(kept >> 2) + u128::from(increment);
@@ -135,7 +166,8 @@ impl Format {
     }
 }
 
-/// A finite number, `significand × 2^exponent`. An inexact result has its lowest bit set, far below any format's last place.
+/// A finite number, `significand × 2^exponent`. An inexact result has its lowest bit set, far below
+/// any format's last place.
 #[derive(Clone, Copy)]
 pub struct Exact {
     negative: bool,
@@ -151,7 +183,11 @@ impl From<f64> for Exact {
 
 impl From<i128> for Exact {
     fn from(value: i128) -> Self {
-        Self { negative: value < 0, significand: value.unsigned_abs(), exponent: 0 }
+        Self {
+            negative: value < 0,
+            significand: value.unsigned_abs(),
+            exponent: 0,
+        }
     }
 }
 
@@ -159,13 +195,21 @@ impl Exact {
     /// Scales a significand that is not zero up to the given top bit.
     fn with_top_bit(self, bit: u32) -> Self {
         let by = bit - self.significand.ilog2();
-        Self { significand: self.significand << by, exponent: self.exponent - by as i32, ..self }
+        Self {
+            significand: self.significand << by,
+            exponent: self.exponent - by as i32,
+            ..self
+        }
     }
 
     pub fn product(a: f64, b: f64) -> Self {
         let (a, b) = (Self::from(a), Self::from(b));
         let significand = a.significand * b.significand;
-        Self { negative: a.negative != b.negative, significand, exponent: a.exponent + b.exponent }
+        Self {
+            negative: a.negative != b.negative,
+            significand,
+            exponent: a.exponent + b.exponent,
+        }
     }
 
     /// `rounding` only settles the sign of a zero.
@@ -174,24 +218,43 @@ impl Exact {
             (0, _) => other,
             (_, 0) => self,
             _ => {
-                let (a, b) = (self.with_top_bit(124), other.with_top_bit(124));
-                let (big, small) =
-                    if (a.exponent, a.significand) > (b.exponent, b.significand) { (a, b) } else { (b, a) };
+                let a = self.with_top_bit(124);
+                let b = other.with_top_bit(124);
+                let (big, small) = if (a.exponent, a.significand) > (b.exponent, b.significand) {
+                    (a, b)
+                } else {
+                    (b, a)
+                };
                 let part = shift_sticky(small.significand, (big.exponent - small.exponent) as u32);
-                let significand =
-                    if a.negative == b.negative { big.significand + part } else { big.significand - part };
+                let significand = if a.negative == b.negative {
+                    big.significand + part
+                } else {
+                    big.significand - part
+                };
                 Self { significand, ..big }
             }
         };
         let cancelled = sum.significand == 0 && self.negative != other.negative;
-        Self { negative: if cancelled { rounding == Rounding::Down } else { sum.negative }, ..sum }
+        Self {
+            negative: if cancelled {
+                rounding == Rounding::Down
+            } else {
+                sum.negative
+            },
+            ..sum
+        }
     }
 
     /// Neither may be zero.
     pub fn quotient(a: f64, b: f64) -> Self {
         let (a, b) = (Self::from(a).with_top_bit(125), Self::from(b));
-        let significand = (a.significand / b.significand) | u128::from(a.significand % b.significand != 0);
-        Self { negative: a.negative != b.negative, significand, exponent: a.exponent - b.exponent }
+        let significand =
+            (a.significand / b.significand) | u128::from(a.significand % b.significand != 0);
+        Self {
+            negative: a.negative != b.negative,
+            significand,
+            exponent: a.exponent - b.exponent,
+        }
     }
 
     /// `a` must be positive.
@@ -199,7 +262,11 @@ impl Exact {
         let a = Self::from(a).with_top_bit(124);
         let square = a.significand << (a.exponent & 1);
         let root = square.isqrt();
-        Self { negative: false, significand: root | u128::from(root * root != square), exponent: a.exponent >> 1 }
+        Self {
+            negative: false,
+            significand: root | u128::from(root * root != square),
+            exponent: a.exponent >> 1,
+        }
     }
 }
 

@@ -1,7 +1,10 @@
-//! Decodes the instructions that touch only registers. One with several results becomes several ops.
+//! Decodes the instructions that touch only registers. One with several results becomes several
+//! ops.
 
 use super::{CARRY, Decoder, exactly, unknown};
-use crate::alu::{Opcode, Operation, binary, convert, copy, float, integer, lanewise, ternary, unary};
+use crate::alu::{
+    Opcode, Operation, binary, convert, copy, float, integer, lanewise, ternary, unary,
+};
 use crate::error::{Result, ensure};
 use crate::kernel::Register;
 use crate::ptx::{Operand, Type};
@@ -20,7 +23,12 @@ impl<'a> Decoder<'a> {
                 let from = opcode.ty().ok_or_else(unknown)?;
                 (convert::operation(opcode, ty, from), from)
             }
-            "selp" => (Some(ternary(|a, b, predicate| if predicate & 1 == 1 { a } else { b })), ty),
+            "selp" => (
+                Some(ternary(
+                    |a, b, predicate| if predicate & 1 == 1 { a } else { b },
+                )),
+                ty,
+            ),
             _ => (typed(opcode, ty), ty),
         };
         let operation = operation.ok_or_else(unknown)?;
@@ -31,9 +39,19 @@ impl<'a> Decoder<'a> {
     }
 
     /// The operands after the result.
-    fn sources_of(&mut self, operation: &Operation, operands: &[Operand<'a>], ty: Type) -> Result<Vec<Register>> {
+    fn sources_of(
+        &mut self,
+        operation: &Operation,
+        operands: &[Operand<'a>],
+        ty: Type,
+    ) -> Result<Vec<Register>> {
         let wanted = operation.arity + 1;
-        ensure!(operands.len() == wanted, InvalidPtx, "expected {wanted} operands, not {}", operands.len());
+        ensure!(
+            operands.len() == wanted,
+            InvalidPtx,
+            "expected {wanted} operands, not {}",
+            operands.len()
+        );
         self.sources(&operands[1..], ty)
     }
 
@@ -49,21 +67,27 @@ impl<'a> Decoder<'a> {
         };
         match exactly(operands)? {
             [Operand::List(parts), whole] => {
-                let (bits, whole) = (part_bits(parts)?, self.source(whole, ty)?);
+                let bits = part_bits(parts)?;
+                let whole = self.source(whole, ty)?;
                 for (index, part) in (0..).zip(parts) {
                     let part = self.result(part)?;
                     self.compute(unary(move |a| a >> (index * bits)), part, &[whole]);
                 }
             }
             [whole, Operand::List(parts)] => {
-                let (bits, whole) = (part_bits(parts)?, self.result(whole)?);
+                let bits = part_bits(parts)?;
+                let whole = self.result(whole)?;
                 let parts = self.sources(parts, Type::new(ty.kind, bits))?;
-                let pack =
-                    move |parts: [u64; 4]| parts.iter().rfold(0, |high, part| high << bits | part & ((1 << bits) - 1));
+                let pack = move |parts: [u64; 4]| {
+                    parts
+                        .iter()
+                        .rfold(0, |high, part| high << bits | part & ((1 << bits) - 1))
+                };
                 self.compute(lanewise(parts.len(), pack), whole, &parts);
             }
             [result, value] => {
-                let (result, value) = (self.result(result)?, self.source(value, ty)?);
+                let result = self.result(result)?;
+                let value = self.source(value, ty)?;
                 self.compute(copy(), result, &[value]);
             }
         }
@@ -77,8 +101,13 @@ impl<'a> Decoder<'a> {
         {
             let (a, b) = (self.source(a, ty)?, self.source(b, ty)?);
             let upper = [a, b].map(|both| self.temporary(unary(|a| a >> 16), &[both]));
-            let (low, high) = (self.result(&Operand::Name(low))?, self.result(&Operand::Name(high))?);
-            self.compute(typed(&mut opcode.clone(), element).ok_or_else(unknown)?, low, &[a, b]);
+            let low = self.result(&Operand::Name(low))?;
+            let high = self.result(&Operand::Name(high))?;
+            self.compute(
+                typed(&mut opcode.clone(), element).ok_or_else(unknown)?,
+                low,
+                &[a, b],
+            );
             self.compute(typed(opcode, element).ok_or_else(unknown)?, high, &upper);
             return Ok(());
         }
@@ -90,14 +119,25 @@ impl<'a> Decoder<'a> {
             return Ok(());
         };
         let [result, _, _, other] = exactly(operands)?;
-        let (result, other, sources) =
-            (self.result(result)?, self.source(other, ty)?, self.sources(&operands[1..3], ty)?);
+        let result = self.result(result)?;
+        let other = self.source(other, ty)?;
+        let sources = self.sources(&operands[1..3], ty)?;
         let outcome = self.temporary(comparison, &sources);
-        self.compute(binary(move |a, b| combine(a, b, 0)), result, &[outcome, other]);
+        self.compute(
+            binary(move |a, b| combine(a, b, 0)),
+            result,
+            &[outcome, other],
+        );
         Ok(())
     }
 
-    fn carry_chain(&mut self, opcode: &mut Opcode, ty: Type, operands: &[Operand<'a>], sets_carry: bool) -> Result {
+    fn carry_chain(
+        &mut self,
+        opcode: &mut Opcode,
+        ty: Type,
+        operands: &[Operand<'a>],
+        sets_carry: bool,
+    ) -> Result {
         let carry = integer::carrying(&mut opcode.clone(), ty, true).ok_or_else(unknown)?;
         let value = integer::carrying(opcode, ty, false).ok_or_else(unknown)?;
         let mut sources = self.sources_of(&value, operands, ty)?;
@@ -105,7 +145,8 @@ impl<'a> Decoder<'a> {
         if opcode.name.ends_with('c') {
             sources[3] = CARRY;
         }
-        // The result may overwrite a source, and the new carry the old one, so the carry waits in a temporary.
+        // The result may overwrite a source, and the new carry the old one, so the carry waits in a
+        // temporary.
         let carry = sets_carry.then(|| self.temporary(carry, &sources));
         let result = self.result(&operands[0])?;
         self.compute(value, result, &sources);
@@ -117,5 +158,9 @@ impl<'a> Decoder<'a> {
 }
 
 fn typed(opcode: &mut Opcode, ty: Type) -> Option<Operation> {
-    if ty.is_float() { float::operation(opcode, ty) } else { integer::operation(opcode, ty) }
+    if ty.is_float() {
+        float::operation(opcode, ty)
+    } else {
+        integer::operation(opcode, ty)
+    }
 }

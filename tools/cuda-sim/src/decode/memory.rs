@@ -9,12 +9,13 @@ use crate::ptx::{Operand, Space, Type};
 
 /// Orderings, scopes and cache hints. Memory here is sequentially consistent and has no caches.
 const HINTS: &[&str] = &[
-    "weak", "volatile", "relaxed", "acquire", "release", "acq_rel", "sc", "cta", "gpu", "gl", "sys", "nc", "ca", "cg",
-    "cs", "lu", "cv", "wb", "wt",
+    "weak", "volatile", "relaxed", "acquire", "release", "acq_rel", "sc", "cta", "gpu", "gl",
+    "sys", "nc", "ca", "cg", "cs", "lu", "cv", "wb", "wt",
 ];
 
 fn drop_hints(opcode: &mut Opcode) {
-    let is_hint = |name: &str| HINTS.contains(&name) || name.starts_with("L1::") || name.starts_with("L2::");
+    let is_hint =
+        |name: &str| HINTS.contains(&name) || name.starts_with("L1::") || name.starts_with("L2::");
     while opcode.take(|name| is_hint(name).then_some(())).is_some() {}
 }
 
@@ -25,34 +26,77 @@ pub(super) fn fence(opcode: &mut Opcode) -> Result {
 
 impl<'a> Decoder<'a> {
     /// An access to `count` elements.
-    fn access(&mut self, opcode: &mut Opcode, address: &Operand<'a>, count: usize) -> Result<Access> {
+    fn access(
+        &mut self,
+        opcode: &mut Opcode,
+        address: &Operand<'a>,
+        count: usize,
+    ) -> Result<Access> {
         drop_hints(opcode);
-        let ty = opcode.ty().filter(|&ty| ty != Type::PRED).ok_or_else(unknown)?;
-        let width =
-            opcode.take(|name| name.strip_prefix('v')?.parse().ok().filter(|n| matches!(n, 2 | 4))).unwrap_or(1);
-        ensure!(width == count, InvalidPtx, "expected {width} elements, not {count}");
+        let ty = opcode
+            .ty()
+            .filter(|&ty| ty != Type::PRED)
+            .ok_or_else(unknown)?;
+        let width = opcode
+            .take(|name| {
+                name.strip_prefix('v')?
+                    .parse()
+                    .ok()
+                    .filter(|n| matches!(n, 2 | 4))
+            })
+            .unwrap_or(1);
+        ensure!(
+            width == count,
+            InvalidPtx,
+            "expected {width} elements, not {count}"
+        );
         let size = ty.bytes() * count;
         ensure!(size <= 16, InvalidPtx, "an access of {size} bytes");
 
-        let Operand::Address(base, offset) = address else { bail!(InvalidPtx, "expected an address, not {address:?}") };
+        let Operand::Address(base, offset) = address else {
+            bail!(InvalidPtx, "expected an address, not {address:?}")
+        };
         let named = opcode.take(Space::parse).unwrap_or(Space::Generic);
-        let binding = if let Operand::Name(name) = **base { Some(self.resolve(name)?) } else { None };
+        let binding = if let Operand::Name(name) = **base {
+            Some(self.resolve(name)?)
+        } else {
+            None
+        };
         let space = match (named, binding) {
             (Space::Generic | Space::Param, Some(Binding::Variable(space, _))) => space,
             (Space::Param, _) if !self.calls.is_empty() => Space::Local,
             _ => named,
         };
         if matches!(space, Space::Shared | Space::Generic) {
-            self.kernel.shared_granule = Some(self.kernel.shared_granule.map_or(size, |least| least.min(size)));
+            self.kernel.shared_granule = Some(
+                self.kernel
+                    .shared_granule
+                    .map_or(size, |least| least.min(size)),
+            );
         }
-        let base_mask = if let Some(Binding::Register(_, ty)) = binding { ty.mask() } else { u64::MAX };
+        let base_mask = if let Some(Binding::Register(_, ty)) = binding {
+            ty.mask()
+        } else {
+            u64::MAX
+        };
         let base = self.source(base, Type::U64)?;
-        Ok(Access { space, base, base_mask, offset: *offset, ty, size, may_be_undefined: named == Space::Param })
+        Ok(Access {
+            space,
+            base,
+            base_mask,
+            offset: *offset,
+            ty,
+            size,
+            may_be_undefined: named == Space::Param,
+        })
     }
 
     pub(super) fn load(&mut self, opcode: &mut Opcode, operands: &[Operand<'a>]) -> Result {
         let [results, address] = exactly(operands)?;
-        let results = elements(results).iter().map(|result| self.result(result)).collect::<Result<Vec<_>>>()?;
+        let results = elements(results)
+            .iter()
+            .map(|result| self.result(result))
+            .collect::<Result<Vec<_>>>()?;
         let access = self.access(opcode, address, results.len())?;
         let Some(offset) = self.argument_offset(address, access.size)? else {
             self.emit(Op::Load { access, results });
@@ -75,8 +119,14 @@ impl<'a> Decoder<'a> {
             && let Some(slot) = self.kernel.parameters.near(start)
         {
             let offset = *offset as usize;
-            let fits = offset.saturating_add(size) <= slot.size && (start as usize + offset).is_multiple_of(size);
-            ensure!(fits, InvalidPtx, "{size} bytes at offset {offset} do not match the {}-byte `{name}`", slot.size);
+            let fits = offset.saturating_add(size) <= slot.size
+                && (start as usize + offset).is_multiple_of(size);
+            ensure!(
+                fits,
+                InvalidPtx,
+                "{size} bytes at offset {offset} do not match the {}-byte `{name}`",
+                slot.size
+            );
             return Ok(Some(slot.offset + offset));
         }
         Ok(None)
@@ -108,7 +158,12 @@ impl<'a> Decoder<'a> {
             opcode.take(|name| integer::combiner(name, ty))
         };
         let operands = [self.source(first, ty)?, self.source(last, ty)?];
-        self.emit(Op::Atomic { access, update: update.ok_or_else(unknown)?, result, operands });
+        self.emit(Op::Atomic {
+            access,
+            update: update.ok_or_else(unknown)?,
+            result,
+            operands,
+        });
         Ok(())
     }
 
@@ -118,11 +173,16 @@ impl<'a> Decoder<'a> {
             unary(move |address| (Space::containing(address) == space).into())
         } else {
             opcode.one_of(&["u64"]).ok_or_else(unknown)?;
-            let shift = if opcode.flag("to") { space.window().wrapping_neg() } else { space.window() };
+            let shift = if opcode.flag("to") {
+                space.window().wrapping_neg()
+            } else {
+                space.window()
+            };
             unary(move |address| address.wrapping_add(shift))
         };
         let [result, address] = exactly(operands)?;
-        let (result, address) = (self.result(result)?, self.source(address, Type::U64)?);
+        let result = self.result(result)?;
+        let address = self.source(address, Type::U64)?;
         self.compute(operation, result, &[address]);
         Ok(())
     }

@@ -1,6 +1,7 @@
 //! Turns a parsed function into a [`Kernel`]: resolves names, lays out variables and inlines calls.
 //!
-//! Every instruction that a kernel can reach is decoded when its module is loaded, whether or not it will run.
+//! Every instruction that a kernel can reach is decoded when its module is loaded, whether or not
+//! it will run.
 
 mod arithmetic;
 mod control;
@@ -16,7 +17,11 @@ use crate::ptx::{self, Function, Module, Operand, Space, Statement, Type};
 use names::{Binding, Scope};
 
 /// `addresses` locates the module's `.global` and `.const` variables.
-pub fn decode<'a>(module: &'a Module, addresses: &'a FxHashMap<&str, u64>, entry: &'a Function) -> Result<Kernel> {
+pub fn decode<'a>(
+    module: &'a Module,
+    addresses: &'a FxHashMap<&str, u64>,
+    entry: &'a Function,
+) -> Result<Kernel> {
     let kernel = Kernel {
         name: entry.name.to_owned(),
         max_block: entry.max_block,
@@ -38,7 +43,10 @@ pub fn decode<'a>(module: &'a Module, addresses: &'a FxHashMap<&str, u64>, entry
     };
     match decoder.entry(entry) {
         Ok(()) => Ok(decoder.kernel),
-        Err(error) => Err(error.within(format_args!("kernel {}, PTX line {}", entry.name, decoder.line))),
+        Err(error) => Err(error.within(format_args!(
+            "kernel {}, PTX line {}",
+            entry.name, decoder.line
+        ))),
     }
 }
 
@@ -66,18 +74,35 @@ impl<'a> Decoder<'a> {
     fn entry(&mut self, entry: &'a Function) -> Result {
         let mut scope = Scope::default();
         for (index, parameter) in entry.parameters.iter().enumerate() {
-            let address = self.kernel.parameters.add(parameter.name, parameter.size, parameter.align);
+            let address =
+                self.kernel
+                    .parameters
+                    .add(parameter.name, parameter.size, parameter.align);
             scope.bind(parameter.name, Binding::Variable(Space::Param, address));
-            self.kernel.pointers.extend(parameter.is_pointer.then_some(index));
+            self.kernel
+                .pointers
+                .extend(parameter.is_pointer.then_some(index));
         }
         self.scopes.push(scope);
         self.block(&entry.body)?;
         self.control(Control::Exit);
-        let Kernel { parameters, shared, local, .. } = &self.kernel;
-        for (what, layout, limit) in
-            [("parameters", parameters, 4), ("shared memory", shared, 48), ("local memory", local, 512)]
-        {
-            ensure!(layout.size <= limit << 10, InvalidPtx, "{} bytes of {what} are over {limit} KiB", layout.size);
+        let Kernel {
+            parameters,
+            shared,
+            local,
+            ..
+        } = &self.kernel;
+        for (what, layout, limit) in [
+            ("parameters", parameters, 4),
+            ("shared memory", shared, 48),
+            ("local memory", local, 512),
+        ] {
+            ensure!(
+                layout.size <= limit << 10,
+                InvalidPtx,
+                "{} bytes of {what} are over {limit} KiB",
+                layout.size
+            );
         }
         Ok(())
     }
@@ -92,7 +117,9 @@ impl<'a> Decoder<'a> {
                 }
                 Statement::Instruction(instruction) => self.instruction(instruction)?,
                 Statement::Block(inner) => self.block(inner)?,
-                Statement::Register { .. } | Statement::Variable(_) | Statement::BranchTargets { .. } => {}
+                Statement::Register { .. }
+                | Statement::Variable(_)
+                | Statement::BranchTargets { .. } => {}
             }
         }
         self.scopes.pop();
@@ -101,8 +128,13 @@ impl<'a> Decoder<'a> {
 
     fn instruction(&mut self, instruction: &'a ptx::Instruction) -> Result {
         self.line = instruction.line;
-        self.guard = instruction.guard.as_ref().map(|guard| self.source(guard, Type::PRED)).transpose()?;
-        let (opcode, operands) = (&mut Opcode::new(instruction.opcode), &instruction.operands[..]);
+        self.guard = instruction
+            .guard
+            .as_ref()
+            .map(|guard| self.source(guard, Type::PRED))
+            .transpose()?;
+        let opcode = &mut Opcode::new(instruction.opcode);
+        let operands = &instruction.operands[..];
         let outcome = match opcode.name {
             "call" => return self.call(operands),
             "ld" | "ldu" => self.load(opcode, operands),
@@ -119,19 +151,33 @@ impl<'a> Decoder<'a> {
         };
         self.guard = None;
         outcome
-            .and_then(|()| if opcode.is_spent() { Ok(()) } else { Err(unknown()) })
+            .and_then(|()| {
+                if opcode.is_spent() {
+                    Ok(())
+                } else {
+                    Err(unknown())
+                }
+            })
             .map_err(|error| error.within(format_args!("`{}`", instruction.opcode)))
     }
 
     fn emit(&mut self, op: Op) {
-        self.kernel.code.push(Instruction { line: self.line, guard: self.guard, op });
+        self.kernel.code.push(Instruction {
+            line: self.line,
+            guard: self.guard,
+            op,
+        });
     }
 
     /// The operands that are not given read as zero.
     fn compute(&mut self, operation: Operation, result: Register, given: &[Register]) {
         let mut operands = [self.constant(0); 4];
         operands[..given.len()].copy_from_slice(given);
-        self.emit(Op::Compute { function: operation.function, result, operands });
+        self.emit(Op::Compute {
+            function: operation.function,
+            result,
+            operands,
+        });
     }
 
     /// Computes into a new register.
@@ -175,7 +221,9 @@ fn unknown() -> Error {
 }
 
 fn exactly<'a, 'b, const N: usize>(operands: &'a [Operand<'b>]) -> Result<&'a [Operand<'b>; N]> {
-    let Ok(operands) = operands.try_into() else { bail!(InvalidPtx, "expected {N} operands, not {}", operands.len()) };
+    let Ok(operands) = operands.try_into() else {
+        bail!(InvalidPtx, "expected {N} operands, not {}", operands.len())
+    };
     Ok(operands)
 }
 

@@ -1,5 +1,5 @@
-//! Scopes, and what the names in operands refer to. Numbered registers and a module's shared variables take room only
-//! once they are used.
+//! Scopes, and what the names in operands refer to. Numbered registers and a module's shared
+//! variables take room only once they are used.
 
 use rustc_hash::FxHashMap;
 
@@ -32,9 +32,14 @@ impl<'a> Scope<'a> {
 
     fn family_type(&self, name: &str) -> Option<Type> {
         let has = |prefix, count| {
-            name.strip_prefix(prefix).and_then(|n: &str| n.parse().ok()).is_some_and(|n: u64| n < count)
+            name.strip_prefix(prefix)
+                .and_then(|n: &str| n.parse().ok())
+                .is_some_and(|n: u64| n < count)
         };
-        self.families.iter().find(|&&(prefix, count, _)| has(prefix, count)).map(|family| family.2)
+        self.families
+            .iter()
+            .find(|&&(prefix, count, _)| has(prefix, count))
+            .map(|family| family.2)
     }
 }
 
@@ -43,11 +48,21 @@ impl<'a> Decoder<'a> {
         let mut scope = Scope::default();
         for statement in statements {
             match statement {
-                &Statement::Register { name, ty, count: Some(count) } => scope.families.push((name, count, ty)),
-                &Statement::Register { name, ty, .. } => scope.bind(name, Binding::Register(self.new_register(), ty)),
-                Statement::Variable(variable) => scope.bind(variable.name, self.variable(variable)?),
+                &Statement::Register {
+                    name,
+                    ty,
+                    count: Some(count),
+                } => scope.families.push((name, count, ty)),
+                &Statement::Register { name, ty, .. } => {
+                    scope.bind(name, Binding::Register(self.new_register(), ty))
+                }
+                Statement::Variable(variable) => {
+                    scope.bind(variable.name, self.variable(variable)?)
+                }
                 Statement::Label(name) => scope.bind(name, Binding::Label(self.new_label())),
-                Statement::BranchTargets { name, labels } => scope.bind(name, Binding::BranchTargets(labels)),
+                Statement::BranchTargets { name, labels } => {
+                    scope.bind(name, Binding::BranchTargets(labels))
+                }
                 Statement::Instruction(_) | Statement::Block(_) => {}
             }
         }
@@ -55,13 +70,26 @@ impl<'a> Decoder<'a> {
         Ok(())
     }
 
-    fn variable(&mut self, &Variable { name, space, size, align, .. }: &'a Variable) -> Result<Binding<'a>> {
+    fn variable(
+        &mut self,
+        &Variable {
+            name,
+            space,
+            size,
+            align,
+            ..
+        }: &'a Variable,
+    ) -> Result<Binding<'a>> {
         Ok(match space {
             // The parameters of calls live in local memory.
-            Space::Local | Space::Param => Binding::Variable(Space::Local, self.kernel.local.add(name, size, align)),
+            Space::Local | Space::Param => {
+                Binding::Variable(Space::Local, self.kernel.local.add(name, size, align))
+            }
             Space::Shared => {
-                let address =
-                    self.shared_addresses.entry(name).or_insert_with(|| self.kernel.shared.add(name, size, align));
+                let address = self
+                    .shared_addresses
+                    .entry(name)
+                    .or_insert_with(|| self.kernel.shared.add(name, size, align));
                 Binding::Variable(space, *address)
             }
             _ => match self.addresses.get(name) {
@@ -85,14 +113,21 @@ impl<'a> Decoder<'a> {
         if let Some(preset) = special(name) {
             return Ok(Binding::Special(preset));
         }
-        match self.module.variables.iter().find(|variable| variable.name == name) {
+        match self
+            .module
+            .variables
+            .iter()
+            .find(|variable| variable.name == name)
+        {
             Some(variable) => self.variable(variable),
             None => bail!(InvalidPtx, "`{name}` is not declared"),
         }
     }
 
     pub(super) fn label(&mut self, name: &'a str) -> Result<Label> {
-        let Binding::Label(label) = self.resolve(name)? else { bail!(InvalidPtx, "`{name}` is not a label") };
+        let Binding::Label(label) = self.resolve(name)? else {
+            bail!(InvalidPtx, "`{name}` is not a label")
+        };
         Ok(label)
     }
 
@@ -108,20 +143,27 @@ impl<'a> Decoder<'a> {
                 Binding::Register(register, _) => register,
                 Binding::Special(preset) => self.preset(preset),
                 Binding::Variable(_, address) => self.constant(address),
-                Binding::Label(_) | Binding::BranchTargets(_) => bail!(InvalidPtx, "`{name}` is not a value"),
+                Binding::Label(_) | Binding::BranchTargets(_) => {
+                    bail!(InvalidPtx, "`{name}` is not a value")
+                }
             },
             _ => bail!(InvalidPtx, "expected a value, not {operand:?}"),
         })
     }
 
     pub(super) fn sources(&mut self, operands: &[Operand<'a>], ty: Type) -> Result<Vec<Register>> {
-        operands.iter().map(|operand| self.source(operand, ty)).collect()
+        operands
+            .iter()
+            .map(|operand| self.source(operand, ty))
+            .collect()
     }
 
     pub(super) fn result(&mut self, operand: &Operand<'a>) -> Result<Register> {
         match *operand {
             Operand::Name("_") => Ok(SINK),
-            Operand::Name(name) if let Binding::Register(register, _) = self.resolve(name)? => Ok(register),
+            Operand::Name(name) if let Binding::Register(register, _) = self.resolve(name)? => {
+                Ok(register)
+            }
             _ => bail!(InvalidPtx, "expected a register, not {operand:?}"),
         }
     }

@@ -1,4 +1,5 @@
-//! The stand-in cuBLAS: batched, column-major matrix products, in stream order and on checked memory.
+//! The stand-in cuBLAS: batched, column-major matrix products, in stream order and on checked
+//! memory.
 
 use super::work::Work;
 use super::{Driver, Handle, StreamHandle};
@@ -47,11 +48,33 @@ struct Stored {
 
 impl Gemm {
     fn operands(&self, batch: usize) -> [Stored; 3] {
-        [(self.a, self.m, self.k), (self.b, self.k, self.n), (self.c, self.m, self.n)].map(|(matrix, rows, columns)| {
-            let Matrix { address, transposed, leading, batch_stride } = matrix;
-            let (rows, columns) = if transposed { (columns, rows) } else { (rows, columns) };
-            let address = address.wrapping_add_signed(batch_stride.saturating_mul((batch * self.element) as i64));
-            Stored { address, rows, columns, leading: leading.max(0) as usize, transposed, element: self.element }
+        [
+            (self.a, self.m, self.k),
+            (self.b, self.k, self.n),
+            (self.c, self.m, self.n),
+        ]
+        .map(|(matrix, rows, columns)| {
+            let Matrix {
+                address,
+                transposed,
+                leading,
+                batch_stride,
+            } = matrix;
+            let (rows, columns) = if transposed {
+                (columns, rows)
+            } else {
+                (rows, columns)
+            };
+            let address = address
+                .wrapping_add_signed(batch_stride.saturating_mul((batch * self.element) as i64));
+            Stored {
+                address,
+                rows,
+                columns,
+                leading: leading.max(0) as usize,
+                transposed,
+                element: self.element,
+            }
         })
     }
 }
@@ -67,7 +90,10 @@ impl Stored {
     }
 
     fn column(&self, column: usize) -> (u64, usize) {
-        (self.address + (column * self.leading * self.element) as u64, self.rows * self.element)
+        (
+            self.address + (column * self.leading * self.element) as u64,
+            self.rows * self.element,
+        )
     }
 
     /// The elements after transposition, column by column.
@@ -75,10 +101,23 @@ impl Stored {
         let mut values = vec![0.0; self.rows * self.columns];
         for column in (0..self.columns).filter(|_| self.rows > 0) {
             let (address, len) = self.column(column);
-            for (row, bytes) in memory.find(address, len)?.read(address, len)?.chunks(self.element).enumerate() {
-                let at = if self.transposed { row * self.columns + column } else { column * self.rows + row };
+            for (row, bytes) in memory
+                .find(address, len)?
+                .read(address, len)?
+                .chunks(self.element)
+                .enumerate()
+            {
+                let at = if self.transposed {
+                    row * self.columns + column
+                } else {
+                    column * self.rows + row
+                };
                 let bits = little_endian(bytes);
-                values[at] = if self.element == 4 { f32::from_bits(bits as u32).into() } else { f64::from_bits(bits) };
+                values[at] = if self.element == 4 {
+                    f32::from_bits(bits as u32).into()
+                } else {
+                    f64::from_bits(bits)
+                };
             }
         }
         Ok(values)
@@ -87,8 +126,17 @@ impl Stored {
     fn write(&self, memory: &mut Memory, values: &[f64]) -> Result {
         for (column, values) in values.chunks(self.rows).enumerate() {
             let (address, len) = self.column(column);
-            for (bytes, &value) in memory.find(address, len)?.write(address, len).chunks_mut(self.element).zip(values) {
-                let bits = if self.element == 4 { (value as f32).to_bits().into() } else { value.to_bits() };
+            for (bytes, &value) in memory
+                .find(address, len)?
+                .write(address, len)
+                .chunks_mut(self.element)
+                .zip(values)
+            {
+                let bits = if self.element == 4 {
+                    (value as f32).to_bits().into()
+                } else {
+                    value.to_bits()
+                };
                 bytes.copy_from_slice(&bits.to_le_bytes()[..self.element]);
             }
         }
@@ -99,8 +147,15 @@ impl Stored {
 impl Driver {
     pub fn create_blas(&mut self) -> Result<Handle> {
         self.forbid_in_capture()?;
-        let (device, handle) = (self.current_device()?, self.new_handle());
-        self.blas_contexts.0.insert(handle, BlasContext { device, stream: StreamHandle(0) });
+        let device = self.current_device()?;
+        let handle = self.new_handle();
+        self.blas_contexts.0.insert(
+            handle,
+            BlasContext {
+                device,
+                stream: StreamHandle(0),
+            },
+        );
         Ok(handle)
     }
 
@@ -115,7 +170,11 @@ impl Driver {
 
     pub fn gemm(&mut self, context: Handle, gemm: Gemm) -> Result {
         let &mut BlasContext { device, stream } = self.blas_contexts.get(context)?;
-        ensure!(self.own_stream(stream)? == device, InvalidValue, "the handle is GPU {device}'s, which is not current");
+        ensure!(
+            self.own_stream(stream)? == device,
+            InvalidValue,
+            "the handle is GPU {device}'s, which is not current"
+        );
         for (name, matrix) in ["A", "B", "C"].into_iter().zip(gemm.operands(0)) {
             let Stored { leading, rows, .. } = matrix;
             ensure!(
@@ -127,12 +186,13 @@ impl Driver {
         if gemm.m == 0 || gemm.n == 0 || gemm.batches == 0 {
             return Ok(());
         }
-        for (name, matrix) in ["A", "B", "C"]
-            .into_iter()
-            .cycle()
-            .zip([0, gemm.batches - 1].into_iter().flat_map(|batch| gemm.operands(batch)))
-        {
-            self.check_operand(&matrix, device).map_err(|error| error.within(name))?;
+        for (name, matrix) in ["A", "B", "C"].into_iter().cycle().zip(
+            [0, gemm.batches - 1]
+                .into_iter()
+                .flat_map(|batch| gemm.operands(batch)),
+        ) {
+            self.check_operand(&matrix, device)
+                .map_err(|error| error.within(name))?;
         }
         self.submit(stream, Work::Gemm(gemm))
     }
@@ -140,7 +200,11 @@ impl Driver {
     fn check_operand(&mut self, matrix: &Stored, device: usize) -> Result {
         let address = matrix.address;
         self.check_extent(address, matrix.span())?;
-        ensure!(address.is_multiple_of(matrix.element as u64), InvalidValue, "{address:#x} is misaligned");
+        ensure!(
+            address.is_multiple_of(matrix.element as u64),
+            InvalidValue,
+            "{address:#x} is misaligned"
+        );
         let is_local = matrix.span() == 0 || self.memory.find(address, 1)?.device == Some(device);
         ensure!(is_local, InvalidValue, "it is not in GPU {device}'s memory");
         Ok(())
@@ -150,22 +214,41 @@ impl Driver {
         (0..gemm.batches)
             .try_for_each(|batch| multiply(gemm, batch, &mut self.memory))
             .map_err(|error| error.within("gemm"))?;
-        let Gemm { m, n, k, batches, .. } = gemm;
-        let fields = format_args!(r#""dtype":"f{}","m":{m},"n":{n},"k":{k},"batches":{batches}"#, gemm.element * 8);
+        let Gemm {
+            m, n, k, batches, ..
+        } = gemm;
+        let fields = format_args!(
+            r#""dtype":"f{}","m":{m},"n":{n},"k":{k},"batches":{batches}"#,
+            gemm.element * 8
+        );
         self.report.write("gemm", device, from_graph, fields)
     }
 }
 
 /// Sums in `f64` for either type. With a zero `beta`, `C` is not read.
 fn multiply(gemm: &Gemm, batch: usize, memory: &mut Memory) -> Result {
-    let &Gemm { m, n, k, alpha, beta, .. } = gemm;
+    let &Gemm {
+        m,
+        n,
+        k,
+        alpha,
+        beta,
+        ..
+    } = gemm;
     let [a, b, c] = gemm.operands(batch);
     let (a, b) = (a.read(memory)?, b.read(memory)?);
-    let mut result = if beta == 0.0 { vec![0.0; m * n] } else { c.read(memory)? };
+    let mut result = if beta == 0.0 {
+        vec![0.0; m * n]
+    } else {
+        c.read(memory)?
+    };
     for (j, column) in result.chunks_mut(m).enumerate() {
         column.iter_mut().for_each(|value| *value *= beta);
         for (a_column, weight) in a.chunks(m).zip(&b[j * k..]) {
-            column.iter_mut().zip(a_column).for_each(|(value, a)| *value += alpha * weight * a);
+            column
+                .iter_mut()
+                .zip(a_column)
+                .for_each(|(value, a)| *value += alpha * weight * a);
         }
     }
     c.write(memory, &result)

@@ -11,7 +11,9 @@ pub const DEFAULT_SHARED: usize = 48 << 10;
 
 impl Driver {
     pub fn device(&self, ordinal: i32) -> Result<usize> {
-        let device = usize::try_from(ordinal).ok().filter(|&device| device < self.devices.len());
+        let device = usize::try_from(ordinal)
+            .ok()
+            .filter(|&device| device < self.devices.len());
         device.ok_or_else(|| Status::InvalidDevice.because(format!("there is no GPU {ordinal}")))
     }
 
@@ -37,7 +39,10 @@ impl Driver {
             76 => self.config.capability % 10,
             81 | 97 => self.config.shared_ceiling() as u32,
             115 => self.config.pools.into(),
-            _ => bail!(InvalidValue, "device attribute {attribute} is not simulated"),
+            _ => bail!(
+                InvalidValue,
+                "device attribute {attribute} is not simulated"
+            ),
         })
     }
 
@@ -56,8 +61,14 @@ impl Driver {
         self.devices[device].reachable = 1 << device;
         self.abandon_streams(device);
         self.unload_modules(device);
-        let bases: Vec<_> = self.memory.on_device(device).map(|allocation| allocation.base).collect();
-        bases.into_iter().try_for_each(|base| self.memory.remove(base))
+        let bases: Vec<_> = self
+            .memory
+            .on_device(device)
+            .map(|allocation| allocation.base)
+            .collect();
+        bases
+            .into_iter()
+            .try_for_each(|base| self.memory.remove(base))
     }
 
     pub fn can_access_peer(&self, device: usize, peer: usize) -> bool {
@@ -65,8 +76,13 @@ impl Driver {
     }
 
     pub fn enable_peer_access(&mut self, peer: Context) -> Result {
-        let (device, peer) = (self.current_device()?, self.device_of(peer)?);
-        ensure!(self.can_access_peer(device, peer), PeerAccessUnsupported, "GPU {device} cannot reach GPU {peer}");
+        let device = self.current_device()?;
+        let peer = self.device_of(peer)?;
+        ensure!(
+            self.can_access_peer(device, peer),
+            PeerAccessUnsupported,
+            "GPU {device} cannot reach GPU {peer}"
+        );
         let reachable = &mut self.devices[device].reachable;
         if *reachable >> peer & 1 == 1 {
             return Err(Status::PeerAccessAlreadyEnabled.quietly());

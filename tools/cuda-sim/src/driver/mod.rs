@@ -1,6 +1,8 @@
-//! The state of the simulated driver: devices, their primary contexts, and all that handles refer to.
+//! The state of the simulated driver: devices, their primary contexts, and all that handles refer
+//! to.
 //!
-//! Work is queued, and runs only when something waits for it. A fault in it is sticky for the whole process.
+//! Work is queued, and runs only when something waits for it. A fault in it is sticky for the whole
+//! process.
 
 mod blas;
 mod device;
@@ -98,7 +100,12 @@ impl Driver {
             return Err(Status::NoDevice.quietly());
         }
         Ok(Self {
-            devices: (0..config.gpus).map(|device| Device { retained: 0, reachable: 1 << device }).collect(),
+            devices: (0..config.gpus)
+                .map(|device| Device {
+                    retained: 0,
+                    reachable: 1 << device,
+                })
+                .collect(),
             memory: Memory::default(),
             executor: Executor::default(),
             report: Report::open(config.report.as_deref())?,
@@ -135,13 +142,23 @@ impl Driver {
 
     fn device_of(&self, context: Context) -> Result<usize> {
         let device = context.0.wrapping_sub(1);
-        let is_live = self.devices.get(device).is_some_and(|device| device.retained > 0);
-        ensure!(is_live, InvalidContext, "the context is null or has been released");
+        let is_live = self
+            .devices
+            .get(device)
+            .is_some_and(|device| device.retained > 0);
+        ensure!(
+            is_live,
+            InvalidContext,
+            "the context is null or has been released"
+        );
         Ok(device)
     }
 
     /// The device of this thread's context. Fails once any work has faulted.
     pub fn current_device(&self) -> Result<usize> {
-        self.fault.map_or_else(|| self.device_of(CURRENT.get()), |status| Err(status.quietly()))
+        self.fault.map_or_else(
+            || self.device_of(CURRENT.get()),
+            |status| Err(status.quietly()),
+        )
     }
 }

@@ -1,7 +1,7 @@
 //! Streams and events.
 //!
-//! Waiting for a stream runs its queue, and of other queues only what events oblige. So work that nobody waited for has
-//! not happened, and a missing wait gives a wrong answer every time.
+//! Waiting for a stream runs its queue, and of other queues only what events oblige. So work that
+//! nobody waited for has not happened, and a missing wait gives a wrong answer every time.
 
 use std::collections::VecDeque;
 use std::sync::{Arc, OnceLock};
@@ -54,17 +54,31 @@ pub(super) struct Event {
 #[derive(Clone)]
 enum Record {
     Never,
-    Queued { mark: Mark, time: Arc<OnceLock<Instant>>, polled: bool },
+    Queued {
+        mark: Mark,
+        time: Arc<OnceLock<Instant>>,
+        polled: bool,
+    },
     Captured(Frontier),
 }
 
 impl Stream {
     fn new(device: usize, blocking: bool) -> Self {
-        Self { device, blocking, destroyed: false, queue: VecDeque::new(), done: 0, capture: None }
+        Self {
+            device,
+            blocking,
+            destroyed: false,
+            queue: VecDeque::new(),
+            done: 0,
+            capture: None,
+        }
     }
 
     fn end(&self, stream: Handle) -> Mark {
-        Mark { stream, count: self.done + self.queue.len() }
+        Mark {
+            stream,
+            count: self.done + self.queue.len(),
+        }
     }
 }
 
@@ -73,34 +87,56 @@ fn legacy(device: usize) -> Handle {
 }
 
 pub(super) fn legacy_streams(gpus: usize) -> Table<Stream> {
-    Table((0..gpus).map(|device| (legacy(device), Stream::new(device, true))).collect())
+    Table(
+        (0..gpus)
+            .map(|device| (legacy(device), Stream::new(device, true)))
+            .collect(),
+    )
 }
 
 impl Driver {
     pub fn create_stream(&mut self, blocking: bool) -> Result<Handle> {
-        let (device, handle) = (self.current_device()?, self.new_handle());
+        let device = self.current_device()?;
+        let handle = self.new_handle();
         self.streams.0.insert(handle, Stream::new(device, blocking));
         Ok(handle)
     }
 
     pub fn destroy_stream(&mut self, handle: Handle) -> Result {
         let stream = self.streams.get(handle)?;
-        ensure!(!stream.destroyed, InvalidHandle, "the stream is destroyed already");
+        ensure!(
+            !stream.destroyed,
+            InvalidHandle,
+            "the stream is destroyed already"
+        );
         stream.destroyed = true;
-        self.streams.0.retain(|_, stream| !stream.destroyed || !stream.queue.is_empty());
+        self.streams
+            .0
+            .retain(|_, stream| !stream.destroyed || !stream.queue.is_empty());
         Ok(())
     }
 
     pub(super) fn abandon_streams(&mut self, device: usize) {
-        self.streams.0.retain(|&handle, stream| stream.device != device || handle == legacy(device));
-        for stream in self.streams.0.values_mut().filter(|stream| stream.device == device) {
+        self.streams
+            .0
+            .retain(|&handle, stream| stream.device != device || handle == legacy(device));
+        for stream in self
+            .streams
+            .0
+            .values_mut()
+            .filter(|stream| stream.device == device)
+        {
             stream.done += stream.queue.drain(..).count();
         }
     }
 
     pub(super) fn stream(&mut self, named: StreamHandle) -> Result<(Handle, &mut Stream)> {
         let device = self.current_device()?;
-        let handle = if named.0 <= 1 { legacy(device) } else { Handle(named.0) };
+        let handle = if named.0 <= 1 {
+            legacy(device)
+        } else {
+            Handle(named.0)
+        };
         let stream = self.streams.get(handle)?;
         ensure!(!stream.destroyed, InvalidHandle, "the stream is destroyed");
         Ok((handle, stream))
@@ -108,14 +144,24 @@ impl Driver {
 
     /// A stream that must belong to the current context; gives its device.
     pub(super) fn own_stream(&mut self, named: StreamHandle) -> Result<usize> {
-        let (current, device) = (self.current_device()?, self.stream(named)?.1.device);
-        ensure!(device == current, InvalidHandle, "the stream is GPU {device}'s, but GPU {current} is current");
+        let current = self.current_device()?;
+        let device = self.stream(named)?.1.device;
+        ensure!(
+            device == current,
+            InvalidHandle,
+            "the stream is GPU {device}'s, but GPU {current} is current"
+        );
         Ok(device)
     }
 
     pub(super) fn submit(&mut self, named: StreamHandle, work: Work) -> Result {
         match self.stream(named)? {
-            (handle, Stream { capture: Some(_), .. }) => self.capture_work(handle, work),
+            (
+                handle,
+                Stream {
+                    capture: Some(_), ..
+                },
+            ) => self.capture_work(handle, work),
             (handle, _) => self.push(handle, Entry::Work(work)),
         }
     }
@@ -123,28 +169,40 @@ impl Driver {
     fn push(&mut self, handle: Handle, entry: Entry) -> Result {
         let waits = self.implicit_waits(handle)?;
         let stream = self.streams.get(handle)?;
-        stream.queue.extend(waits.into_iter().map(Entry::Wait).chain([entry]));
+        stream
+            .queue
+            .extend(waits.into_iter().map(Entry::Wait).chain([entry]));
         if stream.queue.len() < QUEUE_LIMIT {
             return Ok(());
         }
         let count = stream.done + QUEUE_LIMIT / 2;
-        self.run_until(Mark { stream: handle, count })
+        self.run_until(Mark {
+            stream: handle,
+            count,
+        })
     }
 
     /// The legacy stream and the blocking streams wait for each other.
     fn implicit_waits(&mut self, handle: Handle) -> Result<Vec<Mark>> {
-        let &mut Stream { device, blocking, .. } = self.streams.get(handle)?;
-        let is_paired = |other: Handle| blocking && (handle == legacy(device)) != (other == legacy(device));
-        let others = self
-            .streams
-            .0
-            .iter()
-            .filter(|&(&other, stream)| is_paired(other) && stream.blocking && stream.device == device);
-        Ok(others.filter(|(_, stream)| !stream.queue.is_empty()).map(|(&other, stream)| stream.end(other)).collect())
+        let &mut Stream {
+            device, blocking, ..
+        } = self.streams.get(handle)?;
+        let is_paired =
+            |other: Handle| blocking && (handle == legacy(device)) != (other == legacy(device));
+        let others = self.streams.0.iter().filter(|&(&other, stream)| {
+            is_paired(other) && stream.blocking && stream.device == device
+        });
+        Ok(others
+            .filter(|(_, stream)| !stream.queue.is_empty())
+            .map(|(&other, stream)| stream.end(other))
+            .collect())
     }
 
     fn has_reached(&self, mark: Mark) -> bool {
-        self.streams.0.get(&mark.stream).is_none_or(|stream| stream.done >= mark.count)
+        self.streams
+            .0
+            .get(&mark.stream)
+            .is_none_or(|stream| stream.done >= mark.count)
     }
 
     fn run_until(&mut self, goal: Mark) -> Result {
@@ -167,9 +225,9 @@ impl Driver {
         let stream = self.streams.get(handle)?;
         stream.done += 1;
         match (stream.queue.pop_front(), stream.device) {
-            (Some(Entry::Work(work)), device) => {
-                self.execute(&work, device, false).inspect_err(|error| self.fault = Some(error.status))?
-            }
+            (Some(Entry::Work(work)), device) => self
+                .execute(&work, device, false)
+                .inspect_err(|error| self.fault = Some(error.status))?,
             (Some(Entry::Stamp(time)), _) => _ = time.set(Instant::now()),
             (Some(Entry::Wait(_)) | None, _) => {}
         }
@@ -180,24 +238,51 @@ impl Driver {
         let (handle, stream) = self.stream(named)?;
         let end = stream.end(handle);
         if let Some(Frontier { capture, .. }) = stream.capture {
-            return Err(self.invalidate(capture, Status::CaptureUnsupported.because("the stream is capturing")));
+            return Err(self.invalidate(
+                capture,
+                Status::CaptureUnsupported.because("the stream is capturing"),
+            ));
         }
-        self.implicit_waits(handle)?.into_iter().chain([end]).try_for_each(|mark| self.run_until(mark))
+        self.implicit_waits(handle)?
+            .into_iter()
+            .chain([end])
+            .try_for_each(|mark| self.run_until(mark))
     }
 
     pub fn synchronize_context(&mut self) -> Result {
         let device = self.current_device()?;
-        let streams = || self.streams.0.iter().filter(|(_, stream)| stream.device == device);
-        let ends: Vec<_> = streams().rev().map(|(&handle, stream)| stream.end(handle)).collect();
-        if let Some(capture) = streams().find_map(|(_, stream)| Some(stream.capture.as_ref()?.capture)) {
-            return Err(self.invalidate(capture, Status::CaptureUnsupported.because("a stream is capturing")));
+        let streams = || {
+            self.streams
+                .0
+                .iter()
+                .filter(|(_, stream)| stream.device == device)
+        };
+        let ends: Vec<_> = streams()
+            .rev()
+            .map(|(&handle, stream)| stream.end(handle))
+            .collect();
+        if let Some(capture) =
+            streams().find_map(|(_, stream)| Some(stream.capture.as_ref()?.capture))
+        {
+            return Err(self.invalidate(
+                capture,
+                Status::CaptureUnsupported.because("a stream is capturing"),
+            ));
         }
         ends.into_iter().try_for_each(|mark| self.run_until(mark))
     }
 
     pub fn create_event(&mut self, timed: bool) -> Result<Handle> {
-        let (device, handle) = (self.current_device()?, self.new_handle());
-        self.events.0.insert(handle, Event { device, timed, record: Record::Never });
+        let device = self.current_device()?;
+        let handle = self.new_handle();
+        self.events.0.insert(
+            handle,
+            Event {
+                device,
+                timed,
+                record: Record::Never,
+            },
+        );
         Ok(handle)
     }
 
@@ -219,7 +304,11 @@ impl Driver {
         } else {
             let time = Arc::default();
             self.push(handle, Entry::Stamp(Arc::clone(&time)))?;
-            Record::Queued { mark: self.streams.get(handle)?.end(handle), time, polled: false }
+            Record::Queued {
+                mark: self.streams.get(handle)?.end(handle),
+                time,
+                polled: false,
+            }
         };
         Ok(())
     }
@@ -231,8 +320,10 @@ impl Driver {
             (Record::Never, _) => Ok(()),
             (Record::Captured(frontier), _) => self.join_capture(handle, frontier),
             (Record::Queued { mark, .. }, None) => self.push(handle, Entry::Wait(mark)),
-            (Record::Queued { .. }, &Some(Frontier { capture, .. })) => Err(self
-                .invalidate(capture, Status::CaptureIsolation.because("the event was recorded outside the capture"))),
+            (Record::Queued { .. }, &Some(Frontier { capture, .. })) => Err(self.invalidate(
+                capture,
+                Status::CaptureIsolation.because("the event was recorded outside the capture"),
+            )),
         }
     }
 
@@ -241,9 +332,10 @@ impl Driver {
         match self.events.get(event)?.record {
             Record::Never => Ok(()),
             Record::Queued { mark, .. } => self.run_until(mark),
-            Record::Captured(Frontier { capture, .. }) => {
-                Err(self.invalidate(capture, Status::CapturedEvent.because("the event was recorded in a capture")))
-            }
+            Record::Captured(Frontier { capture, .. }) => Err(self.invalidate(
+                capture,
+                Status::CapturedEvent.because("the event was recorded in a capture"),
+            )),
         }
     }
 
@@ -262,10 +354,15 @@ impl Driver {
     /// The time that the simulation took, which says nothing of a GPU's.
     pub fn elapsed_milliseconds(&mut self, start: Handle, end: Handle) -> Result<f32> {
         let [start, end] = [start, end].map(|event| match self.events.get(event)? {
-            Event { timed: true, record: Record::Queued { time, .. }, .. } => {
-                time.get().copied().ok_or(Status::NotReady.quietly())
-            }
-            _ => bail!(InvalidHandle, "the event is not recorded, or has timing off"),
+            Event {
+                timed: true,
+                record: Record::Queued { time, .. },
+                ..
+            } => time.get().copied().ok_or(Status::NotReady.quietly()),
+            _ => bail!(
+                InvalidHandle,
+                "the event is not recorded, or has timing off"
+            ),
         });
         Ok(end?.duration_since(start?).as_secs_f32() * 1e3)
     }

@@ -1,4 +1,5 @@
-//! Allocating, freeing and copying. Extents are checked when a call is made, and again when its work runs.
+//! Allocating, freeing and copying. Extents are checked when a call is made, and again when its
+//! work runs.
 //!
 //! No call here waits for a stream, though some of hardware's may.
 
@@ -10,7 +11,11 @@ use crate::memory::Allocation;
 
 impl Driver {
     pub fn free_memory(&self) -> Result<usize> {
-        let used: usize = self.memory.on_device(self.current_device()?).map(|allocation| allocation.len).sum();
+        let used: usize = self
+            .memory
+            .on_device(self.current_device()?)
+            .map(|allocation| allocation.len)
+            .sum();
         Ok(self.config.memory - used)
     }
 
@@ -20,7 +25,11 @@ impl Driver {
         if len > self.free_memory()? {
             return Err(Status::OutOfMemory.quietly());
         }
-        Ok(self.memory.insert(Allocation::on_device(self.current_device()?, len, self.config.host_access)?))
+        Ok(self.memory.insert(Allocation::on_device(
+            self.current_device()?,
+            len,
+            self.config.host_access,
+        )?))
     }
 
     pub fn allocate_from_pool(&mut self, len: usize, stream: StreamHandle) -> Result<u64> {
@@ -48,7 +57,11 @@ impl Driver {
     }
 
     pub fn check_pools(&self) -> Result {
-        ensure!(self.config.pools, NotSupported, "the device has no memory pools");
+        ensure!(
+            self.config.pools,
+            NotSupported,
+            "the device has no memory pools"
+        );
         Ok(())
     }
 
@@ -63,15 +76,26 @@ impl Driver {
     }
 
     fn check_start(&self, base: u64, on_device: bool) -> Result {
-        let found = self.memory.starting_at(base).is_some_and(|allocation| allocation.device.is_some() == on_device);
-        ensure!(found, InvalidValue, "no allocation of this kind starts at {base:#x}");
+        let found = self
+            .memory
+            .starting_at(base)
+            .is_some_and(|allocation| allocation.device.is_some() == on_device);
+        ensure!(
+            found,
+            InvalidValue,
+            "no allocation of this kind starts at {base:#x}"
+        );
         Ok(())
     }
 
     pub fn pin(&mut self, pages: Pages) -> Result<u64> {
         self.current_device()?;
         self.forbid_in_capture()?;
-        ensure!(self.memory.at(pages.address()).is_none(), InvalidValue, "the memory is pinned already");
+        ensure!(
+            self.memory.at(pages.address()).is_none(),
+            InvalidValue,
+            "the memory is pinned already"
+        );
         Ok(self.memory.insert(Allocation::pinned(pages)))
     }
 
@@ -84,7 +108,9 @@ impl Driver {
     pub(super) fn check_extent(&mut self, address: u64, len: usize) -> Result {
         self.current_device()?;
         if len > 0 {
-            self.memory.find(address, len).map_err(|error| Status::InvalidValue.because(error.cause))?;
+            self.memory
+                .find(address, len)
+                .map_err(|error| Status::InvalidValue.because(error.cause))?;
         }
         Ok(())
     }
@@ -92,14 +118,23 @@ impl Driver {
     /// Fails if an address is in the memory of another context.
     pub fn check_owner(&self, address: u64, context: Context) -> Result {
         let device = self.device_of(context)?;
-        let is_owner = self.memory.at(address).is_none_or(|allocation| allocation.device == Some(device));
-        ensure!(is_owner, InvalidValue, "{address:#x} is not in GPU {device}'s memory");
+        let is_owner = self
+            .memory
+            .at(address)
+            .is_none_or(|allocation| allocation.device == Some(device));
+        ensure!(
+            is_owner,
+            InvalidValue,
+            "{address:#x} is not in GPU {device}'s memory"
+        );
         Ok(())
     }
 
     fn is_pinned(&self, buffer: &HostBuffer) -> Result<bool> {
         match self.memory.at(buffer.address()) {
-            Some(Allocation { device: Some(_), .. }) => bail!(InvalidValue, "the host pointer is a device pointer"),
+            Some(Allocation {
+                device: Some(_), ..
+            }) => bail!(InvalidValue, "the host pointer is a device pointer"),
             found => Ok(found.is_some()),
         }
     }
@@ -115,8 +150,19 @@ impl Driver {
             return self.copy(to, from.address(), from.len(), stream);
         }
         self.check_extent(to, from.len())?;
-        ensure!(self.capture_status(stream)? == 0, CaptureUnsupported, "a graph must upload from pinned memory");
-        self.submit_unless_empty(from.len(), stream, Work::Upload { to, bytes: from.to_vec() })
+        ensure!(
+            self.capture_status(stream)? == 0,
+            CaptureUnsupported,
+            "a graph must upload from pinned memory"
+        );
+        self.submit_unless_empty(
+            from.len(),
+            stream,
+            Work::Upload {
+                to,
+                bytes: from.to_vec(),
+            },
+        )
     }
 
     pub fn download(&mut self, to: HostBuffer, from: u64, stream: StreamHandle) -> Result {
@@ -130,11 +176,27 @@ impl Driver {
     pub fn fill(&mut self, to: u64, pattern: &[u8], count: usize, stream: StreamHandle) -> Result {
         let len = count.saturating_mul(pattern.len());
         self.check_extent(to, len)?;
-        ensure!(to.is_multiple_of(pattern.len() as u64), InvalidValue, "{to:#x} is misaligned");
-        self.submit_unless_empty(len, stream, Work::Fill { to, pattern: pattern.to_vec(), len })
+        ensure!(
+            to.is_multiple_of(pattern.len() as u64),
+            InvalidValue,
+            "{to:#x} is misaligned"
+        );
+        self.submit_unless_empty(
+            len,
+            stream,
+            Work::Fill {
+                to,
+                pattern: pattern.to_vec(),
+                len,
+            },
+        )
     }
 
     fn submit_unless_empty(&mut self, len: usize, stream: StreamHandle, work: Work) -> Result {
-        if len == 0 { self.stream(stream).map(drop) } else { self.submit(stream, work) }
+        if len == 0 {
+            self.stream(stream).map(drop)
+        } else {
+            self.submit(stream, work)
+        }
     }
 }

@@ -1,5 +1,5 @@
-//! What a stream or a graph can be asked to do, and doing it. Addresses are looked up only now, so work that outlives
-//! its memory faults.
+//! What a stream or a graph can be asked to do, and doing it. Addresses are looked up only now, so
+//! work that outlives its memory faults.
 
 use std::sync::Arc;
 
@@ -44,36 +44,63 @@ impl Driver {
     pub(super) fn execute(&mut self, work: &Work, device: usize, from_graph: bool) -> Result {
         let memory = &mut self.memory;
         let copied = match *work {
-            Work::Launch { function, ref launch } => return self.execute_launch(function, launch, device, from_graph),
+            Work::Launch {
+                function,
+                ref launch,
+            } => return self.execute_launch(function, launch, device, from_graph),
             Work::Gemm(ref gemm) => return self.execute_gemm(gemm, device, from_graph),
             Work::Graph(ref graph) => {
-                return graph.0.iter().try_for_each(|(device, work)| self.execute(work, *device, true));
+                return graph
+                    .0
+                    .iter()
+                    .try_for_each(|(device, work)| self.execute(work, *device, true));
             }
             Work::Free(base) => return memory.remove(base),
             Work::Copy { to, from, len } => memory.copy(to, from, len),
-            Work::Upload { to, ref bytes } => {
-                memory.find(to, bytes.len()).map(|target| target.write(to, bytes.len()).copy_from_slice(bytes))
-            }
+            Work::Upload { to, ref bytes } => memory
+                .find(to, bytes.len())
+                .map(|target| target.write(to, bytes.len()).copy_from_slice(bytes)),
             Work::Download { ref to, from } => memory
                 .find(from, to.len())
                 .and_then(|source| source.read(from, to.len()))
                 .map(|bytes| to.deliver(bytes)),
-            Work::Fill { to, ref pattern, len } => memory.find(to, len).map(|target| {
-                target.write(to, len).iter_mut().zip(pattern.iter().cycle()).for_each(|(byte, value)| *byte = *value);
+            Work::Fill {
+                to,
+                ref pattern,
+                len,
+            } => memory.find(to, len).map(|target| {
+                target
+                    .write(to, len)
+                    .iter_mut()
+                    .zip(pattern.iter().cycle())
+                    .for_each(|(byte, value)| *byte = *value);
             }),
         };
         copied.map_err(|error| error.within("a queued copy or memset"))
     }
 
-    fn execute_launch(&mut self, function: Handle, launch: &Launch, device: usize, from_graph: bool) -> Result {
-        let Launch { kernel, grid, block, .. } = launch;
+    fn execute_launch(
+        &mut self,
+        function: Handle,
+        launch: &Launch,
+        device: usize,
+        from_graph: bool,
+    ) -> Result {
+        let Launch {
+            kernel,
+            grid,
+            block,
+            ..
+        } = launch;
         let name = &kernel.name;
         ensure!(
             self.functions.get(function).is_ok(),
             LaunchFailed,
             "kernel {name}: its module was unloaded before it ran"
         );
-        let Counts { loads, stores } = self.executor.run(launch, &mut self.memory, self.devices[device].reachable)?;
+        let Counts { loads, stores } =
+            self.executor
+                .run(launch, &mut self.memory, self.devices[device].reachable)?;
         let fields = format_args!(
             r#""kernel":"{name}","grid":{grid:?},"block":{block:?},"load_bytes":{},"load_sectors":{},"store_bytes":{},"store_sectors":{}"#,
             loads.bytes, loads.sectors, stores.bytes, stores.sectors

@@ -1,4 +1,5 @@
-//! Loads, stores and atomics. Every lane's access is checked: alignment, bounds, initialisation and races.
+//! Loads, stores and atomics. Every lane's access is checked: alignment, bounds, initialisation and
+//! races.
 
 use std::fmt;
 
@@ -44,16 +45,29 @@ impl Local {
 type Data = [[u8; 16]; WARP];
 
 impl Warp {
-    pub(super) fn load(&mut self, block: &mut Block, access: &Access, results: &[Register], mask: Mask) -> Step {
+    pub(super) fn load(
+        &mut self,
+        block: &mut Block,
+        access: &Access,
+        results: &[Register],
+        mask: Mask,
+    ) -> Step {
         let mut data = [[0; 16]; WARP];
         self.transfer(block, access, Touch::Read, mask, &mut data)?;
         for (index, &result) in results.iter().enumerate() {
-            self.registers.set(result, &element(&data, access, index), mask);
+            self.registers
+                .set(result, &element(&data, access, index), mask);
         }
         Ok(())
     }
 
-    pub(super) fn store(&mut self, block: &mut Block, access: &Access, values: &[Register], mask: Mask) -> Step {
+    pub(super) fn store(
+        &mut self,
+        block: &mut Block,
+        access: &Access,
+        values: &[Register],
+        mask: Mask,
+    ) -> Step {
         let mut data = [[0; 16]; WARP];
         for (index, &value) in values.iter().enumerate() {
             // What spills past an element is overwritten by the next, or lies past the access.
@@ -81,8 +95,15 @@ impl Warp {
         for lane in mask.lanes() {
             let (space, address) = resolve(access.space, addresses[lane]);
             let place = match space {
-                _ if !address.is_multiple_of(access.size as u64) => misaligned(address, access.size),
-                Space::Shared => block.shared_place(Touch::Atomic, self.index * WARP + lane, address, access.size),
+                _ if !address.is_multiple_of(access.size as u64) => {
+                    misaligned(address, access.size)
+                }
+                Space::Shared => block.shared_place(
+                    Touch::Atomic,
+                    self.index * WARP + lane,
+                    address,
+                    access.size,
+                ),
                 Space::Global => block.global_place(address, access.size),
                 _ => Err(Status::IllegalAddress.because("this space has no atomics")),
             };
@@ -102,14 +123,25 @@ impl Warp {
         self.registers[access.base].map(|base| base.wrapping_add(access.offset) & access.base_mask)
     }
 
-    fn transfer(&mut self, block: &mut Block, access: &Access, touch: Touch, mut mask: Mask, data: &mut Data) -> Step {
+    fn transfer(
+        &mut self,
+        block: &mut Block,
+        access: &Access,
+        touch: Touch,
+        mut mask: Mask,
+        data: &mut Data,
+    ) -> Step {
         let addresses = self.addresses(access);
         // Each round serves the lanes whose addresses, if generic, fall in one space.
         while mask != Mask::NONE {
             let space = resolve(access.space, addresses[mask.first()]).0;
             let lanes = lanes_in(space, access.space, &addresses, mask);
             mask = mask.without(lanes);
-            let window = if access.space == Space::Generic { space.window() } else { 0 };
+            let window = if access.space == Space::Generic {
+                space.window()
+            } else {
+                0
+            };
             let request = Request {
                 space,
                 touch,
@@ -129,10 +161,26 @@ impl Warp {
     }
 
     /// The size is a constant so that copies and checks need no calls.
-    fn serve<const SIZE: usize>(&mut self, block: &mut Block, request: &Request, data: &mut Data) -> Step {
-        let &Request { space, touch, lanes, addresses, access } = request;
-        request
-            .each(|_, address| if address.is_multiple_of(SIZE as u64) { Ok(()) } else { misaligned(address, SIZE) })?;
+    fn serve<const SIZE: usize>(
+        &mut self,
+        block: &mut Block,
+        request: &Request,
+        data: &mut Data,
+    ) -> Step {
+        let &Request {
+            space,
+            touch,
+            lanes,
+            addresses,
+            access,
+        } = request;
+        request.each(|_, address| {
+            if address.is_multiple_of(SIZE as u64) {
+                Ok(())
+            } else {
+                misaligned(address, SIZE)
+            }
+        })?;
         let mut exchange = |lane: usize, place: &mut [u8]| match touch {
             Touch::Write => place.copy_from_slice(&data[lane][..SIZE]),
             _ => data[lane][..SIZE].copy_from_slice(place),
@@ -140,16 +188,24 @@ impl Warp {
         let kernel = &*block.launch.kernel;
         match space {
             Space::Shared => request.each(|lane, address| {
-                exchange(lane, block.shared_place(touch, self.index * WARP + lane, address, SIZE)?);
+                exchange(
+                    lane,
+                    block.shared_place(touch, self.index * WARP + lane, address, SIZE)?,
+                );
                 Ok(())
             }),
             Space::Local => request.each(|lane, address| {
-                let start = lane * kernel.local.size + offset_in(&kernel.local, address, SIZE, (0, 0))?;
+                let start =
+                    lane * kernel.local.size + offset_in(&kernel.local, address, SIZE, (0, 0))?;
                 let written = &mut self.local.written[start..start + SIZE];
                 if touch == Touch::Write {
                     written.fill(true);
                 }
-                ensure!(access.may_be_undefined || all_set(written), IllegalAddress, "the bytes are uninitialised");
+                ensure!(
+                    access.may_be_undefined || all_set(written),
+                    IllegalAddress,
+                    "the bytes are uninitialised"
+                );
                 exchange(lane, &mut self.local.bytes[start..start + SIZE]);
                 Ok(())
             }),
@@ -163,7 +219,11 @@ impl Warp {
             }),
             Space::Const => block.serve_global::<SIZE>(request, data),
             Space::Global | Space::Generic => {
-                let traffic = if touch == Touch::Write { &mut block.counts.stores } else { &mut block.counts.loads };
+                let traffic = if touch == Touch::Write {
+                    &mut block.counts.stores
+                } else {
+                    &mut block.counts.loads
+                };
                 traffic.count(addresses, lanes, SIZE);
                 block.serve_global::<SIZE>(request, data)
             }
@@ -184,21 +244,30 @@ impl Request<'_> {
     #[inline]
     fn each(&self, mut visit: impl FnMut(usize, u64) -> Result) -> Step {
         self.lanes.lanes().try_for_each(|lane| {
-            visit(lane, self.addresses[lane]).map_err(|error| fault(lane, self.space, self.touch, error))
+            visit(lane, self.addresses[lane])
+                .map_err(|error| fault(lane, self.space, self.touch, error))
         })
     }
 }
 
 impl Block<'_> {
     fn serve_global<const SIZE: usize>(&mut self, request: &Request, data: &mut Data) -> Step {
-        let &Request { space, touch, mut lanes, addresses, .. } = request;
+        let &Request {
+            space,
+            touch,
+            mut lanes,
+            addresses,
+            ..
+        } = request;
         // Each round serves the lanes that fall in one allocation.
         while lanes != Mask::NONE {
             let first = lanes.first();
-            let allocation =
-                self.allocation(addresses[first], SIZE).map_err(|error| fault(first, space, touch, error))?;
+            let allocation = self
+                .allocation(addresses[first], SIZE)
+                .map_err(|error| fault(first, space, touch, error))?;
             for lane in lanes.lanes() {
-                let (address, bytes) = (addresses[lane], &mut data[lane][..SIZE]);
+                let address = addresses[lane];
+                let bytes = &mut data[lane][..SIZE];
                 if !allocation.holds(address, SIZE) {
                     continue;
                 }
@@ -206,7 +275,9 @@ impl Block<'_> {
                 match touch {
                     Touch::Write => allocation.write(address, SIZE).copy_from_slice(bytes),
                     _ => bytes.copy_from_slice(
-                        allocation.read(address, SIZE).map_err(|error| fault(lane, space, touch, error))?,
+                        allocation
+                            .read(address, SIZE)
+                            .map_err(|error| fault(lane, space, touch, error))?,
                     ),
                 }
             }
@@ -234,7 +305,13 @@ impl Block<'_> {
     }
 
     #[inline]
-    fn shared_place(&mut self, touch: Touch, thread: usize, address: u64, size: usize) -> Result<&mut [u8]> {
+    fn shared_place(
+        &mut self,
+        touch: Touch,
+        thread: usize,
+        address: u64,
+        size: usize,
+    ) -> Result<&mut [u8]> {
         let dynamic = (self.shared.dynamic_start, self.launch.dynamic_shared);
         let start = offset_in(&self.launch.kernel.shared, address, size, dynamic)?;
         self.shared.touch(touch, thread, start, size)?;
@@ -244,7 +321,9 @@ impl Block<'_> {
 
 impl Traffic {
     fn count(&mut self, addresses: &Lanes, lanes: Mask, size: usize) {
-        let (mut sectors, mut count, mut highest) = ([0; WARP], 0, 0);
+        let mut sectors = [0; WARP];
+        let mut count = 0;
+        let mut highest = 0;
         for sector in lanes.lanes().map(|lane| addresses[lane] / SECTOR) {
             // Most warps ask in rising order, which needs no search.
             if sector > highest || (sector < highest && !sectors[..count].contains(&sector)) {
@@ -270,40 +349,65 @@ fn resolve(named: Space, address: u64) -> (Space, u64) {
 
 fn lanes_in(space: Space, named: Space, addresses: &Lanes, mask: Mask) -> Mask {
     match named {
-        Space::Generic => {
-            mask.within(Mask::holding(&addresses.map(|address| (Space::containing(address) == space).into())))
-        }
+        Space::Generic => mask.within(Mask::holding(
+            &addresses.map(|address| (Space::containing(address) == space).into()),
+        )),
         _ if named == space => mask,
         _ => Mask::NONE,
     }
 }
 
-/// Where in a layout's storage an access lies. `dynamic` is the offset and size of a variable declared without a size.
+/// Where in a layout's storage an access lies. `dynamic` is the offset and size of a variable
+/// declared without a size.
 #[inline]
 fn offset_in(layout: &Layout, address: u64, size: usize, dynamic: (usize, usize)) -> Result<usize> {
     let Some(slot) = layout.near(address) else {
-        bail!(IllegalAddress, "{address:#x} is out of bounds, in no variable")
+        bail!(
+            IllegalAddress,
+            "{address:#x} is out of bounds, in no variable"
+        )
     };
-    let (start, len) = if slot.size == 0 { dynamic } else { (slot.offset, slot.size) };
+    let (start, len) = if slot.size == 0 {
+        dynamic
+    } else {
+        (slot.offset, slot.size)
+    };
     let offset = address.wrapping_sub(slot.address) as usize;
     let fits = offset.saturating_add(size) <= len;
-    ensure!(fits, IllegalAddress, "offset {} is out of bounds of the {len}-byte `{}`", offset as isize, slot.name);
+    ensure!(
+        fits,
+        IllegalAddress,
+        "offset {} is out of bounds of the {len}-byte `{}`",
+        offset as isize,
+        slot.name
+    );
     Ok(start + offset)
 }
 
 /// One element of each lane's vector.
 fn element(data: &Data, access: &Access, index: usize) -> Lanes {
     let start = index * access.ty.bytes();
-    let (word, shift) = (start / 8 % 2, start % 8 * 8);
-    std::array::from_fn(|lane| access.ty.extend(u64::from_le_bytes(data[lane].as_chunks().0[word]) >> shift))
+    let word = start / 8 % 2;
+    let shift = start % 8 * 8;
+    std::array::from_fn(|lane| {
+        access
+            .ty
+            .extend(u64::from_le_bytes(data[lane].as_chunks().0[word]) >> shift)
+    })
 }
 
 #[cold]
 fn misaligned<T>(address: u64, size: usize) -> Result<T> {
-    bail!(MisalignedAddress, "{size} bytes at {address:#x} are misaligned")
+    bail!(
+        MisalignedAddress,
+        "{size} bytes at {address:#x} are misaligned"
+    )
 }
 
 #[cold]
 fn fault(lane: usize, space: Space, touch: Touch, error: Error) -> Fault {
-    Fault { lane, error: error.within(format!("{space:?} {touch}").to_lowercase()) }
+    Fault {
+        lane,
+        error: error.within(format!("{space:?} {touch}").to_lowercase()),
+    }
 }

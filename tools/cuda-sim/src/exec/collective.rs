@@ -15,23 +15,46 @@ impl Warp {
         present: Mask,
     ) -> Step {
         if let Some(lane) = present.lanes().find(|&lane| !members[lane].has(lane)) {
-            return Err(Fault::new(lane, Status::IllegalInstruction, "the lane is not in its own mask"));
+            return Err(Fault::new(
+                lane,
+                Status::IllegalInstruction,
+                "the lane is not in its own mask",
+            ));
         }
         let registers = &mut self.registers;
         let mut out = [0; WARP];
         match *kind {
             Collective::Sync => block.shared.pass_warp_barrier(self.index),
-            Collective::Reduce { ref combine, result, value } => {
+            Collective::Reduce {
+                ref combine,
+                result,
+                value,
+            } => {
                 for lane in present.lanes() {
-                    let values = members[lane].within(present).lanes().map(|member| registers[value][member]);
+                    let values = members[lane]
+                        .within(present)
+                        .lanes()
+                        .map(|member| registers[value][member]);
                     out[lane] = values.reduce(|a, b| combine(a, b, 0)).unwrap_or_default();
                 }
                 registers.set(result, &out, present);
             }
-            Collective::Shuffle { mode, result, in_range, value, lane: selector, clamp } => {
+            Collective::Shuffle {
+                mode,
+                result,
+                in_range,
+                value,
+                lane: selector,
+                clamp,
+            } => {
                 let mut flags = [0; WARP];
                 for lane in present.lanes() {
-                    let source = source_lane(mode, lane, registers[selector][lane], registers[clamp][lane]);
+                    let source = source_lane(
+                        mode,
+                        lane,
+                        registers[selector][lane],
+                        registers[clamp][lane],
+                    );
                     flags[lane] = source.is_some().into();
                     let source = source.unwrap_or(lane);
                     if !members[lane].within(present).has(source) {
@@ -50,7 +73,8 @@ impl Warp {
 
 /// `None` if the source lies outside the lane's segment.
 fn source_lane(mode: Shuffle, lane: usize, selector: u64, clamp: u64) -> Option<usize> {
-    let [selector, bound, segment] = [selector, clamp, clamp >> 8].map(|field| field as usize % WARP);
+    let [selector, bound, segment] =
+        [selector, clamp, clamp >> 8].map(|field| field as usize % WARP);
     let limit = (lane & segment) | (bound & !segment);
     let source = match mode {
         Shuffle::Up => return lane.checked_sub(selector).filter(|&source| source >= limit),

@@ -1,7 +1,8 @@
-//! Runs a launch: one block at a time, and in a block one warp at a time, each up to the next barrier.
+//! Runs a launch: one block at a time, and in a block one warp at a time, each up to the next
+//! barrier.
 //!
-//! Even blocks and warps run before odd ones, so that a thread that depends on a neighbour in either direction, with
-//! nothing to order them, gets a wrong answer.
+//! Even blocks and warps run before odd ones, so that a thread that depends on a neighbour in
+//! either direction, with nothing to order them, gets a wrong answer.
 
 mod access;
 mod collective;
@@ -25,7 +26,8 @@ pub struct Launch {
     pub arguments: Vec<u8>,
 }
 
-/// What warps asked of global memory. A sector counts once for each instruction of a warp that touches it.
+/// What warps asked of global memory. A sector counts once for each instruction of a warp that
+/// touches it.
 #[derive(Clone, Copy, Default)]
 pub struct Traffic {
     pub bytes: u64,
@@ -69,12 +71,20 @@ impl Executor {
         let warp_count = (launch.block.iter().product::<u32>() as usize).div_ceil(WARP);
         // Without barriers each warp runs to its end, and one register file serves them all.
         let resident = if kernel.has_barrier { warp_count } else { 1 };
-        self.warps.resize_with(resident.max(self.warps.len()), Warp::default);
+        self.warps
+            .resize_with(resident.max(self.warps.len()), Warp::default);
         let warps = &mut self.warps[..resident];
         warps.iter_mut().for_each(|warp| warp.prepare(launch));
 
         let shared = Shared::new(kernel, launch.dynamic_shared);
-        let mut block = Block { launch, index: [0; 3], memory, reachable, shared, counts: Counts::default() };
+        let mut block = Block {
+            launch,
+            index: [0; 3],
+            memory,
+            reachable,
+            shared,
+            counts: Counts::default(),
+        };
         for flat in evens_first(launch.grid.iter().map(|&extent| extent as usize).product()) {
             block.index = coordinates(flat, launch.grid);
             block.shared.start_block();
@@ -93,12 +103,17 @@ impl Executor {
 
 impl Block<'_> {
     fn run_together(&mut self, warps: &mut [Warp]) -> Result {
-        warps.iter_mut().enumerate().for_each(|(index, warp)| warp.start(self, index));
+        warps
+            .iter_mut()
+            .enumerate()
+            .for_each(|(index, warp)| warp.start(self, index));
         loop {
             for index in evens_first(warps.len()) {
                 warps[index].run(self)?;
             }
-            let Some(barrier) = warps.iter().find_map(Warp::barrier) else { return Ok(()) };
+            let Some(barrier) = warps.iter().find_map(Warp::barrier) else {
+                return Ok(());
+            };
             for warp in warps.iter_mut() {
                 warp.pass_barrier(barrier, self)?;
             }
@@ -108,8 +123,12 @@ impl Block<'_> {
 
     fn locate(&self, Fault { lane, error }: Fault, warp: usize, pc: usize) -> Error {
         let Launch { kernel, block, .. } = self.launch;
-        let (line, thread) = (kernel.code[pc].line, coordinates(warp * WARP + lane, *block));
-        error.within(format_args!("kernel {}, PTX line {line}, block {:?}, thread {thread:?}", kernel.name, self.index))
+        let line = kernel.code[pc].line;
+        let thread = coordinates(warp * WARP + lane, *block);
+        error.within(format_args!(
+            "kernel {}, PTX line {line}, block {:?}, thread {thread:?}",
+            kernel.name, self.index
+        ))
     }
 }
 
@@ -118,9 +137,9 @@ impl Launch {
     fn uniform(&self, preset: Preset) -> Option<u64> {
         match preset {
             Preset::Constant(bits) => Some(bits),
-            Preset::Argument(offset) => {
-                Some(little_endian(&self.arguments[offset..self.arguments.len().min(offset + 8)]))
-            }
+            Preset::Argument(offset) => Some(little_endian(
+                &self.arguments[offset..self.arguments.len().min(offset + 8)],
+            )),
             Preset::BlockSize(axis) => Some(self.block[axis].into()),
             Preset::GridSize(axis) => Some(self.grid[axis].into()),
             Preset::ThreadIndex(_) | Preset::BlockIndex(_) | Preset::Lane | Preset::Warp => None,
@@ -130,7 +149,10 @@ impl Launch {
 
 impl Fault {
     fn new(lane: usize, status: Status, cause: impl Into<String>) -> Self {
-        Self { lane, error: status.because(cause) }
+        Self {
+            lane,
+            error: status.because(cause),
+        }
     }
 }
 
@@ -162,7 +184,12 @@ impl Mask {
     /// The lanes in which a predicate holds.
     #[inline]
     fn holding(predicate: &Lanes) -> Self {
-        Self(predicate.iter().enumerate().fold(0, |mask, (lane, &value)| mask | (value as u32 & 1) << lane))
+        Self(
+            predicate
+                .iter()
+                .enumerate()
+                .fold(0, |mask, (lane, &value)| mask | (value as u32 & 1) << lane),
+        )
     }
 
     fn has(self, lane: usize) -> bool {

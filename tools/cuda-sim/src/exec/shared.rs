@@ -1,7 +1,8 @@
 //! A block's shared memory, and the detection of races in it.
 //!
-//! Two accesses race if different threads make them, not both only read or both are atomic, and no barrier of the block
-//! (or of the warp, if they share one) lies between them. The order in which the simulator ran them does not matter.
+//! Two accesses race if different threads make them, not both only read or both are atomic, and no
+//! barrier of the block (or of the warp, if they share one) lies between them. The order in which
+//! the simulator ran them does not matter.
 
 use super::access::Touch;
 use crate::error::{Result, bail, ensure};
@@ -34,7 +35,11 @@ impl Stamp {
         *self = if self.precedes(now) {
             now
         } else {
-            Self { first: self.first.min(now.first), last: self.last.max(now.last), ..now }
+            Self {
+                first: self.first.min(now.first),
+                last: self.last.max(now.last),
+                ..now
+            }
         };
     }
 }
@@ -93,12 +98,24 @@ impl Shared {
             for earlier in [Touch::Read, Touch::Write, Touch::Atomic] {
                 let stamp = cell[earlier as usize];
                 if (earlier != touch || touch == Touch::Write) && !stamp.precedes(now) {
-                    let other = if stamp.first == now.first { stamp.last } else { stamp.first };
-                    bail!(LaunchFailed, "race with a {earlier} by thread number {other} of the block");
+                    let other = if stamp.first == now.first {
+                        stamp.last
+                    } else {
+                        stamp.first
+                    };
+                    bail!(
+                        LaunchFailed,
+                        "race with a {earlier} by thread number {other} of the block"
+                    );
                 }
             }
-            let is_defined = touch == Touch::Write || cell[Touch::Write as usize].epoch >= self.block_epoch;
-            ensure!(is_defined, IllegalAddress, "the bytes are uninitialised, or a barrier is missing (a race)");
+            let is_defined =
+                touch == Touch::Write || cell[Touch::Write as usize].epoch >= self.block_epoch;
+            ensure!(
+                is_defined,
+                IllegalAddress,
+                "the bytes are uninitialised, or a barrier is missing (a race)"
+            );
             cell[touch as usize].add(now);
         }
         Ok(())

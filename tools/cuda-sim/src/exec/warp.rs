@@ -1,7 +1,8 @@
 //! Control flow in a warp.
 //!
-//! Lanes that diverge form separate paths. The path that is furthest behind in the code runs first, so paths usually join
-//! where hardware's would; only the traffic counts depend on that, as barriers and collectives wait for their lanes.
+//! Lanes that diverge form separate paths. The path that is furthest behind in the code runs first,
+//! so paths usually join where hardware's would; only the traffic counts depend on that, as
+//! barriers and collectives wait for their lanes.
 
 use std::ops::{Index, IndexMut};
 
@@ -61,7 +62,8 @@ pub struct Warp {
     pub(super) index: usize,
     pub(super) registers: Registers,
     pub(super) local: Local,
-    /// Every lane that has not exited and is not running. No two paths have the same place and state.
+    /// Every lane that has not exited and is not running. No two paths have the same place and
+    /// state.
     paths: Vec<Path>,
     /// Each thread's coordinates, by warp and axis.
     thread_indices: Vec<Option<[Lanes; 3]>>,
@@ -72,7 +74,9 @@ pub struct Warp {
 impl Warp {
     pub(super) fn prepare(&mut self, launch: &Launch) {
         let kernel = &launch.kernel;
-        self.registers.0.resize(kernel.registers.max(self.registers.0.len()), [0; WARP]);
+        self.registers
+            .0
+            .resize(kernel.registers.max(self.registers.0.len()), [0; WARP]);
         self.thread_indices.clear();
         self.varying.clear();
         for &(register, preset) in &kernel.presets {
@@ -86,9 +90,11 @@ impl Warp {
     pub(super) fn start(&mut self, block: &Block, index: usize) {
         let extents = block.launch.block;
         self.index = index;
-        self.thread_indices.resize(self.thread_indices.len().max(index + 1), None);
+        self.thread_indices
+            .resize(self.thread_indices.len().max(index + 1), None);
         let thread_indices = self.thread_indices[index].get_or_insert_with(|| {
-            let threads: [_; WARP] = std::array::from_fn(|lane| coordinates(index * WARP + lane, extents));
+            let threads: [_; WARP] =
+                std::array::from_fn(|lane| coordinates(index * WARP + lane, extents));
             [0, 1, 2].map(|axis| threads.map(|thread| thread[axis].into()))
         });
         for &(register, preset) in &self.varying {
@@ -108,11 +114,26 @@ impl Warp {
     /// Runs until every lane has exited or waits at a barrier.
     pub(super) fn run(&mut self, block: &mut Block) -> Result {
         while let Some(pc) = self.first_ready() {
-            let mut path = Path { pc, mask: self.take(pc, State::Ready), state: State::Ready };
-            self.follow(&mut path, block).map_err(|fault| block.locate(fault, self.index, path.pc))?;
+            let mut path = Path {
+                pc,
+                mask: self.take(pc, State::Ready),
+                state: State::Ready,
+            };
+            self.follow(&mut path, block)
+                .map_err(|fault| block.locate(fault, self.index, path.pc))?;
         }
-        let Some(stuck) = self.paths.iter().find(|path| path.state == State::AtCollective) else { return Ok(()) };
-        let fault = Fault::new(stuck.mask.first(), Status::LaunchFailed, "deadlock: lanes in the mask never arrive");
+        let Some(stuck) = self
+            .paths
+            .iter()
+            .find(|path| path.state == State::AtCollective)
+        else {
+            return Ok(());
+        };
+        let fault = Fault::new(
+            stuck.mask.first(),
+            Status::LaunchFailed,
+            "deadlock: lanes in the mask never arrive",
+        );
         Err(block.locate(fault, self.index, stuck.pc))
     }
 
@@ -137,11 +158,18 @@ impl Warp {
     }
 
     fn first_ready(&self) -> Option<usize> {
-        self.paths.iter().filter(|path| path.state == State::Ready).map(|path| path.pc).min()
+        self.paths
+            .iter()
+            .filter(|path| path.state == State::Ready)
+            .map(|path| path.pc)
+            .min()
     }
 
     fn take(&mut self, pc: usize, state: State) -> Mask {
-        let found = self.paths.iter().position(|path| path.pc == pc && path.state == state);
+        let found = self
+            .paths
+            .iter()
+            .position(|path| path.pc == pc && path.state == state);
         found.map_or(Mask::NONE, |index| self.paths.swap_remove(index).mask)
     }
 
@@ -159,20 +187,36 @@ impl Warp {
         let mut out = [0; WARP];
         while path.pc < rival {
             let instruction = &kernel.code[path.pc];
-            let mask =
-                instruction.guard.map_or(path.mask, |guard| path.mask.within(Mask::holding(&self.registers[guard])));
+            let mask = instruction.guard.map_or(path.mask, |guard| {
+                path.mask.within(Mask::holding(&self.registers[guard]))
+            });
             match &instruction.op {
                 _ if mask == Mask::NONE => {}
-                Op::Compute { function, result, operands: [a, b, c, d] } => {
+                Op::Compute {
+                    function,
+                    result,
+                    operands: [a, b, c, d],
+                } => {
                     let registers = &self.registers;
-                    function([&registers[*a], &registers[*b], &registers[*c], &registers[*d]], &mut out);
+                    function(
+                        [
+                            &registers[*a],
+                            &registers[*b],
+                            &registers[*c],
+                            &registers[*d],
+                        ],
+                        &mut out,
+                    );
                     self.registers.set(*result, &out, mask);
                 }
                 Op::Load { access, results } => self.load(block, access, results, mask)?,
                 Op::Store { access, values } => self.store(block, access, values, mask)?,
-                Op::Atomic { access, update, result, operands } => {
-                    self.atomic(block, access, update, *result, *operands, mask)?
-                }
+                Op::Atomic {
+                    access,
+                    update,
+                    result,
+                    operands,
+                } => self.atomic(block, access, update, *result, *operands, mask)?,
                 Op::ActiveMask(result) => self.registers.set(*result, &[mask.0.into(); WARP], mask),
                 Op::Control(Control::Branch(label)) if mask == path.mask => {
                     path.pc = kernel.place(*label);
@@ -206,7 +250,11 @@ impl Warp {
     fn switch(&mut self, kernel: &Kernel, index: Register, targets: &[Label], mask: Mask) -> Step {
         for lane in mask.lanes() {
             let Some(&label) = targets.get(self.registers[index][lane] as u32 as usize) else {
-                return Err(Fault::new(lane, Status::IllegalInstruction, "the branch index is out of range"));
+                return Err(Fault::new(
+                    lane,
+                    Status::IllegalInstruction,
+                    "the branch index is out of range",
+                ));
             };
             self.park(kernel.place(label), Mask(1 << lane), State::Ready);
         }
@@ -215,18 +263,34 @@ impl Warp {
 
     /// Lanes that exit are no longer waited for, so those who wait must look again.
     fn wake_collectives(&mut self) {
-        while let Some(&Path { pc, state, .. }) = self.paths.iter().find(|path| path.state == State::AtCollective) {
+        while let Some(&Path { pc, state, .. }) = self
+            .paths
+            .iter()
+            .find(|path| path.state == State::AtCollective)
+        {
             let mask = self.take(pc, state);
             self.park(pc, mask, State::Ready);
         }
     }
 
     /// Performs a collective for the lanes whose members have all arrived or exited.
-    fn meet(&mut self, block: &mut Block, pc: usize, members: Register, kind: &Collective, mask: Mask) -> Step {
+    fn meet(
+        &mut self,
+        block: &mut Block,
+        pc: usize,
+        members: Register,
+        kind: &Collective,
+        mask: Mask,
+    ) -> Step {
         let arrived = mask.with(self.take(pc, State::AtCollective));
-        let absent = self.paths.iter().fold(Mask::NONE, |all, path| all.with(path.mask));
+        let absent = self
+            .paths
+            .iter()
+            .fold(Mask::NONE, |all, path| all.with(path.mask));
         let members = self.registers[members].map(|lanes| Mask(lanes as u32));
-        let complete = arrived.lanes().filter(|&lane| members[lane].within(absent) == Mask::NONE);
+        let complete = arrived
+            .lanes()
+            .filter(|&lane| members[lane].within(absent) == Mask::NONE);
         let going = complete.fold(Mask::NONE, |all, lane| all.with(Mask(1 << lane)));
         self.perform(block, kind, &members, going)?;
         self.park(pc, arrived.without(going), State::AtCollective);

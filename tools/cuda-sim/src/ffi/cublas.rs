@@ -31,7 +31,9 @@ extern "C" fn cublasDestroy_v2(context: Handle) -> u32 {
 
 #[unsafe(no_mangle)]
 extern "C" fn cublasSetStream_v2(context: Handle, stream: StreamHandle) -> u32 {
-    call("cublasSetStream_v2", |driver| driver.set_blas_stream(context, stream))
+    call("cublasSetStream_v2", |driver| {
+        driver.set_blas_stream(context, stream)
+    })
 }
 
 fn size(value: c_int) -> Result<usize> {
@@ -39,12 +41,19 @@ fn size(value: c_int) -> Result<usize> {
 }
 
 fn scalar<T: Copy + Into<f64>>(pointer: Option<&T>) -> Result<f64> {
-    pointer.map(|&value| value.into()).ok_or_else(|| Status::InvalidValue.because("alpha or beta is null"))
+    pointer
+        .map(|&value| value.into())
+        .ok_or_else(|| Status::InvalidValue.because("alpha or beta is null"))
 }
 
 fn matrix(address: u64, operation: u32, leading: c_int, batch_stride: i64) -> Result<Matrix> {
     match operation {
-        0..=2 => Ok(Matrix { address, transposed: operation != 0, leading, batch_stride }),
+        0..=2 => Ok(Matrix {
+            address,
+            transposed: operation != 0,
+            leading,
+            batch_stride,
+        }),
         _ => bail!(InvalidValue, "{operation} is not a cublasOperation_t"),
     }
 }
@@ -68,7 +77,9 @@ macro_rules! export_gemms {
             c: u64,
             ldc: c_int,
         ) -> u32 {
-            $batched(context, op_a, op_b, m, n, k, alpha, a, lda, 0, b, ldb, 0, beta, c, ldc, 0, 1)
+            $batched(
+                context, op_a, op_b, m, n, k, alpha, a, lda, 0, b, ldb, 0, beta, c, ldc, 0, 1,
+            )
         }
 
         #[unsafe(no_mangle)]
@@ -93,10 +104,30 @@ macro_rules! export_gemms {
             batches: c_int,
         ) -> u32 {
             call("cuBLAS gemm", |driver| {
-                let (m, n, k, batches) = (size(m)?, size(n)?, size(k)?, size(batches)?);
-                let (a, b) = (matrix(a, op_a, lda, stride_a)?, matrix(b, op_b, ldb, stride_b)?);
-                let (c, alpha, beta) = (matrix(c, 0, ldc, stride_c)?, scalar(alpha)?, scalar(beta)?);
-                driver.gemm(context, Gemm { element: size_of::<$float>(), m, n, k, batches, alpha, beta, a, b, c })
+                let m = size(m)?;
+                let n = size(n)?;
+                let k = size(k)?;
+                let batches = size(batches)?;
+                let a = matrix(a, op_a, lda, stride_a)?;
+                let b = matrix(b, op_b, ldb, stride_b)?;
+                let c = matrix(c, 0, ldc, stride_c)?;
+                let alpha = scalar(alpha)?;
+                let beta = scalar(beta)?;
+                driver.gemm(
+                    context,
+                    Gemm {
+                        element: size_of::<$float>(),
+                        m,
+                        n,
+                        k,
+                        batches,
+                        alpha,
+                        beta,
+                        a,
+                        b,
+                        c,
+                    },
+                )
             })
         }
     };

@@ -12,7 +12,8 @@ use crate::error::{Result, Status, bail, describe, ensure};
 use crate::exec::Launch;
 use crate::kernel::Kernel;
 
-/// Exports functions whose bodies give a `Result`, with the locked driver under the name before the semicolon, if any.
+/// Exports functions whose bodies give a `Result`, with the locked driver under the name before the
+/// semicolon, if any.
 macro_rules! export {
     ($driver:ident; $(fn $name:ident($($parameter:ident: $ty:ty),* $(,)?) $body:block)*) => {
         export! { $(fn $name($($parameter: $ty),*) { with_driver(|$driver| $body) })* }
@@ -101,7 +102,8 @@ export! { driver;
         ensure!(extra.is_null(), NotSupported, "arguments in `extra` are not simulated");
         driver.current_device()?;
         let kernel = driver.kernel(function)?;
-        let (grid, block) = ([grid_x, grid_y, grid_z], [block_x, block_y, block_z]);
+        let grid = [grid_x, grid_y, grid_z];
+        let block = [block_x, block_y, block_z];
         let dynamic_shared = dynamic_shared as usize;
         // SAFETY: the caller gives a pointer for each of the kernel's parameters.
         let launched = unsafe { read_arguments(&kernel, arguments) }.and_then(|arguments| {
@@ -264,7 +266,9 @@ fn described(code: u32) -> Result<(&'static CStr, &'static CStr)> {
 unsafe fn text<'a>(start: *const c_char) -> Result<&'a str> {
     ensure!(!start.is_null(), InvalidValue, "the string is null");
     // SAFETY: the caller's promise.
-    let Ok(text) = unsafe { CStr::from_ptr(start) }.to_str() else { bail!(InvalidValue, "the string is not text") };
+    let Ok(text) = unsafe { CStr::from_ptr(start) }.to_str() else {
+        bail!(InvalidValue, "the string is not text")
+    };
     Ok(text)
 }
 
@@ -284,26 +288,49 @@ unsafe fn put_text(out: *mut c_char, capacity: usize, text: &str) -> Result {
 ///
 /// # Safety
 /// There must be `count` options and as many values, and a log must have the size that they give.
-unsafe fn log_error(count: usize, options: *const u32, values: *const usize, cause: &str) -> Result {
+unsafe fn log_error(
+    count: usize,
+    options: *const u32,
+    values: *const usize,
+    cause: &str,
+) -> Result {
     // SAFETY: the caller's promise.
-    let (options, values) =
-        unsafe { (std::slice::from_raw_parts(options, count), std::slice::from_raw_parts(values, count)) };
-    let value = |wanted| options.iter().position(|&option| option == wanted).map(|index| values[index]);
-    let Some((log, size)) = value(ERROR_LOG).zip(value(ERROR_LOG_SIZE)) else { return Ok(()) };
+    let (options, values) = unsafe {
+        (
+            std::slice::from_raw_parts(options, count),
+            std::slice::from_raw_parts(values, count),
+        )
+    };
+    let value = |wanted| {
+        options
+            .iter()
+            .position(|&option| option == wanted)
+            .map(|index| values[index])
+    };
+    let Some((log, size)) = value(ERROR_LOG).zip(value(ERROR_LOG_SIZE)) else {
+        return Ok(());
+    };
     // SAFETY: the caller's promise.
     unsafe { put_text(log as *mut c_char, size as u32 as usize, cause) }
 }
 
 /// # Safety
-/// `pointers` should hold a pointer to the value of each parameter; see [`gather`] for what is caught.
+/// `pointers` should hold a pointer to the value of each parameter; see [`gather`] for what is
+/// caught.
 unsafe fn read_arguments(kernel: &Kernel, pointers: *const *const c_void) -> Result<Vec<u8>> {
     let slots = &kernel.parameters.slots;
     let mut list = vec![0; slots.len() * size_of::<usize>()];
     // SAFETY: the caller's promise.
     unsafe { gather(&[(pointers.cast(), 0..list.len())], &mut list) }?;
-    let addresses = list.as_chunks().0.iter().map(|&bytes| usize::from_ne_bytes(bytes) as *const c_void);
-    let sources: Vec<_> =
-        addresses.zip(slots).map(|(source, slot)| (source, slot.offset..slot.offset + slot.size)).collect();
+    let addresses = list
+        .as_chunks()
+        .0
+        .iter()
+        .map(|&bytes| usize::from_ne_bytes(bytes) as *const c_void);
+    let sources: Vec<_> = addresses
+        .zip(slots)
+        .map(|(source, slot)| (source, slot.offset..slot.offset + slot.size))
+        .collect();
     let mut arguments = vec![0; kernel.parameters.size];
     // SAFETY: the caller's promise.
     unsafe { gather(&sources, &mut arguments) }?;

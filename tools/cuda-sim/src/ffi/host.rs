@@ -32,18 +32,49 @@ impl Pages {
     }
 
     fn map(len: usize, accessible: bool) -> Result<Self> {
-        let protection = if accessible { libc::PROT_READ | libc::PROT_WRITE } else { libc::PROT_NONE };
+        let protection = if accessible {
+            libc::PROT_READ | libc::PROT_WRITE
+        } else {
+            libc::PROT_NONE
+        };
         // SAFETY: a new anonymous mapping touches no existing memory.
-        let start = unsafe { libc::mmap(null_mut(), len.saturating_add(GAP), protection, ANONYMOUS, -1, 0) };
-        ensure!(start != libc::MAP_FAILED, OutOfMemory, "the host cannot map {len} bytes");
-        Ok(Self { start: start.cast(), len, owned: true, accessible })
+        let start = unsafe {
+            libc::mmap(
+                null_mut(),
+                len.saturating_add(GAP),
+                protection,
+                ANONYMOUS,
+                -1,
+                0,
+            )
+        };
+        ensure!(
+            start != libc::MAP_FAILED,
+            OutOfMemory,
+            "the host cannot map {len} bytes"
+        );
+        Ok(Self {
+            start: start.cast(),
+            len,
+            owned: true,
+            accessible,
+        })
     }
 
     /// # Safety
     /// The bytes must stay valid for reading and writing until this is dropped.
     pub(super) unsafe fn borrowed(start: *mut c_void, len: usize) -> Result<Self> {
-        ensure!(!start.is_null() && len > 0, InvalidValue, "the range is null or empty");
-        Ok(Self { start: start.cast(), len, owned: false, accessible: true })
+        ensure!(
+            !start.is_null() && len > 0,
+            InvalidValue,
+            "the range is null or empty"
+        );
+        Ok(Self {
+            start: start.cast(),
+            len,
+            owned: false,
+            accessible: true,
+        })
     }
 
     /// Gives back the memory, but keeps the addresses if they are the simulator's.
@@ -51,7 +82,14 @@ impl Pages {
         if self.owned && std::mem::take(&mut self.accessible) {
             // SAFETY: this replaces only the mapping that `self` owns, and no borrow of it is left.
             unsafe {
-                libc::mmap(self.start.cast(), self.len + GAP, libc::PROT_NONE, ANONYMOUS | libc::MAP_FIXED, -1, 0)
+                libc::mmap(
+                    self.start.cast(),
+                    self.len + GAP,
+                    libc::PROT_NONE,
+                    ANONYMOUS | libc::MAP_FIXED,
+                    -1,
+                    0,
+                )
             };
         }
         self.owned.then_some(self)
@@ -104,8 +142,15 @@ impl HostBuffer {
     /// # Safety
     /// The bytes must stay valid, and be left alone, until the copy has run.
     pub(super) unsafe fn new(start: *const c_void, len: usize) -> Result<Self> {
-        ensure!(!start.is_null() || len == 0, InvalidValue, "the host pointer is null");
-        Ok(Self { address: start.expose_provenance().max(1), len })
+        ensure!(
+            !start.is_null() || len == 0,
+            InvalidValue,
+            "the host pointer is null"
+        );
+        Ok(Self {
+            address: start.expose_provenance().max(1),
+            len,
+        })
     }
 
     pub fn address(&self) -> u64 {
@@ -122,33 +167,61 @@ impl HostBuffer {
     }
 
     pub fn deliver(&self, bytes: &[u8]) {
-        // SAFETY: the caller of `new` lent at least this many bytes, which are not the simulator's own.
-        unsafe { std::ptr::copy_nonoverlapping(bytes.as_ptr(), self.address as *mut u8, bytes.len().min(self.len)) }
+        // SAFETY: the caller of `new` lent at least this many bytes, which are not the simulator's
+        // own.
+        unsafe {
+            std::ptr::copy_nonoverlapping(
+                bytes.as_ptr(),
+                self.address as *mut u8,
+                bytes.len().min(self.len),
+            )
+        }
     }
 }
 
-/// Copies the bytes at each source into its place in `into`. A source that cannot be read is an error, not a crash, where
-/// the kernel lets a process read itself; that catches most lists of arguments that are too short.
+/// Copies the bytes at each source into its place in `into`. A source that cannot be read is an
+/// error, not a crash, where the kernel lets a process read itself; that catches most lists of
+/// arguments that are too short.
 ///
 /// # Safety
 /// Elsewhere, the sources must be valid.
-pub(super) unsafe fn gather(sources: &[(*const c_void, std::ops::Range<usize>)], into: &mut [u8]) -> Result {
+pub(super) unsafe fn gather(
+    sources: &[(*const c_void, std::ops::Range<usize>)],
+    into: &mut [u8],
+) -> Result {
     let base = into.as_mut_ptr();
     let (local, remote): (Vec<_>, Vec<_>) = sources
         .iter()
         .map(|(source, place)| {
             let iov_len = into[place.clone()].len();
             let target = base.wrapping_add(place.start).cast();
-            (libc::iovec { iov_base: target, iov_len }, libc::iovec { iov_base: source.cast_mut(), iov_len })
+            (
+                libc::iovec {
+                    iov_base: target,
+                    iov_len,
+                },
+                libc::iovec {
+                    iov_base: source.cast_mut(),
+                    iov_len,
+                },
+            )
         })
         .unzip();
-    let (pid, count) = (std::process::id() as libc::pid_t, sources.len() as libc::c_ulong);
+    let pid = std::process::id() as libc::pid_t;
+    let count = sources.len() as libc::c_ulong;
     // SAFETY: the local vectors lie in `into`, and the kernel checks the remote ones.
-    let read = unsafe { libc::process_vm_readv(pid, local.as_ptr(), count, remote.as_ptr(), count, 0) };
+    let read =
+        unsafe { libc::process_vm_readv(pid, local.as_ptr(), count, remote.as_ptr(), count, 0) };
     if read < 0 && std::io::Error::last_os_error().raw_os_error() != Some(libc::EFAULT) {
         for (to, from) in local.iter().zip(&remote) {
             // SAFETY: the caller vouches for the source, and the target lies in `into`.
-            unsafe { std::ptr::copy_nonoverlapping(from.iov_base.cast::<u8>(), to.iov_base.cast(), to.iov_len) };
+            unsafe {
+                std::ptr::copy_nonoverlapping(
+                    from.iov_base.cast::<u8>(),
+                    to.iov_base.cast(),
+                    to.iov_len,
+                )
+            };
         }
     } else if read as usize != local.iter().map(|vector| vector.iov_len).sum() {
         return Err(Status::InvalidValue.because("parameter mismatch: an argument is missing"));

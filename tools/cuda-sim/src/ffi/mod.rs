@@ -29,9 +29,11 @@ fn with_driver(body: impl FnOnce(&mut Driver) -> Result) -> Result {
 
 /// Runs an entry point, and prints the cause of its failure.
 fn status(entry_point: &str, body: impl FnOnce() -> Result) -> Status {
-    let outcome =
-        catch_unwind(AssertUnwindSafe(body)).unwrap_or_else(|_| bail!(LaunchFailed, "a bug in the simulator"));
-    let Err(error) = outcome else { return Status::Success };
+    let outcome = catch_unwind(AssertUnwindSafe(body))
+        .unwrap_or_else(|_| bail!(LaunchFailed, "a bug in the simulator"));
+    let Err(error) = outcome else {
+        return Status::Success;
+    };
     if !error.cause.is_empty() {
         eprintln!("cuda-sim: {entry_point}: {}", error.cause);
     }
@@ -42,7 +44,9 @@ fn status(entry_point: &str, body: impl FnOnce() -> Result) -> Status {
 type Out<'a, T> = Option<&'a mut std::mem::MaybeUninit<T>>;
 
 fn put<T>(out: Out<T>, value: T) -> Result {
-    let Some(out) = out else { bail!(InvalidValue, "the pointer for the result is null") };
+    let Some(out) = out else {
+        bail!(InvalidValue, "the pointer for the result is null")
+    };
     out.write(value);
     Ok(())
 }

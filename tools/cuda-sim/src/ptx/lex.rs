@@ -1,4 +1,5 @@
-//! Splits PTX into tokens. A word keeps its dots, so `ld.global.f32`, `.reg`, `%tid.x` and `7.0` are one token each.
+//! Splits PTX into tokens. A word keeps its dots, so `ld.global.f32`, `.reg`, `%tid.x` and `7.0`
+//! are one token each.
 
 pub struct Lexer<'a> {
     rest: &'a str,
@@ -9,7 +10,11 @@ pub struct Lexer<'a> {
 
 impl<'a> Lexer<'a> {
     pub fn new(text: &'a str) -> Self {
-        let mut lexer = Self { rest: text, token: "", line: 1 };
+        let mut lexer = Self {
+            rest: text,
+            token: "",
+            line: 1,
+        };
         lexer.advance();
         lexer
     }
@@ -19,7 +24,9 @@ impl<'a> Lexer<'a> {
         self.skip_blanks();
         let length = match self.rest.chars().next() {
             None => 0,
-            Some('"') => self.rest[1..].find('"').map_or(self.rest.len(), |end| end + 2),
+            Some('"') => self.rest[1..]
+                .find('"')
+                .map_or(self.rest.len(), |end| end + 2),
             Some(first) => word_length(self.rest.as_bytes()).max(first.len_utf8()),
         };
         let (token, rest) = self.rest.split_at(length);
@@ -47,7 +54,10 @@ fn word_length(text: &[u8]) -> usize {
     loop {
         match text[length..] {
             [b':', b':', ..] => length += 2,
-            [b'a'..=b'z' | b'A'..=b'Z' | b'0'..=b'9' | b'_' | b'$' | b'%' | b'.', ..] => length += 1,
+            [
+                b'a'..=b'z' | b'A'..=b'Z' | b'0'..=b'9' | b'_' | b'$' | b'%' | b'.',
+                ..,
+            ] => length += 1,
             _ => return length,
         }
     }

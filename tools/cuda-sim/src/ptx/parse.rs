@@ -1,4 +1,5 @@
-//! A recursive-descent parser for the PTX that LLVM and NVRTC write. Anything else is an error that names its line.
+//! A recursive-descent parser for the PTX that LLVM and NVRTC write. Anything else is an error that
+//! names its line.
 
 use super::lex::Lexer;
 use super::{Function, Instruction, Literal, Module, Operand, Space, Statement, Type, Variable};
@@ -6,7 +7,9 @@ use crate::error::{Result, Status, bail, ensure};
 
 pub fn parse(text: &str) -> Result<Module<'_>> {
     let mut parser = Parser(Lexer::new(text));
-    parser.module().map_err(|error| error.within(format_args!("PTX line {}", parser.0.line)))
+    parser
+        .module()
+        .map_err(|error| error.within(format_args!("PTX line {}", parser.0.line)))
 }
 
 struct Parser<'a>(Lexer<'a>);
@@ -27,8 +30,9 @@ impl<'a> Parser<'a> {
     /// Moves past the next token, which `read` must accept.
     fn take<T>(&mut self, wanted: &str, read: impl FnOnce(&'a str) -> Option<T>) -> Result<T> {
         let found = self.0.token;
-        let value =
-            read(found).ok_or_else(|| Status::InvalidPtx.because(format!("expected {wanted}, not `{found}`")))?;
+        let value = read(found).ok_or_else(|| {
+            Status::InvalidPtx.because(format!("expected {wanted}, not `{found}`"))
+        })?;
         self.0.advance();
         Ok(value)
     }
@@ -41,7 +45,11 @@ impl<'a> Parser<'a> {
         self.take("a count", |token| token.parse().ok())
     }
 
-    fn separated<T>(&mut self, end: &str, mut item: impl FnMut(&mut Self) -> Result<T>) -> Result<Vec<T>> {
+    fn separated<T>(
+        &mut self,
+        end: &str,
+        mut item: impl FnMut(&mut Self) -> Result<T>,
+    ) -> Result<Vec<T>> {
         let mut items = Vec::new();
         while !self.eat(end) {
             if !items.is_empty() {
@@ -59,7 +67,11 @@ impl<'a> Parser<'a> {
 
     fn skip_past(&mut self, end: &str) -> Result {
         while !self.eat(end) {
-            ensure!(!self.0.advance().is_empty(), InvalidPtx, "the text ends before `{end}`");
+            ensure!(
+                !self.0.advance().is_empty(),
+                InvalidPtx,
+                "the text ends before `{end}`"
+            );
         }
         Ok(())
     }
@@ -89,19 +101,35 @@ impl<'a> Parser<'a> {
             major.parse().ok().zip(minor.parse().ok())
         })?;
         self.expect(".target")?;
-        let target = self.take("a portable target", |token| token.strip_prefix("sm_")?.parse().ok())?;
+        let target = self.take("a portable target", |token| {
+            token.strip_prefix("sm_")?.parse().ok()
+        })?;
         while self.eat(",") {
             self.name()?;
         }
         self.expect(".address_size")?;
         self.expect("64")?;
-        Ok(Module { version, target, ..Module::default() })
+        Ok(Module {
+            version,
+            target,
+            ..Module::default()
+        })
     }
 
     fn variable(&mut self) -> Result<Variable<'a>> {
-        let space = self.take("a declaration", |token| Space::parse(token.strip_prefix('.')?))?;
-        let align = if self.eat(".align") { self.count()? as usize } else { 1 };
-        ensure!(align.is_power_of_two(), InvalidPtx, "an alignment of {align}");
+        let space = self.take("a declaration", |token| {
+            Space::parse(token.strip_prefix('.')?)
+        })?;
+        let align = if self.eat(".align") {
+            self.count()? as usize
+        } else {
+            1
+        };
+        ensure!(
+            align.is_power_of_two(),
+            InvalidPtx,
+            "an alignment of {align}"
+        );
         let ty = self.ty()?;
         let is_pointer = self.eat(".ptr");
         if is_pointer {
@@ -113,16 +141,38 @@ impl<'a> Parser<'a> {
         let name = self.name()?;
         let mut size = ty.bytes();
         while self.eat("[") {
-            size = size.saturating_mul(if self.0.token == "]" { 0 } else { self.count()? as usize });
+            size = size.saturating_mul(if self.0.token == "]" {
+                0
+            } else {
+                self.count()? as usize
+            });
             self.expect("]")?;
         }
-        let initial = if self.eat("=") { self.initial_bytes(ty)? } else { Vec::new() };
-        Ok(Variable { name, space, align: align.max(ty.bytes()), size: size.max(initial.len()), is_pointer, initial })
+        let initial = if self.eat("=") {
+            self.initial_bytes(ty)?
+        } else {
+            Vec::new()
+        };
+        Ok(Variable {
+            name,
+            space,
+            align: align.max(ty.bytes()),
+            size: size.max(initial.len()),
+            is_pointer,
+            initial,
+        })
     }
 
     fn initial_bytes(&mut self, ty: Type) -> Result<Vec<u8>> {
-        let values = if self.eat("{") { self.separated("}", Self::literal)? } else { vec![self.literal()?] };
-        Ok(values.into_iter().flat_map(|value| value.bits(ty).to_le_bytes().into_iter().take(ty.bytes())).collect())
+        let values = if self.eat("{") {
+            self.separated("}", Self::literal)?
+        } else {
+            vec![self.literal()?]
+        };
+        Ok(values
+            .into_iter()
+            .flat_map(|value| value.bits(ty).to_le_bytes().into_iter().take(ty.bytes()))
+            .collect())
     }
 
     fn ty(&mut self) -> Result<Type> {
@@ -131,7 +181,10 @@ impl<'a> Parser<'a> {
 
     /// Gives `None` for a declaration without a body.
     fn function(&mut self) -> Result<Option<Function<'a>>> {
-        let mut function = Function { is_kernel: self.0.advance() == ".entry", ..Function::default() };
+        let mut function = Function {
+            is_kernel: self.0.advance() == ".entry",
+            ..Function::default()
+        };
         function.results = self.parameters()?;
         function.name = self.name()?;
         function.parameters = self.parameters()?;
@@ -150,7 +203,11 @@ impl<'a> Parser<'a> {
     }
 
     fn parameters(&mut self) -> Result<Vec<Variable<'a>>> {
-        if self.eat("(") { self.separated(")", Self::variable) } else { Ok(Vec::new()) }
+        if self.eat("(") {
+            self.separated(")", Self::variable)
+        } else {
+            Ok(Vec::new())
+        }
     }
 
     fn extents(&mut self) -> Result<[u32; 3]> {
@@ -173,7 +230,9 @@ impl<'a> Parser<'a> {
                     self.0.advance();
                     statements.push(Statement::Block(self.block()?));
                 }
-                token if token == ".reg" || token.starts_with(".reg.") => statements.extend(self.registers()?),
+                token if token == ".reg" || token.starts_with(".reg.") => {
+                    statements.extend(self.registers()?)
+                }
                 token if token.starts_with('.') => {
                     statements.push(Statement::Variable(self.variable()?));
                     self.expect(";")?;
@@ -203,13 +262,25 @@ impl<'a> Parser<'a> {
 
     fn label_or_instruction(&mut self) -> Result<Statement<'a>> {
         let line = self.0.line;
-        let guard = if self.eat("@") { Some(self.operand()?) } else { None };
+        let guard = if self.eat("@") {
+            Some(self.operand()?)
+        } else {
+            None
+        };
         let name = self.name()?;
         Ok(if !self.eat(":") {
             let operands = self.separated(";", Self::operand)?;
-            Statement::Instruction(Instruction { line, guard, opcode: name, operands })
+            Statement::Instruction(Instruction {
+                line,
+                guard,
+                opcode: name,
+                operands,
+            })
         } else if self.eat(".branchtargets") {
-            Statement::BranchTargets { name, labels: self.separated(";", Self::name)? }
+            Statement::BranchTargets {
+                name,
+                labels: self.separated(";", Self::name)?,
+            }
         } else {
             Statement::Label(name)
         })
@@ -224,12 +295,20 @@ impl<'a> Parser<'a> {
             Operand::List(self.separated(")", Self::operand)?)
         } else if self.eat("[") {
             let base = self.operand()?;
-            let offset = if self.eat("+") || self.0.token == "-" { self.literal()?.bits(Type::U64) } else { 0 };
+            let offset = if self.eat("+") || self.0.token == "-" {
+                self.literal()?.bits(Type::U64)
+            } else {
+                0
+            };
             self.expect("]")?;
             Operand::Address(Box::new(base), offset)
         } else if is_name(self.0.token) {
             let name = self.name()?;
-            if self.eat("|") { Operand::Pair(name, self.name()?) } else { Operand::Name(name) }
+            if self.eat("|") {
+                Operand::Pair(name, self.name()?)
+            } else {
+                Operand::Name(name)
+            }
         } else {
             Operand::Literal(self.literal()?)
         })
@@ -254,7 +333,9 @@ fn number(token: &str) -> Option<Literal> {
     let token = token.strip_suffix('U').unwrap_or(token);
     let digits = |from: usize, radix| u64::from_str_radix(&token[from..], radix).ok();
     match token.as_bytes() {
-        [b'0', b'f' | b'F', ..] => Some(Literal::F32(f32::from_bits(digits(2, 16)?.try_into().ok()?))),
+        [b'0', b'f' | b'F', ..] => Some(Literal::F32(f32::from_bits(
+            digits(2, 16)?.try_into().ok()?,
+        ))),
         [b'0', b'd' | b'D', ..] => Some(Literal::F64(f64::from_bits(digits(2, 16)?))),
         [b'0', b'x' | b'X', ..] => digits(2, 16).map(Literal::Int),
         [b'0', b'b' | b'B', ..] => digits(2, 2).map(Literal::Int),

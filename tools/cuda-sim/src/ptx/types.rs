@@ -1,6 +1,7 @@
 //! PTX's scalar types and state spaces.
 //!
-//! Every value travels in a `u64`. The bits above its type's width mean nothing, so each reader drops them.
+//! Every value travels in a `u64`. The bits above its type's width mean nothing, so each reader
+//! drops them.
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
@@ -29,13 +30,22 @@ impl Type {
     pub const F64: Self = Self::new(Kind::Float, 64);
 
     pub const fn new(kind: Kind, bits: u32) -> Self {
-        Self { kind, bits, packed: false }
+        Self {
+            kind,
+            bits,
+            packed: false,
+        }
     }
 
     pub fn parse(name: &str) -> Option<Self> {
         let (kind, bits) = match name {
             "pred" => return Some(Self::PRED),
-            "f16x2" | "bf16x2" => return Some(Self { packed: true, ..Self::parse(name.strip_suffix("x2")?)? }),
+            "f16x2" | "bf16x2" => {
+                return Some(Self {
+                    packed: true,
+                    ..Self::parse(name.strip_suffix("x2")?)?
+                });
+            }
             "bf16" => (Kind::BrainFloat, "16"),
             _ => match name.split_at_checked(1)? {
                 ("b" | "u", bits) => (Kind::Unsigned, bits),
@@ -44,7 +54,10 @@ impl Type {
                 _ => return None,
             },
         };
-        bits.parse().ok().filter(|bits| matches!(bits, 8 | 16 | 32 | 64)).map(|bits| Self::new(kind, bits))
+        bits.parse()
+            .ok()
+            .filter(|bits| matches!(bits, 8 | 16 | 32 | 64))
+            .map(|bits| Self::new(kind, bits))
     }
 
     pub fn bytes(self) -> usize {
@@ -74,7 +87,11 @@ impl Type {
     /// The number that an integer's bits stand for.
     #[inline]
     pub fn integer(self, value: u64) -> i128 {
-        if self.is_signed() { (self.extend(value) as i64).into() } else { self.extend(value).into() }
+        if self.is_signed() {
+            (self.extend(value) as i64).into()
+        } else {
+            self.extend(value).into()
+        }
     }
 
     /// The integer of this type that is nearest to `value`.
@@ -118,6 +135,9 @@ impl Space {
     /// The space that a generic address falls in.
     pub fn containing(address: u64) -> Self {
         let windows = [Self::Shared, Self::Local, Self::Param];
-        windows.into_iter().find(|space| space.window() >> 56 == address >> 56).unwrap_or(Self::Global)
+        windows
+            .into_iter()
+            .find(|space| space.window() >> 56 == address >> 56)
+            .unwrap_or(Self::Global)
     }
 }

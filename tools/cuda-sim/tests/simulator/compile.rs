@@ -1,4 +1,5 @@
-//! Makes PTX as the simulator will meet it: from CUDA C by NVRTC, and from LLVM IR with libdevice by `llc`.
+//! Makes PTX as the simulator will meet it: from CUDA C by NVRTC, and from LLVM IR with libdevice
+//! by `llc`.
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
@@ -9,26 +10,59 @@ pub fn wheels() -> PathBuf {
 
 fn installed(path: &str) -> PathBuf {
     let path = wheels().join(path);
-    assert!(path.exists(), "{} is missing: `make test` installs NVIDIA's wheels", path.display());
+    assert!(
+        path.exists(),
+        "{} is missing: `make test` installs NVIDIA's wheels",
+        path.display()
+    );
     path
 }
 
-/// `KERNEL` declares a kernel whose name is not mangled, and `I` is a thread's index along x in the grid.
+/// `KERNEL` declares a kernel whose name is not mangled, and `I` is a thread's index along x in the
+/// grid.
 pub fn cuda_c(source: &str) -> String {
     let prelude = "#define KERNEL extern \"C\" __global__ void\n#define I (blockIdx.x * blockDim.x + threadIdx.x)\n";
-    crate::ffi::nvrtc(&installed("cuda_nvrtc/lib/libnvrtc.so.12"), &format!("{prelude}{source}"))
+    crate::ffi::nvrtc(
+        &installed("cuda_nvrtc/lib/libnvrtc.so.12"),
+        &format!("{prelude}{source}"),
+    )
 }
 
 pub fn llvm_ir(source: &str, chip: &str) -> String {
     let folder = tempfile::tempdir().unwrap();
     let run = |tool: &str, arguments: &[&str]| {
-        let tool = Path::new(env!("LLVM_SYS_221_PREFIX")).join("bin").join(tool);
-        let output = Command::new(tool).args(arguments).current_dir(&folder).output().unwrap();
-        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        let tool = Path::new(env!("LLVM_SYS_221_PREFIX"))
+            .join("bin")
+            .join(tool);
+        let output = Command::new(tool)
+            .args(arguments)
+            .current_dir(&folder)
+            .output()
+            .unwrap();
+        assert!(
+            output.status.success(),
+            "{}",
+            String::from_utf8_lossy(&output.stderr)
+        );
     };
-    std::fs::write(folder.path().join("in.ll"), format!("target triple = \"nvptx64-nvidia-cuda\"\n{source}")).unwrap();
-    let (libdevice, chip) = (installed("cuda_nvcc/nvvm/libdevice/libdevice.10.bc"), format!("-mcpu={chip}"));
-    run("llvm-link", &["in.ll", "--only-needed", "--internalize", libdevice.to_str().unwrap(), "-o", "linked.bc"]);
+    std::fs::write(
+        folder.path().join("in.ll"),
+        format!("target triple = \"nvptx64-nvidia-cuda\"\n{source}"),
+    )
+    .unwrap();
+    let libdevice = installed("cuda_nvcc/nvvm/libdevice/libdevice.10.bc");
+    let chip = format!("-mcpu={chip}");
+    run(
+        "llvm-link",
+        &[
+            "in.ll",
+            "--only-needed",
+            "--internalize",
+            libdevice.to_str().unwrap(),
+            "-o",
+            "linked.bc",
+        ],
+    );
     run("opt", &["-O3", &chip, "linked.bc", "-o", "optimised.bc"]);
     run("llc", &["-O3", &chip, "optimised.bc", "-o", "out.ptx"]);
     std::fs::read_to_string(folder.path().join("out.ptx")).unwrap()

@@ -5,13 +5,22 @@ use crate::ffi::CUresult::{self, *};
 use crate::ffi::{Gpu, Shape, cu, line};
 use crate::harness::simulate;
 
-/// Runs `body` on 64 threads, where `in` has 64 zeros and `out` has room for 64 but is uninitialised.
+/// Runs `body` on 64 threads, where `in` has 64 zeros and `out` has room for 64 but is
+/// uninitialised.
 fn check(body: &str, status: CUresult, phrases: &[&str]) {
     let outcome = simulate(&[], || {
         let gpu = Gpu::open(0);
-        let source = format!("KERNEL planted(int* in, int* out) {{ __shared__ int s[64]; int i = I; {body} }}");
+        let source = format!(
+            "KERNEL planted(int* in, int* out) {{ __shared__ int s[64]; int i = I; {body} }}"
+        );
         let module = gpu.load(&cuda_c(&source)).unwrap();
-        gpu.launch(module, "planted", line(1, 64), &[gpu.upload(&[0; 64]), gpu.allocate(256)]).unwrap();
+        gpu.launch(
+            module,
+            "planted",
+            line(1, 64),
+            &[gpu.upload(&[0; 64]), gpu.allocate(256)],
+        )
+        .unwrap();
         assert_eq!(gpu.synchronize(), Err(status));
         assert_eq!(cu!(cuMemAlloc_v2(out, 8) => out), Err(status));
     });
@@ -64,13 +73,22 @@ planted! {
 #[test]
 fn bad_ptx_is_refused_when_loaded() {
     let cases = [
-        ("frobnicate.u32 %r0, %r1;", "PTX line 7: `frobnicate.u32`: unknown instruction"),
-        ("add.sideways.u32 %r0, %r1, %r2;", "`add.sideways.u32`: unknown instruction"),
+        (
+            "frobnicate.u32 %r0, %r1;",
+            "PTX line 7: `frobnicate.u32`: unknown instruction",
+        ),
+        (
+            "add.sideways.u32 %r0, %r1, %r2;",
+            "`add.sideways.u32`: unknown instruction",
+        ),
         ("add.u32 %r0, %r1;", "expected 3 operands, not 2"),
         ("mov.u32 %r4, 1;", "`%r4` is not declared"),
         ("bra nowhere;", "`nowhere` is not declared"),
         ("call.uni exp, ();", "`exp` is not defined"),
-        ("ld.param.u64 %d0, [out+8];", "do not match the 8-byte `out`"),
+        (
+            "ld.param.u64 %d0, [out+8];",
+            "do not match the 8-byte `out`",
+        ),
         (".shared .b8 big[49153];", "over 48 KiB"),
         ("mov.u32 %r0 1;", "PTX line 7: expected ,"),
         ("{", "expected a name"),
@@ -80,8 +98,14 @@ fn bad_ptx_is_refused_when_loaded() {
         for (body, _) in cases {
             assert_eq!(gpu.load(&ptx(body)), Err(CUDA_ERROR_INVALID_PTX), "{body}");
         }
-        assert_eq!(gpu.load(&ptx("").replace("sm_80", "sm_90")), Err(CUDA_ERROR_INVALID_PTX));
-        assert_eq!(gpu.load(&ptx("").replace("7.8", "9.0")), Err(CUDA_ERROR_UNSUPPORTED_PTX_VERSION));
+        assert_eq!(
+            gpu.load(&ptx("").replace("sm_80", "sm_90")),
+            Err(CUDA_ERROR_INVALID_PTX)
+        );
+        assert_eq!(
+            gpu.load(&ptx("").replace("7.8", "9.0")),
+            Err(CUDA_ERROR_UNSUPPORTED_PTX_VERSION)
+        );
     });
     outcome.assert_says(&cases.map(|case| case.1));
 }
@@ -90,22 +114,49 @@ fn bad_ptx_is_refused_when_loaded() {
 fn launches_past_a_limit_are_refused() {
     simulate(&[], || {
         let gpu = Gpu::open(0);
-        let module = gpu.load(&cuda_c("KERNEL k() {} KERNEL __launch_bounds__(128) bounded() {}")).unwrap();
+        let module = gpu
+            .load(&cuda_c(
+                "KERNEL k() {} KERNEL __launch_bounds__(128) bounded() {}",
+            ))
+            .unwrap();
         let one = line(1, 1);
         let shapes = [
             line(0, 1),
             line(1, 1025),
-            Shape { grid: [1, 65536, 1], ..one },
-            Shape { block: [1, 1, 65], ..one },
-            Shape { block: [33, 32, 1], ..one },
-            Shape { shared: 49153, ..one },
+            Shape {
+                grid: [1, 65536, 1],
+                ..one
+            },
+            Shape {
+                block: [1, 1, 65],
+                ..one
+            },
+            Shape {
+                block: [33, 32, 1],
+                ..one
+            },
+            Shape {
+                shared: 49153,
+                ..one
+            },
         ];
         for shape in shapes {
-            assert_eq!(gpu.launch(module, "k", shape, &[]), Err(CUDA_ERROR_INVALID_VALUE));
+            assert_eq!(
+                gpu.launch(module, "k", shape, &[]),
+                Err(CUDA_ERROR_INVALID_VALUE)
+            );
         }
-        assert_eq!(gpu.launch(module, "bounded", line(1, 129), &[]), Err(CUDA_ERROR_INVALID_VALUE));
-        assert_eq!(gpu.launch(module, "missing", one, &[]), Err(CUDA_ERROR_NOT_FOUND));
-        gpu.launch(module, "bounded", line(1, 128), &[]).and(gpu.synchronize()).unwrap();
+        assert_eq!(
+            gpu.launch(module, "bounded", line(1, 129), &[]),
+            Err(CUDA_ERROR_INVALID_VALUE)
+        );
+        assert_eq!(
+            gpu.launch(module, "missing", one, &[]),
+            Err(CUDA_ERROR_NOT_FOUND)
+        );
+        gpu.launch(module, "bounded", line(1, 128), &[])
+            .and(gpu.synchronize())
+            .unwrap();
     });
 }
 
@@ -113,9 +164,20 @@ fn launches_past_a_limit_are_refused() {
 fn mismatched_arguments_are_refused() {
     let outcome = simulate(&[], || {
         let gpu = Gpu::open(0);
-        let module = gpu.load(&ptx("").replace(".u64 out", ".u64 .ptr .global .align 4 out")).unwrap();
-        assert_eq!(gpu.launch(module, "k", line(1, 1), &[]), Err(CUDA_ERROR_INVALID_VALUE));
-        assert_eq!(gpu.launch(module, "k", line(1, 1), &[64]), Err(CUDA_ERROR_INVALID_VALUE));
+        let module = gpu
+            .load(&ptx("").replace(".u64 out", ".u64 .ptr .global .align 4 out"))
+            .unwrap();
+        assert_eq!(
+            gpu.launch(module, "k", line(1, 1), &[]),
+            Err(CUDA_ERROR_INVALID_VALUE)
+        );
+        assert_eq!(
+            gpu.launch(module, "k", line(1, 1), &[64]),
+            Err(CUDA_ERROR_INVALID_VALUE)
+        );
     });
-    outcome.assert_says(&["an argument is missing", "`out` is a pointer, and 0x40 is in no allocation"]);
+    outcome.assert_says(&[
+        "an argument is missing",
+        "`out` is a pointer, and 0x40 is in no allocation",
+    ]);
 }

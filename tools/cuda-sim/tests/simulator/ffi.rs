@@ -1,4 +1,5 @@
-//! Thin wrappers of the driver and NVRTC. A wrapper that can fail in a test gives the driver's status.
+//! Thin wrappers of the driver and NVRTC. A wrapper that can fail in a test gives the driver's
+//! status.
 
 use std::ffi::{CStr, CString, c_char, c_void};
 use std::path::Path;
@@ -13,7 +14,8 @@ pub type Status<T = ()> = Result<T, CUresult>;
 /// Calls the driver. With `=> out`, it gives what the driver wrote through `out`.
 macro_rules! cu {
     ($name:ident($($argument:expr),*)) => {{
-        // SAFETY: the simulator checks handles and device addresses, and the tests keep host memory alive.
+        // SAFETY: the simulator checks handles and device addresses, and the tests keep host memory
+        // alive.
         let status = unsafe { cudarc::driver::sys::$name($($argument),*) };
         status.result().map_err(|error| error.0)
     }};
@@ -41,7 +43,10 @@ impl Gpu {
         cu!(cuInit(0)).unwrap();
         let context = cu!(cuDevicePrimaryCtxRetain(out, ordinal) => out).unwrap();
         cu!(cuCtxSetCurrent(context)).unwrap();
-        Self { context, stream: cu!(cuStreamCreate(out, 1) => out).unwrap() }
+        Self {
+            context,
+            stream: cu!(cuStreamCreate(out, 1) => out).unwrap(),
+        }
     }
 
     pub fn allocate(&self, bytes: usize) -> u64 {
@@ -50,13 +55,24 @@ impl Gpu {
 
     pub fn upload<T: Pod>(&self, values: &[T]) -> u64 {
         let address = self.allocate(size_of_val(values));
-        cu!(cuMemcpyHtoDAsync_v2(address, values.as_ptr().cast(), size_of_val(values), self.stream)).unwrap();
+        cu!(cuMemcpyHtoDAsync_v2(
+            address,
+            values.as_ptr().cast(),
+            size_of_val(values),
+            self.stream
+        ))
+        .unwrap();
         address
     }
 
     pub fn try_download<T: Pod>(&self, address: u64, count: usize) -> Status<Vec<T>> {
         let mut values = vec![T::zeroed(); count];
-        cu!(cuMemcpyDtoHAsync_v2(values.as_mut_ptr().cast(), address, count * size_of::<T>(), self.stream))?;
+        cu!(cuMemcpyDtoHAsync_v2(
+            values.as_mut_ptr().cast(),
+            address,
+            count * size_of::<T>(),
+            self.stream
+        ))?;
         self.synchronize().map(|()| values)
     }
 
@@ -77,10 +93,28 @@ impl Gpu {
     pub fn launch(&self, module: CUmodule, name: &str, shape: Shape, arguments: &[u64]) -> Status {
         let name = CString::new(name).unwrap();
         let function = cu!(cuModuleGetFunction(out, module, name.as_ptr()) => out)?;
-        let pointers = arguments.iter().map(|argument| std::ptr::from_ref(argument).cast_mut().cast());
+        let pointers = arguments
+            .iter()
+            .map(|argument| std::ptr::from_ref(argument).cast_mut().cast());
         let mut pointers: Vec<*mut c_void> = pointers.chain([null_mut()]).collect();
-        let Shape { grid: [x, y, z], block: [i, j, k], shared } = shape;
-        cu!(cuLaunchKernel(function, x, y, z, i, j, k, shared, self.stream, pointers.as_mut_ptr(), null_mut()))
+        let Shape {
+            grid: [x, y, z],
+            block: [i, j, k],
+            shared,
+        } = shape;
+        cu!(cuLaunchKernel(
+            function,
+            x,
+            y,
+            z,
+            i,
+            j,
+            k,
+            shared,
+            self.stream,
+            pointers.as_mut_ptr(),
+            null_mut()
+        ))
     }
 }
 
@@ -92,10 +126,15 @@ pub struct Shape {
 }
 
 pub fn line(blocks: u32, threads: u32) -> Shape {
-    Shape { grid: [blocks, 1, 1], block: [threads, 1, 1], shared: 0 }
+    Shape {
+        grid: [blocks, 1, 1],
+        block: [threads, 1, 1],
+        shared: 0,
+    }
 }
 
-/// Calls a function of a library, whose C signature is given by the types of the arguments and of the result.
+/// Calls a function of a library, whose C signature is given by the types of the arguments and of
+/// the result.
 macro_rules! call {
     ($library:expr, $name:expr, ($($argument:expr => $ty:ty),*) -> $result:ty) => {{
         // SAFETY: the signature is the one in the library's manual, and pointers outlive the call.
@@ -112,7 +151,8 @@ pub fn open(name: impl AsRef<Path>) -> Option<libloading::Library> {
 pub fn nvrtc(library: &Path, source: &str) -> String {
     // Unloading would only make the next compilation slower.
     let library = std::mem::ManuallyDrop::new(open(library).unwrap());
-    let (source, options) = (CString::new(source).unwrap(), [c"-arch=compute_80".as_ptr()]);
+    let source = CString::new(source).unwrap();
+    let options = [c"-arch=compute_80".as_ptr()];
     let mut program = 0_usize;
     let created = call!(library, "nvrtcCreateProgram", (&mut program => *mut usize, source.as_ptr() => *const c_char,
         null() => *const c_char, 0 => i32, 0 => usize, 0 => usize) -> u32);
@@ -123,7 +163,11 @@ pub fn nvrtc(library: &Path, source: &str) -> String {
         call!(library, format!("{name}Size"), (program => usize, &mut size => *mut usize) -> u32);
         let mut text = vec![0_u8; size];
         call!(library, name, (program => usize, text.as_mut_ptr() => *mut u8) -> u32);
-        CStr::from_bytes_until_nul(&text).unwrap().to_str().unwrap().to_owned()
+        CStr::from_bytes_until_nul(&text)
+            .unwrap()
+            .to_str()
+            .unwrap()
+            .to_owned()
     };
     assert_eq!(compiled, 0, "{}", fetch("nvrtcGetProgramLog"));
     fetch("nvrtcGetPTX")
@@ -131,7 +175,8 @@ pub fn nvrtc(library: &Path, source: &str) -> String {
 
 /// The word at an address, as the host sees it.
 pub fn peek(address: u64) -> u32 {
-    // SAFETY: the tests pass aligned addresses of live allocations; a test that expects a crash has a process of its own.
+    // SAFETY: the tests pass aligned addresses of live allocations; a test that expects a crash has
+    // a process of its own.
     unsafe { (address as *const u32).read_volatile() }
 }
 

@@ -1,4 +1,5 @@
-//! Runs part of a test in a child process on the simulator, since a driver's configuration and faults last for a process.
+//! Runs part of a test in a child process on the simulator, since a driver's configuration and
+//! faults last for a process.
 
 use std::process::{Command, ExitStatus};
 
@@ -23,12 +24,17 @@ impl Outcome {
     #[track_caller]
     pub fn assert_says(&self, phrases: &[&str]) {
         for phrase in phrases {
-            assert!(self.stderr.contains(phrase), "`{phrase}` is not in:\n{}", self.stderr);
+            assert!(
+                self.stderr.contains(phrase),
+                "`{phrase}` is not in:\n{}",
+                self.stderr
+            );
         }
     }
 }
 
-/// A test may make one call, to this or to [`simulate_each`]. What follows the call runs in the parent alone.
+/// A test may make one call, to this or to [`simulate_each`]. What follows the call runs in the
+/// parent alone.
 pub fn simulate(variables: Variables, body: impl Fn()) -> Outcome {
     simulate_each(&[variables], |_| body()).remove(0)
 }
@@ -37,7 +43,11 @@ pub fn simulate(variables: Variables, body: impl Fn()) -> Outcome {
 pub fn simulate_each(environments: &[Variables], body: impl Fn(usize)) -> Vec<Outcome> {
     let outcomes = run_children(environments, body);
     for (case, Outcome { status, stderr, .. }) in outcomes.iter().enumerate() {
-        assert_eq!(status.code(), Some(FINISHED), "case {case}, {status}:\n{stderr}");
+        assert_eq!(
+            status.code(),
+            Some(FINISHED),
+            "case {case}, {status}:\n{stderr}"
+        );
     }
     outcomes
 }
@@ -48,7 +58,11 @@ pub fn run_children(environments: &[Variables], body: impl Fn(usize)) -> Vec<Out
         body(case.parse().unwrap());
         std::process::exit(FINISHED);
     }
-    environments.iter().enumerate().map(|(case, variables)| run_child(case, variables)).collect()
+    environments
+        .iter()
+        .enumerate()
+        .map(|(case, variables)| run_child(case, variables))
+        .collect()
 }
 
 fn run_child(case: usize, variables: Variables) -> Outcome {
@@ -59,7 +73,11 @@ fn run_child(case: usize, variables: Variables) -> Outcome {
     }
     let output = command
         .arg(std::env::current_exe().unwrap())
-        .args(["--exact", "--nocapture", std::thread::current().name().unwrap()])
+        .args([
+            "--exact",
+            "--nocapture",
+            std::thread::current().name().unwrap(),
+        ])
         .env(CASE, case.to_string())
         .env("CUDA_SIM_REPORT", report.path())
         .env("LD_LIBRARY_PATH", wheels().join("cuda_nvrtc/lib"))
@@ -71,6 +89,9 @@ fn run_child(case: usize, variables: Variables) -> Outcome {
     Outcome {
         status: output.status,
         stderr,
-        report: lines.lines().map(|line| serde_json::from_str(line).unwrap()).collect(),
+        report: lines
+            .lines()
+            .map(|line| serde_json::from_str(line).unwrap())
+            .collect(),
     }
 }

@@ -15,7 +15,8 @@ fn check(register: &str, cases: &[(&str, u64)]) {
     simulate(&[], || {
         let gpu = Gpu::open(0);
         let wrong = cases.iter().filter_map(|&(code, expected)| {
-            let (module, out) = (gpu.load(&ptx(&format!("{code}; {store}"))).unwrap(), gpu.upload(&[0_u64]));
+            let module = gpu.load(&ptx(&format!("{code}; {store}"))).unwrap();
+            let out = gpu.upload(&[0_u64]);
             gpu.launch(module, "k", line(1, 1), &[out]).unwrap();
             let found = gpu.download::<u64>(out, 1)[0];
             (found != expected).then(|| format!("{code}: {found:#x}, not {expected:#x}"))
@@ -61,9 +62,15 @@ fn words() {
             ("bfi.b32 %r0, 0xf12, 0xaaaa, 4, 8", 0xa12a),
             ("prmt.b32 %r0, 0x33221180, 0x77665544, 0x8071", 0xff80_7711),
             ("lop3.b32 %r0, 0xf0, 0xcc, 0xaa, 0x6a", 0x6a),
-            ("add.cc.u32 %r1, -1, 1; addc.cc.u32 %r1, -1, 0; addc.u32 %r0, 5, 0", 6),
+            (
+                "add.cc.u32 %r1, -1, 1; addc.cc.u32 %r1, -1, 0; addc.u32 %r0, 5, 0",
+                6,
+            ),
             ("sub.cc.u32 %r1, 0, 1; subc.u32 %r0, 5, 1", 3),
-            ("mad.lo.cc.u32 %r1, -1, -1, -1; madc.hi.u32 %r0, -1, -1, 0", 0xffff_ffff),
+            (
+                "mad.lo.cc.u32 %r1, -1, -1, -1; madc.hi.u32 %r0, -1, -1, 0",
+                0xffff_ffff,
+            ),
             ("mov.b64 {_, %r0}, 0x1122334455667788", 0x1122_3344),
             ("mov.b16 %h0, -1; mov.b32 %r0, {%h0, 2}", 0x2_ffff),
             ("cvt.s32.s8 %r0, 0x180", 0xffff_ff80),
@@ -92,10 +99,22 @@ fn words() {
             ("max.f32 %r0, 0f7fc00000, -2.0", 0xc000_0000),
             ("max.NaN.f32 %r0, 0f7fc00000, -2.0", 0x7fff_ffff),
             ("copysign.f32 %r0, -1.0, 2.0", 0xc000_0000),
-            ("red.global.add.f32 [%out], 0f00000001; ld.global.u32 %r0, [%out]", 0),
-            ("red.global.dec.u32 [%out], 9; atom.global.exch.b32 %r0, [%out], 1", 9),
-            ("t: .branchtargets a, b; mov.u32 %r0, 1; brx.idx %r0, t; a: mov.u32 %r0, 7; b: add.u32 %r0, %r0, 1", 2),
-            ("mov.u32 %r0, 1; mov.pred %p0, -1; @!%p0 mov.u32 %r0, 2; @%p0 add.u32 %r0, %r0, 4", 5),
+            (
+                "red.global.add.f32 [%out], 0f00000001; ld.global.u32 %r0, [%out]",
+                0,
+            ),
+            (
+                "red.global.dec.u32 [%out], 9; atom.global.exch.b32 %r0, [%out], 1",
+                9,
+            ),
+            (
+                "t: .branchtargets a, b; mov.u32 %r0, 1; brx.idx %r0, t; a: mov.u32 %r0, 7; b: add.u32 %r0, %r0, 1",
+                2,
+            ),
+            (
+                "mov.u32 %r0, 1; mov.pred %p0, -1; @!%p0 mov.u32 %r0, 2; @%p0 add.u32 %r0, %r0, 4",
+                5,
+            ),
         ],
     );
 }
@@ -115,7 +134,10 @@ fn double_words() {
             ("cvt.u64.u32 %d0, -1", 0xffff_ffff),
             ("cvt.rzi.u64.f64 %d0, 0d43f0000000000000", u64::MAX),
             ("cvt.rzi.s64.f32 %d0, 0f7fc00000", 1 << 63),
-            ("cvt.rp.f64.s64 %d0, 0x20000000000001", 0x4340_0000_0000_0001),
+            (
+                "cvt.rp.f64.s64 %d0, 0x20000000000001",
+                0x4340_0000_0000_0001,
+            ),
             ("cvt.rni.f64.f64 %d0, -0.5", 1 << 63),
             ("st.u8 [%out], 0x80; ld.s8 %d0, [%out]", u64::MAX << 7),
         ],

@@ -4,14 +4,19 @@ use crate::compile::cuda_c;
 use crate::ffi::{Gpu, Shape, line};
 use crate::harness::simulate;
 
-/// Runs the kernel `k(const int* in, int* out)`, where `in[i]` is `i`, and compares `out[i]` with `expected(i)`.
+/// Runs the kernel `k(const int* in, int* out)`, where `in[i]` is `i`, and compares `out[i]` with
+/// `expected(i)`.
 fn check(source: &str, shape: Shape, count: i32, expected: impl Fn(i32) -> i32) {
     let outcome = simulate(&[], || {
         let gpu = Gpu::open(0);
         let module = gpu.load(&cuda_c(source)).unwrap();
-        let (input, output) = (gpu.upload(&Vec::from_iter(0..4096)), gpu.upload(&vec![0; count as usize]));
+        let input = gpu.upload(&Vec::from_iter(0..4096));
+        let output = gpu.upload(&vec![0; count as usize]);
         gpu.launch(module, "k", shape, &[input, output]).unwrap();
-        assert_eq!(gpu.download::<i32>(output, count as usize), Vec::from_iter((0..count).map(&expected)));
+        assert_eq!(
+            gpu.download::<i32>(output, count as usize),
+            Vec::from_iter((0..count).map(&expected))
+        );
     });
     assert_eq!(outcome.stderr, "");
 }
@@ -23,7 +28,16 @@ fn every_thread_of_a_3d_launch_knows_its_place() {
         int i = ((block * blockDim.z + threadIdx.z) * blockDim.y + threadIdx.y) * blockDim.x + threadIdx.x;
         out[i] += in[i] + 1;
     }";
-    check(source, Shape { grid: [2, 3, 4], block: [5, 3, 7], shared: 0 }, 24 * 105, |i| i + 1);
+    check(
+        source,
+        Shape {
+            grid: [2, 3, 4],
+            block: [5, 3, 7],
+            shared: 0,
+        },
+        24 * 105,
+        |i| i + 1,
+    );
 }
 
 #[test]
@@ -56,7 +70,9 @@ fn a_sum_by_shuffles_and_shared_memory() {
         v = warp_sum(threadIdx.x < 8 ? partial[threadIdx.x] : 0);
         if (threadIdx.x == 0) out[blockIdx.x] = v;
     }";
-    check(source, line(5, 256), 5, |block| (256 * block..256 * (block + 1)).sum());
+    check(source, line(5, 256), 5, |block| {
+        (256 * block..256 * (block + 1)).sum()
+    });
 }
 
 #[test]
@@ -67,7 +83,8 @@ fn shuffles_keep_to_their_segments() {
             | __shfl_xor_sync(~0u, v, 5) << 16 | __shfl_sync(~0u, v, 6, 4) << 24;
     }";
     check(source, line(1, 64), 64, |i| {
-        let (up, down) = (if i % 8 < 3 { i } else { i - 3 }, if i % 16 < 14 { i + 2 } else { i });
+        let up = if i % 8 < 3 { i } else { i - 3 };
+        let down = if i % 16 < 14 { i + 2 } else { i };
         up | down << 8 | (i ^ 5) << 16 | (i / 4 * 4 + 2) << 24
     });
 }
@@ -81,7 +98,9 @@ fn votes_wait_for_diverged_lanes_but_not_for_exited_ones() {
         out[I] = __ballot_sync(~0u, v % 2) + __all_sync(~0u, v < 20) + 4 * __any_sync(~0u, v == 7)
             + 16 * __uni_sync(~0u, v < 5) + (__reduce_max_sync(~0u, v) << 20);
     }";
-    check(source, line(1, 32), 32, |i| if i < 20 { 0xaaaaa + 5 + (19 << 20) } else { 0 });
+    check(source, line(1, 32), 32, |i| {
+        if i < 20 { 0xaaaaa + 5 + (19 << 20) } else { 0 }
+    });
 }
 
 #[test]
@@ -93,9 +112,16 @@ fn a_transpose_through_dynamic_shared_memory() {
         __syncthreads();
         out[(blockIdx.x * 16 + y) * 48 + blockIdx.y * 16 + x] = tile[x * 17 + y];
     }";
-    check(source, Shape { grid: [2, 3, 1], block: [16, 16, 1], shared: 16 * 17 * 4 }, 32 * 48, |i| {
-        i % 48 * 32 + i / 48
-    });
+    check(
+        source,
+        Shape {
+            grid: [2, 3, 1],
+            block: [16, 16, 1],
+            shared: 16 * 17 * 4,
+        },
+        32 * 48,
+        |i| i % 48 * 32 + i / 48,
+    );
 }
 
 #[test]
@@ -125,7 +151,9 @@ fn atomics_in_shared_and_global_memory() {
         __syncthreads();
         if (threadIdx.x == 0) atomicAdd(out, count + (int)halves);
     }";
-    check(source, line(3, 40), 5, |i| [180, 119, -119, 6, 240][i as usize]);
+    check(source, line(3, 40), 5, |i| {
+        [180, 119, -119, 6, 240][i as usize]
+    });
 }
 
 #[test]
@@ -143,7 +171,9 @@ fn calls_tables_local_arrays_and_generic_pointers() {
         Pair second = read(in + 1, first);
         out[I] = second.a + second.b + squares[I % 4];
     }";
-    check(source, line(1, 32), 32, |i| [i, -i, i % 8 * 10][i as usize % 3] + 7 + [2, 4, 9, -7][i as usize % 4]);
+    check(source, line(1, 32), 32, |i| {
+        [i, -i, i % 8 * 10][i as usize % 3] + 7 + [2, 4, 9, -7][i as usize % 4]
+    });
 }
 
 #[test]
@@ -154,7 +184,9 @@ fn vectors_and_narrow_types() {
         short2 s = ((const short2*)in)[v.y];
         ((int4*)out)[I] = make_int4(c.x + c.y, s.x - s.y, v.w, v.z);
     }";
-    check(source, line(2, 64), 512, |i| [i32::from(i as i8) + i / 256, i, i + 1, i - 1][i as usize % 4]);
+    check(source, line(2, 64), 512, |i| {
+        [i32::from(i as i8) + i / 256, i, i + 1, i - 1][i as usize % 4]
+    });
 }
 
 #[test]
@@ -163,8 +195,15 @@ fn parameters_of_every_size() {
         let source = "struct Shorts { short at[4]; };
         KERNEL k(signed char a, double b, Shorts c, float d, double* out) { out[I] = a + b + c.at[I] + d; }";
         let gpu = Gpu::open(0);
-        let (module, out) = (gpu.load(&cuda_c(source)).unwrap(), gpu.allocate(32));
-        let arguments = [0xfe, 0.25_f64.to_bits(), 0xffff_0003_0002_0001, 100_f32.to_bits().into(), out];
+        let module = gpu.load(&cuda_c(source)).unwrap();
+        let out = gpu.allocate(32);
+        let arguments = [
+            0xfe,
+            0.25_f64.to_bits(),
+            0xffff_0003_0002_0001,
+            100_f32.to_bits().into(),
+            out,
+        ];
         gpu.launch(module, "k", line(1, 4), &arguments).unwrap();
         assert_eq!(gpu.download::<f64>(out, 4), [99.25, 100.25, 101.25, 97.25]);
     });
@@ -176,9 +215,16 @@ fn the_report_counts_bytes_and_sectors() {
         let gpu = Gpu::open(1);
         let source = "KERNEL k(const int* in, int* out, int first, int step) { out[I] = in[first + step * (int)I]; }";
         let module = gpu.load(&cuda_c(source)).unwrap();
-        let (input, output) = (gpu.upload(&[0; 1024]), gpu.allocate(256));
+        let input = gpu.upload(&[0; 1024]);
+        let output = gpu.allocate(256);
         for (first, step) in [(0, 1), (1, 1), (0, 8), (0, 0), (63, -1_i64)] {
-            gpu.launch(module, "k", line(1, 64), &[input, output, first, step as u64]).unwrap();
+            gpu.launch(
+                module,
+                "k",
+                line(1, 64),
+                &[input, output, first, step as u64],
+            )
+            .unwrap();
         }
         gpu.synchronize().unwrap();
     });

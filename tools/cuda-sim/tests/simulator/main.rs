@@ -1,4 +1,5 @@
-//! Tests of the simulator from outside: each runs itself again under `run`, and calls the driver through cudarc.
+//! Tests of the simulator from outside: each runs itself again under `run`, and calls the driver
+//! through cudarc.
 
 mod blas;
 mod compile;

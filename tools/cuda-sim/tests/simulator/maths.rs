@@ -31,37 +31,73 @@ impl Width {
 
     /// A number's place among all of this width; every NaN has one place, far from the rest.
     fn place(self, value: f64) -> i128 {
-        if value.is_nan() { 1 << 100 } else { i128::from(self.bits(value.abs())) * value.signum() as i128 }
+        if value.is_nan() {
+            1 << 100
+        } else {
+            i128::from(self.bits(value.abs())) * value.signum() as i128
+        }
     }
 
     /// Triples of operands: every pair of special values, then numbers near 1, then any bits.
     fn operands(self) -> Vec<[f64; 3]> {
-        let (least, most) = (self.value(1), self.pick(f32::MAX.into(), f64::MAX));
-        let special =
-            [0., -0., 1., -1., 0.5, 2.5, -3., least, -least, most, -most, f64::INFINITY, -f64::INFINITY, f64::NAN];
+        let least = self.value(1);
+        let most = self.pick(f32::MAX.into(), f64::MAX);
+        let special = [
+            0.,
+            -0.,
+            1.,
+            -1.,
+            0.5,
+            2.5,
+            -3.,
+            least,
+            -least,
+            most,
+            -most,
+            f64::INFINITY,
+            -f64::INFINITY,
+            f64::NAN,
+        ];
         let mut state = 0x9e37_79b9_7f4a_7c15_u64;
         let mut random = |index: usize| {
             state ^= state << 13;
             state ^= state >> 7;
             state ^= state << 17;
             let near_one = state as i64 as f64 / 2_f64.powi(56 + (state % 10) as i32);
-            self.value(if index < COUNT / 2 { self.bits(near_one) } else { state })
+            self.value(if index < COUNT / 2 {
+                self.bits(near_one)
+            } else {
+                state
+            })
         };
-        let pairs = special.into_iter().flat_map(|a| special.map(|b| [a, b, -a]));
-        pairs.chain((special.len().pow(2)..COUNT).map(|index| [index; 3].map(&mut random))).collect()
+        let pairs = special
+            .into_iter()
+            .flat_map(|a| special.map(|b| [a, b, -a]));
+        pairs
+            .chain((special.len().pow(2)..COUNT).map(|index| [index; 3].map(&mut random)))
+            .collect()
     }
 
-    /// Runs a kernel whose thread `i` finds its operands in the 64-bit words from `4 i`, and puts its result after them.
+    /// Runs a kernel whose thread `i` finds its operands in the 64-bit words from `4 i`, and puts
+    /// its result after them.
     fn map(self, gpu: &Gpu, module: cudarc::driver::sys::CUmodule, kernel: &str) -> Vec<f64> {
-        let rows =
-            Vec::from_iter(self.operands().into_iter().map(|[a, b, c]| [a, b, c, 0.].map(|value| self.bits(value))));
+        let rows = Vec::from_iter(
+            self.operands()
+                .into_iter()
+                .map(|[a, b, c]| [a, b, c, 0.].map(|value| self.bits(value))),
+        );
         let address = gpu.upload(&rows);
-        gpu.launch(module, kernel, line(COUNT as u32 / 128, 128), &[address]).unwrap();
-        gpu.download::<[u64; 4]>(address, COUNT).into_iter().map(|row| self.value(row[3])).collect()
+        gpu.launch(module, kernel, line(COUNT as u32 / 128, 128), &[address])
+            .unwrap();
+        gpu.download::<[u64; 4]>(address, COUNT)
+            .into_iter()
+            .map(|row| self.value(row[3]))
+            .collect()
     }
 
     fn instruction(self, gpu: &Gpu, opcode: &str, arity: usize) -> Vec<f64> {
-        let (ty, operands) = (self.pick("f32", "f64"), ["a", "b", "c"][..arity].join(", "));
+        let ty = self.pick("f32", "f64");
+        let operands = ["a", "b", "c"][..arity].join(", ");
         let body = format!(
             ".reg .{ty} a, b, c; mad.lo.u32 %r0, %ctaid.x, %ntid.x, %tid.x; mad.wide.u32 %d0, %r0, 32, %out;
             ld.{ty} a, [%d0]; ld.{ty} b, [%d0+8]; ld.{ty} c, [%d0+16]; {opcode}.{ty} a, {operands}; st.{ty} [%d0+24], a;"
@@ -88,29 +124,52 @@ macro_rules! host {
 fn arithmetic_gives_the_hosts_bits_and_directed_rounding_brackets_them() {
     simulate(&[], || {
         let gpu = Gpu::open(0);
-        let operations = [("add", 2), ("sub", 2), ("mul", 2), ("div", 2), ("fma", 3), ("rcp", 1), ("sqrt", 1)];
-        for (width, (name, arity)) in [Single, Double].into_iter().flat_map(|width| operations.map(|op| (width, op))) {
-            let [nearest, down, up, zero] =
-                ["rn", "rm", "rp", "rz"].map(|mode| width.instruction(&gpu, &format!("{name}.{mode}"), arity));
+        let operations = [
+            ("add", 2),
+            ("sub", 2),
+            ("mul", 2),
+            ("div", 2),
+            ("fma", 3),
+            ("rcp", 1),
+            ("sqrt", 1),
+        ];
+        for (width, (name, arity)) in [Single, Double]
+            .into_iter()
+            .flat_map(|width| operations.map(|op| (width, op)))
+        {
+            let [nearest, down, up, zero] = ["rn", "rm", "rp", "rz"]
+                .map(|mode| width.instruction(&gpu, &format!("{name}.{mode}"), arity));
             let mut inexact = 0;
             for (i, [a, b, c]) in width.operands().into_iter().enumerate() {
-                let expected = width.pick(host!(name, a as f32, b as f32, c as f32).into(), host!(name, a, b, c));
+                let expected = width.pick(
+                    host!(name, a as f32, b as f32, c as f32).into(),
+                    host!(name, a, b, c),
+                );
                 let context = format!("{name} {width:?} of {a:e}, {b:e}, {c:e}");
                 assert!(
-                    nearest[i].to_bits() == expected.to_bits() || nearest[i].is_nan() && expected.is_nan(),
+                    nearest[i].to_bits() == expected.to_bits()
+                        || nearest[i].is_nan() && expected.is_nan(),
                     "{context}"
                 );
-                let [expected, down, up, zero] = [expected, down[i], up[i], zero[i]].map(|value| width.place(value));
-                assert!(down <= expected && expected <= up && up - down <= 1, "{context}");
+                let [expected, down, up, zero] =
+                    [expected, down[i], up[i], zero[i]].map(|value| width.place(value));
+                assert!(
+                    down <= expected && expected <= up && up - down <= 1,
+                    "{context}"
+                );
                 assert_eq!(zero, if up > 0 { down } else { up }, "{context}");
                 inexact += up - down;
             }
-            assert!(inexact > COUNT as i128 / 3, "{name} {width:?} was inexact {inexact} times");
+            assert!(
+                inexact > COUNT as i128 / 3,
+                "{name} {width:?} was inexact {inexact} times"
+            );
         }
     });
 }
 
-/// A function of libdevice, the error in units of the last place that it is allowed, and libm's function.
+/// A function of libdevice, the error in units of the last place that it is allowed, and libm's
+/// function.
 type Function = (&'static str, i128, Reference);
 
 #[derive(Clone, Copy)]
@@ -121,7 +180,8 @@ enum Reference {
 
 use Reference::{Binary, Unary};
 
-/// The errors are the CUDA Programming Guide's larger bound of the two widths, plus one for libm where that is not zero.
+/// The errors are the CUDA Programming Guide's larger bound of the two widths, plus one for libm
+/// where that is not zero.
 const FUNCTIONS: &[Function] = &[
     ("exp", 3, Unary(libm::exp)),
     ("exp2", 3, Unary(libm::exp2)),
@@ -155,16 +215,20 @@ const FUNCTIONS: &[Function] = &[
     ("remainder", 0, Binary(libm::remainder)),
 ];
 
-/// `kernel` writes the kernel `k_NAME` from a function's C name, its C type and whether it is binary.
+/// `kernel` writes the kernel `k_NAME` from a function's C name, its C type and whether it is
+/// binary.
 fn check_libdevice(kernel: fn(&str, &str, bool) -> String, compile: fn(&str) -> String) {
     simulate(&[], || {
         let gpu = Gpu::open(0);
         for width in [Single, Double] {
             let (suffix, ty) = width.pick(("f", "float"), ("", "double"));
-            let source =
-                String::from_iter(FUNCTIONS.iter().map(|(name, _, reference)| {
-                    kernel(&format!("{name}{suffix}"), ty, matches!(reference, Binary(_)))
-                }));
+            let source = String::from_iter(FUNCTIONS.iter().map(|(name, _, reference)| {
+                kernel(
+                    &format!("{name}{suffix}"),
+                    ty,
+                    matches!(reference, Binary(_)),
+                )
+            }));
             let module = gpu.load(&compile(&source)).unwrap();
             let mut wrong = String::new();
             for &(name, allowed, reference) in FUNCTIONS {
@@ -175,7 +239,11 @@ fn check_libdevice(kernel: fn(&str, &str, bool) -> String, compile: fn(&str) -> 
                         Binary(function) => function(a, b),
                     };
                     if (width.place(found) - width.place(expected)).abs() > allowed {
-                        writeln!(wrong, "{name}{suffix}({a:e}, {b:e}) is {found:e}, not {expected:e}").unwrap();
+                        writeln!(
+                            wrong,
+                            "{name}{suffix}({a:e}, {b:e}) is {found:e}, not {expected:e}"
+                        )
+                        .unwrap();
                     }
                 }
             }
@@ -198,7 +266,11 @@ fn libdevice_through_nvrtc() {
 #[test]
 fn libdevice_through_llvm() {
     let kernel = |name: &str, ty: &str, is_binary| {
-        let arguments = if is_binary { format!("{ty} %a, {ty} %b") } else { format!("{ty} %a") };
+        let arguments = if is_binary {
+            format!("{ty} %a, {ty} %b")
+        } else {
+            format!("{ty} %a")
+        };
         format!(
             "declare {ty} @__nv_{name}({arguments})
             define ptx_kernel void @k_{name}(ptr addrspace(1) noalias %rows) {{

@@ -5,8 +5,20 @@ use serde_json::json;
 
 use super::{Generator, Rule, Var};
 
-pub(super) const RULES: &[Rule] =
-    &[unary, unary, binary, binary, binary, arithmetic, arithmetic, select, select, cast, random, stop_gradient];
+pub(super) const RULES: &[Rule] = &[
+    unary,
+    unary,
+    binary,
+    binary,
+    binary,
+    arithmetic,
+    arithmetic,
+    select,
+    select,
+    cast,
+    random,
+    stop_gradient,
+];
 
 const UNARY: &[&str] = &[
     "neg",
@@ -29,19 +41,26 @@ const UNARY: &[&str] = &[
     "not",
     "is_finite",
 ];
-const BINARY: &[&str] =
-    &["add", "sub", "mul", "div", "rem", "pow", "min", "max", "atan2", "and", "or", "xor", "shl", "shr"];
+const BINARY: &[&str] = &[
+    "add", "sub", "mul", "div", "rem", "pow", "min", "max", "atan2", "and", "or", "xor", "shl",
+    "shr",
+];
 const COMPARISONS: &[&str] = &["eq", "ne", "lt", "le", "gt", "ge"];
 
 fn unary(g: &mut Generator, x: &Var) -> Option<Var> {
     let op = g.pick(UNARY);
     let has_poles = matches!(op, "sqrt" | "rsqrt" | "log" | "log1p") && x.ty.dtype.is_float();
-    let x = if has_poles && g.chance(80) { g.map("abs", &[x]) } else { x.clone() };
+    let x = if has_poles && g.chance(80) {
+        g.map("abs", &[x])
+    } else {
+        x.clone()
+    };
     g.try_op(op, &[&x], json!({}))
 }
 
 fn apply(g: &mut Generator, ops: &[&str], x: &Var) -> Option<Var> {
-    let (op, y) = (g.pick(ops), g.operand(&x.ty));
+    let op = g.pick(ops);
+    let y = g.operand(&x.ty);
     let args = if g.chance(65) { [x, &y] } else { [&y, x] };
     g.try_op(op, &args, json!({}))
 }
@@ -62,7 +81,11 @@ fn select(g: &mut Generator, x: &Var) -> Option<Var> {
         _ => apply(g, COMPARISONS, x)?,
     };
     let other = g.operand(&x.ty);
-    let args = if g.chance(50) { [&condition, x, &other] } else { [&condition, &other, x] };
+    let args = if g.chance(50) {
+        [&condition, x, &other]
+    } else {
+        [&condition, &other, x]
+    };
     g.try_op("select", &args, json!({}))
 }
 
@@ -81,12 +104,13 @@ fn stop_gradient(g: &mut Generator, x: &Var) -> Option<Var> {
 }
 
 impl Generator {
-    /// Random numbers of the type of `like`. They take over a hundred primitives, so only small arrays get them.
+    /// Random numbers of the type of `like`. They take over a hundred primitives, so only small
+    /// arrays get them.
     pub(super) fn noise(&mut self, like: &Var, key: Option<&Var>) -> Option<Var> {
-        let (seed, distribution) = (self.rng.u32(..), self.pick(&["uniform", "uniform", "normal"]));
+        let seed = self.rng.u32(..);
+        let distribution = self.pick(&["uniform", "uniform", "normal"]);
         let ty = Some(&like.ty).filter(|ty| ty.len() <= 300)?;
-        let attributes =
-            json!({"dtype": ty.dtype.name(), "shape": ty.shape, "seed": seed, "distribution": distribution});
+        let attributes = json!({"dtype": ty.dtype.name(), "shape": ty.shape, "seed": seed, "distribution": distribution});
         self.try_op("random", key.as_slice(), attributes)
     }
 
@@ -94,18 +118,21 @@ impl Generator {
     pub(super) fn mask(&mut self, shape: &[i64]) -> Var {
         let mut all: Option<Var> = None;
         for _ in 0..self.rng.usize(1..4) {
-            let (dim, dtype) =
-                (self.rng.usize(..shape.len()), self.pick(&[DType::I64, DType::I32, DType::F64, DType::U8]));
+            let dim = self.rng.usize(..shape.len());
+            let dtype = self.pick(&[DType::I64, DType::I32, DType::F64, DType::U8]);
             let mut index = self.iota(dtype, shape, dim);
             if self.chance(25) {
-                let (op, by) = (self.pick(&["add", "sub", "rem", "mul"]), self.rng.i64(1..4));
+                let op = self.pick(&["add", "sub", "rem", "mul"]);
+                let by = self.rng.i64(1..4);
                 let by = self.constant(dtype, &[], by);
                 index = self.map(op, &[&index, &by]);
             }
-            let (n, anywhere) = (shape[dim].min(200), self.rng.i64(0..=shape[dim].min(200)));
+            let n = shape[dim].min(200);
+            let anywhere = self.rng.i64(0..=shape[dim].min(200));
             let bound = self.pick(&[0, 1, (n - 1).max(0), (n - 2).max(0), anywhere]);
-            let (bound, op, join) =
-                (self.constant(dtype, &[], bound), self.pick(COMPARISONS), self.pick(&["and", "or"]));
+            let bound = self.constant(dtype, &[], bound);
+            let op = self.pick(COMPARISONS);
+            let join = self.pick(&["and", "or"]);
             let test = self.map(op, &[&index, &bound]);
             all = Some(all.map_or(test.clone(), |all| self.map(join, &[&all, &test])));
         }

@@ -8,15 +8,40 @@ use serde_json::json;
 
 use super::{Generator, Rule, Var};
 
-pub(super) const RULES: &[Rule] =
-    &[reduce, reduce, reduce, normalise, normalise, arg_extreme, cumsum, einsum, einsum, matmul, correlate];
+pub(super) const RULES: &[Rule] = &[
+    reduce,
+    reduce,
+    reduce,
+    normalise,
+    normalise,
+    arg_extreme,
+    cumsum,
+    einsum,
+    einsum,
+    matmul,
+    correlate,
+];
 
-const REDUCTIONS: &[&str] = &["sum", "sum", "sum", "prod", "mean", "reduce_min", "reduce_max"];
+const REDUCTIONS: &[&str] = &[
+    "sum",
+    "sum",
+    "sum",
+    "prod",
+    "mean",
+    "reduce_min",
+    "reduce_max",
+];
 
 fn reduction(g: &mut Generator, x: &Var, keepdims: bool) -> Option<Var> {
-    let op = g.pick(if x.ty.dtype == DType::Bool { &["any", "all"] } else { REDUCTIONS });
+    let op = g.pick(if x.ty.dtype == DType::Bool {
+        &["any", "all"]
+    } else {
+        REDUCTIONS
+    });
     let sure = g.dim(x)?;
-    let axes = (0..x.ty.ndim()).filter(|&dim| dim == sure || g.chance(30)).collect_vec();
+    let axes = (0..x.ty.ndim())
+        .filter(|&dim| dim == sure || g.chance(30))
+        .collect_vec();
     g.try_op(op, &[x], json!({"axes": axes, "keepdims": keepdims}))
 }
 
@@ -27,12 +52,14 @@ pub(super) fn reduce(g: &mut Generator, x: &Var) -> Option<Var> {
 
 /// A reduction that is used beside its own operand, as in a softmax.
 fn normalise(g: &mut Generator, x: &Var) -> Option<Var> {
-    let (folded, op) = (reduction(g, x, true)?, g.pick(&["sub", "mul", "max", "xor"]));
+    let folded = reduction(g, x, true)?;
+    let op = g.pick(&["sub", "mul", "max", "xor"]);
     g.try_op(op, &[x, &folded], json!({}))
 }
 
 pub(super) fn arg_extreme(g: &mut Generator, x: &Var) -> Option<Var> {
-    let (op, dim) = (g.pick(&["argmin", "argmax"]), g.dim(x)?);
+    let op = g.pick(&["argmin", "argmax"]);
+    let dim = g.dim(x)?;
     g.try_op(op, &[x], json!({"axis": dim}))
 }
 
@@ -42,37 +69,63 @@ pub(super) fn cumsum(g: &mut Generator, x: &Var) -> Option<Var> {
 }
 
 fn einsum(g: &mut Generator, x: &Var) -> Option<Var> {
-    let (mut extents, mut first) = (BTreeMap::new(), String::new());
+    let mut extents = BTreeMap::new();
+    let mut first = String::new();
     for (letter, &n) in izip!('a'.., &x.ty.shape) {
-        let diagonal = extents.iter().find(|&(_, &other)| other == n).map(|(&letter, _)| letter);
+        let diagonal = extents
+            .iter()
+            .find(|&(_, &other)| other == n)
+            .map(|(&letter, _)| letter);
         let letter = diagonal.filter(|_| g.chance(40)).unwrap_or(letter);
         extents.insert(letter, n);
         first.push(letter);
     }
-    let (mut terms, mut args) = (vec![first], vec![x.clone()]);
+    let mut terms = vec![first];
+    let mut args = vec![x.clone()];
     for letter in ['p', 'q'].into_iter().take(g.pick(&[0, 1, 1, 1, 2])) {
         extents.insert(letter, g.extent().min(12));
-        let mut term = extents.keys().copied().filter(|_| g.chance(60)).collect_vec();
+        let mut term = extents
+            .keys()
+            .copied()
+            .filter(|_| g.chance(60))
+            .collect_vec();
         g.rng.shuffle(&mut term);
-        let ty = x.ty.with_shape(&term.iter().map(|letter| extents[letter]).collect_vec());
+        let ty =
+            x.ty.with_shape(&term.iter().map(|letter| extents[letter]).collect_vec());
         args.push((ty.len() <= g.largest).then(|| g.value(&ty))?);
         terms.push(term.into_iter().collect());
     }
-    let mut kept = terms.concat().chars().unique().filter(|_| g.chance(60)).collect_vec();
+    let mut kept = terms
+        .concat()
+        .chars()
+        .unique()
+        .filter(|_| g.chance(60))
+        .collect_vec();
     g.rng.shuffle(&mut kept);
     let spec = format!("{}->{}", terms.join(","), kept.iter().format(""));
     g.try_op("einsum", &args.iter().collect_vec(), json!({"spec": spec}))
 }
 
 pub(super) fn matmul(g: &mut Generator, x: &Var) -> Option<Var> {
-    let (&k, n) = (x.ty.shape.last()?, g.rng.i64(1..=(150_000 / x.ty.len().max(1)).clamp(1, 40)));
-    let (spec, shape) = g.pick(&[("...k,kn->...n", [k, n]), ("...k,nk->...n", [n, k]), ("...k,kn->n...", [k, n])]);
+    let &k = x.ty.shape.last()?;
+    let n = g.rng.i64(1..=(150_000 / x.ty.len().max(1)).clamp(1, 40));
+    let (spec, shape) = g.pick(&[
+        ("...k,kn->...n", [k, n]),
+        ("...k,nk->...n", [n, k]),
+        ("...k,kn->n...", [k, n]),
+    ]);
     let weights = (x.ty.len() * n <= 40 * g.largest).then(|| g.value(&x.ty.with_shape(&shape)))?;
     g.try_op("einsum", &[x, &weights], json!({"spec": spec}))
 }
 
 fn correlate(g: &mut Generator, x: &Var) -> Option<Var> {
-    let ty = x.ty.with_shape(&x.ty.shape.iter().map(|&n| g.rng.i64(1..4).min(n)).collect_vec());
+    let ty = x.ty.with_shape(
+        &x.ty
+            .shape
+            .iter()
+            .map(|&n| g.rng.i64(1..4).min(n))
+            .collect_vec(),
+    );
     let window = (ty.len() <= 18).then(|| g.value(&ty))?;
     g.try_op("correlate", &[x, &window], json!({}))
 }

@@ -74,22 +74,44 @@ struct Generator {
 /// The program of a seed, and whether it is fit for [checking derivatives](crate::derivatives).
 pub fn generate(seed: u64) -> (Program, bool) {
     let mut rng = Rng::with_seed(seed);
-    let (mesh, precise) = (MESHES[rng.usize(..MESHES.len())], rng.u8(..5) == 0);
+    let mesh = MESHES[rng.usize(..MESHES.len())];
+    let precise = rng.u8(..5) == 0;
     let (inputs, nodes, visible) = Default::default();
-    let setting = Setting { differentiated: precise, ..Setting::default() };
-    let mut g = Generator { rng, mesh, precise, largest: 4000, setting, inputs, nodes, visible, names: 0 };
+    let setting = Setting {
+        differentiated: precise,
+        ..Setting::default()
+    };
+    let mut g = Generator {
+        rng,
+        mesh,
+        precise,
+        largest: 4000,
+        setting,
+        inputs,
+        nodes,
+        visible,
+        names: 0,
+    };
     let last = match g.rng.u8(..100) {
         0..45 => g.simulation(),
         45..48 => g.large(),
         _ => {
-            let (ty, count) = (g.any_type(), g.rng.usize(1..8));
+            let ty = g.any_type();
+            let count = g.rng.usize(1..8);
             let first = g.input(&ty);
             g.chain(&first, count)
         }
     };
     // Half of the programs hide their intermediate values, so that those are fused.
-    let others = if g.chance(50) { g.rng.choose_multiple(g.visible.clone(), 3) } else { Vec::new() };
-    let outputs = chain([last], others).map(|var| var.name).unique().collect_vec();
+    let others = if g.chance(50) {
+        g.rng.choose_multiple(g.visible.clone(), 3)
+    } else {
+        Vec::new()
+    };
+    let outputs = chain([last], others)
+        .map(|var| var.name)
+        .unique()
+        .collect_vec();
     (g.program(&g.inputs, &g.nodes, &outputs), precise)
 }
 
@@ -99,7 +121,8 @@ impl Generator {
         let mesh = json!({"axes": self.axes(), "shape": self.mesh});
         let inputs = inputs.iter().map(input).collect_vec();
         let document = json!({"version": 1, "mesh": mesh, "inputs": inputs, "nodes": nodes, "outputs": outputs});
-        Program::from_json("random.json", document.to_string().as_bytes()).expect("the generator keeps to the format")
+        Program::from_json("random.json", document.to_string().as_bytes())
+            .expect("the generator keeps to the format")
     }
 
     fn axes(&self) -> &'static [&'static str] {
@@ -120,13 +143,17 @@ impl Generator {
 
     fn declare(&mut self, ty: &ArrayType) -> Var {
         self.names += 1;
-        Var { name: format!("v{}", self.names), ty: ty.clone() }
+        Var {
+            name: format!("v{}", self.names),
+            ty: ty.clone(),
+        }
     }
 
     /// Adds a node whose results are known to have these types.
     fn emit(&mut self, op: &str, args: &[&Var], mut node: Json, types: &[ArrayType]) -> Vec<Var> {
         let results = types.iter().map(|ty| self.declare(ty)).collect_vec();
-        (node["op"], node["name"], node["args"]) = (op.into(), names(&results), names(args.iter().copied()));
+        (node["op"], node["name"], node["args"]) =
+            (op.into(), names(&results), names(args.iter().copied()));
         self.nodes.push(node);
         self.visible.extend_from_slice(&results);
         results
@@ -135,11 +162,24 @@ impl Generator {
     /// Adds a node without a body, if its type rule allows it and its result is not too large.
     fn try_op(&mut self, op: &str, args: &[&Var], attributes: Json) -> Option<Var> {
         let mut node = attributes.clone();
-        (node["op"], node["name"], node["args"]) = (op.into(), "result".into(), names(args.iter().copied()));
-        let inputs = args.iter().unique_by(|var| &var.name).map(|&var| (var.clone(), Json::Null)).collect_vec();
-        let types = self.program(&inputs, &[node], &["result".into()]).desugar(None).ok()?.graph.result_types();
-        let allowed = self.largest.max(args.iter().map(|var| var.ty.len()).max().unwrap_or(0) * 5 / 4);
-        (types[0].len() <= allowed && types[0].ndim() <= 5).then(|| self.emit(op, args, attributes, &types).remove(0))
+        (node["op"], node["name"], node["args"]) =
+            (op.into(), "result".into(), names(args.iter().copied()));
+        let inputs = args
+            .iter()
+            .unique_by(|var| &var.name)
+            .map(|&var| (var.clone(), Json::Null))
+            .collect_vec();
+        let types = self
+            .program(&inputs, &[node], &["result".into()])
+            .desugar(None)
+            .ok()?
+            .graph
+            .result_types();
+        let allowed = self
+            .largest
+            .max(args.iter().map(|var| var.ty.len()).max().unwrap_or(0) * 5 / 4);
+        (types[0].len() <= allowed && types[0].ndim() <= 5)
+            .then(|| self.emit(op, args, attributes, &types).remove(0))
     }
 
     /// Adds a node that is known to be valid.
@@ -147,8 +187,12 @@ impl Generator {
         let limit = std::mem::replace(&mut self.largest, i64::MAX);
         let result = self.try_op(op, args, attributes.clone());
         self.largest = limit;
-        result
-            .unwrap_or_else(|| panic!("{op} {attributes} does not take {}", args.iter().map(|var| &var.ty).join(", ")))
+        result.unwrap_or_else(|| {
+            panic!(
+                "{op} {attributes} does not take {}",
+                args.iter().map(|var| &var.ty).join(", ")
+            )
+        })
     }
 
     fn map(&mut self, op: &str, args: &[&Var]) -> Var {
@@ -162,24 +206,38 @@ impl Generator {
         params: &[ArrayType],
         build: impl FnOnce(&mut Self, &[Var]) -> Vec<Var>,
     ) -> (Json, Vec<ArrayType>) {
-        let (outer, around, scope) = (self.setting, std::mem::take(&mut self.nodes), self.visible.len());
-        self.setting = Setting { depth: outer.depth + 1, ..setting };
+        let outer = self.setting;
+        let around = std::mem::take(&mut self.nodes);
+        let scope = self.visible.len();
+        self.setting = Setting {
+            depth: outer.depth + 1,
+            ..setting
+        };
         let params = params.iter().map(|ty| self.declare(ty)).collect_vec();
         self.visible.extend_from_slice(&params);
         let results = build(self, &params);
         self.setting = outer;
         self.visible.truncate(scope);
         let nodes = std::mem::replace(&mut self.nodes, around);
-        (json!({"params": names(&params), "nodes": nodes, "results": names(&results)}), types(&results))
+        (
+            json!({"params": names(&params), "nodes": nodes, "results": names(&results)}),
+            types(&results),
+        )
     }
 
     /// Applies `count` random ops, each to the result of the one before.
     fn chain(&mut self, x: &Var, count: usize) -> Var {
         (0..count).fold(x.clone(), |x, _| {
-            let nests = if self.setting.depth < 3 { nested::RULES } else { &[] };
+            let nests = if self.setting.depth < 3 {
+                nested::RULES
+            } else {
+                &[]
+            };
             let families = [elementwise::RULES, movement::RULES, folds::RULES, nests];
             let weights = [6, 6, 4, 3 - self.setting.depth.min(2)];
-            let menu = izip!(families, weights).flat_map(|(rules, weight)| vec![rules; weight]).collect_vec();
+            let menu = izip!(families, weights)
+                .flat_map(|(rules, weight)| vec![rules; weight])
+                .collect_vec();
             let result = (0..20).find_map(|_| {
                 let rules = self.pick(&menu);
                 self.rng.choice(rules)?(self, &x)
@@ -188,19 +246,33 @@ impl Generator {
         })
     }
 
-    /// A few ops on an array that is large enough for reductions in parts, long scans and library calls.
+    /// A few ops on an array that is large enough for reductions in parts, long scans and library
+    /// calls.
     fn large(&mut self) -> Var {
-        let shapes: [&[i64]; 7] =
-            [&[70_001], &[2, 34_000], &[9000, 3], &[130, 530], &[64, 48], &[45, 67], &[3, 40, 36]];
+        let shapes: [&[i64]; 7] = [
+            &[70_001],
+            &[2, 34_000],
+            &[9000, 3],
+            &[130, 530],
+            &[64, 48],
+            &[45, 67],
+            &[3, 40, 36],
+        ];
         let shape: Shape = self.pick(&shapes).into();
         let ty = ArrayType::new(self.number_dtype(), &shape);
         (self.largest, self.setting.depth) = (ty.len(), 3);
-        let (x, count) = (self.input(&ty), self.rng.usize(..2));
+        let x = self.input(&ty);
+        let count = self.rng.usize(..2);
         let x = self.chain(&x, count);
         let rules: &[Rule] = if ty.len() < 5000 {
             &[folds::matmul]
         } else {
-            &[folds::reduce, folds::reduce, folds::cumsum, folds::arg_extreme]
+            &[
+                folds::reduce,
+                folds::reduce,
+                folds::cumsum,
+                folds::arg_extreme,
+            ]
         };
         let x = self.pick(rules)(self, &x).unwrap_or(x);
         self.chain(&x, 1)

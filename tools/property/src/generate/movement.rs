@@ -25,11 +25,19 @@ pub(super) const RULES: &[Rule] = &[
     halo_exchange,
 ];
 
-pub(super) const PAD_MODES: &[&str] = &["constant", "edge", "wrap", "reflect", "symmetric", "linear_ramp"];
+pub(super) const PAD_MODES: &[&str] = &[
+    "constant",
+    "edge",
+    "wrap",
+    "reflect",
+    "symmetric",
+    "linear_ramp",
+];
 
 fn reshape(g: &mut Generator, x: &Var) -> Option<Var> {
     let kept = g.rng.usize(..=x.ty.ndim().saturating_sub(1));
-    let (mut shape, mut rest) = (x.ty.shape[..kept].to_vec(), x.ty.shape[kept..].iter().product::<i64>());
+    let mut shape = x.ty.shape[..kept].to_vec();
+    let mut rest = x.ty.shape[kept..].iter().product::<i64>();
     for _ in 0..g.rng.usize(..3) {
         let factor = g.pick(&(1..=rest.max(1)).filter(|n| rest % n == 0).collect_vec());
         shape.push(factor);
@@ -55,17 +63,35 @@ fn reverse(g: &mut Generator, x: &Var) -> Option<Var> {
 
 fn broadcast(g: &mut Generator, x: &Var) -> Option<Var> {
     let given = chain(g.chance(60).then_some(&1), &x.ty.shape);
-    let shape = given.map(|&n| if n == 1 { g.extent() } else { n }).collect_vec();
+    let shape = given
+        .map(|&n| if n == 1 { g.extent() } else { n })
+        .collect_vec();
     g.try_op("broadcast", &[x], json!({"shape": shape}))
 }
 
 /// For each dimension the start, length and step of a window that fits.
 fn strided_window(g: &mut Generator, shape: &[i64]) -> (Vec<i64>, Vec<i64>, Vec<i64>) {
     let one = |&n: &i64| {
-        let start = if g.chance(50) || n == 0 { 0 } else { g.rng.i64(0..n) };
-        let span = if g.chance(50) || n == 0 { n - start } else { g.rng.i64(1..=n - start) };
+        let start = if g.chance(50) || n == 0 {
+            0
+        } else {
+            g.rng.i64(0..n)
+        };
+        let span = if g.chance(50) || n == 0 {
+            n - start
+        } else {
+            g.rng.i64(1..=n - start)
+        };
         let step = g.pick(&[1, 1, 1, 1, 1, 1, 2, 3]);
-        (start, if g.chance(1) { 0 } else { (span + step - 1) / step }, step)
+        (
+            start,
+            if g.chance(1) {
+                0
+            } else {
+                (span + step - 1) / step
+            },
+            step,
+        )
     };
     shape.iter().map(one).multiunzip()
 }
@@ -75,7 +101,11 @@ fn slice(g: &mut Generator, x: &Var) -> Option<Var> {
     let stop = izip!(&start, lengths, &step, &x.ty.shape)
         .map(|(start, len, step, &n)| n.min(start + len * step))
         .collect_vec();
-    g.try_op("slice", &[x], json!({"start": start, "stop": stop, "step": step}))
+    g.try_op(
+        "slice",
+        &[x],
+        json!({"start": start, "stop": stop, "step": step}),
+    )
 }
 
 /// A value of this shape to write into `x`, often a part of `x` itself.
@@ -83,7 +113,9 @@ fn update_for(g: &mut Generator, x: &Var, shape: &[i64]) -> Var {
     if g.chance(50) {
         return g.value(&x.ty.with_shape(shape));
     }
-    let start = izip!(&x.ty.shape, shape).map(|(n, len)| g.rng.i64(0..=n - len)).collect_vec();
+    let start = izip!(&x.ty.shape, shape)
+        .map(|(n, len)| g.rng.i64(0..=n - len))
+        .collect_vec();
     let part = g.window(x, &start, shape);
     let other = g.operand(&part.ty);
     g.try_op("add", &[&part, &other], json!({})).unwrap_or(part)
@@ -92,11 +124,16 @@ fn update_for(g: &mut Generator, x: &Var, shape: &[i64]) -> Var {
 fn update_slice(g: &mut Generator, x: &Var) -> Option<Var> {
     let (start, shape, step) = strided_window(g, &x.ty.shape);
     let update = update_for(g, x, &shape);
-    g.try_op("update_slice", &[x, &update], json!({"start": start, "step": step}))
+    g.try_op(
+        "update_slice",
+        &[x, &update],
+        json!({"start": start, "step": step}),
+    )
 }
 
 fn concat(g: &mut Generator, x: &Var) -> Option<Var> {
-    let (dim, mut parts) = (g.dim(x)?, vec![x.clone()]);
+    let dim = g.dim(x)?;
+    let mut parts = vec![x.clone()];
     for _ in 0..g.rng.usize(1..3) {
         let mut shape = x.ty.shape.clone();
         shape[dim] = g.rng.i64(0..=shape[dim]);
@@ -107,14 +144,23 @@ fn concat(g: &mut Generator, x: &Var) -> Option<Var> {
 }
 
 fn pad(g: &mut Generator, x: &Var) -> Option<Var> {
-    let widths = x.ty.shape.iter().map(|_| [(); 2].map(|()| g.pick(&[0, 0, 0, 1, 1, 1, 2, 3, 11]))).collect_vec();
+    let widths =
+        x.ty.shape
+            .iter()
+            .map(|_| [(); 2].map(|()| g.pick(&[0, 0, 0, 1, 1, 1, 2, 3, 11])))
+            .collect_vec();
     let mode = g.pick(PAD_MODES);
     let value = matches!(mode, "constant" | "linear_ramp").then(|| g.literal(x.ty.dtype));
-    g.try_op("pad", &[x], json!({"widths": widths, "mode": mode, "value": value}))
+    g.try_op(
+        "pad",
+        &[x],
+        json!({"widths": widths, "mode": mode, "value": value}),
+    )
 }
 
 fn roll(g: &mut Generator, x: &Var) -> Option<Var> {
-    let (dim, far) = (g.dim(x)?, g.rng.i64(-40..40));
+    let dim = g.dim(x)?;
+    let far = g.rng.i64(-40..40);
     let shift = g.pick(&[1, -1, 2, -3, far]);
     g.try_op("roll", &[x], json!({"shift": shift, "axis": dim}))
 }
@@ -127,7 +173,11 @@ fn neighbours(g: &mut Generator, x: &Var) -> Option<Var> {
 
 fn indices_into(g: &mut Generator, x: &Var, dim: usize) -> Var {
     let ndim = g.pick(&[0, 1, 1, 1, 2]);
-    let shape = if g.chance(25) { x.ty.shape[dim..=dim].into() } else { g.shape(ndim, 40) };
+    let shape = if g.chance(25) {
+        x.ty.shape[dim..=dim].into()
+    } else {
+        g.shape(ndim, 40)
+    };
     g.indices(&shape, x.ty.shape[dim])
 }
 
@@ -140,9 +190,20 @@ fn take(g: &mut Generator, x: &Var) -> Option<Var> {
 fn scatter_add(g: &mut Generator, x: &Var) -> Option<Var> {
     let dim = g.dim(x)?;
     let indices = indices_into(g, x, dim);
-    let ty = x.ty.with_shape(&[&x.ty.shape[..dim], &indices.ty.shape, &x.ty.shape[dim + 1..]].concat());
+    let ty = x.ty.with_shape(
+        &[
+            &x.ty.shape[..dim],
+            &indices.ty.shape,
+            &x.ty.shape[dim + 1..],
+        ]
+        .concat(),
+    );
     let updates = (ty.len() <= g.largest).then(|| g.value(&ty))?;
-    g.try_op("scatter_add", &[x, &indices, &updates], json!({"axis": dim}))
+    g.try_op(
+        "scatter_add",
+        &[x, &indices, &updates],
+        json!({"axis": dim}),
+    )
 }
 
 fn moving_window(g: &mut Generator, ty: &ArrayType) -> (Shape, Vec<Var>) {
@@ -155,13 +216,21 @@ fn moving_window(g: &mut Generator, ty: &ArrayType) -> (Shape, Vec<Var>) {
 
 fn dynamic_slice(g: &mut Generator, x: &Var) -> Option<Var> {
     let (sizes, starts) = moving_window(g, &x.ty);
-    g.try_op("dynamic_slice", &chain([x], &starts).collect_vec(), json!({"sizes": sizes}))
+    g.try_op(
+        "dynamic_slice",
+        &chain([x], &starts).collect_vec(),
+        json!({"sizes": sizes}),
+    )
 }
 
 fn dynamic_update_slice(g: &mut Generator, x: &Var) -> Option<Var> {
     let (sizes, starts) = moving_window(g, &x.ty);
     let update = update_for(g, x, &sizes);
-    g.try_op("dynamic_update_slice", &chain([x, &update], &starts).collect_vec(), json!({}))
+    g.try_op(
+        "dynamic_update_slice",
+        &chain([x, &update], &starts).collect_vec(),
+        json!({}),
+    )
 }
 
 fn shard(g: &mut Generator, x: &Var) -> Option<Var> {
@@ -171,9 +240,23 @@ fn shard(g: &mut Generator, x: &Var) -> Option<Var> {
 
 pub(super) fn halo_exchange(g: &mut Generator, x: &Var) -> Option<Var> {
     let split = (!g.setting.per_device).then(|| g.split(&x.ty.shape, true))?;
-    let widest = izip!(&x.ty.shape, &split).map(|(n, axes)| (n / g.blocks(axes) / 3).min(3)).collect_vec();
-    let extents =
-        widest.into_iter().map(|most| if g.chance(85) { g.rng.i64(most.min(1)..=most) } else { 0 }).collect_vec();
+    let widest = izip!(&x.ty.shape, &split)
+        .map(|(n, axes)| (n / g.blocks(axes) / 3).min(3))
+        .collect_vec();
+    let extents = widest
+        .into_iter()
+        .map(|most| {
+            if g.chance(85) {
+                g.rng.i64(most.min(1)..=most)
+            } else {
+                0
+            }
+        })
+        .collect_vec();
     let periodic = extents.iter().map(|_| g.chance(55)).collect_vec();
-    g.try_op("halo_exchange", &[x], json!({"sharding": g.spec(&split), "extents": extents, "periodic": periodic}))
+    g.try_op(
+        "halo_exchange",
+        &[x],
+        json!({"sharding": g.spec(&split), "extents": extents, "periodic": periodic}),
+    )
 }

@@ -6,8 +6,18 @@ use serde_json::{Value as Json, json};
 
 use super::{Generator, Rule, Setting, Var, types};
 
-pub(super) const RULES: &[Rule] =
-    &[repeat, repeat, while_loop, branch, vmap, vmap, derivative, shard_map, shard_map, stencil_loop];
+pub(super) const RULES: &[Rule] = &[
+    repeat,
+    repeat,
+    while_loop,
+    branch,
+    vmap,
+    vmap,
+    derivative,
+    shard_map,
+    shard_map,
+    stencil_loop,
+];
 
 /// Makes a body's first result from its first parameter.
 pub(super) type Content<'a> = &'a dyn Fn(&mut Generator, &Var) -> Var;
@@ -15,13 +25,21 @@ pub(super) type Content<'a> = &'a dyn Fn(&mut Generator, &Var) -> Var;
 fn few_ops(g: &mut Generator, x: &Var) -> Var {
     let count = g.rng.usize(1..4);
     let x = g.chain(x, count);
-    if g.setting.per_device && g.chance(70) { collective(g, &x).unwrap_or(x) } else { x }
+    if g.setting.per_device && g.chance(70) {
+        collective(g, &x).unwrap_or(x)
+    } else {
+        x
+    }
 }
 
 /// `x` and up to two other values.
 fn state_with(g: &mut Generator, x: &Var) -> Vec<Var> {
     let other = |_| {
-        let ty = if g.chance(70) { x.ty.clone() } else { g.any_type() };
+        let ty = if g.chance(70) {
+            x.ty.clone()
+        } else {
+            g.any_type()
+        };
         g.value(&ty)
     };
     chain([x.clone()], (0..x.ty.ndim().min(2)).map(other)).collect_vec()
@@ -30,8 +48,16 @@ fn state_with(g: &mut Generator, x: &Var) -> Vec<Var> {
 /// New values of the same types: some computed, some passed on, some swapped.
 fn advance(g: &mut Generator, state: &[Var]) -> Vec<Var> {
     let next = |(k, old): (usize, &Var)| {
-        let source = if g.chance(60) { old.clone() } else { g.pick(state) };
-        let new = if k == 0 || g.chance(40) { few_ops(g, &source) } else { source };
+        let source = if g.chance(60) {
+            old.clone()
+        } else {
+            g.pick(state)
+        };
+        let new = if k == 0 || g.chance(40) {
+            few_ops(g, &source)
+        } else {
+            source
+        };
         g.coerce(&new, &old.ty)
     };
     state.iter().enumerate().map(next).collect()
@@ -40,13 +66,18 @@ fn advance(g: &mut Generator, state: &[Var]) -> Vec<Var> {
 /// One of the results, with the others of its type mixed in so that they stay live.
 pub(super) fn merge(g: &mut Generator, results: &[Var]) -> Var {
     let first = g.pick(results);
-    let others = results.iter().filter(|other| other.name != first.name && other.ty == first.ty);
-    others.fold(first.clone(), |all, other| g.try_op("sub", &[&all, other], json!({})).unwrap_or(all))
+    let others = results
+        .iter()
+        .filter(|other| other.name != first.name && other.ty == first.ty);
+    others.fold(first.clone(), |all, other| {
+        g.try_op("sub", &[&all, other], json!({})).unwrap_or(all)
+    })
 }
 
 /// A small count that is known only at run time, and may be negative.
 pub(super) fn run_time_count(g: &mut Generator, most: i64) -> Var {
-    let (raw, period) = (g.value(&ArrayType::scalar(DType::I64)), g.index(most + 1));
+    let raw = g.value(&ArrayType::scalar(DType::I64));
+    let period = g.index(most + 1);
     g.map("rem", &[&raw, &period])
 }
 
@@ -58,35 +89,69 @@ impl Generator {
         state: &[Var],
         step: impl FnOnce(&mut Self, &Var, &[Var]) -> Vec<Var>,
     ) -> Vec<Var> {
-        let count: Json = if self.chance(15) { run_time_count(self, most).name.into() } else { most.into() };
-        let setting = Setting { divergent: self.setting.divergent || count.is_string(), ..self.setting };
+        let count: Json = if self.chance(15) {
+            run_time_count(self, most).name.into()
+        } else {
+            most.into()
+        };
+        let setting = Setting {
+            divergent: self.setting.divergent || count.is_string(),
+            ..self.setting
+        };
         let params = [vec![ArrayType::scalar(DType::I64)], types(state)].concat();
-        let (body, results) = self.body(setting, &params, |g, params| step(g, &params[0], &params[1..]));
-        self.emit("repeat", &state.iter().collect_vec(), json!({"count": count, "body": body}), &results)
+        let (body, results) = self.body(setting, &params, |g, params| {
+            step(g, &params[0], &params[1..])
+        });
+        self.emit(
+            "repeat",
+            &state.iter().collect_vec(),
+            json!({"count": count, "body": body}),
+            &results,
+        )
     }
 
     /// Batches `content` over dimension `dim` of `x`.
     pub(super) fn vmap(&mut self, x: &Var, dim: usize, content: Content) -> Var {
-        let (batch, mut lane) = (x.ty.shape[dim], x.ty.clone());
+        let batch = x.ty.shape[dim];
+        let mut lane = x.ty.clone();
         lane.shape.remove(dim);
         // A scalar of its own lets each lane take its own course.
         let key = self.value(&ArrayType::new(DType::I64, &[batch]));
         let limit = self.largest;
         self.largest = (limit / batch.max(1)).max(lane.len());
-        let (body, mut results) =
-            self.body(self.setting, &[lane, ArrayType::scalar(DType::I64)], |g, params| vec![content(g, &params[0])]);
+        let (body, mut results) = self.body(
+            self.setting,
+            &[lane, ArrayType::scalar(DType::I64)],
+            |g, params| vec![content(g, &params[0])],
+        );
         self.largest = limit;
         results[0].shape.insert(0, batch);
-        self.emit("vmap", &[x, &key], json!({"in_axes": [dim, 0], "body": body}), &results).remove(0)
+        self.emit(
+            "vmap",
+            &[x, &key],
+            json!({"in_axes": [dim, 0], "body": body}),
+            &results,
+        )
+        .remove(0)
     }
 
-    /// Differentiates `content` with respect to the float `x`, and to another array that it may use.
+    /// Differentiates `content` with respect to the float `x`, and to another array that it may
+    /// use.
     pub(super) fn derivative(&mut self, x: &Var, content: Content) -> Var {
-        let (op, primals) = (self.pick(&["jvp", "vjp", "vjp"]), [x.clone(), self.value(&x.ty)]);
-        let setting = Setting { differentiated: self.setting.differentiated || op == "vjp", ..self.setting };
-        let (body, results) = self.body(setting, &types(&primals), |g, params| vec![content(g, &params[0])]);
-        let (seeds, derivatives) =
-            if op == "jvp" { (types(&primals), results.clone()) } else { (results.clone(), types(&primals)) };
+        let op = self.pick(&["jvp", "vjp", "vjp"]);
+        let primals = [x.clone(), self.value(&x.ty)];
+        let setting = Setting {
+            differentiated: self.setting.differentiated || op == "vjp",
+            ..self.setting
+        };
+        let (body, results) = self.body(setting, &types(&primals), |g, params| {
+            vec![content(g, &params[0])]
+        });
+        let (seeds, derivatives) = if op == "jvp" {
+            (types(&primals), results.clone())
+        } else {
+            (results.clone(), types(&primals))
+        };
         let seeds = seeds.iter().map(|ty| self.value(ty)).collect_vec();
         let all = self.emit(
             op,
@@ -99,7 +164,8 @@ impl Generator {
 }
 
 fn repeat(g: &mut Generator, x: &Var) -> Option<Var> {
-    let (state, count) = (state_with(g, x), g.pick(&[0, 1, 2, 2, 3, 3, 4, 5]));
+    let state = state_with(g, x);
+    let count = g.pick(&[0, 1, 2, 2, 3, 3, 4, 5]);
     let results = g.repeat(count, &state, |g, _, state| advance(g, state));
     Some(merge(g, &results))
 }
@@ -109,28 +175,54 @@ fn while_loop(g: &mut Generator, x: &Var) -> Option<Var> {
         return None;
     }
     let state = [vec![run_time_count(g, 4)], state_with(g, x)].concat();
-    let setting = Setting { divergent: true, ..g.setting };
+    let setting = Setting {
+        divergent: true,
+        ..g.setting
+    };
     let (cond, _) = g.body(setting, &types(&state), |g, state| {
         let end = g.index(3);
         let early = g.map("lt", &[&state[0], &end]);
-        let wanted = if g.chance(50) { g.coerce(&state[1], &early.ty) } else { early.clone() };
+        let wanted = if g.chance(50) {
+            g.coerce(&state[1], &early.ty)
+        } else {
+            early.clone()
+        };
         vec![g.map("and", &[&early, &wanted])]
     });
     let (body, results) = g.body(setting, &types(&state), |g, state| {
         let stride = g.index(2);
-        [vec![g.map("add", &[&state[0], &stride])], advance(g, &state[1..])].concat()
+        [
+            vec![g.map("add", &[&state[0], &stride])],
+            advance(g, &state[1..]),
+        ]
+        .concat()
     });
-    let results = g.emit("while", &state.iter().collect_vec(), json!({"cond": cond, "body": body}), &results);
+    let results = g.emit(
+        "while",
+        &state.iter().collect_vec(),
+        json!({"cond": cond, "body": body}),
+        &results,
+    );
     Some(merge(g, &results[1..]))
 }
 
 fn branch(g: &mut Generator, x: &Var) -> Option<Var> {
-    let (key, bound, args) = (run_time_count(g, 3), g.index(1), state_with(g, x));
+    let key = run_time_count(g, 3);
+    let bound = g.index(1);
+    let args = state_with(g, x);
     let condition = g.map("gt", &[&key, &bound]);
-    let setting = Setting { divergent: true, ..g.setting };
-    let [(then, results), (otherwise, _)] = [(); 2].map(|()| g.body(setting, &types(&args), advance));
-    let results =
-        g.emit("if", &chain([&condition], &args).collect_vec(), json!({"then": then, "else": otherwise}), &results);
+    let setting = Setting {
+        divergent: true,
+        ..g.setting
+    };
+    let [(then, results), (otherwise, _)] =
+        [(); 2].map(|()| g.body(setting, &types(&args), advance));
+    let results = g.emit(
+        "if",
+        &chain([&condition], &args).collect_vec(),
+        json!({"then": then, "else": otherwise}),
+        &results,
+    );
     Some(merge(g, &results))
 }
 
@@ -144,7 +236,9 @@ fn derivative(g: &mut Generator, x: &Var) -> Option<Var> {
 }
 
 fn stencil_loop(g: &mut Generator, x: &Var) -> Option<Var> {
-    let fits = (1..=3).contains(&x.ty.ndim()) && (1..600).contains(&x.ty.len()) && x.ty.dtype != DType::Bool;
+    let fits = (1..=3).contains(&x.ty.ndim())
+        && (1..600).contains(&x.ty.len())
+        && x.ty.dtype != DType::Bool;
     (fits && g.setting.depth < 2).then(|| g.time_loop(x))
 }
 
@@ -152,49 +246,94 @@ fn shard_map(g: &mut Generator, x: &Var) -> Option<Var> {
     if g.setting.per_device || g.mesh.is_empty() {
         return None;
     }
-    let (split, mut joined, limit) = (g.split(&x.ty.shape, true), Vec::new(), g.largest);
-    let block = x.ty.with_shape(&izip!(&x.ty.shape, &split).map(|(n, axes)| n / g.blocks(axes)).collect_vec());
+    let split = g.split(&x.ty.shape, true);
+    let mut joined = Vec::new();
+    let limit = g.largest;
+    let block = x.ty.with_shape(
+        &izip!(&x.ty.shape, &split)
+            .map(|(n, axes)| n / g.blocks(axes))
+            .collect_vec(),
+    );
     g.largest = (limit / g.mesh.iter().product::<i64>()).max(block.len());
-    let (body, mut results) =
-        g.body(Setting { per_device: true, divergent: false, ..g.setting }, &[block], |g, params| {
+    let (body, mut results) = g.body(
+        Setting {
+            per_device: true,
+            divergent: false,
+            ..g.setting
+        },
+        &[block],
+        |g, params| {
             let axis = g.pick(g.axes());
-            g.emit("axis_index", &[], json!({"mesh_axis": axis}), &[ArrayType::scalar(DType::I64)]);
+            g.emit(
+                "axis_index",
+                &[],
+                json!({"mesh_axis": axis}),
+                &[ArrayType::scalar(DType::I64)],
+            );
             let result = few_ops(g, &params[0]);
             joined = g.split(&result.ty.shape, false);
             let omitted = (0..g.mesh.len())
                 .filter(|axis| !joined.concat().contains(axis))
                 .map(|axis| g.axes()[axis])
                 .collect_vec();
-            vec![if omitted.is_empty() { result } else { all_reduce(g, &result, &omitted) }]
-        });
+            vec![if omitted.is_empty() {
+                result
+            } else {
+                all_reduce(g, &result, &omitted)
+            }]
+        },
+    );
     g.largest = limit;
     izip!(&mut results[0].shape, &joined).for_each(|(n, axes)| *n *= g.blocks(axes));
-    let attributes = json!({"in_specs": [g.spec(&split)], "out_specs": [g.spec(&joined)], "body": body});
+    let attributes =
+        json!({"in_specs": [g.spec(&split)], "out_specs": [g.spec(&joined)], "body": body});
     g.emit("shard_map", &[x], attributes, &results).pop()
 }
 
 fn all_reduce(g: &mut Generator, x: &Var, axes: &[&str]) -> Var {
-    let x = if x.ty.dtype == DType::Bool { g.cast(x, DType::U8) } else { x.clone() };
+    let x = if x.ty.dtype == DType::Bool {
+        g.cast(x, DType::U8)
+    } else {
+        x.clone()
+    };
     let op = g.pick(&["psum", "psum", "pmin", "pmax"]);
-    g.emit(op, &[&x], json!({"mesh_axes": axes}), std::slice::from_ref(&x.ty)).remove(0)
+    g.emit(
+        op,
+        &[&x],
+        json!({"mesh_axes": axes}),
+        std::slice::from_ref(&x.ty),
+    )
+    .remove(0)
 }
 
 fn collective(g: &mut Generator, x: &Var) -> Option<Var> {
-    let axis = g.rng.choice(0..g.mesh.len()).filter(|_| !g.setting.divergent)?;
-    let (name, size, mut ty) = (g.axes()[axis], g.mesh[axis], x.ty.clone());
+    let axis = g
+        .rng
+        .choice(0..g.mesh.len())
+        .filter(|_| !g.setting.divergent)?;
+    let name = g.axes()[axis];
+    let size = g.mesh[axis];
+    let mut ty = x.ty.clone();
     let (op, attributes) = match g.rng.u8(..5) {
         0 => return Some(all_reduce(g, x, &[name])),
-        1 => ("ppermute", json!({"mesh_axis": name, "shift": g.rng.i64(-3..4)})),
+        1 => (
+            "ppermute",
+            json!({"mesh_axis": name, "shift": g.rng.i64(-3..4)}),
+        ),
         2 => {
             let dim = g.dim(x)?;
             ty.shape[dim] *= size;
             ("all_gather", json!({"mesh_axis": name, "axis": dim}))
         }
         _ => {
-            let (split, concat) = (g.dim(x).filter(|&dim| ty.shape[dim] % size == 0)?, g.dim(x)?);
+            let split = g.dim(x).filter(|&dim| ty.shape[dim] % size == 0)?;
+            let concat = g.dim(x)?;
             ty.shape[split] /= size;
             ty.shape[concat] *= size;
-            ("all_to_all", json!({"mesh_axis": name, "split_axis": split, "concat_axis": concat}))
+            (
+                "all_to_all",
+                json!({"mesh_axis": name, "split_axis": split, "concat_axis": concat}),
+            )
         }
     };
     g.emit(op, &[x], attributes, &[ty]).pop()

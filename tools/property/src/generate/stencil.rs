@@ -1,4 +1,5 @@
-//! One step of a solver: stencils in each of their spellings, with walls, masks, sources and copied edges.
+//! One step of a solver: stencils in each of their spellings, with walls, masks, sources and copied
+//! edges.
 
 use irc_ir::{ArrayType, DType, Shape};
 use itertools::{Itertools, chain, izip};
@@ -21,21 +22,34 @@ impl Generator {
     /// The start and shape of a point, line or face of a grid.
     pub(super) fn part(&mut self, grid: &[i64]) -> (Shape, Shape) {
         let thin = self.rng.usize(..grid.len());
-        let one =
-            |(dim, &n): (usize, &i64)| if dim == thin || self.chance(50) { (self.rng.i64(0..n), 1) } else { (0, n) };
+        let one = |(dim, &n): (usize, &i64)| {
+            if dim == thin || self.chance(50) {
+                (self.rng.i64(0..n), 1)
+            } else {
+                (0, n)
+            }
+        };
         grid.iter().enumerate().map(one).unzip()
     }
 
     fn weight(&mut self, dtype: DType) -> Var {
-        let value =
-            if dtype.is_float() { json!(self.pick(&[0.1, 0.25, -0.3, 0.45])) } else { json!(self.rng.u8(2..6)) };
+        let value = if dtype.is_float() {
+            json!(self.pick(&[0.1, 0.25, -0.3, 0.45]))
+        } else {
+            json!(self.rng.u8(2..6))
+        };
         self.constant(dtype, &[], value)
     }
 
     fn weighted_sum(&mut self, terms: &[Var]) -> Var {
         terms[1..].iter().fold(terms[0].clone(), |sum, term| {
-            let (weight, op) = (self.weight(sum.ty.dtype), self.pick(&["add", "add", "add", "sub", "sub", "max"]));
-            let term = if self.chance(50) { self.map("mul", &[term, &weight]) } else { term.clone() };
+            let weight = self.weight(sum.ty.dtype);
+            let op = self.pick(&["add", "add", "add", "sub", "sub", "max"]);
+            let term = if self.chance(50) {
+                self.map("mul", &[term, &weight])
+            } else {
+                term.clone()
+            };
             self.map(op, &[&sum, &term])
         })
     }
@@ -44,10 +58,15 @@ impl Generator {
 impl Step<'_> {
     /// Every field that the step has read or made, and the next state.
     pub fn advance(&self, g: &mut Generator, state: &[Var]) -> (Vec<Var>, Vec<Var>) {
-        let (mut seen, mut next) = (state.to_vec(), state.to_vec());
+        let mut seen = state.to_vec();
+        let mut next = state.to_vec();
         let stages = g.pick(&[1, 1, 2, 2, 3, 4]);
         for stage in 0..stages {
-            let source = if g.chance(70) { seen[seen.len() - 1].clone() } else { g.pick(&seen) };
+            let source = if g.chance(70) {
+                seen[seen.len() - 1].clone()
+            } else {
+                g.pick(&seen)
+            };
             let base = g.pick(&seen);
             let mut field = self.stencil(g, &base, &source);
             while g.chance(35) {
@@ -68,24 +87,49 @@ impl Step<'_> {
 
     /// `base` plus a multiple of a stencil of `source`.
     fn stencil(&self, g: &mut Generator, base: &Var, source: &Var) -> Var {
-        let (shape, radius, boxed) = (&source.ty.shape, g.pick(&[1, 1, 1, 1, 2, 2, 4]), g.chance(30));
+        let shape = &source.ty.shape;
+        let radius = g.pick(&[1, 1, 1, 1, 2, 2, 4]);
+        let boxed = g.chance(30);
         let offset = |g: &mut Generator| {
             let axis = g.rng.usize(..shape.len());
             (0..shape.len())
-                .map(|dim| if boxed || dim == axis { g.rng.i64(-radius..=radius) } else { 0 })
+                .map(|dim| {
+                    if boxed || dim == axis {
+                        g.rng.i64(-radius..=radius)
+                    } else {
+                        0
+                    }
+                })
                 .collect::<Shape>()
         };
         let offsets = (0..g.rng.usize(1..6)).map(|_| offset(g)).collect_vec();
-        let reach = |dim: usize, sign: i64| offsets.iter().map(|offset| sign * offset[dim]).fold(0, i64::max);
-        let (low, high): (Shape, Shape) = (0..shape.len()).map(|dim| (reach(dim, -1), reach(dim, 1))).unzip();
-        let inner: Shape = izip!(shape, &low, &high).map(|(n, low, high)| n - low - high).collect();
+        let reach = |dim: usize, sign: i64| {
+            offsets
+                .iter()
+                .map(|offset| sign * offset[dim])
+                .fold(0, i64::max)
+        };
+        let (low, high): (Shape, Shape) = (0..shape.len())
+            .map(|dim| (reach(dim, -1), reach(dim, 1)))
+            .unzip();
+        let inner: Shape = izip!(shape, &low, &high)
+            .map(|(n, low, high)| n - low - high)
+            .collect();
         let windows = |g: &mut Generator, x: &Var, size: &[i64]| {
-            let start = |offset: &Shape| izip!(offset, &low).map(|(offset, low)| offset + low).collect_vec();
-            offsets.iter().map(|offset| g.window(x, &start(offset), size)).collect_vec()
+            let start = |offset: &Shape| {
+                izip!(offset, &low)
+                    .map(|(offset, low)| offset + low)
+                    .collect_vec()
+            };
+            offsets
+                .iter()
+                .map(|offset| g.window(x, &start(offset), size))
+                .collect_vec()
         };
         let is_walled = !self.edges.contains(&"wrap") || g.chance(10);
         if is_walled && inner.iter().all(|&n| n > 0) && g.chance(55) {
-            let (terms, centre) = (windows(g, source, &inner), g.window(base, &low, &inner));
+            let terms = windows(g, source, &inner);
+            let centre = g.window(base, &low, &inner);
             let interior = self.blend(g, &centre, &terms);
             return match g.chance(80) {
                 true => g.op("update_slice", &[base, &interior], json!({"start": low})),
@@ -97,7 +141,10 @@ impl Step<'_> {
             };
         }
         let terms = if !is_walled && g.chance(60) {
-            offsets.iter().map(|offset| rolled(g, source, offset)).collect_vec()
+            offsets
+                .iter()
+                .map(|offset| rolled(g, source, offset))
+                .collect_vec()
         } else {
             let padded = self.pad(g, source, &low, &high);
             windows(g, &padded, shape)
@@ -107,26 +154,39 @@ impl Step<'_> {
 
     pub fn pad(&self, g: &mut Generator, x: &Var, low: &[i64], high: &[i64]) -> Var {
         self.edges.iter().unique().fold(x.clone(), |x, mode| {
-            let widths =
-                izip!(self.edges, low, high).map(|(edge, &low, &high)| if edge == mode { [low, high] } else { [0, 0] });
-            g.op("pad", &[&x], json!({"widths": widths.collect_vec(), "mode": mode}))
+            let widths = izip!(self.edges, low, high)
+                .map(|(edge, &low, &high)| if edge == mode { [low, high] } else { [0, 0] });
+            g.op(
+                "pad",
+                &[&x],
+                json!({"widths": widths.collect_vec(), "mode": mode}),
+            )
         })
     }
 
     pub fn blend(&self, g: &mut Generator, base: &Var, terms: &[Var]) -> Var {
-        let (sum, factor) = (g.weighted_sum(terms), self.coefficient(g, &base.ty));
+        let sum = g.weighted_sum(terms);
+        let factor = self.coefficient(g, &base.ty);
         let change = g.map("mul", &[&factor, &sum]);
         g.map("add", &[base, &change])
     }
 
     /// A constant, a field, a profile, or a function of the position or the step.
     fn coefficient(&self, g: &mut Generator, ty: &ArrayType) -> Var {
-        let (weight, dim) = (g.weight(ty.dtype), g.rng.usize(..ty.ndim()));
+        let weight = g.weight(ty.dtype);
+        let dim = g.rng.usize(..ty.ndim());
         let varying = match g.rng.u8(..12) {
             0 | 1 => g.input(ty),
-            2 => g.input(&ty.with_shape(&(0..ty.ndim()).map(|d| if d == dim { ty.shape[d] } else { 1 }).collect_vec())),
+            2 => g.input(
+                &ty.with_shape(
+                    &(0..ty.ndim())
+                        .map(|d| if d == dim { ty.shape[d] } else { 1 })
+                        .collect_vec(),
+                ),
+            ),
             3 => {
-                let (index, period) = (g.iota(ty.dtype, &ty.shape, dim), g.constant(ty.dtype, &[], 3));
+                let index = g.iota(ty.dtype, &ty.shape, dim);
+                let period = g.constant(ty.dtype, &[], 3);
                 g.map("rem", &[&index, &period])
             }
             4 | 5 => self.signal(g, ty.dtype),
@@ -146,22 +206,30 @@ impl Step<'_> {
 
     /// Something that solvers do to a field between stencils.
     fn adjust(&self, g: &mut Generator, x: &Var, others: &[Var]) -> Var {
-        let (shape, dim) = (&x.ty.shape, g.rng.usize(..x.ty.ndim()));
+        let shape = &x.ty.shape;
+        let dim = g.rng.usize(..x.ty.ndim());
         let kind = g.rng.u8(..if self.irregular { 12 } else { 8 });
         match kind {
             0 | 1 => {
-                let (mask, other) =
-                    (g.mask(shape), if kind == 0 { g.pick(others) } else { self.signal(g, x.ty.dtype) });
+                let mask = g.mask(shape);
+                let other = if kind == 0 {
+                    g.pick(others)
+                } else {
+                    self.signal(g, x.ty.dtype)
+                };
                 g.map("select", &[&mask, x, &other])
             }
             2 | 3 => self.inject(g, x),
             4..7 => copy_edges(g, x, dim),
             7 => {
-                let (other, op) = (g.pick(others), g.pick(&["tanh", "abs", "neg"]));
+                let other = g.pick(others);
+                let op = g.pick(&["tanh", "abs", "neg"]);
                 let other = g.try_op(op, &[&other], json!({})).unwrap_or(other);
                 g.weighted_sum(&[x.clone(), other])
             }
-            8 => g.noise(x, Some(self.number)).map_or(x.clone(), |noise| g.map("add", &[x, &noise])),
+            8 => g
+                .noise(x, Some(self.number))
+                .map_or(x.clone(), |noise| g.map("add", &[x, &noise])),
             9 => halo_exchange(g, x).unwrap_or(x.clone()),
             _ => {
                 let changed = g.chain(x, 1);
@@ -173,33 +241,50 @@ impl Step<'_> {
 
     /// Adds a source, at a place that is fixed or is an input.
     fn inject(&self, g: &mut Generator, x: &Var) -> Var {
-        let ((start, shape), signal) = (g.part(&x.ty.shape), self.signal(g, x.ty.dtype));
+        let (start, shape) = g.part(&x.ty.shape);
+        let signal = self.signal(g, x.ty.dtype);
         if g.chance(65) {
             let old = g.window(x, &start, &shape);
             let new = g.map("add", &[&old, &signal]);
             return g.op("update_slice", &[x, &new], json!({"start": start}));
         }
-        let starts = shape.iter().map(|_| g.input(&ArrayType::scalar(DType::I32))).collect_vec();
-        let old = g.op("dynamic_slice", &chain([x], &starts).collect_vec(), json!({"sizes": shape}));
+        let starts = shape
+            .iter()
+            .map(|_| g.input(&ArrayType::scalar(DType::I32)))
+            .collect_vec();
+        let old = g.op(
+            "dynamic_slice",
+            &chain([x], &starts).collect_vec(),
+            json!({"sizes": shape}),
+        );
         let new = g.map("add", &[&old, &signal]);
-        g.map("dynamic_update_slice", &chain([x, &new], &starts).collect_vec())
+        g.map(
+            "dynamic_update_slice",
+            &chain([x, &new], &starts).collect_vec(),
+        )
     }
 }
 
 /// `x` at a periodic offset, as a roll or as two joined slices.
 fn rolled(g: &mut Generator, x: &Var, offset: &[i64]) -> Var {
-    offset.iter().enumerate().filter(|&(_, &by)| by != 0).fold(x.clone(), |x, (dim, &by)| {
-        if g.chance(85) {
-            return g.op("roll", &[&x], json!({"shift": -by, "axis": dim}));
-        }
-        let (n, cut) = (x.ty.shape[dim], by.rem_euclid(x.ty.shape[dim]));
-        let [head, tail] = [slab(g, &x, dim, cut, n - cut), slab(g, &x, dim, 0, cut)];
-        g.op("concat", &[&head, &tail], json!({"axis": dim}))
-    })
+    offset
+        .iter()
+        .enumerate()
+        .filter(|&(_, &by)| by != 0)
+        .fold(x.clone(), |x, (dim, &by)| {
+            if g.chance(85) {
+                return g.op("roll", &[&x], json!({"shift": -by, "axis": dim}));
+            }
+            let n = x.ty.shape[dim];
+            let cut = by.rem_euclid(x.ty.shape[dim]);
+            let [head, tail] = [slab(g, &x, dim, cut, n - cut), slab(g, &x, dim, 0, cut)];
+            g.op("concat", &[&head, &tail], json!({"axis": dim}))
+        })
 }
 
 pub(super) fn slab(g: &mut Generator, x: &Var, dim: usize, at: i64, len: i64) -> Var {
-    let (mut start, mut shape) = (vec![0; x.ty.ndim()], x.ty.shape.clone());
+    let mut start = vec![0; x.ty.ndim()];
+    let mut shape = x.ty.shape.clone();
     (start[dim], shape[dim]) = (at, len);
     g.window(x, &start, &shape)
 }
@@ -207,12 +292,24 @@ pub(super) fn slab(g: &mut Generator, x: &Var, dim: usize, at: i64, len: i64) ->
 /// Sets the outermost cells along `dim` from their neighbours, or from the far side.
 fn copy_edges(g: &mut Generator, x: &Var, dim: usize) -> Var {
     let last = x.ty.shape[dim] - 1;
-    let (near, far) = (last.min(1), (last - 1).max(0));
-    let copies = if g.chance(75) { [(0, near), (last, far)] } else { [(0, far), (last, near)] };
-    copies[..g.pick(&[1, 2, 2])].iter().fold(x.clone(), |x, &(to, from)| {
-        let (face, mut start) = (slab(g, &x, dim, from, 1), vec![0; x.ty.ndim()]);
-        start[dim] = to;
-        let face = if g.chance(25) { g.map("neg", &[&face]) } else { face };
-        g.op("update_slice", &[&x, &face], json!({"start": start}))
-    })
+    let near = last.min(1);
+    let far = (last - 1).max(0);
+    let copies = if g.chance(75) {
+        [(0, near), (last, far)]
+    } else {
+        [(0, far), (last, near)]
+    };
+    copies[..g.pick(&[1, 2, 2])]
+        .iter()
+        .fold(x.clone(), |x, &(to, from)| {
+            let face = slab(g, &x, dim, from, 1);
+            let mut start = vec![0; x.ty.ndim()];
+            start[dim] = to;
+            let face = if g.chance(25) {
+                g.map("neg", &[&face])
+            } else {
+                face
+            };
+            g.op("update_slice", &[&x, &face], json!({"start": start}))
+        })
 }

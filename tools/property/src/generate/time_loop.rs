@@ -1,5 +1,5 @@
-//! Time loops as solvers write them: several fields, apart, stacked or staggered, with receivers and diagnostics.
-//! These are what deep halos and time tiling apply to.
+//! Time loops as solvers write them: several fields, apart, stacked or staggered, with receivers
+//! and diagnostics. These are what deep halos and time tiling apply to.
 
 use irc_ir::{ArrayType, Shape};
 use itertools::{Itertools, chain, izip};
@@ -25,60 +25,131 @@ impl Generator {
     /// A time loop on a new grid, perhaps under a transform or another loop.
     pub(super) fn simulation(&mut self) -> Var {
         let ndim = self.pick(&[1, 2, 2, 2, 3, 3]);
-        let (longest, most) = ([200, 70, 22][ndim - 1], self.pick(&[300, 800, 2500]));
+        let longest = [200, 70, 22][ndim - 1];
+        let most = self.pick(&[300, 800, 2500]);
         let shape = loop {
             let shape: Shape = (0..ndim)
-                .map(|_| if self.chance(25) { self.rng.i64(1..7) } else { self.rng.i64(4..longest) })
+                .map(|_| {
+                    if self.chance(25) {
+                        self.rng.i64(1..7)
+                    } else {
+                        self.rng.i64(4..longest)
+                    }
+                })
                 .collect();
             if shape.iter().product::<i64>() <= most {
                 break shape;
             }
         };
         let ty = ArrayType::new(self.number_dtype(), &shape);
-        let (field, content) = (self.input(&ty), |g: &mut Self, x: &Var| g.time_loop(x));
+        let field = self.input(&ty);
+        let content = |g: &mut Self, x: &Var| g.time_loop(x);
         let last = match self.rng.u8(..100) {
             0..14 if ty.dtype.is_float() && most < 1000 => self.derivative(&field, &content),
             14..20 if ndim > 1 => self.vmap(&field, 0, &content),
-            20..25 if most < 1000 => self.repeat(2, &[field], |g, _, state| vec![g.time_loop(&state[0])]).remove(0),
+            20..25 if most < 1000 => self
+                .repeat(2, &[field], |g, _, state| vec![g.time_loop(&state[0])])
+                .remove(0),
             _ => self.time_loop(&field),
         };
         let count = self.pick(&[0, 0, 0, 1, 2]);
         self.chain(&last, count)
     }
 
-    /// A loop on the grid of `first`, which holds numbers and is not empty. The result has its type.
+    /// A loop on the grid of `first`, which holds numbers and is not empty. The result has its
+    /// type.
     pub(super) fn time_loop(&mut self, first: &Var) -> Var {
-        let (ty, irregular, is_stacked) = (&first.ty, self.chance(20), self.chance(15));
+        let ty = &first.ty;
+        let irregular = self.chance(20);
+        let is_stacked = self.chance(15);
         let count = self.rng.i64(2..=(8000 / ty.len()).clamp(5, 13));
-        let boundary =
-            |g: &mut Self| if g.chance(25) { g.pick(&PAD_MODES[..5]) } else { g.pick(&["wrap", "constant"]) };
+        let boundary = |g: &mut Self| {
+            if g.chance(25) {
+                g.pick(&PAD_MODES[..5])
+            } else {
+                g.pick(&["wrap", "constant"])
+            }
+        };
         let common = boundary(self);
-        let edges = ty.shape.iter().map(|_| if self.chance(70) { common } else { boundary(self) }).collect_vec();
-        let fields = chain([first.clone()], (0..self.pick(&[0, 0, 1, 1, 2])).map(|_| self.value(ty))).collect_vec();
-        let fields = if is_stacked { vec![stack(self, &fields)] } else { fields };
+        let edges = ty
+            .shape
+            .iter()
+            .map(|_| {
+                if self.chance(70) {
+                    common
+                } else {
+                    boundary(self)
+                }
+            })
+            .collect_vec();
+        let fields = chain(
+            [first.clone()],
+            (0..self.pick(&[0, 0, 1, 1, 2])).map(|_| self.value(ty)),
+        )
+        .collect_vec();
+        let fields = if is_stacked {
+            vec![stack(self, &fields)]
+        } else {
+            fields
+        };
         let staggered = if self.chance(25) { 0..ty.ndim() } else { 0..0 };
         let fluxes = staggered.map(|dim| self.flux(ty, dim)).collect_vec();
-        let probes = (0..self.pick(&[0, 0, 1, 1, 2])).map(|_| Probe::new(self, &ty.shape)).collect_vec();
-        let histories = probes.iter().map(|probe| probe.history(self, ty, count)).collect_vec();
-        let (kept, moving) = (fields.len(), fields.len() + fluxes.len());
+        let probes = (0..self.pick(&[0, 0, 1, 1, 2]))
+            .map(|_| Probe::new(self, &ty.shape))
+            .collect_vec();
+        let histories = probes
+            .iter()
+            .map(|probe| probe.history(self, ty, count))
+            .collect_vec();
+        let kept = fields.len();
+        let moving = fields.len() + fluxes.len();
 
-        let results = self.repeat(count, &[fields, fluxes, histories].concat(), |g, number, state| {
-            let step = Step { number, count, edges: &edges, irregular };
-            let mut fields = if is_stacked { unstack(g, &state[0]) } else { state[..kept].to_vec() };
-            let fluxes = izip!(0.., &state[kept..moving])
-                .map(|(dim, flux)| step.stagger(g, &mut fields[0], flux, dim))
-                .collect_vec();
-            let (seen, next) =
-                if fluxes.is_empty() || g.chance(40) { step.advance(g, &fields) } else { (fields.clone(), fields) };
-            let record = |(probe, history): (&Probe, &Var)| {
-                let field = g.pick(&seen);
-                let sample = probe.sample(g, &field);
-                step.record(g, history, &sample)
-            };
-            let histories = izip!(&probes, &state[moving..]).map(record).collect_vec();
-            [if is_stacked { vec![stack(g, &next)] } else { next }, fluxes, histories].concat()
-        });
-        let fields = if is_stacked { unstack(self, &results[0]) } else { results[..kept].to_vec() };
+        let results = self.repeat(
+            count,
+            &[fields, fluxes, histories].concat(),
+            |g, number, state| {
+                let step = Step {
+                    number,
+                    count,
+                    edges: &edges,
+                    irregular,
+                };
+                let mut fields = if is_stacked {
+                    unstack(g, &state[0])
+                } else {
+                    state[..kept].to_vec()
+                };
+                let fluxes = izip!(0.., &state[kept..moving])
+                    .map(|(dim, flux)| step.stagger(g, &mut fields[0], flux, dim))
+                    .collect_vec();
+                let (seen, next) = if fluxes.is_empty() || g.chance(40) {
+                    step.advance(g, &fields)
+                } else {
+                    (fields.clone(), fields)
+                };
+                let record = |(probe, history): (&Probe, &Var)| {
+                    let field = g.pick(&seen);
+                    let sample = probe.sample(g, &field);
+                    step.record(g, history, &sample)
+                };
+                let histories = izip!(&probes, &state[moving..]).map(record).collect_vec();
+                [
+                    if is_stacked {
+                        vec![stack(g, &next)]
+                    } else {
+                        next
+                    },
+                    fluxes,
+                    histories,
+                ]
+                .concat()
+            },
+        );
+        let fields = if is_stacked {
+            unstack(self, &results[0])
+        } else {
+            results[..kept].to_vec()
+        };
         let last = merge(self, &fields);
         results[kept..].iter().fold(last, |last, other| {
             let other = self.coerce(other, ty);
@@ -89,7 +160,11 @@ impl Generator {
     /// A field on the faces between cells along `dim`, with or without the two walls.
     fn flux(&mut self, cells: &ArrayType, dim: usize) -> Var {
         let mut faces = cells.clone();
-        faces.shape[dim] += if cells.shape[dim] > 1 && self.chance(50) { -1 } else { 1 };
+        faces.shape[dim] += if cells.shape[dim] > 1 && self.chance(50) {
+            -1
+        } else {
+            1
+        };
         self.value(&faces)
     }
 }
@@ -100,24 +175,42 @@ impl Probe {
             return Self::Total(g.pick(&["sum", "sum", "reduce_max"]));
         }
         let (start, span) = g.part(grid);
-        Self::Receivers { start, span, stride: g.pick(&[1, 1, 2, 3]) }
+        Self::Receivers {
+            start,
+            span,
+            stride: g.pick(&[1, 1, 2, 3]),
+        }
     }
 
     /// An array with a slot for each of `count` samples. It is often whole on every device.
     fn history(&self, g: &mut Generator, field: &ArrayType, count: i64) -> Var {
         let sample = match self {
-            Self::Receivers { span, stride, .. } => span.iter().map(|n| (n + stride - 1) / stride).collect(),
+            Self::Receivers { span, stride, .. } => {
+                span.iter().map(|n| (n + stride - 1) / stride).collect()
+            }
             Self::Total(_) => Vec::new(),
         };
         let history = g.value(&field.with_shape(&[vec![count], sample].concat()));
-        if g.chance(40) { g.op("shard", &[&history], json!({"sharding": []})) } else { history }
+        if g.chance(40) {
+            g.op("shard", &[&history], json!({"sharding": []}))
+        } else {
+            history
+        }
     }
 
     fn sample(&self, g: &mut Generator, field: &Var) -> Var {
         match self {
-            Self::Receivers { start, span, stride } => {
+            Self::Receivers {
+                start,
+                span,
+                stride,
+            } => {
                 let stop = izip!(start, span).map(|(start, n)| start + n).collect_vec();
-                g.op("slice", &[field], json!({"start": start, "stop": stop, "step": vec![*stride; span.len()]}))
+                g.op(
+                    "slice",
+                    &[field],
+                    json!({"start": start, "stop": stop, "step": vec![*stride; span.len()]}),
+                )
             }
             Self::Total(op) => g.map(op, &[field]),
         }
@@ -125,12 +218,18 @@ impl Probe {
 }
 
 impl Step<'_> {
-    /// Advances a flux by the differences of `cells` along `dim`, and then `cells` by those of the new flux.
+    /// Advances a flux by the differences of `cells` along `dim`, and then `cells` by those of the
+    /// new flux.
     fn stagger(&self, g: &mut Generator, cells: &mut Var, flux: &Var, dim: usize) -> Var {
         let advance = |g: &mut Generator, base: &Var, source: &Var| {
-            let (n, mut widths) = (base.ty.shape[dim], vec![0; base.ty.ndim()]);
+            let n = base.ty.shape[dim];
+            let mut widths = vec![0; base.ty.ndim()];
             widths[dim] = 1;
-            let source = if source.ty.shape[dim] < n { self.pad(g, source, &widths, &widths) } else { source.clone() };
+            let source = if source.ty.shape[dim] < n {
+                self.pad(g, source, &widths, &widths)
+            } else {
+                source.clone()
+            };
             let sides = [slab(g, &source, dim, 1, n), slab(g, &source, dim, 0, n)];
             self.blend(g, base, &sides)
         };
@@ -142,16 +241,25 @@ impl Step<'_> {
     /// Writes a sample into this step's slot of a history.
     fn record(&self, g: &mut Generator, history: &Var, sample: &Var) -> Var {
         if g.chance(20) {
-            return g.op("scatter_add", &[history, self.number, sample], json!({"axis": 0}));
+            return g.op(
+                "scatter_add",
+                &[history, self.number, sample],
+                json!({"axis": 0}),
+            );
         }
-        let (slot, zero) = (g.reshape(sample, &[&[1], &sample.ty.shape[..]].concat()), g.index(0));
-        let args = chain([history, &slot, self.number], vec![&zero; sample.ty.ndim()]).collect_vec();
+        let slot = g.reshape(sample, &[&[1], &sample.ty.shape[..]].concat());
+        let zero = g.index(0);
+        let args =
+            chain([history, &slot, self.number], vec![&zero; sample.ty.ndim()]).collect_vec();
         g.map("dynamic_update_slice", &args)
     }
 }
 
 fn stack(g: &mut Generator, fields: &[Var]) -> Var {
-    let slabs = fields.iter().map(|field| g.reshape(field, &[&[1], &field.ty.shape[..]].concat())).collect_vec();
+    let slabs = fields
+        .iter()
+        .map(|field| g.reshape(field, &[&[1], &field.ty.shape[..]].concat()))
+        .collect_vec();
     g.op("concat", &slabs.iter().collect_vec(), json!({"axis": 0}))
 }
 

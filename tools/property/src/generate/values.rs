@@ -28,12 +28,22 @@ impl Generator {
     }
 
     pub(super) fn any_dtype(&mut self) -> DType {
-        let dtype = if self.chance(45) { self.pick(&[DType::F32, DType::F64]) } else { self.pick(&DType::ALL) };
-        if self.precise && (dtype.is_float() || self.chance(70)) { DType::F64 } else { dtype }
+        let dtype = if self.chance(45) {
+            self.pick(&[DType::F32, DType::F64])
+        } else {
+            self.pick(&DType::ALL)
+        };
+        if self.precise && (dtype.is_float() || self.chance(70)) {
+            DType::F64
+        } else {
+            dtype
+        }
     }
 
     pub(super) fn number_dtype(&mut self) -> DType {
-        Some(self.any_dtype()).filter(|&dtype| dtype != DType::Bool).unwrap_or(DType::F64)
+        Some(self.any_dtype())
+            .filter(|&dtype| dtype != DType::Bool)
+            .unwrap_or(DType::F64)
     }
 
     pub(super) fn any_type(&mut self) -> ArrayType {
@@ -41,13 +51,17 @@ impl Generator {
         ArrayType::new(self.any_dtype(), &self.shape(ndim, 1500))
     }
 
-    /// The mesh axes, by position, that split each dimension. With `even`, every block has the same shape.
+    /// The mesh axes, by position, that split each dimension. With `even`, every block has the same
+    /// shape.
     pub(super) fn split(&mut self, shape: &[i64], even: bool) -> Vec<Vec<usize>> {
-        let (mut split, mut block) = (vec![Vec::new(); shape.len()], shape.to_vec());
+        let mut split = vec![Vec::new(); shape.len()];
+        let mut block = shape.to_vec();
         let mut axes = (0..self.mesh.len()).collect_vec();
         self.rng.shuffle(&mut axes);
         for axis in axes {
-            let dims = (0..shape.len()).filter(|&dim| !even || block[dim] % self.mesh[axis] == 0).collect_vec();
+            let dims = (0..shape.len())
+                .filter(|&dim| !even || block[dim] % self.mesh[axis] == 0)
+                .collect_vec();
             if let Some(dim) = self.rng.choice(dims).filter(|_| self.chance(85)) {
                 split[dim].push(axis);
                 block[dim] /= self.mesh[axis];
@@ -57,7 +71,10 @@ impl Generator {
     }
 
     pub(super) fn spec(&self, split: &[Vec<usize>]) -> Json {
-        split.iter().map(|axes| axes.iter().map(|&axis| self.axes()[axis]).collect::<Json>()).collect()
+        split
+            .iter()
+            .map(|axes| axes.iter().map(|&axis| self.axes()[axis]).collect::<Json>())
+            .collect()
     }
 
     pub(super) fn blocks(&self, axes: &[usize]) -> i64 {
@@ -66,7 +83,11 @@ impl Generator {
 
     /// A new input. Those of one shape are mostly split alike.
     pub(super) fn input(&mut self, ty: &ArrayType) -> Var {
-        let alike = self.inputs.iter().find(|(var, _)| var.ty.shape == ty.shape).map(|(_, sharding)| sharding.clone());
+        let alike = self
+            .inputs
+            .iter()
+            .find(|(var, _)| var.ty.shape == ty.shape)
+            .map(|(_, sharding)| sharding.clone());
         let sharding = match alike {
             Some(sharding) if self.chance(85) => sharding,
             _ if !self.inputs.is_empty() && self.chance(45) => Json::Null,
@@ -82,7 +103,8 @@ impl Generator {
 
     pub(super) fn constant(&mut self, dtype: DType, shape: &[i64], value: impl Into<Json>) -> Var {
         let attributes = json!({"dtype": dtype.name(), "shape": shape, "value": value.into()});
-        self.emit("constant", &[], attributes, &[ArrayType::new(dtype, shape)]).remove(0)
+        self.emit("constant", &[], attributes, &[ArrayType::new(dtype, shape)])
+            .remove(0)
     }
 
     pub(super) fn index(&mut self, value: i64) -> Var {
@@ -90,19 +112,33 @@ impl Generator {
     }
 
     pub(super) fn iota(&mut self, dtype: DType, shape: &[i64], dim: usize) -> Var {
-        self.op("iota", &[], json!({"dtype": dtype.name(), "shape": shape, "axis": dim}))
+        self.op(
+            "iota",
+            &[],
+            json!({"dtype": dtype.name(), "shape": shape, "axis": dim}),
+        )
     }
 
     pub(super) fn cast(&mut self, x: &Var, dtype: DType) -> Var {
-        if x.ty.dtype == dtype { x.clone() } else { self.op("cast", &[x], json!({"dtype": dtype.name()})) }
+        if x.ty.dtype == dtype {
+            x.clone()
+        } else {
+            self.op("cast", &[x], json!({"dtype": dtype.name()}))
+        }
     }
 
     pub(super) fn reshape(&mut self, x: &Var, shape: &[i64]) -> Var {
-        if *x.ty.shape == *shape { x.clone() } else { self.op("reshape", &[x], json!({"shape": shape})) }
+        if *x.ty.shape == *shape {
+            x.clone()
+        } else {
+            self.op("reshape", &[x], json!({"shape": shape}))
+        }
     }
 
     pub(super) fn window(&mut self, x: &Var, start: &[i64], shape: &[i64]) -> Var {
-        let stop = izip!(start, shape).map(|(start, n)| start + n).collect_vec();
+        let stop = izip!(start, shape)
+            .map(|(start, n)| start + n)
+            .collect_vec();
         self.op("slice", &[x], json!({"start": start, "stop": stop}))
     }
 
@@ -110,7 +146,9 @@ impl Generator {
     pub(super) fn literal(&mut self, dtype: DType) -> Json {
         match dtype {
             DType::Bool => self.rng.bool().into(),
-            _ if dtype.is_float() => self.pick(&[0.0, -0.0, 1.0, -1.0, 2.0, 0.5, 0.3, -1.7, 3.0, 0.25, 4.5]).into(),
+            _ if dtype.is_float() => self
+                .pick(&[0.0, -0.0, 1.0, -1.0, 2.0, 0.5, 0.3, -1.7, 3.0, 0.25, 4.5])
+                .into(),
             _ if dtype.is_signed() => self.pick(&[0, 1, -1, 2, 3, -5, 7, 8, 64, 127, -128]).into(),
             _ => self.pick(&[0, 1, 2, 3, 7, 8, 33, 64, 255]).into(),
         }
@@ -118,17 +156,31 @@ impl Generator {
 
     /// Some value of this type: an old one, or one that is made for the purpose.
     pub(super) fn value(&mut self, ty: &ArrayType) -> Var {
-        let known = self.visible.iter().chain(self.inputs.iter().map(|(var, _)| var));
-        let known = known.filter(|var| var.ty.shape == ty.shape).cloned().collect_vec();
-        match (self.rng.u8(..100), self.rng.choice(known), self.rng.choice(0..ty.ndim())) {
+        let known = self
+            .visible
+            .iter()
+            .chain(self.inputs.iter().map(|(var, _)| var));
+        let known = known
+            .filter(|var| var.ty.shape == ty.shape)
+            .cloned()
+            .collect_vec();
+        match (
+            self.rng.u8(..100),
+            self.rng.choice(known),
+            self.rng.choice(0..ty.ndim()),
+        ) {
             (0..50, Some(var), _) => self.cast(&var, ty.dtype),
-            (50..58, _, Some(dim)) if ty.dtype != DType::Bool => self.iota(ty.dtype, &ty.shape, dim),
+            (50..58, _, Some(dim)) if ty.dtype != DType::Bool => {
+                self.iota(ty.dtype, &ty.shape, dim)
+            }
             (58..66, ..) => {
                 let value = self.literal(ty.dtype);
                 self.constant(ty.dtype, &ty.shape, value)
             }
             (66..72, _, Some(_)) if (1..40).contains(&ty.shape[ty.ndim() - 1]) => {
-                let row: Json = (0..ty.shape[ty.ndim() - 1]).map(|_| self.literal(ty.dtype)).collect();
+                let row: Json = (0..ty.shape[ty.ndim() - 1])
+                    .map(|_| self.literal(ty.dtype))
+                    .collect();
                 self.constant(ty.dtype, &ty.shape, row)
             }
             _ => self.input(ty),
@@ -139,7 +191,10 @@ impl Generator {
     pub(super) fn operand(&mut self, ty: &ArrayType) -> Var {
         let shape: Shape = match self.rng.u8(..10) {
             0..2 => Shape::new(),
-            2..4 => ty.shape[self.rng.usize(..=ty.ndim())..].iter().map(|&n| self.pick(&[n, n, 1])).collect(),
+            2..4 => ty.shape[self.rng.usize(..=ty.ndim())..]
+                .iter()
+                .map(|&n| self.pick(&[n, n, 1]))
+                .collect(),
             _ => ty.shape.clone(),
         };
         self.value(&ty.with_shape(&shape))
@@ -147,7 +202,14 @@ impl Generator {
 
     /// Integers that are mostly within `0..extent`.
     pub(super) fn indices(&mut self, shape: &[i64], extent: i64) -> Var {
-        let dtype = self.pick(&[DType::I64, DType::I64, DType::I32, DType::I16, DType::U8, DType::U64]);
+        let dtype = self.pick(&[
+            DType::I64,
+            DType::I64,
+            DType::I32,
+            DType::I16,
+            DType::U8,
+            DType::U64,
+        ]);
         let raw = self.value(&ArrayType::new(dtype, shape));
         if self.chance(40) || !(1..128).contains(&extent) {
             return raw;
@@ -165,10 +227,22 @@ impl Generator {
         } else if x.ty.is_empty() {
             return self.value(ty);
         }
-        let (x, wanted) =
-            (self.cast(x, ty.dtype), if x.ty.ndim() == ty.ndim() { ty.shape.to_vec() } else { vec![ty.len()] });
-        let x = if x.ty.ndim() == ty.ndim() { x } else { self.reshape(&x, &[x.ty.len()]) };
-        let widths = izip!(&wanted, &x.ty.shape).map(|(n, has)| [0, (n - has).max(0)]).collect_vec();
+        let (x, wanted) = (
+            self.cast(x, ty.dtype),
+            if x.ty.ndim() == ty.ndim() {
+                ty.shape.to_vec()
+            } else {
+                vec![ty.len()]
+            },
+        );
+        let x = if x.ty.ndim() == ty.ndim() {
+            x
+        } else {
+            self.reshape(&x, &[x.ty.len()])
+        };
+        let widths = izip!(&wanted, &x.ty.shape)
+            .map(|(n, has)| [0, (n - has).max(0)])
+            .collect_vec();
         let mode = self.pick(&["wrap", "constant", "edge"]);
         let padded = self.op("pad", &[&x], json!({"widths": widths, "mode": mode}));
         let cut = self.window(&padded, &vec![0; wanted.len()], &wanted);

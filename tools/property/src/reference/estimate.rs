@@ -1,8 +1,8 @@
 //! The interpreter's values, each with a bound on how far a right answer may lie from it.
 //!
-//! Sums may be grouped in any way and maths libraries differ in their last bits, and a later comparison or cast can turn
-//! one such bit into anything. So there is no one tolerance: each element carries its own, which is zero wherever the
-//! bits are promised.
+//! Sums may be grouped in any way and maths libraries differ in their last bits, and a later
+//! comparison or cast can turn one such bit into anything. So there is no one tolerance: each
+//! element carries its own, which is zero wherever the bits are promised.
 
 use std::rc::Rc;
 
@@ -14,7 +14,8 @@ use smallvec::SmallVec;
 /// The roundings by which a maths function may be off.
 const LIBRARY_ERROR: f64 = 8.0;
 
-/// The roundings of the terms' magnitudes by which a reduction that is as accurate as a pairwise one may be off.
+/// The roundings of the terms' magnitudes by which a reduction that is as accurate as a pairwise
+/// one may be off.
 const PAIRWISE_ERROR: f64 = 32.0;
 
 /// The radius of an element that could be anything.
@@ -29,7 +30,10 @@ pub struct Estimate {
 
 impl Estimate {
     pub fn exact(value: HostArray) -> Self {
-        Self { value: value.into(), radii: None }
+        Self {
+            value: value.into(),
+            radii: None,
+        }
     }
 
     pub fn is_exact(&self) -> bool {
@@ -42,18 +46,24 @@ impl Estimate {
 
     /// How many elements it says anything about.
     pub fn known(&self) -> usize {
-        (0..self.value.ty().len() as usize).filter(|&position| self.radius(position) < UNKNOWN).count()
+        (0..self.value.ty().len() as usize)
+            .filter(|&position| self.radius(position) < UNKNOWN)
+            .count()
     }
 
     /// Describes the elements of `got` that cannot be right, if there are any.
     pub fn reject(&self, got: &HostArray) -> Option<String> {
-        let wrong = izip!(0.., self.value.elements(), got.elements()).filter(|&(position, want, got)| {
-            let radius = self.radius(position);
-            !(same(want, got) || radius == UNKNOWN || (radius > 0.0 && (want.to_f64() - got.to_f64()).abs() <= radius))
-        });
+        let wrong =
+            izip!(0.., self.value.elements(), got.elements()).filter(|&(position, want, got)| {
+                let radius = self.radius(position);
+                !(same(want, got)
+                    || radius == UNKNOWN
+                    || (radius > 0.0 && (want.to_f64() - got.to_f64()).abs() <= radius))
+            });
         let wrong = wrong.collect_vec();
         let &(position, want, found) = wrong.first()?;
-        let (index, radius) = (got.ty().bounds().points().nth(position)?, self.radius(position));
+        let index = got.ty().bounds().points().nth(position)?;
+        let radius = self.radius(position);
         Some(format!(
             "{} elements of {} are wrong; {index:?} is {found}, not {want} ± {radius:.1e}",
             wrong.len(),
@@ -63,7 +73,11 @@ impl Estimate {
 
     /// An `f64` array made from each element and its radius.
     fn measure(&self, function: impl Fn(f64, f64) -> f64) -> HostArray {
-        let elements = self.value.elements().enumerate().map(|(k, x)| function(x.to_f64(), self.radius(k)));
+        let elements = self
+            .value
+            .elements()
+            .enumerate()
+            .map(|(k, x)| function(x.to_f64(), self.radius(k)));
         HostArray::from_elements(
             self.value.ty().with_dtype(DType::F64),
             elements.map(|x| Scalar::from_f64(DType::F64, x)),
@@ -79,14 +93,26 @@ pub fn same(a: Scalar, b: Scalar) -> bool {
 /// The results of a node without bodies. With `contracts`, a product may yet be fused into a sum.
 pub fn evaluate(node: &Node, args: &[Estimate], contracts: bool) -> Vec<Estimate> {
     let values = node.eval(&args.iter().map(|arg| &*arg.value).collect_vec());
-    let radii = radii(node, args, &values[0], contracts).filter(|radii| radii.iter().any(|&radius| radius != 0.0));
-    let radii: Option<Rc<_>> =
-        radii.map(|radii| radii.into_iter().map(|r| if r.is_nan() { UNKNOWN } else { r }).collect());
-    values.into_iter().map(|value| Estimate { value: value.into(), radii: radii.clone() }).collect()
+    let radii = radii(node, args, &values[0], contracts)
+        .filter(|radii| radii.iter().any(|&radius| radius != 0.0));
+    let radii: Option<Rc<_>> = radii.map(|radii| {
+        radii
+            .into_iter()
+            .map(|r| if r.is_nan() { UNKNOWN } else { r })
+            .collect()
+    });
+    values
+        .into_iter()
+        .map(|value| Estimate {
+            value: value.into(),
+            radii: radii.clone(),
+        })
+        .collect()
 }
 
 fn radii(node: &Node, args: &[Estimate], result: &HostArray, contracts: bool) -> Option<Vec<f64>> {
-    let (dtype, exact) = (result.ty().dtype, args.iter().all(Estimate::is_exact));
+    let dtype = result.ty().dtype;
+    let exact = args.iter().all(Estimate::is_exact);
     let moved = |data: usize| on_measures(node, args, data, |_, radius| radius);
     match &node.op {
         Op::Map(op) => {
@@ -103,40 +129,75 @@ fn radii(node: &Node, args: &[Estimate], result: &HostArray, contracts: bool) ->
                 _ => 0.0,
             };
             let element = |(k, result)| {
-                let operands: SmallVec<[_; 3]> = args.iter().map(|arg| (arg.value.get(k), arg.radius(k))).collect();
+                let operands: SmallVec<[_; 3]> = args
+                    .iter()
+                    .map(|arg| (arg.value.get(k), arg.radius(k)))
+                    .collect();
                 propagated(*op, &operands, result) + own * spacing(result)
             };
             Some(result.elements().enumerate().map(element).collect())
         }
         Op::Reduce(op) => folded(node, args, 1, result, &op.combiner, PAIRWISE_ERROR),
-        Op::Scan(op) => folded(node, args, 1, result, &op.combiner, result.ty().shape[op.dim] as f64),
-        Op::Scatter(_) if !args[2..].iter().all(Estimate::is_exact) => Some(vec![UNKNOWN; result.ty().len() as usize]),
-        Op::Scatter(Scatter { unique: true, .. }) if exact => None,
-        Op::Scatter(Scatter { combiner: Some(combiner), .. }) => {
-            folded(node, args, 2, result, combiner, 4.0 * PAIRWISE_ERROR)
+        Op::Scan(op) => folded(
+            node,
+            args,
+            1,
+            result,
+            &op.combiner,
+            result.ty().shape[op.dim] as f64,
+        ),
+        Op::Scatter(_) if !args[2..].iter().all(Estimate::is_exact) => {
+            Some(vec![UNKNOWN; result.ty().len() as usize])
         }
+        Op::Scatter(Scatter { unique: true, .. }) if exact => None,
+        Op::Scatter(Scatter {
+            combiner: Some(combiner),
+            ..
+        }) => folded(node, args, 2, result, combiner, 4.0 * PAIRWISE_ERROR),
         _ if exact => None,
         Op::Scatter(_) => Some(moved(2)),
-        Op::Gather(_) => {
-            Some(izip!(0.., moved(1)).map(|(k, r)| args[1..].iter().fold(r, |r, index| r + index.radius(k))).collect())
-        }
+        Op::Gather(_) => Some(
+            izip!(0.., moved(1))
+                .map(|(k, r)| args[1..].iter().fold(r, |r, index| r + index.radius(k)))
+                .collect(),
+        ),
         _ => Some(moved(args.len())),
     }
 }
 
-/// Applies the node to a measure of its first `data` operands, adding where it would combine. The rest are indices.
-fn on_measures(node: &Node, args: &[Estimate], data: usize, measure: impl Fn(f64, f64) -> f64) -> Vec<f64> {
-    let mut node = Node { types: vec![ArrayType::new(DType::F64, &node.types[0].shape)], ..node.clone() };
+/// Applies the node to a measure of its first `data` operands, adding where it would combine. The
+/// rest are indices.
+fn on_measures(
+    node: &Node,
+    args: &[Estimate],
+    data: usize,
+    measure: impl Fn(f64, f64) -> f64,
+) -> Vec<f64> {
+    let mut node = Node {
+        types: vec![ArrayType::new(DType::F64, &node.types[0].shape)],
+        ..node.clone()
+    };
     let (combiner, indices) = match &mut node.op {
         Op::Reduce(op) => (Some(&mut op.combiner), &[][..]),
         Op::Scan(op) => (Some(&mut op.combiner), &[][..]),
         Op::Scatter(op) => (op.combiner.as_mut(), &args[data..]),
         _ => (None, &args[data..]),
     };
-    combiner.into_iter().for_each(|combiner| *combiner = Combiner::simple(ScalarOp::Add, DType::F64));
-    let measures = args[..data].iter().map(|arg| arg.measure(&measure)).collect_vec();
-    let operands = measures.iter().chain(indices.iter().map(|index| &*index.value)).collect_vec();
-    node.eval(&operands)[0].elements().map(Scalar::to_f64).collect()
+    combiner
+        .into_iter()
+        .for_each(|combiner| *combiner = Combiner::simple(ScalarOp::Add, DType::F64));
+    let measures = args[..data]
+        .iter()
+        .map(|arg| arg.measure(&measure))
+        .collect_vec();
+    let operands = measures
+        .iter()
+        .chain(indices.iter().map(|index| &*index.value))
+        .collect_vec();
+    node.eval(&operands)[0]
+        .elements()
+        .map(Scalar::to_f64)
+        .collect()
 }
 
 /// The radii of a fold whose sums may be off by `roundings`.
@@ -148,48 +209,81 @@ fn folded(
     combiner: &Combiner,
     roundings: f64,
 ) -> Option<Vec<f64>> {
-    let (dtype, finite) = (result.ty().dtype, |x: f64| if x.is_finite() { x.abs() } else { 0.0 });
+    let dtype = result.ty().dtype;
+    let finite = |x: f64| if x.is_finite() { x.abs() } else { 0.0 };
     let total = |measure: &dyn Fn(f64, f64) -> f64| on_measures(node, args, data, measure);
-    let inherited =
-        || if args.iter().all(Estimate::is_exact) { vec![0.0; result.ty().len() as usize] } else { total(&|_, r| r) };
+    let inherited = || {
+        if args.iter().all(Estimate::is_exact) {
+            vec![0.0; result.ty().len() as usize]
+        } else {
+            total(&|_, r| r)
+        }
+    };
     Some(match combiner.as_simple().filter(|_| dtype.is_float()) {
         Some(ScalarOp::Add) => {
             // The spacing of a sum that might overflow is infinite.
-            let own =
-                |magnitude: f64| roundings * spacing(Scalar::from_f64(dtype, magnitude)) + overflow(dtype, magnitude);
-            izip!(inherited(), total(&|x, _| finite(x))).map(|(radius, magnitude)| radius + own(magnitude)).collect()
+            let own = |magnitude: f64| {
+                roundings * spacing(Scalar::from_f64(dtype, magnitude)) + overflow(dtype, magnitude)
+            };
+            izip!(inherited(), total(&|x, _| finite(x)))
+                .map(|(radius, magnitude)| radius + own(magnitude))
+                .collect()
         }
         Some(ScalarOp::Mul) => {
             let unit = spacing(Scalar::one(dtype));
-            let relative = total(&|x, radius| if radius > 0.0 { radius / finite(x) + unit } else { unit });
+            let relative = total(&|x, radius| {
+                if radius > 0.0 {
+                    radius / finite(x) + unit
+                } else {
+                    unit
+                }
+            });
             let range = total(&|x, _| finite(x.abs().ln()));
             let radius = |(x, relative, range): (Scalar, f64, f64)| {
                 2.0 * relative.exp_m1() * finite(x.to_f64()) + overflow(dtype, 16.0 * range.exp())
             };
-            izip!(result.elements(), relative, range).map(radius).collect()
+            izip!(result.elements(), relative, range)
+                .map(radius)
+                .collect()
         }
         Some(_) => inherited(),
-        None => inherited().into_iter().map(|radius| if radius == 0.0 { 0.0 } else { UNKNOWN }).collect(),
+        None => inherited()
+            .into_iter()
+            .map(|radius| if radius == 0.0 { 0.0 } else { UNKNOWN })
+            .collect(),
     })
 }
 
 fn overflow(dtype: DType, magnitude: f64) -> f64 {
-    if Scalar::from_f64(dtype, 2.0 * magnitude).to_f64().is_finite() { 0.0 } else { UNKNOWN }
+    if Scalar::from_f64(dtype, 2.0 * magnitude)
+        .to_f64()
+        .is_finite()
+    {
+        0.0
+    } else {
+        UNKNOWN
+    }
 }
 
 /// The distance from a finite float to the next larger one; zero for anything else.
 fn spacing(x: Scalar) -> f64 {
     let magnitude = ScalarOp::Abs.eval(&[x]);
-    let gap = Scalar::from_bits(x.dtype(), magnitude.bits().wrapping_add(1)).to_f64() - magnitude.to_f64();
-    if x.dtype().is_float() && gap.is_finite() { gap } else { 0.0 }
+    let gap = Scalar::from_bits(x.dtype(), magnitude.bits().wrapping_add(1)).to_f64()
+        - magnitude.to_f64();
+    if x.dtype().is_float() && gap.is_finite() {
+        gap
+    } else {
+        0.0
+    }
 }
 
-/// How far `result` moves as its operands move within their radii. It looks at the corners of that box, and gives up
-/// where the function could turn or jump between them.
+/// How far `result` moves as its operands move within their radii. It looks at the corners of that
+/// box, and gives up where the function could turn or jump between them.
 fn propagated(op: ScalarOp, args: &[(Scalar, f64)], result: Scalar) -> f64 {
     use ScalarOp::*;
-    let (a, b, slack) =
-        (args[0].0.to_f64(), args[args.len() - 1].0.to_f64(), args.iter().map(|arg| arg.1).sum::<f64>());
+    let a = args[0].0.to_f64();
+    let b = args[args.len() - 1].0.to_f64();
+    let slack = args.iter().map(|arg| arg.1).sum::<f64>();
     let spans_zero = |(x, radius): (Scalar, f64)| radius > 0.0 && x.to_f64().abs() <= radius;
     match op {
         _ if slack == 0.0 => return 0.0,
@@ -200,15 +294,31 @@ fn propagated(op: ScalarOp, args: &[(Scalar, f64)], result: Scalar) -> f64 {
         Tan if a.cos().abs() <= 2.0 * slack => return UNKNOWN,
         Div if spans_zero(args[1]) => return UNKNOWN,
         Pow | Atan2 if args.iter().copied().any(spans_zero) => return UNKNOWN,
-        Rem if spans_zero(args[1]) || args[0].1 + args[1].1 * (a / b).abs() > 0.1 * b.abs() => return UNKNOWN,
+        Rem if spans_zero(args[1]) || args[0].1 + args[1].1 * (a / b).abs() > 0.1 * b.abs() => {
+            return UNKNOWN;
+        }
         _ => {}
     }
     let deviation = |corner: usize| {
         let nudge = |(k, &(x, radius)): (usize, &(Scalar, f64))| match radius {
             0.0 => x,
-            _ => Scalar::from_f64(x.dtype(), x.to_f64() + if corner >> k & 1 == 1 { radius } else { -radius }),
+            _ => Scalar::from_f64(
+                x.dtype(),
+                x.to_f64()
+                    + if corner >> k & 1 == 1 {
+                        radius
+                    } else {
+                        -radius
+                    },
+            ),
         };
-        let moved = op.eval(&args.iter().enumerate().map(nudge).collect::<SmallVec<[_; 3]>>());
+        let moved = op.eval(
+            &args
+                .iter()
+                .enumerate()
+                .map(nudge)
+                .collect::<SmallVec<[_; 3]>>(),
+        );
         let distance = (moved.to_f64() - result.to_f64()).abs();
         match () {
             _ if same(moved, result) => 0.0,

@@ -15,17 +15,26 @@ impl Machine<'_> {
         body: &Graph,
         args: &[Estimate],
     ) -> Outcome<Tuple> {
-        let (mesh, devices) = (self.mesh, self.mesh.ranks().collect_vec());
+        let mesh = self.mesh;
+        let devices = self.mesh.ranks().collect_vec();
         let block = |rank, arg: &Estimate, spec| {
             let owned = Partition::new(mesh, &arg.value.ty().shape, spec).owned(mesh, rank);
             self.formula(std::slice::from_ref(arg), |b, x| b.slice(x[0], &owned))
         };
-        let blocks =
-            devices.iter().map(|&rank| izip!(args, in_specs).map(|(arg, spec)| block(rank, arg, spec)).collect());
+        let blocks = devices.iter().map(|&rank| {
+            izip!(args, in_specs)
+                .map(|(arg, spec)| block(rank, arg, spec))
+                .collect()
+        });
         let results = self.graph(body, &devices, blocks.try_collect()?)?;
         let join = |(k, ty, spec): (usize, &irc_ir::ArrayType, _)| {
-            let (partition, parts) = (Partition::new(mesh, &ty.shape, spec), results.iter().map(|own| own[k].clone()));
-            self.assemble(ty, &parts.collect_vec(), mesh.ranks().map(|rank| partition.owned(mesh, rank)))
+            let partition = Partition::new(mesh, &ty.shape, spec);
+            let parts = results.iter().map(|own| own[k].clone());
+            self.assemble(
+                ty,
+                &parts.collect_vec(),
+                mesh.ranks().map(|rank| partition.owned(mesh, rank)),
+            )
         };
         izip!(0.., &node.types, out_specs).map(join).collect()
     }
@@ -41,7 +50,8 @@ impl Machine<'_> {
         let size = self.mesh.blocks(&axes);
         let result = |&rank: &Rank| {
             let peers = (0..size).map(|block| self.mesh.with_block(rank, &axes, block));
-            let peers = peers.filter_map(|peer| args[devices.binary_search(&peer).ok()?].first().cloned());
+            let peers =
+                peers.filter_map(|peer| args[devices.binary_search(&peer).ok()?].first().cloned());
             let own = self.mesh.block(rank, &axes);
             let result = self.formula(&peers.collect_vec(), |b, all| match *kind {
                 Collective::AxisIndex => b.index(own),
@@ -50,14 +60,18 @@ impl Machine<'_> {
                     let rows: Vec<_> = all.iter().map(|&x| b.reshape(x, &row)).try_collect()?;
                     b.reduce(op, b.concat(&rows, 0)?, &[0])
                 }
-                Collective::Permute(ref sources) => {
-                    sources[own as usize].map_or_else(|| b.zeros(&b.ty(all[0])), |k| Ok(all[k as usize]))
-                }
+                Collective::Permute(ref sources) => sources[own as usize]
+                    .map_or_else(|| b.zeros(&b.ty(all[0])), |k| Ok(all[k as usize])),
                 Collective::AllGather { dim } => b.concat(all, dim),
                 Collective::AllToAll { split, concat } => {
                     let bounds = b.ty(all[0]).bounds();
                     let piece = bounds.with(split, bounds[split].piece(own, size));
-                    b.concat(&all.iter().map(|&x| b.slice(x, &piece)).collect::<irc_ir::Result<Vec<_>>>()?, concat)
+                    b.concat(
+                        &all.iter()
+                            .map(|&x| b.slice(x, &piece))
+                            .collect::<irc_ir::Result<Vec<_>>>()?,
+                        concat,
+                    )
                 }
             });
             Ok(vec![result?])
@@ -67,10 +81,15 @@ impl Machine<'_> {
 
     pub(super) fn halo_exchange(&self, op: &HaloExchange, args: &[Estimate]) -> Outcome<Estimate> {
         self.formula(args, |b, x| {
-            let (bounds, mut x) = (b.ty(x[0]).bounds(), x[0]);
-            for (dim, (&blocks, &width, &periodic)) in izip!(&op.blocks, &op.extents, &op.periodic).enumerate() {
+            let bounds = b.ty(x[0]).bounds();
+            let mut x = x[0];
+            for (dim, (&blocks, &width, &periodic)) in
+                izip!(&op.blocks, &op.extents, &op.periodic).enumerate()
+            {
                 let cells = bounds[dim].len() / blocks;
-                let face = |block: i64, at: i64| bounds.with(dim, Interval::new(0, width).shift(block * cells + at));
+                let face = |block: i64, at: i64| {
+                    bounds.with(dim, Interval::new(0, width).shift(block * cells + at))
+                };
                 let mut parts = vec![(bounds.clone(), x)];
                 for below in 0..blocks - i64::from(!periodic) {
                     let above = (below + 1) % blocks;

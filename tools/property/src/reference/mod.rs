@@ -1,5 +1,5 @@
-//! What a graph must give. It runs `vmap` lane by lane and `shard_map` device by device, so it owes nothing to the
-//! passes that rewrite them. It cannot run `jvp` or `vjp`.
+//! What a graph must give. It runs `vmap` lane by lane and `shard_map` device by device, so it owes
+//! nothing to the passes that rewrite them. It cannot run `jvp` or `vjp`.
 
 mod estimate;
 mod manual;
@@ -21,8 +21,17 @@ type Outcome<T> = Result<T, Undecided>;
 type Tuple = Vec<Estimate>;
 
 /// The results of `graph`. With `contracts`, the passes may yet fuse its products into sums.
-pub fn reference(mesh: &Mesh, graph: &Graph, args: &[HostArray], contracts: bool) -> Outcome<Tuple> {
-    let machine = Machine { mesh, contracts, fuel: FUEL.into() };
+pub fn reference(
+    mesh: &Mesh,
+    graph: &Graph,
+    args: &[HostArray],
+    contracts: bool,
+) -> Outcome<Tuple> {
+    let machine = Machine {
+        mesh,
+        contracts,
+        fuel: FUEL.into(),
+    };
     machine.alone(graph, args.iter().cloned().map(Estimate::exact).collect())
 }
 
@@ -44,9 +53,14 @@ impl Machine<'_> {
         build: impl FnOnce(&Builder, &[Value]) -> irc_ir::Result<Value>,
     ) -> Outcome<Estimate> {
         let b = Builder::new();
-        let params: irc_ir::Result<Vec<_>> = args.iter().map(|arg| b.param(arg.value.ty().clone())).collect();
+        let params: irc_ir::Result<Vec<_>> = args
+            .iter()
+            .map(|arg| b.param(arg.value.ty().clone()))
+            .collect();
         let result = params.and_then(|params| build(&b, &params));
-        let graph = result.and_then(|result| b.finish(&[result])).expect("the formula is well typed");
+        let graph = result
+            .and_then(|result| b.finish(&[result]))
+            .expect("the formula is well typed");
         Ok(self.alone(&graph, args.to_vec())?.remove(0))
     }
 
@@ -60,12 +74,25 @@ impl Machine<'_> {
         let lookup = |values: &[Vec<Tuple>], ids: &[irc_ir::ValueId]| -> Vec<Tuple> {
             values
                 .iter()
-                .map(|own| ids.iter().map(|id| own[id.node.index()][id.position()].clone()).collect())
+                .map(|own| {
+                    ids.iter()
+                        .map(|id| own[id.node.index()][id.position()].clone())
+                        .collect()
+                })
                 .collect()
         };
-        for (id, node) in graph.nodes().filter(|(id, node)| live[id.index()] && !matches!(node.op, Op::Param(_))) {
+        for (id, node) in graph
+            .nodes()
+            .filter(|(id, node)| live[id.index()] && !matches!(node.op, Op::Param(_)))
+        {
             let work = node.types.iter().map(|ty| ty.len() + 8).sum::<i64>() * devices.len() as i64;
-            self.fuel.set(self.fuel.get().checked_sub(work).filter(|&left| left > 0).ok_or(Undecided)?);
+            self.fuel.set(
+                self.fuel
+                    .get()
+                    .checked_sub(work)
+                    .filter(|&left| left > 0)
+                    .ok_or(Undecided)?,
+            );
             let results = self.node(node, devices, lookup(&values, &node.operands))?;
             izip!(&mut values, results).for_each(|(own, results)| own[id.index()] = results);
         }
@@ -78,7 +105,8 @@ impl Machine<'_> {
             Op::Repeat(op) => {
                 let counts: Vec<_> = args.iter().map(|own| decided(&own[0])).try_collect()?;
                 for step in 0..counts.iter().copied().max().unwrap_or(0) {
-                    args.iter_mut().for_each(|own| own[0] = Estimate::exact(Scalar::from(step).into()));
+                    args.iter_mut()
+                        .for_each(|own| own[0] = Estimate::exact(Scalar::from(step).into()));
                     for (k, next) in self.among(&op.body, devices, &args, |k| step < counts[k])? {
                         args[k].splice(1..=count, next);
                     }
@@ -86,8 +114,11 @@ impl Machine<'_> {
                 Ok(args.iter().map(|own| own[1..=count].to_vec()).collect())
             }
             Op::While(op) => loop {
-                let running: Vec<_> =
-                    self.graph(&op.cond, devices, args.clone())?.iter().map(|own| decided(&own[0])).try_collect()?;
+                let running: Vec<_> = self
+                    .graph(&op.cond, devices, args.clone())?
+                    .iter()
+                    .map(|own| decided(&own[0]))
+                    .try_collect()?;
                 if !running.contains(&1) {
                     return Ok(args.iter().map(|own| own[..count].to_vec()).collect());
                 }
@@ -96,21 +127,42 @@ impl Machine<'_> {
                 }
             },
             Op::If(op) => {
-                let chosen: Vec<_> = args.iter_mut().map(|own| decided(&own.remove(0))).try_collect()?;
+                let chosen: Vec<_> = args
+                    .iter_mut()
+                    .map(|own| decided(&own.remove(0)))
+                    .try_collect()?;
                 let then = self.among(&op.then, devices, &args, |k| chosen[k] == 1)?;
                 let otherwise = self.among(&op.otherwise, devices, &args, |k| chosen[k] == 0)?;
-                Ok(then.into_iter().merge_by(otherwise, |a, b| a.0 < b.0).map(|(_, results)| results).collect())
+                Ok(then
+                    .into_iter()
+                    .merge_by(otherwise, |a, b| a.0 < b.0)
+                    .map(|(_, results)| results)
+                    .collect())
             }
             Op::Transform(Transform::StopGradient) => Ok(args),
-            Op::Transform(Transform::Vmap { in_axes, body }) => self.vmap(node, in_axes, body, devices, &args),
-            Op::Transform(Transform::Collective { axes, kind }) => self.collective(axes, kind, devices, &args),
-            Op::Transform(Transform::HaloExchange(op)) => {
-                args.iter().map(|own| Ok(vec![self.halo_exchange(op, own)?])).collect()
+            Op::Transform(Transform::Vmap { in_axes, body }) => {
+                self.vmap(node, in_axes, body, devices, &args)
             }
-            Op::Transform(Transform::ShardMap { in_specs, out_specs, body, .. }) => {
-                args.iter().map(|own| self.shard_map(node, in_specs, out_specs, body, own)).collect()
+            Op::Transform(Transform::Collective { axes, kind }) => {
+                self.collective(axes, kind, devices, &args)
             }
-            _ => Ok(args.iter().map(|own| estimate::evaluate(node, own, self.contracts)).collect()),
+            Op::Transform(Transform::HaloExchange(op)) => args
+                .iter()
+                .map(|own| Ok(vec![self.halo_exchange(op, own)?]))
+                .collect(),
+            Op::Transform(Transform::ShardMap {
+                in_specs,
+                out_specs,
+                body,
+                ..
+            }) => args
+                .iter()
+                .map(|own| self.shard_map(node, in_specs, out_specs, body, own))
+                .collect(),
+            _ => Ok(args
+                .iter()
+                .map(|own| estimate::evaluate(node, own, self.contracts))
+                .collect()),
         }
     }
 
@@ -122,8 +174,10 @@ impl Machine<'_> {
         args: &[Tuple],
         chosen: impl Fn(usize) -> bool,
     ) -> Outcome<Vec<(usize, Tuple)>> {
-        let (positions, devices, args): (Vec<_>, Vec<_>, Vec<_>) =
-            (0..devices.len()).filter(|&k| chosen(k)).map(|k| (k, devices[k], args[k].clone())).multiunzip();
+        let (positions, devices, args): (Vec<_>, Vec<_>, Vec<_>) = (0..devices.len())
+            .filter(|&k| chosen(k))
+            .map(|k| (k, devices[k], args[k].clone()))
+            .multiunzip();
         Ok(izip!(positions, self.graph(graph, &devices, args)?).collect())
     }
 
@@ -138,20 +192,38 @@ impl Machine<'_> {
         let lane_types = body.param_types();
         let run = |lane: i64| {
             let of_lane = |(arg, axis, ty): (&Estimate, &Option<usize>, &irc_ir::ArrayType)| {
-                let Some(dim) = *axis else { return Ok(arg.clone()) };
-                let place = arg.value.ty().bounds().with(dim, Interval::new(lane, lane + 1));
-                self.formula(std::slice::from_ref(arg), |b, x| b.reshape(b.slice(x[0], &place)?, &ty.shape))
+                let Some(dim) = *axis else {
+                    return Ok(arg.clone());
+                };
+                let place = arg
+                    .value
+                    .ty()
+                    .bounds()
+                    .with(dim, Interval::new(lane, lane + 1));
+                self.formula(std::slice::from_ref(arg), |b, x| {
+                    b.reshape(b.slice(x[0], &place)?, &ty.shape)
+                })
             };
-            let args = args.iter().map(|own| izip!(own, in_axes, &lane_types).map(of_lane).collect()).try_collect()?;
+            let args = args
+                .iter()
+                .map(|own| izip!(own, in_axes, &lane_types).map(of_lane).collect())
+                .try_collect()?;
             self.graph(body, devices, args)
         };
         let lanes: Vec<_> = (0..node.types[0].shape[0]).map(run).try_collect()?;
         let stack = |device: usize, k: usize| {
-            let (ty, parts) = (&node.types[k], lanes.iter().map(|lane| lane[device][k].clone()).collect_vec());
-            let places = (0..ty.shape[0]).map(|lane| ty.bounds().with(0, Interval::new(lane, lane + 1)));
+            let ty = &node.types[k];
+            let parts = lanes
+                .iter()
+                .map(|lane| lane[device][k].clone())
+                .collect_vec();
+            let places =
+                (0..ty.shape[0]).map(|lane| ty.bounds().with(0, Interval::new(lane, lane + 1)));
             self.assemble(ty, &parts, places)
         };
-        (0..devices.len()).map(|device| (0..node.types.len()).map(|k| stack(device, k)).collect()).collect()
+        (0..devices.len())
+            .map(|device| (0..node.types.len()).map(|k| stack(device, k)).collect())
+            .collect()
     }
 
     /// An array that has the elements of each part at its place.
@@ -162,13 +234,21 @@ impl Machine<'_> {
         places: impl Iterator<Item = IndexBox>,
     ) -> Outcome<Estimate> {
         self.formula(parts, |b, parts| {
-            let laid = izip!(places, parts).map(|(place, &part)| Ok((place.clone(), b.reshape(part, &place.shape())?)));
-            if ty.is_empty() { b.zeros(ty) } else { b.overlay(&ty.shape, laid.collect::<irc_ir::Result<Vec<_>>>()?) }
+            let laid = izip!(places, parts)
+                .map(|(place, &part)| Ok((place.clone(), b.reshape(part, &place.shape())?)));
+            if ty.is_empty() {
+                b.zeros(ty)
+            } else {
+                b.overlay(&ty.shape, laid.collect::<irc_ir::Result<Vec<_>>>()?)
+            }
         })
     }
 }
 
 /// A count or a condition.
 fn decided(scalar: &Estimate) -> Outcome<i64> {
-    scalar.is_exact().then(|| scalar.value.get(0).to_int() as i64).ok_or(Undecided)
+    scalar
+        .is_exact()
+        .then(|| scalar.value.get(0).to_int() as i64)
+        .ok_or(Undecided)
 }

@@ -10,7 +10,8 @@ use crate::codegen::cpu::machine::{CACHE_LINE, Machine};
 use crate::codegen::cpu::memory::WIDEST_SHUFFLED_STRIDE;
 use crate::codegen::cpu::transpose::row_dim;
 
-/// A walk down columns takes this many vectors abreast, so that it reads several cache lines of each row…
+/// A walk down columns takes this many vectors abreast, so that it reads several cache lines of
+/// each row…
 const VECTORS_ABREAST: usize = 4;
 /// …unless it has more expressions than this, which would spill.
 const LARGEST_WIDENED: usize = 24;
@@ -25,27 +26,44 @@ pub(crate) struct Lanes {
     pub dim: usize,
     /// A power of two, from 2 up.
     pub count: usize,
-    /// If set, a vector starts where the index plus this is a multiple of `count`, which aligns it in memory.
+    /// If set, a vector starts where the index plus this is a multiple of `count`, which aligns it
+    /// in memory.
     pub phase: Option<i64>,
-    /// The dimension that some loads' rows lie along, if tiles of them are [turned](crate::codegen::cpu::transpose).
+    /// The dimension that some loads' rows lie along, if tiles of them are
+    /// [turned](crate::codegen::cpu::transpose).
     pub turned: Option<usize>,
 }
 
 impl Plan<'_> {
     /// The cheapest dimension, unless scalars are cheaper still. A tie goes to the inner one.
     pub(super) fn choose_lanes(&self, machine: &Machine) -> Option<Lanes> {
-        let (kernel, dependence) = (&self.kernel, Dependence::of(&self.kernel));
+        let kernel = &self.kernel;
+        let dependence = Dependence::of(&self.kernel);
         let full = machine.vector_bytes / self.lane_bytes().max(machine.least_lane_bytes);
         let along = |dim: usize| {
             let count = full.min((self.extents[dim] as usize).next_power_of_two());
-            let lanes = Lanes { dim, count, phase: None, turned: self.turned_dim(dim, machine) };
-            let vectors_a_point = (self.extents[dim] as usize).div_ceil(count) as f64 / self.extents[dim] as f64;
-            (lanes, self.vector_cost(&dependence, lanes) * vectors_a_point)
+            let lanes = Lanes {
+                dim,
+                count,
+                phase: None,
+                turned: self.turned_dim(dim, machine),
+            };
+            let vectors_a_point =
+                (self.extents[dim] as usize).div_ceil(count) as f64 / self.extents[dim] as f64;
+            (
+                lanes,
+                self.vector_cost(&dependence, lanes) * vectors_a_point,
+            )
         };
-        let candidates = (0..self.extents.len()).rev().filter(|&dim| self.can_vectorize(&dependence, dim));
+        let candidates = (0..self.extents.len())
+            .rev()
+            .filter(|&dim| self.can_vectorize(&dependence, dim));
         let (mut lanes, cost) = candidates.map(along).min_by(|a, b| a.1.total_cmp(&b.1))?;
         // A call costs as much for a scalar as for a vector.
-        let calls = kernel.exprs.iter().any(|(expr, _)| matches!(expr, Expr::Apply(op, _) if op.is_library_call()));
+        let calls = kernel
+            .exprs
+            .iter()
+            .any(|(expr, _)| matches!(expr, Expr::Apply(op, _) if op.is_library_call()));
         if cost >= self.scalar_cost() && !calls {
             return None;
         }
@@ -60,7 +78,8 @@ impl Plan<'_> {
         Some(lanes)
     }
 
-    /// The size of the widest value, given that indices are mostly cast to something narrower at once.
+    /// The size of the widest value, given that indices are mostly cast to something narrower at
+    /// once.
     fn lane_bytes(&self) -> usize {
         let bytes = |(expr, dtype): &(Expr, DType)| match expr {
             Expr::Index(_) => 4,
@@ -69,15 +88,28 @@ impl Plan<'_> {
         };
         let stored = self.kernel.stores.iter().filter(|store| !store.per_row);
         let stored = stored.map(|store| self.kernel.dtype(store.value).size());
-        self.kernel.exprs.iter().map(bytes).chain(stored).max().unwrap_or(1)
+        self.kernel
+            .exprs
+            .iter()
+            .map(bytes)
+            .chain(stored)
+            .max()
+            .unwrap_or(1)
     }
 
     fn can_vectorize(&self, dependence: &Dependence, dim: usize) -> bool {
-        // Lanes of an ordered walk must store to different elements, and be next to each other in the order.
-        let is_apart = |access: &Access| access.map.uses(dim) && !is_indexed_along(dependence, access, dim);
+        // Lanes of an ordered walk must store to different elements, and be next to each other in
+        // the order.
+        let is_apart =
+            |access: &Access| access.map.uses(dim) && !is_indexed_along(dependence, access, dim);
         let keeps_order = match &self.kernel.walk {
             Walk::Ordered { dims } if dims.contains(&dim) => {
-                dims.iter().max() == Some(&dim) && self.kernel.stores.iter().all(|store| is_apart(&store.access))
+                dims.iter().max() == Some(&dim)
+                    && self
+                        .kernel
+                        .stores
+                        .iter()
+                        .all(|store| is_apart(&store.access))
             }
             _ => true,
         };
@@ -92,18 +124,37 @@ impl Plan<'_> {
         (self.kernel.exprs.len() + self.kernel.stores.len()) as f64
     }
 
-    fn vector_cost(&self, dependence: &Dependence, Lanes { dim, count, turned, .. }: Lanes) -> f64 {
-        let (kernel, levels) = (&self.kernel, f64::from(count.ilog2()));
+    fn vector_cost(
+        &self,
+        dependence: &Dependence,
+        Lanes {
+            dim, count, turned, ..
+        }: Lanes,
+    ) -> f64 {
+        let kernel = &self.kernel;
+        let levels = f64::from(count.ilog2());
         let moving = |access: &Access| match stride(kernel, access, dim).abs() {
-            stride if stride > WIDEST_SHUFFLED_STRIDE || is_indexed_along(dependence, access, dim) => {
+            stride
+                if stride > WIDEST_SHUFFLED_STRIDE || is_indexed_along(dependence, access, dim) =>
+            {
                 1.5 * count as f64
             }
             0 | 1 => 0.0,
             stride => 2.0 * stride as f64,
         };
         let is_turned = |load: &Access| turned.is_some() && row_dim(kernel, load, dim) == turned;
-        let loads = kernel.loads().map(|load| if is_turned(load) { 2.0 + levels } else { moving(load) });
-        let stores = kernel.stores.iter().filter(|store| !store.per_row).map(|store| 2.0 * moving(&store.access));
+        let loads = kernel.loads().map(|load| {
+            if is_turned(load) {
+                2.0 + levels
+            } else {
+                moving(load)
+            }
+        });
+        let stores = kernel
+            .stores
+            .iter()
+            .filter(|store| !store.per_row)
+            .map(|store| 2.0 * moving(&store.access));
         let folds_across = match &kernel.walk {
             Walk::Reduce { dims, .. } if dims.contains(&dim) => {
                 let row: f64 = dims.iter().map(|&dim| self.extents[dim] as f64).product();
@@ -115,13 +166,22 @@ impl Plan<'_> {
         self.scalar_cost() + loads.chain(stores).sum::<f64>() + 3.0 * levels * folds_across
     }
 
-    /// The commonest dimension along which lie the rows of loads that vectors along `dim` would have to gather.
+    /// The commonest dimension along which lie the rows of loads that vectors along `dim` would
+    /// have to gather.
     fn turned_dim(&self, dim: usize, machine: &Machine) -> Option<usize> {
         let kernel = &self.kernel;
-        let loads = kernel.loads().filter(|load| machine.has_masks_for(kernel.operands[load.operand].dtype));
-        let (_, rows) = loads.filter_map(|load| row_dim(kernel, load, dim)).sorted().dedup_with_count().max()?;
-        let is_long = |dim: usize| self.extents[dim] >= SHORTEST_TURNED && !self.is_merged_away(dim);
-        (self.is_tuned && kernel.walk == Walk::Parallel && is_long(dim) && is_long(rows)).then_some(rows)
+        let loads = kernel
+            .loads()
+            .filter(|load| machine.has_masks_for(kernel.operands[load.operand].dtype));
+        let (_, rows) = loads
+            .filter_map(|load| row_dim(kernel, load, dim))
+            .sorted()
+            .dedup_with_count()
+            .max()?;
+        let is_long =
+            |dim: usize| self.extents[dim] >= SHORTEST_TURNED && !self.is_merged_away(dim);
+        (self.is_tuned && kernel.walk == Walk::Parallel && is_long(dim) && is_long(rows))
+            .then_some(rows)
     }
 
     /// Whether a long fold, across the rows in memory, runs inside the loop over vectors.
@@ -136,17 +196,30 @@ impl Plan<'_> {
             && self.vectors(lanes) >= 2 * VECTORS_ABREAST as i64
             && !folded.contains(&lanes.dim)
             && folded.iter().map(|&dim| self.extents[dim]).product::<i64>() >= 8
-            && self.kernel.accesses().all(|access| stride(&self.kernel, access, lanes.dim).abs() <= 1)
+            && self
+                .kernel
+                .accesses()
+                .all(|access| stride(&self.kernel, access, lanes.dim).abs() <= 1)
     }
 
     /// Stores gain the most from alignment.
     fn phase(&self, dim: usize) -> i64 {
-        let accesses = self.kernel.stores.iter().map(|store| &store.access).chain(self.kernel.loads());
+        let accesses = self
+            .kernel
+            .stores
+            .iter()
+            .map(|store| &store.access)
+            .chain(self.kernel.loads());
         let mut lasts = accesses.filter_map(|access| access.map.last());
-        lasts.find(|index| index.dim == Some(dim) && index.scale == 1).map_or(0, |index| index.offset)
+        lasts
+            .find(|index| index.dim == Some(dim) && index.scale == 1)
+            .map_or(0, |index| index.offset)
     }
 }
 
 fn is_indexed_along(dependence: &Dependence, access: &Access, dim: usize) -> bool {
-    access.shifts.iter().any(|&(_, shift)| dependence[shift].contains(dim))
+    access
+        .shifts
+        .iter()
+        .any(|&(_, shift)| dependence[shift].contains(dim))
 }

@@ -6,8 +6,8 @@ use itertools::Itertools;
 
 use crate::codegen::analysis::{guarded_dims, stride};
 
-/// Two dimensions that are one run of memory in every operand, whenever the box covers the inner one. The loop over
-/// the inner one then runs on past its `extent`, and does the work of both.
+/// Two dimensions that are one run of memory in every operand, whenever the box covers the inner
+/// one. The loop over the inner one then runs on past its `extent`, and does the work of both.
 #[derive(Clone, Copy)]
 pub(crate) struct Merge {
     pub outer: usize,
@@ -17,9 +17,19 @@ pub(crate) struct Merge {
 
 /// Finds the merges, and lengthens their inner dimensions.
 pub(super) fn merge_dims(kernel: &mut Kernel, extents: &mut [i64]) -> Vec<Merge> {
-    let pairs = kernel.shape.iter().positions(|&extent| extent > 1).tuple_windows();
-    let merges = pairs.map(|(outer, inner)| Merge { outer, inner, extent: kernel.shape[inner] });
-    let merges = merges.filter(|&merge| extents[merge.inner] == merge.extent && is_sound(kernel, merge)).collect_vec();
+    let pairs = kernel
+        .shape
+        .iter()
+        .positions(|&extent| extent > 1)
+        .tuple_windows();
+    let merges = pairs.map(|(outer, inner)| Merge {
+        outer,
+        inner,
+        extent: kernel.shape[inner],
+    });
+    let merges = merges
+        .filter(|&merge| extents[merge.inner] == merge.extent && is_sound(kernel, merge))
+        .collect_vec();
     for &Merge { outer, inner, .. } in &merges {
         extents[inner] *= extents[outer];
         kernel.shape[inner] *= kernel.shape[outer];
@@ -29,16 +39,28 @@ pub(super) fn merge_dims(kernel: &mut Kernel, extents: &mut [i64]) -> Vec<Merge>
                 access.guard[inner] = whole;
             }
         }
-        kernel.stores.iter_mut().for_each(|store| store.access.guard[inner] = whole);
+        kernel
+            .stores
+            .iter_mut()
+            .for_each(|store| store.access.guard[inner] = whole);
     }
     merges
 }
 
-fn is_sound(kernel: &Kernel, Merge { outer, inner, extent }: Merge) -> bool {
+fn is_sound(
+    kernel: &Kernel,
+    Merge {
+        outer,
+        inner,
+        extent,
+    }: Merge,
+) -> bool {
     let is_either = |dim: usize| dim == outer || dim == inner;
     let walks_alike = match &kernel.walk {
         Walk::Parallel => true,
-        Walk::Reduce { dims, .. } | Walk::Ordered { dims } => dims.contains(&outer) == dims.contains(&inner),
+        Walk::Reduce { dims, .. } | Walk::Ordered { dims } => {
+            dims.contains(&outer) == dims.contains(&inner)
+        }
         Walk::Scan { dim, .. } => !is_either(*dim),
     };
     let reads_index = |(expr, _): &(Expr, DType)| match expr {
@@ -47,9 +69,15 @@ fn is_sound(kernel: &Kernel, Merge { outer, inner, extent }: Merge) -> bool {
         _ => false,
     };
     let is_one_run = |access: &Access| {
-        let is_plain = |k: usize| access.map[k].period.is_none() && access.shifts.iter().all(|shift| shift.0 != k);
+        let is_plain = |k: usize| {
+            access.map[k].period.is_none() && access.shifts.iter().all(|shift| shift.0 != k)
+        };
         stride(kernel, access, outer) == extent * stride(kernel, access, inner)
-            && access.map.iter().positions(|index| index.dim.is_some_and(is_either)).all(is_plain)
+            && access
+                .map
+                .iter()
+                .positions(|index| index.dim.is_some_and(is_either))
+                .all(is_plain)
             && !guarded_dims(kernel, access).any(is_either)
     };
     walks_alike && !kernel.exprs.iter().any(reads_index) && kernel.accesses().all(is_one_run)

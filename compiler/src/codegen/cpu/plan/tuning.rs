@@ -8,7 +8,8 @@ use crate::codegen::analysis::stride;
 use crate::codegen::cpu::machine::{CACHE_LINE, Machine};
 use crate::codegen::cpu::prefetch::Lookahead;
 
-/// The vectors of a row that the runtime leaves whole, and that is over before the processor has begun to fetch ahead.
+/// The vectors of a row that the runtime leaves whole, and that is over before the processor has
+/// begun to fetch ahead.
 const LONGEST_SHORT_ROW: i64 = 64;
 
 /// The vectors of a row whose ends matter even while the kernel waits for memory.
@@ -30,7 +31,8 @@ pub(crate) struct Tuning {
     /// Whether the ends of a whole row get [code of their own](crate::codegen::cpu::row).
     pub has_fixed_ends: bool,
     pub lookahead: Option<Lookahead>,
-    /// The operands whose stores go around the caches where they can, which spares fetching the lines first.
+    /// The operands whose stores go around the caches where they can, which spares fetching the
+    /// lines first.
     pub streamed: Vec<usize>,
 }
 
@@ -38,7 +40,11 @@ impl Plan<'_> {
     pub(super) fn tune(&self, lanes: Lanes, usage: &Usage, machine: &Machine) -> Tuning {
         let has_whole_rows = self.extents[lanes.dim] == self.kernel.shape[lanes.dim]
             && self.merges.iter().all(|it| it.inner != lanes.dim);
-        let longest_with_ends = if usage.is_large { LONGEST_TINY_ROW } else { LONGEST_SHORT_ROW };
+        let longest_with_ends = if usage.is_large {
+            LONGEST_TINY_ROW
+        } else {
+            LONGEST_SHORT_ROW
+        };
         let streams = usage.is_huge && !usage.is_tiled && machine.can_stream;
         Tuning {
             jammed: self.jammed_dim(lanes).filter(|_| has_whole_rows),
@@ -56,15 +62,28 @@ impl Plan<'_> {
 
     /// The dimensions that are looped over, from the outermost in.
     fn long_dims(&self) -> Vec<usize> {
-        self.extents.iter().positions(|&extent| extent > 1).collect()
+        self.extents
+            .iter()
+            .positions(|&extent| extent > 1)
+            .collect()
     }
 
     /// The planes of a small stencil whose rows are the innermost loop.
     fn jammed_dim(&self, lanes: Lanes) -> Option<usize> {
-        let (kernel, &[.., planes, _, last]) = (&self.kernel, &self.long_dims()[..]) else { return None };
-        let offset = |load: &Access| Some((load.operand, load.map.iter().find(|it| it.dim == Some(planes))?.offset));
+        let (kernel, &[.., planes, _, last]) = (&self.kernel, &self.long_dims()[..]) else {
+            return None;
+        };
+        let offset = |load: &Access| {
+            Some((
+                load.operand,
+                load.map.iter().find(|it| it.dim == Some(planes))?.offset,
+            ))
+        };
         let read = kernel.loads().filter_map(offset).unique().collect_vec();
-        let shared = read.iter().filter(|&&(operand, offset)| read.contains(&(operand, offset + 1))).count();
+        let shared = read
+            .iter()
+            .filter(|&&(operand, offset)| read.contains(&(operand, offset + 1)))
+            .count();
         let suits = kernel.walk == Walk::Parallel
             && (lanes.dim, lanes.turned) == (last, None)
             && kernel.exprs.len() <= LARGEST_JAMMED
@@ -75,11 +94,19 @@ impl Plan<'_> {
     }
 
     fn lookahead(&self, lanes: Lanes, usage: &Usage) -> Option<Lookahead> {
-        let (kernel, dims) = (&self.kernel, self.long_dims());
-        // In a time tile most loads hit the cache, and only a kernel that has load slots to spare gains.
-        let ops = kernel.exprs.iter().filter(|(expr, _)| matches!(expr, Expr::Apply(..))).count();
-        let pays = usage.is_large && (!usage.is_tiled || ops >= OPS_A_PREFETCH * kernel.operands.len());
-        let (is_short, is_merged) = (self.vectors(lanes) <= LONGEST_SHORT_ROW, !self.merges.is_empty());
+        let kernel = &self.kernel;
+        let dims = self.long_dims();
+        // In a time tile most loads hit the cache, and only a kernel that has load slots to spare
+        // gains.
+        let ops = kernel
+            .exprs
+            .iter()
+            .filter(|(expr, _)| matches!(expr, Expr::Apply(..)))
+            .count();
+        let pays =
+            usage.is_large && (!usage.is_tiled || ops >= OPS_A_PREFETCH * kernel.operands.len());
+        let is_short = self.vectors(lanes) <= LONGEST_SHORT_ROW;
+        let is_merged = !self.merges.is_empty();
         let is_column = match &kernel.walk {
             Walk::Reduce { dims, .. } => !dims.contains(&lanes.dim),
             Walk::Scan { dim, .. } => *dim != lanes.dim,
@@ -88,7 +115,9 @@ impl Plan<'_> {
         let lookahead = match dims[..] {
             _ if is_column => Lookahead::Bytes(2 * self.vector_bytes(lanes)),
             [.., rows, _] if self.sweeps.len() > 1 && !is_short => Lookahead::Row(rows),
-            [.., rows, _] if is_short && !is_merged && self.vectors(lanes) > LONGEST_TINY_ROW => Lookahead::Row(rows),
+            [.., rows, _] if is_short && !is_merged && self.vectors(lanes) > LONGEST_TINY_ROW => {
+                Lookahead::Row(rows)
+            }
             _ => Lookahead::FAR,
         };
         (pays && lanes.turned.is_none() && dims.last() == Some(&lanes.dim)).then_some(lookahead)
@@ -96,13 +125,23 @@ impl Plan<'_> {
 
     /// The most that one access moves.
     fn vector_bytes(&self, lanes: Lanes) -> i64 {
-        self.kernel.operands.iter().map(|layout| (layout.dtype.size() * lanes.count) as i64).max().unwrap_or(0)
+        self.kernel
+            .operands
+            .iter()
+            .map(|layout| (layout.dtype.size() * lanes.count) as i64)
+            .max()
+            .unwrap_or(0)
     }
 
-    /// The operands that are written once, in pieces that the processor can gather into whole lines.
+    /// The operands that are written once, in pieces that the processor can gather into whole
+    /// lines.
     fn streamable(&self, lanes: Lanes) -> Vec<usize> {
         let kernel = &self.kernel;
-        let least_bytes = if kernel.stores.len() <= 4 { CACHE_LINE / 2 } else { CACHE_LINE };
+        let least_bytes = if kernel.stores.len() <= 4 {
+            CACHE_LINE / 2
+        } else {
+            CACHE_LINE
+        };
         let suits = |store: &&Store| {
             store.combiner.is_none()
                 && store.access.shifts.is_empty()
@@ -110,6 +149,12 @@ impl Plan<'_> {
                 && stride(kernel, &store.access, lanes.dim) == 1
                 && lanes.count * kernel.dtype(store.value).size() >= least_bytes
         };
-        kernel.stores.iter().filter(suits).map(|store| store.access.operand).unique().collect()
+        kernel
+            .stores
+            .iter()
+            .filter(suits)
+            .map(|store| store.access.operand)
+            .unique()
+            .collect()
     }
 }

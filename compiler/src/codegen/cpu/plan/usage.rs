@@ -25,25 +25,53 @@ pub(crate) struct Usage {
 
 /// The usage of each kernel.
 pub(crate) fn survey(schedule: &Schedule) -> Vec<Usage> {
-    let launches = schedule.main.all_steps().into_iter().filter_map(|step| match &step.action {
-        Action::Launch(launch) => Some(launch),
-        _ => None,
-    });
+    let launches = schedule
+        .main
+        .all_steps()
+        .into_iter()
+        .filter_map(|step| match &step.action {
+            Action::Launch(launch) => Some(launch),
+            _ => None,
+        });
     let launches = launches.collect_vec();
-    // The runtime may tile launches of independent points together, so that one finds another's results in cache.
+    // The runtime may tile launches of independent points together, so that one finds another's
+    // results in cache.
     let is_parallel = |launch: &Launch| schedule.kernel(launch.kernel).walk == Walk::Parallel;
-    let mut warm: FxHashSet<ArrayId> =
-        launches.iter().filter(|it| is_parallel(it)).flat_map(|it| it.operands().take(it.inputs.len())).collect();
-    for step in schedule.main.all_steps().into_iter().filter(|step| !step.blocks().is_empty()) {
-        warm.extend(step.reads().into_iter().chain(step.blocks().into_iter().flat_map(|block| block.results.clone())));
+    let mut warm: FxHashSet<ArrayId> = launches
+        .iter()
+        .filter(|it| is_parallel(it))
+        .flat_map(|it| it.operands().take(it.inputs.len()))
+        .collect();
+    for step in schedule
+        .main
+        .all_steps()
+        .into_iter()
+        .filter(|step| !step.blocks().is_empty())
+    {
+        warm.extend(
+            step.reads().into_iter().chain(
+                step.blocks()
+                    .into_iter()
+                    .flat_map(|block| block.results.clone()),
+            ),
+        );
     }
-    let by_kernel = launches.iter().copied().into_group_map_by(|launch| launch.kernel.0);
+    let by_kernel = launches
+        .iter()
+        .copied()
+        .into_group_map_by(|launch| launch.kernel.0);
     let usage = |(id, kernel): (usize, &Kernel)| {
         let launches = by_kernel.get(&id).map_or(&[][..], Vec::as_slice);
-        let region = launches.iter().map(|launch| launch.region.clone()).reduce(|a, b| a.hull(&b));
-        let region = region.filter(|region| !region.is_empty()).unwrap_or_else(|| kernel.bounds());
-        let feeds_tiles =
-            |launch: &&Launch| is_parallel(launch) && launch.outputs.iter().any(|it| warm.contains(&it.array));
+        let region = launches
+            .iter()
+            .map(|launch| launch.region.clone())
+            .reduce(|a, b| a.hull(&b));
+        let region = region
+            .filter(|region| !region.is_empty())
+            .unwrap_or_else(|| kernel.bounds());
+        let feeds_tiles = |launch: &&Launch| {
+            is_parallel(launch) && launch.outputs.iter().any(|it| warm.contains(&it.array))
+        };
         let bytes: usize = kernel.operands.iter().map(|layout| layout.bytes()).sum();
         Usage {
             region,

@@ -17,19 +17,58 @@ const OPS: [ScalarOp; 43] = [
 fn edges(dtype: DType) -> Vec<Scalar> {
     if !dtype.is_float() {
         let (least, greatest) = dtype.integer_range();
-        let values = [0, 1, -1, 2, 3, -7, 7, 8, 31, 32, 63, 64, 100, least, least + 1, greatest];
+        let values = [
+            0,
+            1,
+            -1,
+            2,
+            3,
+            -7,
+            7,
+            8,
+            31,
+            32,
+            63,
+            64,
+            100,
+            least,
+            least + 1,
+            greatest,
+        ];
         return values.map(|value| Scalar::from_int(dtype, value)).to_vec();
     }
-    let sizes =
-        [0.0, 0.3, 0.5, 1.0, 2.5, 255.5, 65504.0, 2f64.powi(31), 2f64.powi(63), 6e-8, 1e-40, 1e-310, f64::INFINITY];
-    let values = sizes.into_iter().flat_map(|size| [size, -size]).chain([f64::NAN]);
+    let sizes = [
+        0.0,
+        0.3,
+        0.5,
+        1.0,
+        2.5,
+        255.5,
+        65504.0,
+        2f64.powi(31),
+        2f64.powi(63),
+        6e-8,
+        1e-40,
+        1e-310,
+        f64::INFINITY,
+    ];
+    let values = sizes
+        .into_iter()
+        .flat_map(|size| [size, -size])
+        .chain([f64::NAN]);
     values.map(|value| Scalar::from_f64(dtype, value)).collect()
 }
 
 /// One store for each op that takes `dtype`, of the loads `x`, `y` and `x` again.
 fn all_ops(dtype: DType, shape: &[i64]) -> (Case, Vec<ScalarOp>) {
-    let ops = OPS.into_iter().chain(DType::ALL.into_iter().flat_map(|to| [Cast(to), Bitcast(to)]));
-    let ops = ops.filter(|op| op.result_dtype(&vec![dtype; op.arity()]).is_ok()).collect_vec();
+    let ops = OPS.into_iter().chain(
+        DType::ALL
+            .into_iter()
+            .flat_map(|to| [Cast(to), Bitcast(to)]),
+    );
+    let ops = ops
+        .filter(|op| op.result_dtype(&vec![dtype; op.arity()]).is_ok())
+        .collect_vec();
     let mut case = Case::new(shape, Walk::Parallel);
     let (x, y) = (case.load(dtype), case.load(dtype));
     for op in &ops {
@@ -40,20 +79,39 @@ fn all_ops(dtype: DType, shape: &[i64]) -> (Case, Vec<ScalarOp>) {
 }
 
 fn operands(case: &Case, pairs: &[(Scalar, Scalar)]) -> Vec<Vec<Scalar>> {
-    let results = case.kernel.operands[2..].iter().map(|layout| vec![Scalar::zero(layout.dtype); layout.len as usize]);
-    <[_; 2]>::from(pairs.iter().copied().unzip()).into_iter().chain(results).collect()
+    let results = case.kernel.operands[2..]
+        .iter()
+        .map(|layout| vec![Scalar::zero(layout.dtype); layout.len as usize]);
+    <[_; 2]>::from(pairs.iter().copied().unzip())
+        .into_iter()
+        .chain(results)
+        .collect()
 }
 
 #[test]
 fn each_op_gives_what_the_interpreter_gives() {
     const POINTS: usize = 250;
-    let (cases, ops): (Vec<_>, Vec<_>) = DType::ALL.into_iter().map(|dtype| all_ops(dtype, &[POINTS as i64])).unzip();
+    let (cases, ops): (Vec<_>, Vec<_>) = DType::ALL
+        .into_iter()
+        .map(|dtype| all_ops(dtype, &[POINTS as i64]))
+        .unzip();
     for options in machines() {
         let code = load(&cases, &options);
         for (id, dtype, case, ops) in izip!(0.., DType::ALL, &cases, &ops) {
-            for pairs in edges(dtype).into_iter().cartesian_product(edges(dtype)).collect_vec().chunks(POINTS) {
+            for pairs in edges(dtype)
+                .into_iter()
+                .cartesian_product(edges(dtype))
+                .collect_vec()
+                .chunks(POINTS)
+            {
                 let mut memory = operands(case, pairs);
-                case.run(&code, id, &IndexBox::of_shape(&[pairs.len() as i64]), &mut memory, true);
+                case.run(
+                    &code,
+                    id,
+                    &IndexBox::of_shape(&[pairs.len() as i64]),
+                    &mut memory,
+                    true,
+                );
                 for (op, results) in izip!(ops, &memory[2..]) {
                     for (&(x, y), &got) in izip!(pairs, results) {
                         let want = op.eval(&[x, y, x][..op.arity()]);
@@ -62,8 +120,13 @@ fn each_op_gives_what_the_interpreter_gives() {
                         } else {
                             0
                         };
-                        let is_close = is_same(got, want) || got.bits().abs_diff(want.bits()) <= ulps;
-                        assert!(is_close, "{op} {dtype} of {x}, {y} on {} is {got}, not {want}", options.cpu);
+                        let is_close =
+                            is_same(got, want) || got.bits().abs_diff(want.bits()) <= ulps;
+                        assert!(
+                            is_close,
+                            "{op} {dtype} of {x}, {y} on {} is {got}, not {want}",
+                            options.cpu
+                        );
                     }
                 }
             }
@@ -78,13 +141,19 @@ fn a_maths_function_has_the_same_bits_in_a_scalar_and_in_a_vector() {
         let cases = [all_ops(dtype, &[POINTS]).0, all_ops(dtype, &[]).0];
         let code = load(&cases, &CpuOptions::host());
         let value = |x: f64| Scalar::from_f64(dtype, x);
-        let pairs = (1..=POINTS).map(|k| (value(k as f64 * 0.0173), value(1.7 - k as f64 * 0.011))).collect_vec();
+        let pairs = (1..=POINTS)
+            .map(|k| (value(k as f64 * 0.0173), value(1.7 - k as f64 * 0.011)))
+            .collect_vec();
         let mut together = operands(&cases[0], &pairs);
         cases[0].run(&code, 0, &cases[0].kernel.bounds(), &mut together, true);
         for (point, &pair) in pairs.iter().enumerate().step_by(7) {
             let mut alone = operands(&cases[1], &[pair]);
             cases[1].run(&code, 1, &IndexBox::default(), &mut alone, true);
-            assert!(izip!(&alone, &together).all(|(one, all)| is_same(one[0], all[point])), "{dtype} at {}", pair.0);
+            assert!(
+                izip!(&alone, &together).all(|(one, all)| is_same(one[0], all[point])),
+                "{dtype} at {}",
+                pair.0
+            );
         }
     }
 }

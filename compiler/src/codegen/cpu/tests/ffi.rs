@@ -23,12 +23,19 @@ impl Loaded {
         let mut file = NamedTempFile::new().unwrap();
         file.write_all(&code.shared_object).unwrap();
         // SAFETY: compiled kernels have no initialisers.
-        Self { library: unsafe { Library::new(file.path()) }.unwrap(), _file: file }
+        Self {
+            library: unsafe { Library::new(file.path()) }.unwrap(),
+            _file: file,
+        }
     }
 
     pub fn call(&self, id: KernelId, words: &[i64]) {
         // SAFETY: that is every kernel's signature, and a case's words name its own buffers.
-        unsafe { self.library.get::<extern "C" fn(*const i64)>(id.to_string()).unwrap()(words.as_ptr()) }
+        unsafe {
+            self.library
+                .get::<extern "C" fn(*const i64)>(id.to_string())
+                .unwrap()(words.as_ptr())
+        }
     }
 }
 
@@ -42,18 +49,33 @@ pub struct Buffer {
 impl Buffer {
     /// It ends at a fence, or else starts at one.
     pub fn new(elements: &[Scalar], at_end: bool) -> Self {
-        let data: Vec<u8> =
-            elements.iter().flat_map(|it| it.bits().to_le_bytes().into_iter().take(it.dtype().size())).collect();
-        let (bytes, open) = (data.len(), data.len().next_multiple_of(FENCE));
-        let (mapped, flags) = (open + 2 * FENCE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
-        // SAFETY: the mapping is new, and all that is touched lies in the part of it that is opened.
+        let data: Vec<u8> = elements
+            .iter()
+            .flat_map(|it| it.bits().to_le_bytes().into_iter().take(it.dtype().size()))
+            .collect();
+        let bytes = data.len();
+        let open = data.len().next_multiple_of(FENCE);
+        let mapped = open + 2 * FENCE;
+        let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS;
+        // SAFETY: the mapping is new, and all that is touched lies in the part of it that is
+        // opened.
         unsafe {
             let mapping = libc::mmap(ptr::null_mut(), mapped, libc::PROT_NONE, flags, -1, 0);
             assert_ne!(mapping, libc::MAP_FAILED);
-            assert_eq!(libc::mprotect(mapping.add(FENCE), open, libc::PROT_READ | libc::PROT_WRITE), 0);
-            let start = mapping.cast::<u8>().add(FENCE + if at_end { open - bytes } else { 0 });
+            assert_eq!(
+                libc::mprotect(mapping.add(FENCE), open, libc::PROT_READ | libc::PROT_WRITE),
+                0
+            );
+            let start = mapping
+                .cast::<u8>()
+                .add(FENCE + if at_end { open - bytes } else { 0 });
             ptr::copy_nonoverlapping(data.as_ptr(), start, bytes);
-            Self { mapping, mapped, start, bytes }
+            Self {
+                mapping,
+                mapped,
+                start,
+                bytes,
+            }
         }
     }
 
@@ -62,10 +84,16 @@ impl Buffer {
     }
 
     pub fn elements(&self, dtype: DType) -> Vec<Scalar> {
-        let bits = |bytes: &[u8]| bytes.iter().rfold(0, |bits, &byte| bits << 8 | u64::from(byte));
+        let bits = |bytes: &[u8]| {
+            bytes
+                .iter()
+                .rfold(0, |bits, &byte| bits << 8 | u64::from(byte))
+        };
         // SAFETY: `new` filled these bytes, and no kernel is running.
         let data = unsafe { slice::from_raw_parts(self.start, self.bytes) };
-        data.chunks(dtype.size()).map(|bytes| Scalar::from_bits(dtype, bits(bytes))).collect()
+        data.chunks(dtype.size())
+            .map(|bytes| Scalar::from_bits(dtype, bits(bytes)))
+            .collect()
     }
 }
 

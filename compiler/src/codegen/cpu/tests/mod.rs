@@ -1,4 +1,5 @@
-//! Runs compiled kernels beside a plain evaluation of them, for each vector width that this machine can execute.
+//! Runs compiled kernels beside a plain evaluation of them, for each vector width that this machine
+//! can execute.
 
 mod arithmetic;
 mod ffi;
@@ -30,8 +31,21 @@ impl Case {
     fn new(shape: &[i64], walk: Walk) -> Self {
         let (operands, aliases, exprs, folds, stores) = Default::default();
         let (shape, shard) = (shape.into(), shape.into());
-        let kernel = Kernel { shape, shard, operands, aliases, exprs, folds, stores, walk, product: None };
-        Self { kernel, held: Vec::new() }
+        let kernel = Kernel {
+            shape,
+            shard,
+            operands,
+            aliases,
+            exprs,
+            folds,
+            stores,
+            walk,
+            product: None,
+        };
+        Self {
+            kernel,
+            held: Vec::new(),
+        }
     }
 
     fn push(&mut self, expr: Expr, dtype: DType) -> ExprId {
@@ -41,14 +55,24 @@ impl Case {
 
     fn apply(&mut self, op: ScalarOp, args: &[ExprId]) -> ExprId {
         let dtypes = args.iter().map(|&arg| self.kernel.dtype(arg)).collect_vec();
-        self.push(Expr::Apply(op, args.into()), op.result_dtype(&dtypes).unwrap())
+        self.push(
+            Expr::Apply(op, args.into()),
+            op.result_dtype(&dtypes).unwrap(),
+        )
     }
 
     /// A dense operand.
     fn operand(&mut self, dtype: DType, held: IndexBox) -> usize {
         // Alignment is only a hint on the CPU, and this one moves nothing.
-        let align = if held.last().is_some_and(|row| row.lo == 0) { 16 } else { 1 };
-        self.kernel.operands.push(Layout { align, ..Layout::dense(dtype, &held.shape()) });
+        let align = if held.last().is_some_and(|row| row.lo == 0) {
+            16
+        } else {
+            1
+        };
+        self.kernel.operands.push(Layout {
+            align,
+            ..Layout::dense(dtype, &held.shape())
+        });
         self.held.push(held);
         self.held.len() - 1
     }
@@ -56,7 +80,12 @@ impl Case {
     /// An access to a new operand that holds just what it touches.
     fn access(&mut self, dtype: DType, map: IndexMap) -> Access {
         let guard = self.kernel.bounds();
-        Access { operand: self.operand(dtype, map.image(&guard)), map, shifts: vec![], guard }
+        Access {
+            operand: self.operand(dtype, map.image(&guard)),
+            map,
+            shifts: vec![],
+            guard,
+        }
     }
 
     fn load(&mut self, dtype: DType) -> ExprId {
@@ -66,25 +95,66 @@ impl Case {
 
     fn store(&mut self, value: ExprId, map: IndexMap) -> &mut Store {
         let access = self.access(self.kernel.dtype(value), map);
-        self.kernel.stores.push_mut(Store { access, value, combiner: None, per_row: false })
+        self.kernel.stores.push_mut(Store {
+            access,
+            value,
+            combiner: None,
+            per_row: false,
+        })
     }
 
     fn fold(&mut self, inputs: Vec<ExprId>, combiner: Combiner) -> Vec<ExprId> {
         let fold = self.kernel.folds.len();
-        self.kernel.folds.push(Fold { inputs, combiner: combiner.clone() });
-        combiner.dtypes().enumerate().map(|(member, dtype)| self.push(Expr::Folded { fold, member }, dtype)).collect()
+        self.kernel.folds.push(Fold {
+            inputs,
+            combiner: combiner.clone(),
+        });
+        combiner
+            .dtypes()
+            .enumerate()
+            .map(|(member, dtype)| self.push(Expr::Folded { fold, member }, dtype))
+            .collect()
     }
 
-    /// Runs its compiled code on `memory`. An operand lies right beside a page that faults, before it or after it.
-    fn run(&self, code: &Loaded, id: usize, region: &IndexBox, memory: &mut [Vec<Scalar>], at_end: bool) {
+    /// Runs its compiled code on `memory`. An operand lies right beside a page that faults, before
+    /// it or after it.
+    fn run(
+        &self,
+        code: &Loaded,
+        id: usize,
+        region: &IndexBox,
+        memory: &mut [Vec<Scalar>],
+        at_end: bool,
+    ) {
         let kernel = &self.kernel;
-        let buffers = memory.iter().map(|elements| Buffer::new(elements, at_end)).collect_vec();
-        let home = |operand| kernel.aliases.iter().find(|pair| pair.1 == operand).map_or(operand, |pair| pair.0);
-        let origin = |k: usize| buffers[home(k)].address() + kernel.operands[k].origin(&self.held[k]);
-        let held = kernel.bounded().into_iter().map(|(operand, dim)| self.held[operand][dim]);
+        let buffers = memory
+            .iter()
+            .map(|elements| Buffer::new(elements, at_end))
+            .collect_vec();
+        let home = |operand| {
+            kernel
+                .aliases
+                .iter()
+                .find(|pair| pair.1 == operand)
+                .map_or(operand, |pair| pair.0)
+        };
+        let origin =
+            |k: usize| buffers[home(k)].address() + kernel.operands[k].origin(&self.held[k]);
+        let held = kernel
+            .bounded()
+            .into_iter()
+            .map(|(operand, dim)| self.held[operand][dim]);
         let ends = |range: Interval| [range.lo, range.hi];
-        let words = region.iter().copied().flat_map(ends).chain([oracle::STEP]).chain((0..memory.len()).map(origin));
-        code.call(KernelId(id), &words.chain(held.flat_map(ends)).collect_vec());
+        let words = region
+            .iter()
+            .copied()
+            .flat_map(ends)
+            .chain([oracle::STEP])
+            .chain((0..memory.len()).map(origin));
+        code.call(
+            KernelId(id),
+            &words.chain(held.flat_map(ends)).collect_vec(),
+        );
         for operand in (0..memory.len()).filter(|&operand| kernel.writes(operand)) {
             memory[operand] = buffers[home(operand)].elements(kernel.operands[operand].dtype);
         }
@@ -94,14 +164,28 @@ impl Case {
 /// The host, and each narrower level that it includes.
 fn machines() -> Vec<CpuOptions> {
     let host = CpuOptions::host();
-    let levels: &[&str] = if cfg!(target_arch = "x86_64") { &["x86-64", "x86-64-v3"] } else { &[] };
+    let levels: &[&str] = if cfg!(target_arch = "x86_64") {
+        &["x86-64", "x86-64-v3"]
+    } else {
+        &[]
+    };
     let runs = |level: &&&str| **level == "x86-64" || host.enabled().contains("avx2");
-    levels.iter().filter(runs).map(|level| CpuOptions::named(level).unwrap()).chain([host.clone()]).collect()
+    levels
+        .iter()
+        .filter(runs)
+        .map(|level| CpuOptions::named(level).unwrap())
+        .chain([host.clone()])
+        .collect()
 }
 
 /// Some kernels are tuned as if they were large.
 fn usage((position, kernel): (usize, &Kernel)) -> Usage {
-    Usage { region: kernel.bounds(), is_large: position % 4 < 2, is_huge: position % 2 == 1, is_tiled: false }
+    Usage {
+        region: kernel.bounds(),
+        is_large: position % 4 < 2,
+        is_huge: position % 2 == 1,
+        is_tiled: false,
+    }
 }
 
 fn load(cases: &[Case], options: &CpuOptions) -> Loaded {
@@ -115,21 +199,33 @@ fn is_same(a: Scalar, b: Scalar) -> bool {
 }
 
 fn check_random(seeds: Range<u64>, options: &CpuOptions) {
-    let cases = seeds.clone().map(|seed| random::case(&mut Rng::with_seed(seed))).collect_vec();
+    let cases = seeds
+        .clone()
+        .map(|seed| random::case(&mut Rng::with_seed(seed)))
+        .collect_vec();
     let code = load(&cases, options);
     for (id, seed, case) in izip!(0.., seeds, &cases) {
         let rng = &mut Rng::with_seed(seed);
         for round in 0..4 {
-            let region = if round < 2 { case.kernel.bounds() } else { random::region(rng, &case.kernel) };
+            let region = if round < 2 {
+                case.kernel.bounds()
+            } else {
+                random::region(rng, &case.kernel)
+            };
             let mut got = random::memory(rng, &case.kernel);
             let want = oracle::run(case, &region, &got);
             case.run(&code, id, &region, &mut got, round % 2 == 0);
             for (operand, got, want) in izip!(0.., got, want) {
                 // A sum may fold in its identity, which turns −0 into 0.
-                let wrong = izip!(&got, &want).position(|(&a, &b)| a != b && a.to_f64() != b.to_f64());
+                let wrong =
+                    izip!(&got, &want).position(|(&a, &b)| a != b && a.to_f64() != b.to_f64());
                 let Some(at) = wrong else { continue };
-                let (cpu, got, want) = (&options.cpu, got[at], want[at]);
-                panic!("seed {seed} on {cpu} over {region}: operand {operand}[{at}] is {got}, not {want}\n{case:?}");
+                let cpu = &options.cpu;
+                let got = got[at];
+                let want = want[at];
+                panic!(
+                    "seed {seed} on {cpu} over {region}: operand {operand}[{at}] is {got}, not {want}\n{case:?}"
+                );
             }
         }
     }
@@ -139,8 +235,13 @@ fn check_random(seeds: Range<u64>, options: &CpuOptions) {
 #[test]
 fn random_kernels_match_their_plain_evaluation() {
     let asked = std::env::var("IRC_KERNEL_SEEDS").ok();
-    let ends = asked.and_then(|text| text.split("..").map(|end| end.parse::<u64>().unwrap()).collect_tuple());
-    let ((first, end), machines) = (ends.unwrap_or((0, SEEDS)), machines());
+    let ends = asked.and_then(|text| {
+        text.split("..")
+            .map(|end| end.parse::<u64>().unwrap())
+            .collect_tuple()
+    });
+    let (first, end) = ends.unwrap_or((0, SEEDS));
+    let machines = machines();
     for (start, options) in izip!((first..end).step_by(40), machines.iter().rev().cycle()) {
         check_random(start..end.min(start + 40), options);
     }
@@ -148,44 +249,89 @@ fn random_kernels_match_their_plain_evaluation() {
 
 #[test]
 fn the_random_kernels_reach_every_refinement() {
-    let features = ["+avx", "+avx512f", "+avx512dq", "+sse2"].map(String::from).to_vec();
-    let machine = Machine::new(&CpuOptions { features, ..CpuOptions::host() });
-    let kernels = (0..SEEDS).map(|seed| random::case(&mut Rng::with_seed(seed)).kernel).collect_vec();
-    let plans = plan_all(&kernels, &kernels.iter().enumerate().map(usage).collect_vec(), &machine);
+    let features = ["+avx", "+avx512f", "+avx512dq", "+sse2"]
+        .map(String::from)
+        .to_vec();
+    let machine = Machine::new(&CpuOptions {
+        features,
+        ..CpuOptions::host()
+    });
+    let kernels = (0..SEEDS)
+        .map(|seed| random::case(&mut Rng::with_seed(seed)).kernel)
+        .collect_vec();
+    let plans = plan_all(
+        &kernels,
+        &kernels.iter().enumerate().map(usage).collect_vec(),
+        &machine,
+    );
     let uses = |plan: &Plan| {
         [
             ("scalars", plan.lanes.is_none()),
             ("merges", !plan.merges.is_empty()),
-            ("tiles", plan.lanes.is_some_and(|lanes| lanes.turned.is_some())),
-            ("stashes", plan.kernel.operands.len() > plan.original.operands.len()),
+            (
+                "tiles",
+                plan.lanes.is_some_and(|lanes| lanes.turned.is_some()),
+            ),
+            (
+                "stashes",
+                plan.kernel.operands.len() > plan.original.operands.len(),
+            ),
             ("jams", plan.tuning.jammed.is_some()),
             ("fixed ends", plan.tuning.has_fixed_ends),
             ("prefetches", plan.tuning.lookahead.is_some()),
             ("streams", !plan.tuning.streamed.is_empty()),
         ]
     };
-    let counts = plans.iter().flat_map(uses).into_grouping_map().fold(0, |count, _, used| count + usize::from(used));
+    let counts = plans
+        .iter()
+        .flat_map(uses)
+        .into_grouping_map()
+        .fold(0, |count, _, used| count + usize::from(used));
     assert!(counts.values().all(|&count| count >= 2), "{counts:?}");
 }
 
 #[test]
 fn a_long_sum_is_as_accurate_as_a_pairwise_one() {
     let sum = |shape: &[i64], dims: &[usize]| {
-        let mut case = Case::new(shape, Walk::Reduce { dims: dims.to_vec(), parts: 1 });
+        let mut case = Case::new(
+            shape,
+            Walk::Reduce {
+                dims: dims.to_vec(),
+                parts: 1,
+            },
+        );
         let term = case.load(DType::F32);
         let total = case.fold(vec![term], Combiner::simple(ScalarOp::Add, DType::F32))[0];
-        let kept = (0..shape.len()).filter(|dim| !dims.contains(dim)).map(Affine::along).collect();
+        let kept = (0..shape.len())
+            .filter(|dim| !dims.contains(dim))
+            .map(Affine::along)
+            .collect();
         case.store(total, kept).per_row = true;
         (case, dims.iter().map(|&dim| shape[dim]).product::<i64>())
     };
-    let (cases, lengths): (Vec<_>, Vec<_>) =
-        [sum(&[2_000_003], &[0]), sum(&[100_000, 17], &[0]), sum(&[200_000, 2, 3], &[0, 2])].into_iter().unzip();
-    let (code, tenth) = (load(&cases, &CpuOptions::host()), Scalar::from_f64(DType::F32, 0.1));
+    let (cases, lengths): (Vec<_>, Vec<_>) = [
+        sum(&[2_000_003], &[0]),
+        sum(&[100_000, 17], &[0]),
+        sum(&[200_000, 2, 3], &[0, 2]),
+    ]
+    .into_iter()
+    .unzip();
+    let code = load(&cases, &CpuOptions::host());
+    let tenth = Scalar::from_f64(DType::F32, 0.1);
     for (id, case, length) in izip!(0.., &cases, lengths) {
-        let mut memory = case.kernel.operands.iter().map(|layout| vec![tenth; layout.len as usize]).collect_vec();
+        let mut memory = case
+            .kernel
+            .operands
+            .iter()
+            .map(|layout| vec![tenth; layout.len as usize])
+            .collect_vec();
         case.run(&code, id, &case.kernel.bounds(), &mut memory, true);
         let error = memory[1][0].to_f64() / (tenth.to_f64() * length as f64) - 1.0;
-        assert!(error.abs() < 5e-7, "{:?} is off by {error:e}", case.kernel.shape);
+        assert!(
+            error.abs() < 5e-7,
+            "{:?} is off by {error:e}",
+            case.kernel.shape
+        );
     }
 }
 
@@ -193,6 +339,9 @@ fn a_long_sum_is_as_accurate_as_a_pairwise_one() {
 fn an_unknown_processor_is_an_error() {
     for name in ["pentium9", "", "a\"b"] {
         let error = CpuOptions::named(name).unwrap_err();
-        assert_eq!(error.message(), format!("`{name}` is not a 64-bit processor that LLVM knows"));
+        assert_eq!(
+            error.message(),
+            format!("`{name}` is not a 64-bit processor that LLVM knows")
+        );
     }
 }

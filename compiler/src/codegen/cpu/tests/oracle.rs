@@ -18,15 +18,33 @@ pub fn run(case: &Case, region: &IndexBox, memory: &[Vec<Scalar>]) -> Vec<Vec<Sc
         Walk::Scan { dim, reverse } => (vec![*dim], *reverse),
         Walk::Parallel | Walk::Ordered { .. } => (vec![], false),
     };
-    let mut oracle = Oracle { case, memory: memory.to_vec(), folded: Vec::new() };
-    for first in dims.iter().fold(region.clone(), |rows, &dim| rows.with(dim, Interval::new(0, 1))).points() {
-        let row = dims.iter().fold(IndexBox::at(&first, &vec![1; first.len()]), |row, &dim| row.with(dim, region[dim]));
+    let mut oracle = Oracle {
+        case,
+        memory: memory.to_vec(),
+        folded: Vec::new(),
+    };
+    for first in dims
+        .iter()
+        .fold(region.clone(), |rows, &dim| {
+            rows.with(dim, Interval::new(0, 1))
+        })
+        .points()
+    {
+        let row = dims
+            .iter()
+            .fold(IndexBox::at(&first, &vec![1; first.len()]), |row, &dim| {
+                row.with(dim, region[dim])
+            });
         let mut points = row.points().collect_vec();
         if reverse {
             points.reverse();
         }
         let is_scan = matches!(kernel.walk, Walk::Scan { .. });
-        oracle.folded = kernel.folds.iter().map(|fold| fold.combiner.identity.clone()).collect();
+        oracle.folded = kernel
+            .folds
+            .iter()
+            .map(|fold| fold.combiner.identity.clone())
+            .collect();
         for fold in (0..kernel.folds.len()).filter(|_| !is_scan) {
             points.iter().for_each(|point| oracle.fold(fold, point));
         }
@@ -68,7 +86,8 @@ impl Oracle<'_> {
 
     /// `None` outside the guard, or what the operand holds.
     fn place(&self, access: &Access, point: &[i64], values: &[Scalar]) -> Option<usize> {
-        let (layout, held) = (&self.case.kernel.operands[access.operand], &self.case.held[access.operand]);
+        let layout = &self.case.kernel.operands[access.operand];
+        let held = &self.case.held[access.operand];
         let mut index = access.map.apply(point);
         for &(dim, shift) in &access.shifts {
             index[dim] = index[dim].wrapping_add(values[shift.index()].bits() as i64);
@@ -80,17 +99,39 @@ impl Oracle<'_> {
 
     fn fold(&mut self, position: usize, point: &[i64]) {
         let fold = &self.case.kernel.folds[position];
-        self.folded[position] =
-            combine(&fold.combiner, &self.folded[position], &pick(&self.values(point), &fold.inputs));
+        self.folded[position] = combine(
+            &fold.combiner,
+            &self.folded[position],
+            &pick(&self.values(point), &fold.inputs),
+        );
     }
 
     fn store(&mut self, point: &[i64], per_row: bool) {
-        let mut stores = self.case.kernel.stores.iter().filter(|store| store.per_row == per_row).peekable();
-        let Some(values) = stores.peek().map(|_| self.values(point)) else { return };
-        for Store { access, value, combiner, .. } in stores {
-            let Some(at) = self.place(access, point, &values) else { continue };
-            let (element, value) = (&mut self.memory[access.operand][at], values[value.index()]);
-            *element = combiner.as_ref().map_or(value, |combiner| combine(combiner, &[*element], &[value])[0]);
+        let mut stores = self
+            .case
+            .kernel
+            .stores
+            .iter()
+            .filter(|store| store.per_row == per_row)
+            .peekable();
+        let Some(values) = stores.peek().map(|_| self.values(point)) else {
+            return;
+        };
+        for Store {
+            access,
+            value,
+            combiner,
+            ..
+        } in stores
+        {
+            let Some(at) = self.place(access, point, &values) else {
+                continue;
+            };
+            let element = &mut self.memory[access.operand][at];
+            let value = values[value.index()];
+            *element = combiner.as_ref().map_or(value, |combiner| {
+                combine(combiner, &[*element], &[value])[0]
+            });
         }
     }
 }
@@ -100,6 +141,8 @@ fn pick(values: &[Scalar], ids: &[ExprId]) -> Vec<Scalar> {
 }
 
 fn combine(combiner: &Combiner, left: &[Scalar], right: &[Scalar]) -> Vec<Scalar> {
-    let Ok(results) = combiner.run(left, right, Ok::<_, Infallible>, |op, args| Ok(op.eval(args)));
+    let Ok(results) = combiner.run(left, right, Ok::<_, Infallible>, |op, args| {
+        Ok(op.eval(args))
+    });
     results
 }

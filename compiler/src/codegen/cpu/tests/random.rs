@@ -21,7 +21,9 @@ pub fn case(rng: &mut Rng) -> Case {
     let extents = [1, 2, 3, 5, 9, 16, 21, 40, 64, 75, 160, 300, 2500];
     let ndim = pick(rng, &[0, 1, 1, 2, 2, 2, 2, 3, 3, 3, 4]);
     let shapes = std::iter::repeat_with(|| (0..ndim).map(|_| pick(rng, &extents)).collect_vec());
-    let shape = { shapes }.find(|shape| shape.iter().product::<i64>() <= 12_000).unwrap();
+    let shape = { shapes }
+        .find(|shape| shape.iter().product::<i64>() <= 12_000)
+        .unwrap();
     // Few of those are thick in every dimension.
     let shape = match (ndim, rng.bool()) {
         (2, true) => vec![rng.i64(8..50), rng.i64(30..150)],
@@ -31,12 +33,33 @@ pub fn case(rng: &mut Rng) -> Case {
     let dims = (0..ndim).filter(|_| rng.bool()).collect_vec();
     let walk = match rng.usize(..8) {
         0..3 if !dims.is_empty() => Walk::Reduce { dims, parts: 1 },
-        3 if ndim > 0 => Walk::Scan { dim: rng.usize(..ndim), reverse: rng.bool() },
-        4 if ndim > 0 => Walk::Ordered { dims: (0..ndim).collect() },
+        3 if ndim > 0 => Walk::Scan {
+            dim: rng.usize(..ndim),
+            reverse: rng.bool(),
+        },
+        4 if ndim > 0 => Walk::Ordered {
+            dims: (0..ndim).collect(),
+        },
         _ => Walk::Parallel,
     };
-    let dtype = pick(rng, &[DType::F32, DType::F32, DType::F64, DType::F64, DType::I8, DType::I32, DType::I64]);
-    let mut maker = Maker { is_plain: rng.usize(..4) == 0, rng, case: Case::new(&shape, walk), dtype };
+    let dtype = pick(
+        rng,
+        &[
+            DType::F32,
+            DType::F32,
+            DType::F64,
+            DType::F64,
+            DType::I8,
+            DType::I32,
+            DType::I64,
+        ],
+    );
+    let mut maker = Maker {
+        is_plain: rng.usize(..4) == 0,
+        rng,
+        case: Case::new(&shape, walk),
+        dtype,
+    };
     maker.finish();
     maker.case
 }
@@ -45,7 +68,9 @@ pub fn case(rng: &mut Rng) -> Case {
 pub fn region(rng: &mut Rng, kernel: &Kernel) -> IndexBox {
     let range = |(dim, &n): (usize, &i64)| match &kernel.walk {
         Walk::Scan { dim: along, .. } if *along == dim => Interval::new(0, n),
-        Walk::Reduce { dims, .. } if dims.contains(&dim) && rng.usize(..8) == 0 => Interval::new(n, n),
+        Walk::Reduce { dims, .. } if dims.contains(&dim) && rng.usize(..8) == 0 => {
+            Interval::new(n, n)
+        }
         _ if rng.usize(..3) == 0 => Interval::new(0, n),
         _ => part(rng, n),
     };
@@ -53,9 +78,20 @@ pub fn region(rng: &mut Rng, kernel: &Kernel) -> IndexBox {
 }
 
 pub fn memory(rng: &mut Rng, kernel: &Kernel) -> Vec<Vec<Scalar>> {
-    let mut fill = |dtype, len| (0..len).map(|_| Scalar::from_int(dtype, rng.i128(0..6))).collect_vec();
-    let mut memory = kernel.operands.iter().map(|layout| fill(layout.dtype, layout.len)).collect_vec();
-    kernel.aliases.iter().for_each(|&(loaded, stored)| memory[stored] = memory[loaded].clone());
+    let mut fill = |dtype, len| {
+        (0..len)
+            .map(|_| Scalar::from_int(dtype, rng.i128(0..6)))
+            .collect_vec()
+    };
+    let mut memory = kernel
+        .operands
+        .iter()
+        .map(|layout| fill(layout.dtype, layout.len))
+        .collect_vec();
+    kernel
+        .aliases
+        .iter()
+        .for_each(|&(loaded, stored)| memory[stored] = memory[loaded].clone());
     memory
 }
 
@@ -73,22 +109,29 @@ impl Maker<'_> {
     }
 
     fn finish(&mut self) {
-        let (ndim, mut value) = (self.bounds().len(), self.sum());
+        let ndim = self.bounds().len();
+        let mut value = self.sum();
         // A remainder of floats is slow enough to be kept from one sweep to the next.
         if self.rng.bool() {
-            let seven = self.case.push(Expr::Constant(Scalar::from_int(self.dtype, 7)), self.dtype);
+            let seven = self
+                .case
+                .push(Expr::Constant(Scalar::from_int(self.dtype, 7)), self.dtype);
             value = self.case.apply(Rem, &[value, seven]);
         }
         match self.case.kernel.walk.clone() {
             Walk::Parallel if self.is_plain => {
                 let old = self.case.load(self.dtype);
-                let (loaded, new) = (self.case.held.len() - 1, self.case.apply(Add, &[old, value]));
+                let loaded = self.case.held.len() - 1;
+                let new = self.case.apply(Add, &[old, value]);
                 self.case.store(new, IndexMap::identity(ndim));
                 self.case.store(old, IndexMap::identity(ndim));
                 self.case.kernel.aliases.push((loaded, loaded + 1));
             }
             Walk::Parallel if ndim > 1 && self.rng.bool() => {
-                let map = (0..ndim).rev().map(|dim| Affine::along(dim).shifted(self.rng.i64(0..3))).collect();
+                let map = (0..ndim)
+                    .rev()
+                    .map(|dim| Affine::along(dim).shifted(self.rng.i64(0..3)))
+                    .collect();
                 let access = self.case.access(self.dtype, map);
                 let transposed = self.case.push(Expr::Load(access), self.dtype);
                 let both = self.case.apply(Add, &[value, transposed]);
@@ -100,7 +143,10 @@ impl Maker<'_> {
                 self.store(other);
             }
             Walk::Reduce { dims, .. } => {
-                let kept: IndexMap = (0..ndim).filter(|dim| !dims.contains(dim)).map(Affine::along).collect();
+                let kept: IndexMap = (0..ndim)
+                    .filter(|dim| !dims.contains(dim))
+                    .map(Affine::along)
+                    .collect();
                 let mut results = self.fold(value);
                 if self.rng.usize(..3) > 0 {
                     let clipped = self.case.apply(Min, &[value, results[0]]);
@@ -110,15 +156,26 @@ impl Maker<'_> {
                 } else if self.rng.bool() {
                     self.store(value);
                 }
-                results.into_iter().for_each(|result| self.case.store(result, kept.clone()).per_row = true);
+                results
+                    .into_iter()
+                    .for_each(|result| self.case.store(result, kept.clone()).per_row = true);
             }
-            Walk::Scan { .. } => self.fold(value).into_iter().for_each(|running| self.store(running)),
+            Walk::Scan { .. } => self
+                .fold(value)
+                .into_iter()
+                .for_each(|running| self.store(running)),
             Walk::Ordered { .. } => {
-                let (dim, shift) = (self.rng.usize(..ndim), self.shift());
+                let dim = self.rng.usize(..ndim);
+                let shift = self.shift();
                 let combiner = self.rng.bool().then(|| Combiner::simple(Add, self.dtype));
-                let start = if self.rng.bool() { Affine::fixed(0) } else { Affine::along(dim) };
+                let start = if self.rng.bool() {
+                    Affine::fixed(0)
+                } else {
+                    Affine::along(dim)
+                };
                 let store = self.case.store(value, IndexMap::identity(ndim));
-                (store.access.map[dim], store.access.shifts, store.combiner) = (start, vec![(dim, shift)], combiner);
+                (store.access.map[dim], store.access.shifts, store.combiner) =
+                    (start, vec![(dim, shift)], combiner);
             }
         }
     }
@@ -128,7 +185,11 @@ impl Maker<'_> {
         if !self.is_plain && self.rng.usize(..4) == 0 {
             map = self.layout();
         }
-        let stored = if self.rng.usize(..6) == 0 { self.case.apply(Cast(DType::F64), &[value]) } else { value };
+        let stored = if self.rng.usize(..6) == 0 {
+            self.case.apply(Cast(DType::F64), &[value])
+        } else {
+            value
+        };
         self.case.store(stored, map);
     }
 
@@ -138,21 +199,35 @@ impl Maker<'_> {
             0 => self.case.fold(vec![value], most),
             1 => {
                 let sides = [Term::Left(0), Term::Right(0), Term::Left(1), Term::Right(1)];
-                let terms = sides.into_iter().chain([Term::Apply(Add, vec![0, 1]), Term::Apply(Max, vec![2, 3])]);
+                let terms = sides
+                    .into_iter()
+                    .chain([Term::Apply(Add, vec![0, 1]), Term::Apply(Max, vec![2, 3])]);
                 let identity = [sum.identity, most.identity].concat();
-                self.case.fold(vec![value, value], Combiner { identity, terms: terms.collect(), results: vec![4, 5] })
+                self.case.fold(
+                    vec![value, value],
+                    Combiner {
+                        identity,
+                        terms: terms.collect(),
+                        results: vec![4, 5],
+                    },
+                )
             }
             _ => self.case.fold(vec![value], sum),
         }
     }
 
     fn sum(&mut self) -> ExprId {
-        let terms = (0..self.rng.usize(1..=3)).map(|_| self.term()).collect_vec();
+        let terms = (0..self.rng.usize(1..=3))
+            .map(|_| self.term())
+            .collect_vec();
         self.add(terms)
     }
 
     fn add(&mut self, terms: Vec<ExprId>) -> ExprId {
-        terms.into_iter().reduce(|a, b| self.case.apply(Add, &[a, b])).unwrap()
+        terms
+            .into_iter()
+            .reduce(|a, b| self.case.apply(Add, &[a, b]))
+            .unwrap()
     }
 
     fn term(&mut self) -> ExprId {
@@ -160,15 +235,24 @@ impl Maker<'_> {
         match self.rng.usize(..10) {
             _ if self.is_plain || ndim == 0 => self.case.load(self.dtype),
             0 => {
-                let index = Affine::new(self.rng.usize(..ndim), pick(self.rng, &[1, 1, -1, 3]), 2).wrapped(7);
-                let expr = if self.rng.bool() { Expr::Index(index) } else { Expr::Step };
+                let index = Affine::new(self.rng.usize(..ndim), pick(self.rng, &[1, 1, -1, 3]), 2)
+                    .wrapped(7);
+                let expr = if self.rng.bool() {
+                    Expr::Index(index)
+                } else {
+                    Expr::Step
+                };
                 let value = self.case.push(expr, DType::I64);
                 self.case.apply(Cast(self.dtype), &[value])
             }
             1 => {
-                let (map, shift) = (self.layout(), self.shift());
+                let map = self.layout();
+                let shift = self.shift();
                 let shifts = vec![(self.rng.usize(..ndim), shift)];
-                let access = Access { shifts, ..self.case.access(self.dtype, map) };
+                let access = Access {
+                    shifts,
+                    ..self.case.access(self.dtype, map)
+                };
                 self.case.push(Expr::Load(access), self.dtype)
             }
             2 => self.concatenation(),
@@ -184,7 +268,9 @@ impl Maker<'_> {
             self.rng.shuffle(&mut dims);
         }
         let scales = [1, 1, 1, 1, 1, 1, 1, -1, 2, -3];
-        dims.into_iter().map(|dim| Affine::new(dim, pick(self.rng, &scales), self.rng.i64(0..3))).collect()
+        dims.into_iter()
+            .map(|dim| Affine::new(dim, pick(self.rng, &scales), self.rng.i64(0..3)))
+            .collect()
     }
 
     fn view(&mut self) -> ExprId {
@@ -195,23 +281,51 @@ impl Maker<'_> {
             2 => map[dim] = map[dim].wrapped(pick(self.rng, &[3, 8, 33])),
             _ => {}
         }
-        let guard = if self.rng.usize(..3) == 0 { self.some_guard() } else { self.bounds() };
-        let dtype =
-            pick(self.rng, &[self.dtype, self.dtype, self.dtype, DType::Bool, DType::U16, DType::F16, DType::BF16]);
+        let guard = if self.rng.usize(..3) == 0 {
+            self.some_guard()
+        } else {
+            self.bounds()
+        };
+        let dtype = pick(
+            self.rng,
+            &[
+                self.dtype,
+                self.dtype,
+                self.dtype,
+                DType::Bool,
+                DType::U16,
+                DType::F16,
+                DType::BF16,
+            ],
+        );
         let operand = self.holding(dtype, &[(map.clone(), guard.clone())]);
         let value = self.guarded(operand, map, guard, None);
         self.case.apply(Cast(self.dtype), &[value])
     }
 
     fn some_guard(&mut self) -> IndexBox {
-        self.bounds().iter().map(|&all| if self.rng.bool() { all } else { part(self.rng, all.hi) }).collect()
+        self.bounds()
+            .iter()
+            .map(|&all| {
+                if self.rng.bool() {
+                    all
+                } else {
+                    part(self.rng, all.hi)
+                }
+            })
+            .collect()
     }
 
     fn concatenation(&mut self) -> ExprId {
-        let (bounds, dim) = (self.bounds(), self.rng.usize(..self.bounds().len()));
+        let bounds = self.bounds();
+        let dim = self.rng.usize(..self.bounds().len());
         let mut under = None;
-        for piece in (0..3).map(|k| bounds[dim].piece(k, 3)).filter(|piece| !piece.is_empty()) {
-            let (map, guard) = (IndexMap::identity(bounds.len()), bounds.with(dim, piece));
+        for piece in (0..3)
+            .map(|k| bounds[dim].piece(k, 3))
+            .filter(|piece| !piece.is_empty())
+        {
+            let map = IndexMap::identity(bounds.len());
+            let guard = bounds.with(dim, piece);
             let operand = self.holding(self.dtype, &[(map.clone(), guard.clone())]);
             under = Some(self.guarded(operand, map, guard, under));
         }
@@ -220,12 +334,17 @@ impl Maker<'_> {
 
     /// Neighbours in one operand, which is periodic, walled or has ghost cells in each dimension.
     fn stencil(&mut self) -> ExprId {
-        let (bounds, radius) = (self.bounds(), pick(self.rng, &[1, 1, 2, 4]));
+        let bounds = self.bounds();
+        let radius = pick(self.rng, &[1, 1, 2, 4]);
         let boundaries = bounds.iter().map(|_| self.rng.usize(..3)).collect_vec();
         let mut neighbour = |_| {
             let along = self.rng.usize(..=bounds.len());
             let one = |(dim, &all, boundary): (usize, &Interval, &usize)| {
-                let offset = if along == dim || along == bounds.len() { self.rng.i64(-radius..=radius) } else { 0 };
+                let offset = if along == dim || along == bounds.len() {
+                    self.rng.i64(-radius..=radius)
+                } else {
+                    0
+                };
                 let index = Affine::along(dim).shifted(offset);
                 match boundary {
                     0 if offset != 0 => (index.wrapped(all.hi), all),
@@ -233,30 +352,77 @@ impl Maker<'_> {
                     _ => (index, all),
                 }
             };
-            let (map, guard): (Vec<_>, Vec<_>) = izip!(0.., bounds.iter(), &boundaries).map(one).unzip();
+            let (map, guard): (Vec<_>, Vec<_>) =
+                izip!(0.., bounds.iter(), &boundaries).map(one).unzip();
             (map.into_iter().collect(), guard.into_iter().collect())
         };
         let reads = (0..7).map(&mut neighbour).collect_vec();
         let operand = self.holding(self.dtype, &reads);
-        let terms = reads.into_iter().map(|(map, guard)| self.guarded(operand, map, guard, None)).collect();
+        let terms = reads
+            .into_iter()
+            .map(|(map, guard)| self.guarded(operand, map, guard, None))
+            .collect();
         self.add(terms)
     }
 
     /// An operand that holds just what these read.
     fn holding(&mut self, dtype: DType, reads: &[(IndexMap, IndexBox)]) -> usize {
         let image = |(map, guard): &(IndexMap, IndexBox)| {
-            map.iter().map(|index| index.period.map_or(index.image(guard), |n| Interval::new(0, n))).collect()
+            map.iter()
+                .map(|index| {
+                    index
+                        .period
+                        .map_or(index.image(guard), |n| Interval::new(0, n))
+                })
+                .collect()
         };
-        self.case.operand(dtype, reads.iter().map(image).reduce(|a: IndexBox, b| a.hull(&b)).unwrap())
+        self.case.operand(
+            dtype,
+            reads
+                .iter()
+                .map(image)
+                .reduce(|a: IndexBox, b| a.hull(&b))
+                .unwrap(),
+        )
     }
 
     /// A load inside `guard`, and `under` or a constant elsewhere.
-    fn guarded(&mut self, operand: usize, map: IndexMap, guard: IndexBox, under: Option<ExprId>) -> ExprId {
-        let (dtype, bounds) = (self.case.kernel.operands[operand].dtype, self.bounds());
-        let load = self.case.push(Expr::Load(Access { operand, map, shifts: vec![], guard: guard.clone() }), dtype);
+    fn guarded(
+        &mut self,
+        operand: usize,
+        map: IndexMap,
+        guard: IndexBox,
+        under: Option<ExprId>,
+    ) -> ExprId {
+        let dtype = self.case.kernel.operands[operand].dtype;
+        let bounds = self.bounds();
+        let load = self.case.push(
+            Expr::Load(Access {
+                operand,
+                map,
+                shifts: vec![],
+                guard: guard.clone(),
+            }),
+            dtype,
+        );
         let dims = (0..bounds.len()).filter(|&dim| guard[dim] != bounds[dim]);
-        let tests = dims.map(|dim| self.case.push(Expr::Within { dim, range: guard[dim] }, DType::Bool)).collect_vec();
-        let Some(inside) = tests.into_iter().reduce(|a, b| self.case.apply(And, &[a, b])) else { return load };
+        let tests = dims
+            .map(|dim| {
+                self.case.push(
+                    Expr::Within {
+                        dim,
+                        range: guard[dim],
+                    },
+                    DType::Bool,
+                )
+            })
+            .collect_vec();
+        let Some(inside) = tests
+            .into_iter()
+            .reduce(|a, b| self.case.apply(And, &[a, b]))
+        else {
+            return load;
+        };
         let fill = Expr::Constant(Scalar::from_int(dtype, pick(self.rng, &[0, 0, 1])));
         let under = under.unwrap_or_else(|| self.case.push(fill, dtype));
         self.case.apply(Select, &[inside, load, under])
@@ -264,7 +430,10 @@ impl Maker<'_> {
 
     /// From −2 to 3, and the same along some dimensions.
     fn shift(&mut self) -> ExprId {
-        let map = (0..self.bounds().len()).filter(|_| self.rng.bool()).map(Affine::along).collect();
+        let map = (0..self.bounds().len())
+            .filter(|_| self.rng.bool())
+            .map(Affine::along)
+            .collect();
         let access = self.case.access(DType::I64, map);
         let loaded = self.case.push(Expr::Load(access), DType::I64);
         let two = self.case.push(Expr::Constant(2i64.into()), DType::I64);

@@ -11,10 +11,19 @@ use crate::plan::fuse::reduction;
 impl Grouping<'_> {
     /// Makes `group` fold the node's operands, and returns the reads of the results at `map`.
     fn fold_in(&mut self, group: GroupId, id: NodeId, map: IndexMap) -> Vec<ReadId> {
-        let inputs = self.graph.node(id).operands.iter().map(|&operand| self.read_whole(group, operand)).collect_vec();
+        let inputs = self
+            .graph
+            .node(id)
+            .operands
+            .iter()
+            .map(|&operand| self.read_whole(group, operand))
+            .collect_vec();
         let bounds = self.fusion(group).domain.bounds();
-        let results =
-            self.graph.values(id).map(|value| self.reads.demand(group, value, map.clone(), &bounds)).collect();
+        let results = self
+            .graph
+            .values(id)
+            .map(|value| self.reads.demand(group, value, map.clone(), &bounds))
+            .collect();
         for read in self.reads_of(id) {
             if self.reads[read].group == group {
                 self.reads.set_recipe(read, Recipe::Folded(inputs.clone()));
@@ -30,13 +39,20 @@ impl Grouping<'_> {
         let is_same = |kind: &Kind| matches!(kind, Kind::Reduce(other) if *other == folding);
         let reader = self.sole_reader(id, &domain, &kept).filter(|&group| {
             folding.sweeps_rows(&domain)
-                && self.kernel(group).is_some_and(|fusion| matches!(fusion.kind, Kind::Cells) || is_same(&fusion.kind))
+                && self.kernel(group).is_some_and(|fusion| {
+                    matches!(fusion.kind, Kind::Cells) || is_same(&fusion.kind)
+                })
         });
-        let group =
-            reader.or_else(|| self.sibling(id, &domain, is_same)).unwrap_or_else(|| self.open(id, domain, Kind::Cells));
+        let group = reader
+            .or_else(|| self.sibling(id, &domain, is_same))
+            .unwrap_or_else(|| self.open(id, domain, Kind::Cells));
         let is_needed_later = |value: &ValueId| {
             self.in_memory.contains_key(value)
-                || self.reads.of_value(*value).iter().any(|&read| self.reads[read].group != group)
+                || self
+                    .reads
+                    .of_value(*value)
+                    .iter()
+                    .any(|&read| self.reads[read].group != group)
         };
         let stored = self.graph.values(id).any(|value| is_needed_later(&value));
         let results = self.fold_in(group, id, kept);
@@ -50,7 +66,15 @@ impl Grouping<'_> {
         let node = self.graph.node(id);
         let mut domain = self.partition(node.operands[0]);
         domain.0[scan.dim] = Cut::whole(domain.0[scan.dim].extent);
-        let group = self.open(id, domain, Kind::Scan { dim: scan.dim, reverse: scan.reverse });
-        self.fusion(group).cells = self.fold_in(group, id, IndexMap::identity(node.types[0].ndim()));
+        let group = self.open(
+            id,
+            domain,
+            Kind::Scan {
+                dim: scan.dim,
+                reverse: scan.reverse,
+            },
+        );
+        self.fusion(group).cells =
+            self.fold_in(group, id, IndexMap::identity(node.types[0].ndim()));
     }
 }

@@ -9,11 +9,19 @@ use crate::sharding::is_served;
 
 impl Grouping<'_> {
     pub(super) fn place_scatter(&mut self, id: NodeId, scatter: &Scatter) {
-        let (node, value) = (self.graph.node(id), id.result(0));
+        let node = self.graph.node(id);
+        let value = id.result(0);
         let shape = &self.graph.ty(node.operands[1]).shape;
-        let domain = aligned_with(&self.partition(value), &scatter.subscripts, Partition::whole(shape));
+        let domain = aligned_with(
+            &self.partition(value),
+            &scatter.subscripts,
+            Partition::whole(shape),
+        );
         let group = self.open(id, domain, Kind::Cells);
-        let reads = node.operands[1..].iter().map(|&operand| self.read_whole(group, operand)).collect();
+        let reads = node.operands[1..]
+            .iter()
+            .map(|&operand| self.read_whole(group, operand))
+            .collect();
         self.fusion(group).kind = Kind::Scatter { node: id, reads };
         self.require(&node.operands[..1], group);
     }
@@ -29,7 +37,8 @@ impl Grouping<'_> {
 
     /// Whether merging every owner's answers moves less than gathering the array.
     pub(super) fn is_served(&self, id: NodeId, gather: &Gather) -> bool {
-        let (node, owners) = (self.graph.node(id), self.mesh.blocks(&self.indexed_axes(id, gather)));
+        let node = self.graph.node(id);
+        let owners = self.mesh.blocks(&self.indexed_axes(id, gather));
         is_served(self.graph.ty(node.operands[0]), &node.types[0], owners)
     }
 
@@ -39,7 +48,10 @@ impl Grouping<'_> {
         let group = self.open(id, domain, Kind::Cells);
         let read = self.read_whole(group, id.result(0));
         self.expand(read);
-        self.fusion(group).kind = Kind::Serve { read, axes: self.indexed_axes(id, gather) };
+        self.fusion(group).kind = Kind::Serve {
+            read,
+            axes: self.indexed_axes(id, gather),
+        };
     }
 }
 

@@ -1,14 +1,17 @@
 //! Decides which values are kept in memory, and which kernel makes each.
 //!
-//! It walks the graph backwards, so that at each node it knows every kernel that reads it, and where. The node is then
-//! either computed again by each reader, or stored by the latest kernel that can, or by a new one.
+//! It walks the graph backwards, so that at each node it knows every kernel that reads it, and
+//! where. The node is then either computed again by each reader, or stored by the latest kernel
+//! that can, or by a new one.
 
 mod folds;
 mod indexed;
 mod overlays;
 
 use irc_ir::schedule::{Expr, Target};
-use irc_ir::{Affine, Graph, IndexBox, IndexMap, Mesh, MeshAxis, NodeId, Op, Partition, SourceLoc, ValueId};
+use irc_ir::{
+    Affine, Graph, IndexBox, IndexMap, Mesh, MeshAxis, NodeId, Op, Partition, SourceLoc, ValueId,
+};
 use itertools::{Itertools, izip};
 use rustc_hash::FxHashMap;
 
@@ -73,7 +76,8 @@ pub(super) enum Kind {
         node: NodeId,
         reads: Vec<ReadId>,
     },
-    /// A gather along dimensions split by `axes`: each device reads what it owns, and the results are merged.
+    /// A gather along dimensions split by `axes`: each device reads what it owns, and the results
+    /// are merged.
     Serve {
         read: ReadId,
         axes: Vec<MeshAxis>,
@@ -96,8 +100,19 @@ pub(super) struct Grouping<'a> {
 impl<'a> Grouping<'a> {
     pub fn of(graph: &'a Graph, mesh: &'a Mesh, target: Target, step: Option<ValueId>) -> Self {
         let costs = Costs::estimate(graph, Budget::of(target));
-        let (in_memory, groups, reads) = (FxHashMap::default(), vec![Group::End], Reads::default());
-        let mut grouping = Self { graph, mesh, target, step, costs, in_memory, groups, reads };
+        let in_memory = FxHashMap::default();
+        let groups = vec![Group::End];
+        let reads = Reads::default();
+        let mut grouping = Self {
+            graph,
+            mesh,
+            target,
+            step,
+            costs,
+            in_memory,
+            groups,
+            reads,
+        };
         grouping.require(graph.results(), END);
         for (id, _) in graph.nodes().rev() {
             if grouping.earliest_need(id).is_some() {
@@ -108,7 +123,8 @@ impl<'a> Grouping<'a> {
     }
 
     fn place(&mut self, id: NodeId) {
-        let (node, value) = (self.graph.node(id), id.result(0));
+        let node = self.graph.node(id);
+        let value = id.result(0);
         match &node.op {
             Op::Param(_) if self.step != Some(value) => {}
             Op::Constant(array) if array.splat().is_none() => self.place_alone(id, &[]),
@@ -116,7 +132,9 @@ impl<'a> Grouping<'a> {
                 let read = (1..node.operands.len()).filter(|&k| !overwrites(self.graph, node, k));
                 self.place_alone(id, &read.map(|k| node.operands[k]).collect_vec());
             }
-            Op::Reshape(_) | Op::Repeat(_) | Op::While(_) | Op::If(_) => self.place_alone(id, &node.operands),
+            Op::Reshape(_) | Op::Repeat(_) | Op::While(_) | Op::If(_) => {
+                self.place_alone(id, &node.operands)
+            }
             Op::Reduce(reduce) => self.place_reduction(id, reduce),
             Op::Scan(scan) => self.place_scan(id, scan),
             Op::Scatter(scatter) => self.place_scatter(id, scatter),
@@ -139,33 +157,59 @@ impl<'a> Grouping<'a> {
 
     fn require(&mut self, values: &[ValueId], group: GroupId) {
         for &value in values {
-            self.in_memory.entry(value).and_modify(|earliest| *earliest = group.max(*earliest)).or_insert(group);
+            self.in_memory
+                .entry(value)
+                .and_modify(|earliest| *earliest = group.max(*earliest))
+                .or_insert(group);
         }
     }
 
     fn reads_of(&self, id: NodeId) -> Vec<ReadId> {
-        self.graph.values(id).flat_map(|value| self.reads.of_value(value)).copied().collect()
+        self.graph
+            .values(id)
+            .flat_map(|value| self.reads.of_value(value))
+            .copied()
+            .collect()
     }
 
     /// The first group to run that needs a result of the node; `None` if it is dead.
     fn earliest_need(&self, id: NodeId) -> Option<GroupId> {
-        let readers = self.reads_of(id).into_iter().map(|read| self.reads[read].group);
-        self.graph.values(id).filter_map(|value| self.in_memory.get(&value).copied()).chain(readers).max()
+        let readers = self
+            .reads_of(id)
+            .into_iter()
+            .map(|read| self.reads[read].group);
+        self.graph
+            .values(id)
+            .filter_map(|value| self.in_memory.get(&value).copied())
+            .chain(readers)
+            .max()
     }
 
     fn kernel(&self, group: GroupId) -> Option<&Fusion> {
-        if let Group::Kernel(fusion) = &self.groups[group.0] { Some(fusion) } else { None }
+        if let Group::Kernel(fusion) = &self.groups[group.0] {
+            Some(fusion)
+        } else {
+            None
+        }
     }
 
     fn fusion(&mut self, group: GroupId) -> &mut Fusion {
-        let Group::Kernel(fusion) = &mut self.groups[group.0] else { unreachable!("only kernels read and store") };
+        let Group::Kernel(fusion) = &mut self.groups[group.0] else {
+            unreachable!("only kernels read and store")
+        };
         fusion
     }
 
     /// A new kernel that runs before all groups so far.
     fn open(&mut self, id: NodeId, domain: Partition, kind: Kind) -> GroupId {
         let loc = self.graph.node(id).loc.clone();
-        self.groups.push(Group::Kernel(Fusion { domain, kind, cells: Vec::new(), rows: Vec::new(), loc }));
+        self.groups.push(Group::Kernel(Fusion {
+            domain,
+            kind,
+            cells: Vec::new(),
+            rows: Vec::new(),
+            loc,
+        }));
         GroupId(self.groups.len() - 1)
     }
 
@@ -176,37 +220,57 @@ impl<'a> Grouping<'a> {
 
     fn read_whole(&mut self, group: GroupId, value: ValueId) -> ReadId {
         let bounds = self.graph.ty(value).bounds();
-        self.reads.demand(group, value, IndexMap::identity(bounds.len()), &bounds)
+        self.reads
+            .demand(group, value, IndexMap::identity(bounds.len()), &bounds)
     }
 
     fn has_room(&self, group: GroupId) -> bool {
         self.reads.of_group(group).len() < Budget::of(self.target).expressions
     }
 
-    /// The earliest group that needs the node, if it could make it as well: it works on `domain`, and reads the node
-    /// only at `map`.
+    /// The earliest group that needs the node, if it could make it as well: it works on `domain`,
+    /// and reads the node only at `map`.
     fn sole_reader(&self, id: NodeId, domain: &Partition, map: &IndexMap) -> Option<GroupId> {
         let group = self.earliest_need(id)?;
         let same = |a: &IndexMap| {
-            izip!(a.iter(), map.iter())
-                .all(|(a, b)| a == b || (*a == Affine::fixed(0) && b.dim.is_some_and(|dim| domain.0[dim].extent == 1)))
+            izip!(a.iter(), map.iter()).all(|(a, b)| {
+                a == b
+                    || (*a == Affine::fixed(0)
+                        && b.dim.is_some_and(|dim| domain.0[dim].extent == 1))
+            })
         };
         let fits = self.kernel(group)?.domain == *domain
             && self.has_room(group)
-            && self.graph.values(id).all(|value| self.in_memory.get(&value) != Some(&group))
-            && self.reads_of(id).iter().all(|&read| self.reads[read].group != group || same(&self.reads[read].map));
+            && self
+                .graph
+                .values(id)
+                .all(|value| self.in_memory.get(&value) != Some(&group))
+            && self
+                .reads_of(id)
+                .iter()
+                .all(|&read| self.reads[read].group != group || same(&self.reads[read].map));
         fits.then_some(group)
     }
 
     /// The latest kernel on `domain` that runs before all that need the node, and that `suits`.
-    fn sibling(&self, id: NodeId, domain: &Partition, suits: impl Fn(&Kind) -> bool) -> Option<GroupId> {
-        let earlier = (self.earliest_need(id)?.0 + 1..self.groups.len()).map(GroupId).take(SHARING_REACH);
+    fn sibling(
+        &self,
+        id: NodeId,
+        domain: &Partition,
+        suits: impl Fn(&Kind) -> bool,
+    ) -> Option<GroupId> {
+        let earlier = (self.earliest_need(id)?.0 + 1..self.groups.len())
+            .map(GroupId)
+            .take(SHARING_REACH);
         let mut kernels = earlier.map_while(|group| Some((group, self.kernel(group)?)));
         let roomy = |group, fusion: &Fusion| {
-            self.has_room(group) && fusion.cells.len() + fusion.rows.len() < Budget::of(self.target).stores
+            self.has_room(group)
+                && fusion.cells.len() + fusion.rows.len() < Budget::of(self.target).stores
         };
         kernels
-            .find(|&(group, fusion)| fusion.domain == *domain && suits(&fusion.kind) && roomy(group, fusion))
+            .find(|&(group, fusion)| {
+                fusion.domain == *domain && suits(&fusion.kind) && roomy(group, fusion)
+            })
             .map(|(group, _)| group)
     }
 
@@ -222,30 +286,51 @@ impl<'a> Grouping<'a> {
 
     /// Whether this reader may compute the value itself.
     fn may_inline(&self, id: NodeId, read: ReadId) -> bool {
-        let (node, read_at) = (self.graph.node(id), &self.reads[read]);
-        let Some(fusion) = self.kernel(read_at.group) else { return false };
-        if let Kind::Reduce(Folding { product: Some(product), .. }) = &fusion.kind {
+        let node = self.graph.node(id);
+        let read_at = &self.reads[read];
+        let Some(fusion) = self.kernel(read_at.group) else {
+            return false;
+        };
+        if let Kind::Reduce(Folding {
+            product: Some(product),
+            ..
+        }) = &fusion.kind
+        {
             return product.fused.contains(&id);
         }
-        // Fetching one result beats fetching all that it is made from, unless that means storing far more than is read.
+        // Fetching one result beats fetching all that it is made from, unless that means storing
+        // far more than is read.
         let own = self.partition(read_at.value);
         let is_remote = read_at.guard.volume() > node.types[0].len() / SPARSE
             && izip!(&own.0, read_at.map.iter()).any(|(cut, index)| {
-                cut.is_split() && index.dim.is_some_and(|dim| fusion.domain.0[dim].axes != cut.axes)
+                cut.is_split()
+                    && index
+                        .dim
+                        .is_some_and(|dim| fusion.domain.0[dim].axes != cut.axes)
             });
         let is_trivial = self.costs.is_free(id) || matches!(node.op, Op::View(_) | Op::Param(_));
         (matches!(node.op, Op::Param(_)) || self.reads.can_expand(self.graph, read))
             && (is_trivial
-                || (self.has_room(read_at.group) && !(is_remote && matches!(node.op, Op::Map(_) | Op::Shard(_)))))
+                || (self.has_room(read_at.group)
+                    && !(is_remote && matches!(node.op, Op::Map(_) | Op::Shard(_)))))
     }
 
     fn place_fusible(&mut self, id: NodeId) {
-        let (node, value, reads) = (self.graph.node(id), id.result(0), self.reads_of(id));
-        let inlinable = reads.iter().copied().filter(|&read| self.may_inline(id, read)).collect_vec();
-        let places = reads.iter().map(|&read| (&self.reads[read].map, &self.reads[read].guard));
+        let node = self.graph.node(id);
+        let value = id.result(0);
+        let reads = self.reads_of(id);
+        let inlinable = reads
+            .iter()
+            .copied()
+            .filter(|&read| self.may_inline(id, read))
+            .collect_vec();
+        let places = reads
+            .iter()
+            .map(|&read| (&self.reads[read].map, &self.reads[read].guard));
         let kept = self.in_memory.contains_key(&value)
             || inlinable.len() < reads.len()
-            || (!self.costs.only_moves(node) && self.costs.worth_keeping(id, node.types[0].len(), places));
+            || (!self.costs.only_moves(node)
+                && self.costs.worth_keeping(id, node.types[0].len(), places));
         if !kept || self.costs.is_free(id) {
             inlinable.into_iter().for_each(|read| self.expand(read));
         }
@@ -260,11 +345,20 @@ impl<'a> Grouping<'a> {
     }
 
     fn place_stored(&mut self, id: NodeId) {
-        let (value, domain) = (id.result(0), self.partition(id.result(0)));
-        let takes_cells = |kind: &Kind| matches!(kind, Kind::Cells | Kind::Reduce(Folding { product: None, .. }));
+        let value = id.result(0);
+        let domain = self.partition(id.result(0));
+        let takes_cells = |kind: &Kind| {
+            matches!(
+                kind,
+                Kind::Cells | Kind::Reduce(Folding { product: None, .. })
+            )
+        };
         let reader = self.sole_reader(id, &domain, &IndexMap::identity(domain.ndim()));
         let group = reader
-            .filter(|&group| self.kernel(group).is_some_and(|fusion| takes_cells(&fusion.kind)))
+            .filter(|&group| {
+                self.kernel(group)
+                    .is_some_and(|fusion| takes_cells(&fusion.kind))
+            })
             .or_else(|| self.sibling(id, &domain, |kind| matches!(kind, Kind::Cells)))
             .unwrap_or_else(|| self.open(id, domain, Kind::Cells));
         let whole = self.read_whole(group, value);

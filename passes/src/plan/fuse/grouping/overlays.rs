@@ -11,7 +11,8 @@ use crate::plan::fuse::cost::{Budget, is_update};
 const MOST_VISITS: u32 = 256;
 
 impl Grouping<'_> {
-    /// Whether to write a few elements over an array that has to be in memory anyway, rather than copy the rest.
+    /// Whether to write a few elements over an array that has to be in memory anyway, rather than
+    /// copy the rest.
     pub(super) fn is_patch(&self, id: NodeId, overlay: &Overlay) -> bool {
         let base = self.graph.node(id).operands[0];
         let changed: i64 = overlay.boxes[1..].iter().map(IndexBox::volume).sum();
@@ -21,42 +22,68 @@ impl Grouping<'_> {
             Op::Constant(_) | Op::Iota { .. } | Op::View(_) => false,
             _ => true,
         };
-        is_update(overlay) && changed > 0 && changed <= overlay.boxes[0].volume() / SPARSE && stored_anyway
+        is_update(overlay)
+            && changed > 0
+            && changed <= overlay.boxes[0].volume() / SPARSE
+            && stored_anyway
     }
 
     pub(super) fn place_patches(&mut self, id: NodeId, overlay: &Overlay) {
-        let (value, operands) = (id.result(0), &self.graph.node(id).operands);
+        let value = id.result(0);
+        let operands = &self.graph.node(id).operands;
         let mut first = END;
         for (k, region) in overlay.boxes.iter().enumerate().skip(1).rev() {
             first = self.open(id, self.partition(value), Kind::Cells);
-            let map = region.iter().enumerate().map(|(dim, range)| Affine::new(dim, 1, -range.lo)).collect();
+            let map = region
+                .iter()
+                .enumerate()
+                .map(|(dim, range)| Affine::new(dim, 1, -range.lo))
+                .collect();
             let part = self.reads.demand(first, operands[k], map, region);
             let base = if k == 1 { operands[0] } else { value };
-            self.fusion(first).kind = Kind::Patch { value, base, region: region.clone(), part };
+            self.fusion(first).kind = Kind::Patch {
+                value,
+                base,
+                region: region.clone(),
+                part,
+            };
         }
-        // A later part that still read what an earlier one overwrites would force a copy of the original.
+        // A later part that still read what an earlier one overwrites would force a copy of the
+        // original.
         for (k, &part) in operands.iter().enumerate().skip(2) {
-            let (region, mut visits) = (self.graph.ty(part).bounds(), MOST_VISITS);
-            if !avoids(self.graph, part, &region, operands[0], &overlay.boxes[1..k], &mut visits) {
+            let region = self.graph.ty(part).bounds();
+            let mut visits = MOST_VISITS;
+            if !avoids(
+                self.graph,
+                part,
+                &region,
+                operands[0],
+                &overlay.boxes[1..k],
+                &mut visits,
+            ) {
                 self.require(&[part], first);
             }
         }
         self.require(&operands[..1], first);
     }
 
-    /// The components of a field, such as a lattice's populations, share most of their arithmetic. A kernel over the
-    /// whole stack would do it again for each.
+    /// The components of a field, such as a lattice's populations, share most of their arithmetic.
+    /// A kernel over the whole stack would do it again for each.
     pub(super) fn stacked_along(&self, id: NodeId, overlay: &Overlay) -> Option<usize> {
-        let (slabs, slab) = (&overlay.boxes, overlay.boxes.first()?);
-        let dim = (0..slab.len()).filter(|&dim| slab[dim].len() != overlay.shape[dim]).exactly_one().ok()?;
+        let slabs = &overlay.boxes;
+        let slab = overlay.boxes.first()?;
+        let dim = (0..slab.len())
+            .filter(|&dim| slab[dim].len() != overlay.shape[dim])
+            .exactly_one()
+            .ok()?;
         let thickness = slab[dim].len();
-        let is_stack = slabs
-            .iter()
-            .zip(0..)
-            .all(|(place, k)| *place == slab.with(dim, Interval::new(k * thickness, (k + 1) * thickness)));
-        let fits =
-            thickness * slabs.len() as i64 == overlay.shape[dim] && slabs.len() <= Budget::of(self.target).stores;
-        (is_stack && fits && !slab.is_empty() && !self.partition(id.result(0)).0[dim].is_split()).then_some(dim)
+        let is_stack = slabs.iter().zip(0..).all(|(place, k)| {
+            *place == slab.with(dim, Interval::new(k * thickness, (k + 1) * thickness))
+        });
+        let fits = thickness * slabs.len() as i64 == overlay.shape[dim]
+            && slabs.len() <= Budget::of(self.target).stores;
+        (is_stack && fits && !slab.is_empty() && !self.partition(id.result(0)).0[dim].is_split())
+            .then_some(dim)
     }
 
     pub(super) fn place_stack(&mut self, id: NodeId, overlay: &Overlay, dim: usize) {
@@ -66,7 +93,11 @@ impl Grouping<'_> {
         let slabs = izip!(&overlay.boxes, &self.graph.node(id).operands)
             .map(|(place, &slab)| (place[dim].lo, self.read_whole(group, slab)));
         let slabs = slabs.collect();
-        self.fusion(group).kind = Kind::Stack { value: id.result(0), dim, slabs };
+        self.fusion(group).kind = Kind::Stack {
+            value: id.result(0),
+            dim,
+            slabs,
+        };
     }
 }
 
@@ -82,15 +113,25 @@ fn avoids(
     if value == base {
         return holes.iter().all(|hole| hole.intersect(region).is_empty());
     }
-    let (node, Some(left)) = (graph.node(value.node), visits.checked_sub(1)) else { return false };
+    let (node, Some(left)) = (graph.node(value.node), visits.checked_sub(1)) else {
+        return false;
+    };
     *visits = left;
     match &node.op {
         _ if value.node <= base.node => true,
         Op::Constant(_) | Op::Iota { .. } => true,
-        Op::Map(_) => node.operands.iter().all(|&operand| avoids(graph, operand, region, base, holes, visits)),
-        Op::View(view) if view.map.iter().all(|index| index.period.is_none()) => {
-            avoids(graph, node.operands[0], &view.map.image(region), base, holes, visits)
-        }
+        Op::Map(_) => node
+            .operands
+            .iter()
+            .all(|&operand| avoids(graph, operand, region, base, holes, visits)),
+        Op::View(view) if view.map.iter().all(|index| index.period.is_none()) => avoids(
+            graph,
+            node.operands[0],
+            &view.map.image(region),
+            base,
+            holes,
+            visits,
+        ),
         _ => false,
     }
 }
