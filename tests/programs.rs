@@ -7,9 +7,9 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use irc_ir::program::Program;
 use irc_ir::{Graph, HostArray, Mesh, Module, Op, interpret};
 use irc_passes::{Options, run_named};
+use irc_readers::program::Program;
 use irc_run::MeshChoice;
 use itertools::{Itertools, izip};
 

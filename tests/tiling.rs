@@ -5,9 +5,9 @@ use std::fs;
 use std::sync::Arc;
 
 use irc::driver::Driver;
-use irc_ir::program::Program;
 use irc_ir::schedule::{Action, Target};
 use irc_ir::{Mesh, Rank};
+use irc_readers::program::Program;
 use irc_runtime::{Compiled, Config, DeviceArray, Runtime, Sweeps};
 use itertools::{Itertools, izip};
 

@@ -4,8 +4,8 @@ use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 
-use irc_ir::program::Input;
 use irc_ir::{Error, SourceLoc};
+use irc_readers::program::Input;
 use irc_runtime::Loaded;
 use smallvec::SmallVec;
 

@@ -3,8 +3,8 @@
 use std::fmt;
 use std::path::Path;
 
-use irc_ir::program::{self, Input, Operand, Operation};
 use irc_ir::{Module, SourceLoc, ensure};
+use irc_readers::program::{self, Input, Operand, Operation};
 use irc_runtime::{file_error, write_atomically};
 use itertools::{Itertools, izip};
 

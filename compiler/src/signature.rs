@@ -1,7 +1,7 @@
 //! All that a trace may depend on in a function's arguments.
 
-use irc_ir::program::{Input, Name};
 use irc_ir::{Error, Mesh, Partition, Result};
+use irc_readers::program::{Input, Name};
 use itertools::{Itertools, izip};
 
 use crate::tree::{Flat, Leaf, Structure};

@@ -2,8 +2,8 @@
 
 use std::fmt;
 
-use irc_ir::program::{Name, OneOrMore, Spec, resolve_sharding};
 use irc_ir::{Mesh, Partition, Shape};
+use irc_readers::program::{Name, OneOrMore, Spec, resolve_sharding};
 use itertools::Itertools;
 
 use crate::DType;

@@ -8,7 +8,6 @@
 mod access;
 mod builder;
 mod combiner;
-mod diagnostic;
 mod dtype;
 mod error;
 mod graph;
@@ -17,19 +16,16 @@ mod interpret;
 mod mesh;
 pub mod op;
 mod print;
-pub mod program;
 mod region;
 mod scalar_op;
 pub mod schedule;
-mod source;
-pub mod stablehlo;
+mod spelling;
 mod types;
 mod verify;
 
 pub use access::{Affine, IndexMap};
 pub use builder::{Body, Builder, Value};
 pub use combiner::{Combiner, Term};
-pub use diagnostic::unknown;
 pub use dtype::{DType, Scalar};
 pub use error::{Error, Result, SourceLoc};
 pub use graph::{Graph, Module, Node, NodeId, ValueId};
@@ -39,7 +35,7 @@ pub use mesh::{Cut, Mesh, MeshAxis, Partition, Rank, Sharding};
 pub use op::Op;
 pub use region::{IndexBox, Interval};
 pub use scalar_op::ScalarOp;
-pub use source::{LineIndex, decode_text};
+pub use spelling::unknown;
 pub use types::{ArrayType, MAX_NDIM, Shape};
 pub use verify::{Stage, verify};
 

@@ -209,7 +209,7 @@ impl Generator {
 #[cfg(test)]
 mod tests {
     use irc_ir::Mesh;
-    use irc_ir::program::Program;
+    use irc_readers::program::Program;
 
     use super::*;
 

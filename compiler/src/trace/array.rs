@@ -3,7 +3,7 @@
 use std::fmt;
 use std::num::NonZeroU64;
 
-use irc_ir::program::Var;
+use irc_readers::program::Var;
 
 use super::{Trace, ask};
 use crate::DType;

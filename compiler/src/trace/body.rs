@@ -1,7 +1,7 @@
 //! Closures over trees as the bodies of ops, which know only lists.
 
-use irc_ir::program::{Closure, Operation, Var};
 use irc_ir::{Error, SourceLoc};
+use irc_readers::program::{Closure, Operation, Var};
 
 use super::{Array, Flattened, Operand, Trace, attempt, flatten, or_poisoned};
 use crate::Traced;

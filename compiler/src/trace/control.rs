@@ -1,7 +1,7 @@
 //! Loops and branches that run on the devices. Each closure is traced once, and may read the arrays
 //! around it.
 
-use irc_ir::program::Operation;
+use irc_readers::program::Operation;
 
 use super::body::{Body, apply_nested, check_alike};
 use super::operand::operands;

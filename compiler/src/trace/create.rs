@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use irc_ir::HostArray;
-use irc_ir::program::{self, Distribution, Operation};
+use irc_readers::program::{self, Distribution, Operation};
 use ndarray::{AsArray, Dimension};
 
 use super::operand::int;

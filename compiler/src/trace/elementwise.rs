@@ -3,7 +3,7 @@
 use std::ops;
 
 use irc_ir::ScalarOp;
-use irc_ir::program::Operation;
+use irc_readers::program::Operation;
 
 use super::{Array, Operand, apply};
 use crate::DType;

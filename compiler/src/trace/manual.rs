@@ -1,7 +1,7 @@
 //! Ops that name mesh axes.
 
-use irc_ir::program::{AllReduction, Name, Operation};
 use irc_ir::unknown;
+use irc_readers::program::{AllReduction, Name, Operation};
 
 use super::operand::{int, ints};
 use super::transform::mapped;

@@ -21,8 +21,8 @@ use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::rc::Rc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use irc_ir::program::{Closure, Input, Operation, Recording, Tracer, Var};
 use irc_ir::{Error, Mesh, Module, Result, SourceLoc};
+use irc_readers::program::{Closure, Input, Operation, Recording, Tracer, Var};
 use itertools::Itertools;
 
 pub use self::array::Array;

@@ -1,6 +1,6 @@
 //! Ops that move elements without changing them.
 
-use irc_ir::program::{Literal, OneOrMore, Operation, PadMode};
+use irc_readers::program::{Literal, OneOrMore, Operation, PadMode};
 
 use super::operand::{int, ints, operands};
 use super::{Array, Integer, Operand, apply};

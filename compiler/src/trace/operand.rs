@@ -1,7 +1,7 @@
 //! What ops accept beside arrays: numbers, and integers of any usual type.
 
 use irc_ir::Result;
-use irc_ir::program::{self, Literal, Var};
+use irc_readers::program::{self, Literal, Var};
 
 use super::{Array, Trace};
 

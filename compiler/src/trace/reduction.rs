@@ -1,6 +1,6 @@
 //! Ops that combine many elements into one.
 
-use irc_ir::program::{Extreme, Operation, Reduction};
+use irc_readers::program::{Extreme, Operation, Reduction};
 
 use super::operand::{int, ints, operands};
 use super::{Array, Integer, apply};

@@ -2,8 +2,8 @@
 
 use std::ops::{Range, RangeFrom, RangeFull, RangeTo};
 
-use irc_ir::program::{self, Operation};
 use irc_ir::{ArrayType, Result, ensure};
+use irc_readers::program::{self, Operation};
 use itertools::Itertools;
 
 use super::operand::int;

@@ -2,8 +2,8 @@
 
 use std::cell::Cell;
 
-use irc_ir::program::Operation;
 use irc_ir::{DType, SourceLoc, ensure};
+use irc_readers::program::Operation;
 
 use super::body::{Body, apply_nested, check_alike};
 use super::operand::{int, operands};

@@ -102,7 +102,7 @@ impl Builder {
     }
 
     /// How many values it has made, in all its graphs.
-    pub(crate) fn value_count(&self) -> usize {
+    pub fn value_count(&self) -> usize {
         self.0.borrow().values.len()
     }
 

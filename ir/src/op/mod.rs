@@ -136,7 +136,7 @@ fn check_scalar(what: &str, ty: Option<&ArrayType>, dtype: DType) -> Result<()> 
     Ok(())
 }
 
-pub(crate) fn check_sharding(sharding: &Sharding, ty: &ArrayType) -> Result<()> {
+pub fn check_sharding(sharding: &Sharding, ty: &ArrayType) -> Result<()> {
     ensure!(
         sharding.0.len() == ty.ndim(),
         "a sharding of {} dimensions does not fit {ty}",

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use clap::{Args, value_parser};
 use irc_ir::Result;
-use irc_ir::program::Literal;
+use irc_readers::program::Literal;
 use irc_runtime::DeviceArray;
 use irc_runtime::comm::gather;
 use itertools::{Itertools, izip};

@@ -6,9 +6,9 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use clap::{Args, ValueHint};
-use irc_ir::program::Literal;
 use irc_ir::schedule::ArrayDecl;
 use irc_ir::{Error, HostArray, Result, Scalar, ensure, unknown};
+use irc_readers::program::Literal;
 use irc_runtime::{DeviceArray, Runtime, npy};
 use itertools::{Itertools, izip};
 

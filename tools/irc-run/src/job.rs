@@ -14,6 +14,7 @@ use std::sync::Arc;
 
 use clap::Parser;
 use irc_ir::{Error, Rank, Result};
+use irc_readers::{render_error, render_warning};
 use irc_runtime::comm::{self, Communicator};
 
 use crate::args::TransportChoice;
@@ -173,7 +174,7 @@ impl Job {
         match result {
             Err(error) if self.world.is_some() => {
                 let error = error.context(format_args!("rank {}", self.rank().0));
-                to_stderr(error.render(self.source_of(&error)));
+                to_stderr(render_error(&error, self.source_of(&error)));
                 irc_runtime::remove_partial_files();
                 process::exit(FAILURE.into())
             }
@@ -206,7 +207,7 @@ impl Job {
     }
 
     pub fn warn(&self, warning: &Error) {
-        self.tell(warning.render_warning(self.source_of(warning)));
+        self.tell(render_warning(warning, self.source_of(warning)));
     }
 
     pub(crate) fn set_source(&self, name: &str, contents: &[u8]) {
@@ -215,7 +216,7 @@ impl Job {
     }
 
     fn complain(&self, error: &Error) {
-        self.tell(error.render(self.source_of(error)));
+        self.tell(render_error(error, self.source_of(error)));
     }
 
     fn tell(&self, text: impl Display) {

@@ -5,8 +5,9 @@ use std::path::Path;
 
 use irc::driver::{DiskCache, Driver, compiler_build};
 use irc_ir::schedule::{Schedule, Target};
-use irc_ir::{Error, Mesh, Module, Result, decode_text, stablehlo};
+use irc_ir::{Error, Mesh, Module, Result};
 use irc_passes::{Options, Warning};
+use irc_readers::{decode_text, stablehlo};
 use irc_run::{Job, MeshChoice, Precompiled, Program, ProgramArgs, ProgramFile};
 use irc_runtime::ircx::{Container, Executable, Manifest, runtime_build};
 use irc_runtime::{Compiled, Runtime};
@@ -179,7 +180,7 @@ fn read_for_mesh(
 ) -> Result<Module> {
     let file = &manifest.file;
     if is_json(file, text) {
-        let program = irc_ir::program::Program::from_json(file, text)?;
+        let program = irc_readers::program::Program::from_json(file, text)?;
         let mesh = MeshChoice::resize(&program.mesh, &manifest.mesh)?;
         return resize(
             &|mesh| program.desugar(Some(mesh)),

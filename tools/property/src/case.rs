@@ -3,9 +3,9 @@
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 use fastrand::Rng;
-use irc_ir::program::Program;
 use irc_ir::schedule::Target;
 use irc_ir::{ArrayType, DType, HostArray, Scalar};
+use irc_readers::program::Program;
 use serde::{Deserialize, Serialize};
 
 /// The choices that must not change a result.

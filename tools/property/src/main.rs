@@ -18,8 +18,8 @@ use std::process::ExitCode;
 use std::time::Instant;
 
 use clap::{Parser, ValueEnum};
-use irc_ir::program::Program;
 use irc_ir::schedule::Target;
+use irc_readers::program::Program;
 use itertools::Itertools;
 
 use crate::case::Case;

@@ -6,7 +6,7 @@ use std::collections::HashSet;
 use std::io;
 
 use irc_ir::Mesh;
-use irc_ir::program::{Arg, Body, Input, Literal, Name, Node, Operation, Program};
+use irc_readers::program::{Arg, Body, Input, Literal, Name, Node, Operation, Program};
 use itertools::{Itertools, chain};
 
 use crate::case::{Case, Tuning};

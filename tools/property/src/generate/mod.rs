@@ -9,8 +9,8 @@ mod time_loop;
 mod values;
 
 use fastrand::Rng;
-use irc_ir::program::Program;
 use irc_ir::{ArrayType, Shape};
+use irc_readers::program::Program;
 use itertools::{Itertools, chain, izip};
 use serde_json::{Value as Json, json};
 

@@ -1,0 +1,350 @@
+//! Records ops as a running function applies them.
+//!
+//! Each op is desugared at once, so a mistake is found while its author's line is still known. The
+//! ops are also kept as they were written, and get names only if the function is saved as a
+//! program.
+
+use std::cell::RefCell;
+use std::sync::Arc;
+
+use itertools::{Itertools, izip};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::{
+    Arg, Body, Closure, Desugarer, Input, Literal, Name, Node, Operand, Operation, Program,
+};
+use irc_ir::{ArrayType, DType, Error, Mesh, Module, Result, Scalar, SourceLoc, Value};
+
+/// An input, a parameter or a result of a traced op. Several may stand for one [`Value`], since an
+/// op may do nothing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Var(u32);
+
+#[derive(Clone, Debug, Default)]
+struct Block {
+    params: Vec<Var>,
+    steps: Vec<Step>,
+    results: Vec<Var>,
+}
+
+#[derive(Clone, Debug)]
+struct Step {
+    op: Operation,
+    args: Vec<Operand<Var>>,
+    bodies: Vec<Block>,
+    results: Vec<Var>,
+    loc: SourceLoc,
+}
+
+/// A function that is being traced. After an error it is of no further use.
+pub struct Tracer {
+    desugarer: Desugarer,
+    inputs: Vec<Input>,
+    /// For each [`Var`], its value, and whether the body that made it is still open.
+    vars: RefCell<Vec<(Value, bool)>>,
+    /// The steps of the innermost open body.
+    steps: RefCell<Vec<Step>>,
+}
+
+impl Tracer {
+    /// Also returns a variable for each input.
+    pub fn new(mesh: Mesh, inputs: Vec<Input>) -> Result<(Self, Vec<Var>)> {
+        let desugarer = Desugarer::new(mesh);
+        let values: Vec<_> = inputs
+            .iter()
+            .map(|input| desugarer.input(input))
+            .try_collect()?;
+        let tracer = Self {
+            desugarer,
+            inputs,
+            vars: RefCell::default(),
+            steps: RefCell::default(),
+        };
+        let vars = tracer.define(&values);
+        Ok((tracer, vars))
+    }
+
+    pub fn mesh(&self) -> &Mesh {
+        self.desugarer.mesh()
+    }
+
+    pub fn ty(&self, var: Var) -> ArrayType {
+        self.desugarer.b.ty(self.vars.borrow()[var.0 as usize].0)
+    }
+
+    /// As [`Desugarer::apply`].
+    pub fn apply(
+        &self,
+        op: Operation,
+        args: &[Operand<Var>],
+        closures: Vec<Closure<Var>>,
+        loc: &SourceLoc,
+    ) -> Result<Vec<Var>> {
+        let in_op = |error: Error| error.context(op.name()).at(loc);
+        let args: Vec<_> = args
+            .iter()
+            .map(|&arg| self.writable(arg, args, loc))
+            .try_collect()?;
+        let operand = |arg: &Operand<Var>| match *arg {
+            Operand::Value(var) => self.value(var).map(Operand::Value).map_err(in_op),
+            Operand::Literal(literal) => Ok(Operand::Literal(literal)),
+        };
+        let operands: Vec<_> = args.iter().map(operand).try_collect()?;
+        let mut bodies = vec![Block::default(); closures.len()];
+        let recorded = izip!(closures, &mut bodies).map(|(closure, block)| {
+            Closure::new(closure.params, |params| {
+                let first = self.vars.borrow().len();
+                *block = self.record(closure, params)?;
+                let values = self.values(&block.results).map_err(in_op);
+                self.vars.borrow_mut()[first..]
+                    .iter_mut()
+                    .for_each(|(_, open)| *open = false);
+                values
+            })
+        });
+        let results = self.define(&self.desugarer.apply(
+            &op,
+            &operands,
+            recorded.collect(),
+            loc,
+        )?);
+        let step = Step {
+            op,
+            args,
+            bodies,
+            results: results.clone(),
+            loc: loc.clone(),
+        };
+        self.steps.borrow_mut().push(step);
+        Ok(results)
+    }
+
+    /// Applies the nodes of a program, to one argument for each of its inputs.
+    pub fn replay(&self, program: &Program, args: &[Var]) -> Result<Vec<Var>> {
+        program.run(args, &|op, args, bodies, loc| {
+            self.apply(op.clone(), args, bodies, loc)
+        })
+    }
+
+    pub fn finish(self, outputs: Vec<String>, results: Vec<Var>) -> Result<(Module, Recording)> {
+        let values = self.values(&results)?;
+        let module = Module {
+            mesh: self.mesh().clone(),
+            inputs: self
+                .inputs
+                .iter()
+                .map(|input| input.name.text.clone())
+                .collect(),
+            outputs: outputs.clone(),
+            graph: self.desugarer.b.finish(&values)?,
+        };
+        let params = (0..self.inputs.len() as u32).map(Var).collect();
+        let main = Block {
+            params,
+            steps: self.steps.into_inner(),
+            results,
+        };
+        let dtypes = module
+            .graph
+            .result_types()
+            .iter()
+            .map(|ty| ty.dtype)
+            .collect();
+        let recording = Recording {
+            mesh: module.mesh.clone(),
+            inputs: self.inputs,
+            outputs,
+            dtypes,
+            main,
+        };
+        Ok((module, recording))
+    }
+
+    /// A file has no literal for an infinity or a NaN, so one becomes a constant, with the dtype of
+    /// the floats beside it.
+    fn writable(
+        &self,
+        arg: Operand<Var>,
+        beside: &[Operand<Var>],
+        loc: &SourceLoc,
+    ) -> Result<Operand<Var>> {
+        let Operand::Literal(Literal::Float(value)) = arg else {
+            return Ok(arg);
+        };
+        let float = |other: &Operand<Var>| match *other {
+            Operand::Value(var) if !value.is_finite() => {
+                Some(self.ty(var).dtype).filter(|dtype| dtype.is_float())
+            }
+            _ => None,
+        };
+        let Some(dtype) = beside.iter().find_map(float) else {
+            return Ok(arg);
+        };
+        let value = Arc::new(Scalar::from_f64(dtype, value).into());
+        Ok(Operand::Value(
+            self.apply(
+                Operation::Constant {
+                    dtype,
+                    value,
+                    shape: None,
+                },
+                &[],
+                Vec::new(),
+                loc,
+            )?[0],
+        ))
+    }
+
+    fn record(&self, closure: Closure<Var>, params: &[Value]) -> Result<Block> {
+        let outer = self.steps.take();
+        let params = self.define(params);
+        let results = (closure.build)(&params)?;
+        Ok(Block {
+            params,
+            steps: self.steps.replace(outer),
+            results,
+        })
+    }
+
+    fn define(&self, values: &[Value]) -> Vec<Var> {
+        let mut vars = self.vars.borrow_mut();
+        let first = vars.len() as u32;
+        vars.extend(values.iter().map(|&value| (value, true)));
+        (first..vars.len() as u32).map(Var).collect()
+    }
+
+    fn value(&self, var: Var) -> Result<Value> {
+        let (value, open) = self.vars.borrow()[var.0 as usize];
+        let escaped = || {
+            Error::new("an array is used outside the body that made it")
+                .with_help("return it from there")
+        };
+        open.then_some(value).ok_or_else(escaped)
+    }
+
+    fn values(&self, vars: &[Var]) -> Result<Vec<Value>> {
+        vars.iter().map(|&var| self.value(var)).collect()
+    }
+}
+
+/// The ops of a traced function, as they were written.
+pub struct Recording {
+    mesh: Mesh,
+    inputs: Vec<Input>,
+    outputs: Vec<String>,
+    /// One for each output.
+    dtypes: Vec<DType>,
+    main: Block,
+}
+
+impl Recording {
+    /// Inputs and outputs share a scope, so one whose name is taken gets `_out` after it.
+    pub fn into_program(mut self) -> Program {
+        let mut names = Names::default();
+        for (input, &var) in izip!(&mut self.inputs, &self.main.params) {
+            input.name = names.fresh(&input.name.text);
+            names.given.insert(var, input.name.clone());
+        }
+        let mut outputs = Vec::new();
+        let mut aliases = Vec::new();
+        for (wanted, &var, &dtype) in izip!(&self.outputs, &self.main.results, &self.dtypes) {
+            let name = names.fresh(wanted);
+            outputs.push(name.clone());
+            let Some(first) = names.given.get(&var).cloned() else {
+                names.given.insert(var, name);
+                continue;
+            };
+            // A value has one name, so one that is passed through or repeated gets another from an
+            // op that does nothing.
+            let op = Operation::Cast { dtype };
+            let args = vec![Arg::Name(first)];
+            aliases.push(Node {
+                names: vec![name],
+                op,
+                args,
+                bodies: Vec::new(),
+                loc: SourceLoc::default(),
+            });
+        }
+        let nodes = names
+            .body(self.main)
+            .nodes
+            .into_iter()
+            .chain(aliases)
+            .collect();
+        Program {
+            name: None,
+            mesh: self.mesh,
+            inputs: self.inputs,
+            nodes,
+            outputs,
+        }
+    }
+}
+
+/// No two values get the same name, so no body shadows one.
+#[derive(Default)]
+struct Names {
+    given: FxHashMap<Var, Name>,
+    taken: FxHashSet<String>,
+}
+
+impl Names {
+    fn fresh(&mut self, wanted: &str) -> Name {
+        let mut text = wanted.to_owned();
+        while !self.taken.insert(text.clone()) {
+            text += "_out";
+        }
+        Name::new(text)
+    }
+
+    fn of(&mut self, var: Var) -> Name {
+        if !self.given.contains_key(&var) {
+            let name = self.fresh(&format!("v{}", var.0));
+            self.given.insert(var, name);
+        }
+        self.given[&var].clone()
+    }
+
+    fn all(&mut self, vars: &[Var]) -> Vec<Name> {
+        vars.iter().map(|&var| self.of(var)).collect()
+    }
+
+    fn body(&mut self, block: Block) -> Body {
+        let nodes = block
+            .steps
+            .into_iter()
+            .map(|step| self.node(step))
+            .collect();
+        Body {
+            params: self.all(&block.params),
+            nodes,
+            results: self.all(&block.results),
+        }
+    }
+
+    fn node(
+        &mut self,
+        Step {
+            op,
+            args,
+            bodies,
+            results,
+            loc,
+        }: Step,
+    ) -> Node {
+        let arg = |arg| match arg {
+            Operand::Value(var) => Arg::Name(self.of(var)),
+            Operand::Literal(literal) => Arg::Literal(literal),
+        };
+        let args = args.into_iter().map(arg).collect();
+        let bodies = bodies.into_iter().map(|block| self.body(block)).collect();
+        Node {
+            names: self.all(&results),
+            op,
+            args,
+            bodies,
+            loc,
+        }
+    }
+}

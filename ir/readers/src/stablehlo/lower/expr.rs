@@ -1,0 +1,161 @@
+//! Arithmetic on arrays with operators, so that a formula reads as maths.
+//!
+//! All the floats of a formula have the type of its arguments, which is checked first, so no step
+//! can fail.
+
+use std::ops::{Add, Div, Mul, Neg, Sub};
+
+use itertools::Itertools;
+
+use irc_ir::{Builder, DType, Result, ScalarOp, Value, ensure};
+
+/// An array of `f32` or `f64`, or the result of comparing two.
+#[derive(Clone, Copy)]
+pub struct Expr<'a> {
+    b: &'a Builder,
+    value: Value,
+}
+
+/// An [`Expr`], or a number that takes the dtype of one.
+pub trait Operand<'a> {
+    fn beside(self, other: Expr<'a>) -> Expr<'a>;
+}
+
+impl<'a> Operand<'a> for Expr<'a> {
+    fn beside(self, _: Expr<'a>) -> Expr<'a> {
+        self
+    }
+}
+
+impl<'a> Operand<'a> for f64 {
+    fn beside(self, other: Expr<'a>) -> Expr<'a> {
+        Expr {
+            value: other
+                .b
+                .number(other.value, self)
+                .expect("a scalar is within every limit"),
+            ..other
+        }
+    }
+}
+
+macro_rules! functions {
+    (unary: $($unary:ident = $unary_op:ident),+; binary: $($binary:ident = $binary_op:ident),+;) => {
+        $(pub fn $unary(self) -> Self {
+            self.map(ScalarOp::$unary_op, &[self.value])
+        })+
+        $(pub fn $binary(self, other: impl Operand<'a>) -> Self {
+            self.map(ScalarOp::$binary_op, &[self.value, other.beside(self).value])
+        })+
+    };
+}
+
+impl<'a> Expr<'a> {
+    /// `formula` of `args`, of which there is at least one. Halves compute in `f32`.
+    pub fn apply<const N: usize>(
+        b: &'a Builder,
+        args: [Value; N],
+        formula: impl FnOnce([Self; N]) -> Self,
+    ) -> Result<Value> {
+        let types = b.types(&args);
+        let dtype = types[0].dtype;
+        ensure!(dtype.is_float(), "takes floats, not {dtype}");
+        ensure!(
+            types.iter().all_equal(),
+            "the types {} differ",
+            types.iter().join(" and ")
+        );
+        let mut wide = args.map(|value| Self { b, value });
+        for arg in &mut wide {
+            arg.value = b.cast(arg.value, dtype.accumulator())?;
+        }
+        let result = formula(wide).value;
+        if b.ty(result).dtype == DType::Bool {
+            Ok(result)
+        } else {
+            b.cast(result, dtype)
+        }
+    }
+
+    fn map(self, op: ScalarOp, args: &[Value]) -> Self {
+        Self {
+            value: self.b.map(op, args).expect("a formula is well typed"),
+            ..self
+        }
+    }
+
+    functions! {
+        unary: abs = Abs, sign = Sign, sqrt = Sqrt, exp = Exp, expm1 = Expm1, log = Log, log1p = Log1p, sin = Sin,
+            tan = Tan, erf = Erf, floor = Floor, round = Round;
+        binary: min = Min, pow = Pow, atan2 = Atan2, less = Lt, greater = Gt, equals = Eq;
+    }
+
+    /// `then` where this comparison holds, and `otherwise` elsewhere.
+    pub fn select(self, then: impl Operand<'a>, otherwise: Self) -> Self {
+        self.map(
+            ScalarOp::Select,
+            &[self.value, then.beside(otherwise).value, otherwise.value],
+        )
+    }
+
+    /// The highest power comes first.
+    pub fn polynomial(self, coefficients: &[f64]) -> Self {
+        Self {
+            value: self
+                .b
+                .polynomial(self.value, coefficients)
+                .expect("a formula is well typed"),
+            ..self
+        }
+    }
+
+    /// A Chebyshev series of magnitude near 1, by Clenshaw's recurrence, without the terms too
+    /// small for the dtype.
+    pub fn chebyshev(self, coefficients: &[f64]) -> Self {
+        let negligible = if self.b.ty(self.value).dtype == DType::F32 {
+            2e-9
+        } else {
+            0.0
+        };
+        let last = coefficients
+            .iter()
+            .rposition(|c| c.abs() > negligible)
+            .unwrap_or(0);
+        let twice = self + self;
+        let start = (coefficients[last].beside(self), 0.0.beside(self));
+        let (next, after) = coefficients[1..last]
+            .iter()
+            .rfold(start, |(b1, b2), &c| (twice * b1 + (c - b2), b1));
+        self * next - after + coefficients[0]
+    }
+}
+
+macro_rules! operators {
+    ($($op:ident::$method:ident),+) => {$(
+        impl<'a, T: Operand<'a>> $op<T> for Expr<'a> {
+            type Output = Self;
+
+            fn $method(self, other: T) -> Self {
+                self.map(ScalarOp::$op, &[self.value, other.beside(self).value])
+            }
+        }
+
+        impl<'a> $op<Expr<'a>> for f64 {
+            type Output = Expr<'a>;
+
+            fn $method(self, other: Expr<'a>) -> Expr<'a> {
+                self.beside(other).$method(other)
+            }
+        }
+    )+};
+}
+
+operators!(Add::add, Sub::sub, Mul::mul, Div::div);
+
+impl Neg for Expr<'_> {
+    type Output = Self;
+
+    fn neg(self) -> Self {
+        self.map(ScalarOp::Neg, &[self.value])
+    }
+}

@@ -1,0 +1,193 @@
+//! The one list of supported ops.
+
+use super::expr::Expr;
+use super::{
+    Site, collective, contraction, control, elementwise, indexed, manual, movement, reduction,
+    sharding, special,
+};
+use irc_ir::{Result, ScalarOp, Value};
+
+/// How an op becomes primitives.
+#[derive(Clone, Copy)]
+pub enum Rule {
+    /// One scalar op.
+    Map(ScalarOp),
+    /// A formula in one float.
+    Formula(fn(Expr) -> Expr),
+    /// A formula in two.
+    Formula2(for<'a> fn(Expr<'a>, Expr<'a>) -> Expr<'a>),
+    /// One result, at a cost that the sizes of the operands and the result bound.
+    Light(fn(&Site) -> Result<Value>),
+    One(fn(&Site) -> Result<Value>),
+    Many(fn(&Site) -> Result<Vec<Value>>),
+}
+
+impl Rule {
+    /// Whether it may be run at once on small constants.
+    pub fn folds(self) -> bool {
+        matches!(self, Rule::Map(_) | Rule::Light(_))
+    }
+
+    pub fn apply(self, site: &Site) -> Result<Vec<Value>> {
+        Ok(vec![match self {
+            Rule::Map(op) => elementwise::map(site, op)?,
+            Rule::Formula(formula) => Expr::apply(site.b, site.operands()?, |[x]| formula(x))?,
+            Rule::Formula2(formula) => {
+                Expr::apply(site.b, site.operands()?, |[x, y]| formula(x, y))?
+            }
+            Rule::Light(rule) | Rule::One(rule) => rule(site)?,
+            Rule::Many(rule) => return rule(site),
+        }])
+    }
+}
+
+pub fn find(op: &str) -> Option<Rule> {
+    match op.split_once('.')? {
+        ("stablehlo", name) => scalar_op(name).map(Rule::Map).or_else(|| stablehlo(name)),
+        ("chlo", name) => chlo(name),
+        ("sdy", name) => shardy(name),
+        ("func", "call") => Some(Rule::Many(control::call)),
+        _ => None,
+    }
+}
+
+fn scalar_op(name: &str) -> Option<ScalarOp> {
+    use ScalarOp::*;
+    Some(match name {
+        "abs" => Abs,
+        "add" => Add,
+        "and" => And,
+        "atan2" => Atan2,
+        "cbrt" => Cbrt,
+        "ceil" => Ceil,
+        "cosine" => Cos,
+        "count_leading_zeros" => Clz,
+        "divide" => Div,
+        "exponential" => Exp,
+        "exponential_minus_one" => Expm1,
+        "floor" => Floor,
+        "is_finite" => IsFinite,
+        "log" => Log,
+        "log_plus_one" => Log1p,
+        "maximum" => Max,
+        "minimum" => Min,
+        "multiply" => Mul,
+        "negate" => Neg,
+        "not" => Not,
+        "or" => Or,
+        "popcnt" => Popcount,
+        "power" => Pow,
+        "remainder" => Rem,
+        "round_nearest_even" => Round,
+        "rsqrt" => Rsqrt,
+        "select" => Select,
+        "shift_left" => Shl,
+        "sign" => Sign,
+        "sine" => Sin,
+        "sqrt" => Sqrt,
+        "subtract" => Sub,
+        "tan" => Tan,
+        "tanh" => Tanh,
+        "xor" => Xor,
+        _ => return None,
+    })
+}
+
+fn stablehlo(name: &str) -> Option<Rule> {
+    use Rule::*;
+    Some(match name {
+        "logistic" => Formula(special::logistic),
+        "round_nearest_afz" => Formula(special::round_away_from_zero),
+        "bitcast_convert" => Light(elementwise::bitcast),
+        "clamp" => Light(elementwise::clamp),
+        "compare" => Light(elementwise::compare),
+        "convert" => Light(elementwise::convert),
+        "reduce_precision" => One(elementwise::reduce_precision),
+        "shift_right_arithmetic" => Light(elementwise::shift_right_arithmetic),
+        "shift_right_logical" => Light(elementwise::shift_right_logical),
+
+        "broadcast_in_dim" => Light(movement::broadcast_in_dim),
+        "concatenate" => Light(movement::concatenate),
+        "constant" => One(movement::constant),
+        "iota" => One(movement::iota),
+        "pad" => One(movement::pad),
+        "reshape" => Light(movement::reshape),
+        "reverse" => Light(movement::reverse),
+        "slice" => Light(movement::slice),
+        "transpose" => Light(movement::transpose),
+
+        "dynamic_slice" => Light(indexed::dynamic_slice),
+        "dynamic_update_slice" => One(indexed::dynamic_update_slice),
+        "gather" => One(indexed::gather),
+        "scatter" => One(indexed::scatter),
+
+        "convolution" => One(contraction::convolution),
+        "dot" => One(contraction::dot),
+        "dot_general" => One(contraction::dot_general),
+        "reduce" => Many(reduction::reduce),
+        "reduce_window" => Many(reduction::reduce_window),
+        "select_and_scatter" => One(reduction::select_and_scatter),
+
+        "case" => Many(control::case),
+        "composite" => Many(control::call),
+        "if" => Many(control::branch),
+        "optimization_barrier" => Many(identity),
+        "while" => Many(control::while_loop),
+
+        "all_gather" => Many(collective::all_gather),
+        "all_reduce" => Many(collective::all_reduce),
+        "all_to_all" => Many(collective::all_to_all),
+        "collective_broadcast" => One(collective::collective_broadcast),
+        "collective_permute" => One(collective::collective_permute),
+        "partition_id" => One(manual::partition_id),
+        "reduce_scatter" => One(collective::reduce_scatter),
+        _ => return None,
+    })
+}
+
+fn chlo(name: &str) -> Option<Rule> {
+    use Rule::*;
+    Some(match name {
+        "acos" => Formula(special::acos),
+        "acosh" => Formula(special::acosh),
+        "asin" => Formula(special::asin),
+        "asinh" => Formula(special::asinh),
+        "atan" => Formula(special::atan),
+        "atanh" => Formula(special::atanh),
+        "bessel_i1e" => Formula(special::bessel_i1e),
+        "constant" => One(movement::constant),
+        "cosh" => Formula(special::cosh),
+        "digamma" => Formula(special::digamma),
+        "erf" => Map(ScalarOp::Erf),
+        "erf_inv" => One(|site| site.b.erfinv(site.operands::<1>()?[0])),
+        "erfc" => Formula(special::erfc),
+        "is_inf" => Formula(|x| x.abs().equals(f64::INFINITY)),
+        "is_neg_inf" => Formula(|x| x.equals(f64::NEG_INFINITY)),
+        "is_pos_inf" => Formula(|x| x.equals(f64::INFINITY)),
+        "lgamma" => Formula(special::lgamma),
+        "mulhi" => Light(elementwise::multiply_high),
+        "next_after" => One(elementwise::next_after),
+        "polygamma" => Formula2(special::polygamma),
+        "sinh" => Formula(special::sinh),
+        "square" => Light(|site| site.operands().and_then(|[x]| site.b.mul(x, x))),
+        "tan" => Map(ScalarOp::Tan),
+        "zeta" => Formula2(special::zeta),
+        _ => return None,
+    })
+}
+
+fn shardy(name: &str) -> Option<Rule> {
+    Some(match name {
+        "constant" => Rule::One(movement::constant),
+        "manual_computation" => Rule::Many(manual::computation),
+        "propagation_barrier" => Rule::Many(identity),
+        "reshard" | "sharding_constraint" => Rule::One(sharding::constraint),
+        "sharding_group" => Rule::Many(|_| Ok(Vec::new())),
+        _ => return None,
+    })
+}
+
+/// For ops that only steer another compiler's optimisations.
+fn identity(site: &Site) -> Result<Vec<Value>> {
+    Ok(site.args.to_vec())
+}

@@ -1,0 +1,156 @@
+//! Tensor types and their literals. A literal never takes more memory than a few times its text.
+
+use super::Cursor;
+use irc_ir::{ArrayType, DType, HostArray, Result, Scalar, Shape};
+
+/// The value of a `dense<…>` literal.
+pub enum Dense {
+    /// One element that fills a shape of any size.
+    Splat(Scalar),
+    Elements(HostArray),
+}
+
+impl Cursor<'_> {
+    /// Reads any type. The inner error names one that is well formed but that irc does not have.
+    pub(super) fn array_type(&mut self) -> Result<Result<ArrayType, String>> {
+        if self.peek_word().is_empty() && !self.sees("!") {
+            return Err(self.expected("a type"));
+        }
+        let text = self.term()?;
+        let Some(mut rest) = text
+            .rest()
+            .strip_prefix("tensor<")
+            .and_then(|rest| rest.strip_suffix('>'))
+        else {
+            return Ok(Err(format!(
+                "the type {}",
+                text.rest().split('<').next().unwrap_or_default()
+            )));
+        };
+        let mut shape = Shape::new();
+        while let Some((extent, after)) = rest.split_once('x') {
+            match extent.trim() {
+                "?" | "*" => return Ok(Err("a dynamic shape".to_owned())),
+                digits if digits.starts_with(|c: char| c.is_ascii_digit()) => {
+                    shape.push(
+                        digits
+                            .parse()
+                            .map_err(|_| text.error("an extent is malformed or past the limit"))?,
+                    );
+                }
+                _ => break,
+            }
+            rest = after;
+        }
+        let element = rest.split([',', '<']).next().unwrap_or_default().trim();
+        let Some(dtype) = dtype(element) else {
+            return Ok(Err(format!("the element type {element}")));
+        };
+        let ty = ArrayType { dtype, shape };
+        ty.check().map_err(|error| error.at(&text.loc()))?;
+        Ok(Ok(ty))
+    }
+
+    /// Reads `dense<…>` as a value of `ty`.
+    pub fn dense(&mut self, ty: &ArrayType) -> Result<Dense> {
+        self.expect_word("dense")?;
+        self.expect("<")?;
+        let value = if self.sees("\"") {
+            self.hexadecimal(ty)?
+        } else if self.sees("[") {
+            let mut elements = Vec::new();
+            self.nested(ty.dtype, &ty.shape, &mut elements)?;
+            Dense::Elements(HostArray::from_elements(ty.clone(), elements))
+        } else if self.sees(">") && ty.is_empty() {
+            Dense::Splat(Scalar::zero(ty.dtype))
+        } else {
+            Dense::Splat(self.element(ty.dtype)?)
+        };
+        self.expect(">").map(|()| value)
+    }
+
+    fn nested(&mut self, dtype: DType, shape: &[i64], elements: &mut Vec<Scalar>) -> Result<()> {
+        let Some((&extent, inner)) = shape.split_first() else {
+            return self.element(dtype).map(|element| elements.push(element));
+        };
+        let start = *self;
+        let count = self
+            .list("[]", |text| text.nested(dtype, inner, elements))?
+            .len();
+        if count as i64 != extent {
+            return Err(start.error(format!(
+                "this list has {count} entries, but its type has {extent}"
+            )));
+        }
+        Ok(())
+    }
+
+    fn element(&mut self, dtype: DType) -> Result<Scalar> {
+        let value = scalar(dtype, self.peek_word())
+            .ok_or_else(|| self.expected(&format!("a value of {dtype}")))?;
+        self.word("a value").map(|_| value)
+    }
+
+    /// The bytes in memory, of all elements or of one. Older versions of MLIR pack eight booleans
+    /// into a byte.
+    fn hexadecimal(&mut self, ty: &ArrayType) -> Result<Dense> {
+        let start = *self;
+        let digit = |byte: u8| char::from(byte).to_digit(16);
+        let byte = |pair: &[u8]| Some((digit(pair[0])? * 16 + digit(*pair.get(1)?)?) as u8);
+        let bytes: Vec<u8> = (self.string()?.strip_prefix("0x"))
+            .and_then(|digits| digits.as_bytes().chunks(2).map(byte).collect())
+            .ok_or_else(|| start.expected("pairs of hexadecimal digits after 0x"))?;
+        let length = bytes.len() as i64;
+        let booleans = |bit: &dyn Fn(usize) -> bool| {
+            Dense::Elements(HostArray::from_elements(
+                ty.clone(),
+                (0..ty.len() as usize).map(|k| bit(k).into()),
+            ))
+        };
+        Ok(match ty.dtype {
+            DType::Bool if length == ty.len() => booleans(&|k| bytes[k] != 0),
+            DType::Bool if length == (ty.len() + 7) / 8 => {
+                booleans(&|k| bytes[k / 8] >> (k % 8) & 1 == 1)
+            }
+            _ if length == ty.bytes() => Dense::Elements(HostArray::from_bytes(ty.clone(), bytes)),
+            dtype if bytes.len() == dtype.size() => {
+                Dense::Splat(HostArray::from_bytes(ArrayType::scalar(dtype), bytes).get(0))
+            }
+            _ => return Err(start.error(format!("{length} bytes do not fill {ty}"))),
+        })
+    }
+}
+
+fn dtype(name: &str) -> Option<DType> {
+    let name = match name {
+        "i1" => "bool".to_owned(),
+        _ => name.replacen("ui", "u", 1).replacen("si", "i", 1),
+    };
+    DType::ALL.into_iter().find(|dtype| dtype.name() == name)
+}
+
+fn scalar(dtype: DType, word: &str) -> Option<Scalar> {
+    if let Some(digits) = word.strip_prefix("0x") {
+        let bits = u64::from_str_radix(digits, 16).ok()?;
+        return Some(Scalar::from_bits(dtype, bits)).filter(|value| value.bits() == bits);
+    }
+    match (dtype, word) {
+        (DType::Bool, "true" | "false") => Some((word == "true").into()),
+        _ if dtype.is_float() => Some(Scalar::from_f64(dtype, word.parse().ok()?)),
+        _ => {
+            // MLIR's integers are signless, so 255 is a way to write the i8 −1.
+            let highest = if dtype.is_signed() {
+                dtype.unsigned()
+            } else {
+                dtype
+            }
+            .integer_range()
+            .1;
+            let value = word
+                .parse()
+                .ok()
+                .filter(|value| (dtype.integer_range().0..=highest).contains(value))?;
+            Some(Scalar::from_int(dtype, value))
+        }
+    }
+}

@@ -1,0 +1,142 @@
+//! The StableHLO reader, judged by the interpreter before and after the graph passes.
+//!
+//! A file in `cases` holds programs between `// -----` lines. Comments say what each must do:
+//!
+//! | Comment | Meaning |
+//! | --- | --- |
+//! | `// result: i32[2] 1 2` | The next result, to the bit. |
+//! | `// about: f64[] 0.1` | The same, to 13 digits. |
+//! | `// error: TEXT` | It is refused at this line, with this in the message. |
+//! | `// says: TEXT` | The message also holds this. |
+
+mod fuzz;
+mod limits;
+mod schedules;
+
+use irc_ir::{DType, HostArray, Module, Result, Scalar, Stage, interpret, verify};
+use irc_passes::{Options, optimize, run_named};
+use irc_readers::stablehlo;
+use itertools::{Itertools, zip_eq};
+
+const VALID: [&str; 6] = [
+    include_str!("cases/collectives.mlir"),
+    include_str!("cases/control.mlir"),
+    include_str!("cases/elementwise.mlir"),
+    include_str!("cases/movement.mlir"),
+    include_str!("cases/reductions.mlir"),
+    include_str!("cases/syntax.mlir"),
+];
+const INVALID: [&str; 1] = [include_str!("cases/errors.mlir")];
+
+fn cases(files: &[&'static str]) -> impl Iterator<Item = &'static str> {
+    files.iter().flat_map(|file| file.split("// -----\n"))
+}
+
+fn read(text: &str) -> Result<Module> {
+    stablehlo::read("case.mlir", text.as_bytes(), None)
+}
+
+fn optimized(module: Module) -> Result<Module> {
+    optimize(module, &Options::default(), &mut Vec::new())
+}
+
+/// Whether `array` is what a `result` or `about` comment says.
+fn agrees(array: &HostArray, keyword: &str, expected: &str) -> bool {
+    let Some(words) = expected.strip_prefix(&array.ty().to_string()) else {
+        return false;
+    };
+    zip_eq(array.elements(), words.split_whitespace()).all(|(got, word)| {
+        if !got.dtype().is_float() {
+            return got.to_string() == word;
+        }
+        let want = Scalar::from_f64(got.dtype(), word.parse().unwrap());
+        let is_near = keyword == "about"
+            && got.dtype() == DType::F64
+            && (got.to_f64() / want.to_f64() - 1.0).abs() < 1e-13;
+        got == want || is_near || (got.to_f64().is_nan() && want.to_f64().is_nan())
+    })
+}
+
+#[test]
+fn valid_programs_give_their_results() {
+    for text in cases(&VALID) {
+        let module = read(text).unwrap_or_else(|error| panic!("{error}\n{text}"));
+        verify(&module, Stage::Desugared).unwrap();
+        let plain = run_named(
+            module.clone(),
+            &["transform"],
+            &Options::default(),
+            &mut Vec::new(),
+        )
+        .unwrap();
+        for module in [plain, optimized(module).unwrap()] {
+            let comments = text
+                .lines()
+                .filter_map(|line| line.strip_prefix("// ")?.split_once(": "));
+            let expected = comments.filter(|(keyword, _)| ["result", "about"].contains(keyword));
+            for (array, (keyword, expected)) in zip_eq(interpret(&module.graph, &[]), expected) {
+                let got = array.elements().join(" ");
+                assert!(
+                    agrees(&array, keyword, expected),
+                    "got {} {got}, not {expected}\n{text}",
+                    array.ty()
+                );
+            }
+        }
+    }
+}
+
+#[test]
+fn invalid_programs_are_refused_at_the_guilty_line() {
+    for text in cases(&INVALID) {
+        let marked =
+            |(line, number): (&'static str, u32)| Some((line.split_once("// error: ")?.1, number));
+        let (cause, line) = text.lines().zip(1..).find_map(marked).unwrap();
+        let error = read(text).expect_err(text);
+        assert_eq!(
+            error.loc().map(|loc| loc.line),
+            Some(line),
+            "{error}\n{text}"
+        );
+        for part in text
+            .lines()
+            .filter_map(|line| line.strip_prefix("// says: "))
+            .chain([cause])
+        {
+            assert!(
+                error.to_string().contains(part),
+                "{error}\nlacks {part:?}\n{text}"
+            );
+        }
+    }
+}
+
+#[test]
+fn bytecode_is_refused_by_name() {
+    let error = stablehlo::read("step.mlirbc", b"ML\xefR\x0d\x00", None).unwrap_err();
+    assert_eq!(
+        error.message(),
+        "step.mlirbc is MLIR bytecode, which is not supported"
+    );
+}
+
+#[test]
+fn a_node_has_the_line_of_the_script_that_called_its_function() {
+    let module = read(
+        r#"func.func @roll(%x: tensor<f32>) -> tensor<f32> {
+          %0 = stablehlo.negate %x : tensor<f32> loc("neg")
+          return %0 : tensor<f32>
+        }
+        func.func @main(%x: tensor<f32>) -> tensor<f32> {
+          %0 = call @roll(%x) : (tensor<f32>) -> tensor<f32> loc(#call)
+          return %0 : tensor<f32>
+        }
+        #inner = loc("step"("h\C3\A9at.py":7:4 to :20))
+        #call = loc("jit(roll)"(callsite(#inner at "main.py":90:0)))"#,
+    );
+    let graph = module.unwrap().graph;
+    assert_eq!(
+        graph.node(graph.results()[0].node).loc.to_string(),
+        "héat.py:7:5"
+    );
+}
