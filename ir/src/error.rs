@@ -30,9 +30,24 @@ impl fmt::Display for SourceLoc {
     }
 }
 
+/// Whose fault an [`Error`] is, and so what a caller can do about it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum ErrorKind {
+    /// The program, its data or an option is wrong.
+    Invalid,
+    /// The program makes sense, but irc cannot run it, or it passes one of irc's limits.
+    Unsupported,
+    OutOfMemory,
+    /// A device, its driver, MPI, a file system or a tool failed or is missing.
+    Device,
+    /// A fault in irc.
+    Internal,
+}
+
 /// What went wrong, where in the user's program, and what to do about it.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Error {
+    kind: ErrorKind,
     message: String,
     loc: Option<SourceLoc>,
     help: Option<String>,
@@ -42,13 +57,41 @@ pub struct Error {
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 impl Error {
-    /// An error with no place yet.
+    /// An [invalid](ErrorKind::Invalid) input, with no place yet.
     pub fn new(message: impl Into<String>) -> Self {
         Self {
+            kind: ErrorKind::Invalid,
             message: message.into(),
             loc: None,
             help: None,
         }
+    }
+
+    pub fn unsupported(message: impl Into<String>) -> Self {
+        Self::new(message).with_kind(ErrorKind::Unsupported)
+    }
+
+    pub fn out_of_memory(message: impl Into<String>) -> Self {
+        Self::new(message).with_kind(ErrorKind::OutOfMemory)
+    }
+
+    pub fn device(message: impl Into<String>) -> Self {
+        Self::new(message).with_kind(ErrorKind::Device)
+    }
+
+    pub fn internal(message: impl Into<String>) -> Self {
+        Self::new(message).into_internal()
+    }
+
+    /// The same error, where only irc can have caused it.
+    pub fn into_internal(self) -> Self {
+        self.with_kind(ErrorKind::Internal)
+            .with_help("this is a fault in irc, not in the program")
+    }
+
+    pub fn with_kind(mut self, kind: ErrorKind) -> Self {
+        self.kind = kind;
+        self
     }
 
     /// Gives the error a place, unless it has one: the innermost place is the most exact.
@@ -67,6 +110,10 @@ impl Error {
     pub fn with_help(mut self, help: impl Into<String>) -> Self {
         self.help = Some(help.into());
         self
+    }
+
+    pub fn kind(&self) -> ErrorKind {
+        self.kind
     }
 
     /// The cause, without the place or the advice.
@@ -99,13 +146,17 @@ impl fmt::Display for Error {
 
 impl std::error::Error for Error {}
 
-/// Returns an [`Error`] with a formatted message.
+/// Returns an [`Error`] with a formatted message. A kind may come first, as in
+/// `bail!(Unsupported: "no {what}")`.
 #[macro_export]
 macro_rules! bail {
+    ($kind:ident: $($message:tt)+) => {
+        return Err($crate::Error::new(format!($($message)+)).with_kind($crate::ErrorKind::$kind))
+    };
     ($($message:tt)+) => { return Err($crate::Error::new(format!($($message)+))) };
 }
 
-/// Returns an [`Error`] with a formatted message unless the condition holds.
+/// As [`bail`], unless the condition holds.
 #[macro_export]
 macro_rules! ensure {
     ($condition:expr, $($message:tt)+) => { if !$condition { $crate::bail!($($message)+) } };

@@ -27,7 +27,7 @@ pub use access::{Affine, IndexMap};
 pub use builder::{Body, Builder, Value};
 pub use combiner::{Combiner, Term};
 pub use dtype::{DType, Scalar};
-pub use error::{Error, Result, SourceLoc};
+pub use error::{Error, ErrorKind, Result, SourceLoc};
 pub use graph::{Graph, Module, Node, NodeId, ValueId};
 pub use host::HostArray;
 pub use interpret::interpret;
