@@ -34,12 +34,8 @@
 #![warn(missing_docs)]
 
 mod builder;
-#[doc(hidden)]
-pub mod codegen;
 mod compiler;
 mod data;
-#[doc(hidden)]
-pub mod driver;
 mod dtype;
 mod error;
 mod grid;
@@ -50,6 +46,20 @@ mod signature;
 mod trace;
 mod tree;
 mod types;
+
+// irc's own tools use all of these; the library uses a part.
+#[cfg(feature = "internal")]
+#[doc(hidden)]
+pub mod codegen;
+#[cfg(not(feature = "internal"))]
+#[allow(dead_code, unused_imports)]
+mod codegen;
+#[cfg(feature = "internal")]
+#[doc(hidden)]
+pub mod driver;
+#[cfg(not(feature = "internal"))]
+#[allow(dead_code, unused_imports)]
+mod driver;
 
 pub use half;
 pub use irc_macros::Tree;

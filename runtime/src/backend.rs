@@ -63,7 +63,7 @@ pub(crate) struct Gemm {
 
 /// One run of a kernel.
 #[derive(Clone, Copy)]
-pub(crate) struct Call<'a> {
+pub(crate) struct Dispatch<'a> {
     pub kernel: KernelId,
     /// As [`irc_ir::schedule::Kernel`]'s calling convention says.
     pub words: &'a [i64],
@@ -81,7 +81,7 @@ pub(crate) struct Frame {
     pub offset: i64,
     /// Added to the kernel's indices, it gives the buffer's. It is zero unless the call computes
     /// periodic images.
-    pub turn: Shape,
+    pub wrap: Shape,
 }
 
 /// How much time tiling there has been.
@@ -116,7 +116,7 @@ pub(crate) trait Backend: Send {
     /// Loads the code on every device, or says why it cannot run there.
     fn load(&mut self, compiled: &Compiled) -> Result<Kernels>;
 
-    fn launch(&mut self, device: DeviceId, kernels: &Kernels, call: Call) -> Result<()>;
+    fn launch(&mut self, device: DeviceId, kernels: &Kernels, dispatch: Dispatch) -> Result<()>;
 
     /// The bytes of the largest array among the launches that it holds back to run them tile by
     /// tile, or zero.
@@ -128,7 +128,7 @@ pub(crate) trait Backend: Send {
     fn flush(&mut self) -> Result<()>;
 
     /// Notes the end of a loop's round, after which the same work is likely to come again.
-    fn lap(&mut self) -> Result<()> {
+    fn end_iteration(&mut self) -> Result<()> {
         Ok(())
     }
 
@@ -143,7 +143,7 @@ pub(crate) trait Backend: Send {
 
     /// If devices share memory, holds back the later work of each until the earlier work of all is
     /// done.
-    fn meet(&mut self) -> Result<()> {
+    fn barrier(&mut self) -> Result<()> {
         Ok(())
     }
 
@@ -184,7 +184,7 @@ pub(crate) trait Backend: Send {
     /// Exchanges the first device's outbox and inbox, each an address and a size that may be zero,
     /// with other processes.
     ///
-    /// `transport` gets addresses that MPI can use, once earlier work has filled the outbox, and a
+    /// `deliver` gets addresses that MPI can use, once earlier work has filled the outbox, and a
     /// function to call while messages travel. `interior` queues work that touches neither box; the
     /// backend calls it once, at the moment that best hides the exchange. Later work sees the inbox
     /// filled.
@@ -193,10 +193,10 @@ pub(crate) trait Backend: Send {
         outbox: (Address, usize),
         inbox: (Address, usize),
         interior: &mut dyn FnMut(&mut dyn Backend) -> Result<()>,
-        transport: &mut Transporter,
+        deliver: &mut Delivery,
     ) -> Result<()>;
 }
 
 /// [`Communicator::exchange`](crate::comm::Communicator::exchange), with its route chosen.
-pub(crate) type Transporter<'a> =
+pub(crate) type Delivery<'a> =
     dyn FnMut(*const u8, *mut u8, &mut dyn FnMut(&dyn Fn()) -> Result<()>) -> Result<()> + 'a;

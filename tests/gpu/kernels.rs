@@ -294,7 +294,7 @@ fn a_kernel_may_have_more_operands_than_fit_in_its_parameters() {
     sandbox.ok(&format!("{line} --target cpu -o cpu"));
     let all = launches(&sandbox, "", &format!("{line} --target cuda -o gpu"));
     assert!(
-        all.iter().any(|launch| launch["kernel"] == "stash_words"),
+        all.iter().any(|launch| launch["kernel"] == "set_globals"),
         "no kernel has that many operands"
     );
     assert_same_files(&sandbox);

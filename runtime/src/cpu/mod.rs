@@ -1,11 +1,11 @@
 //! The [`Backend`] for the host's cores. All the devices of the process share its memory and its
 //! threads, in turn.
 
+mod code;
 mod copy;
 mod gemm;
 mod heap;
 mod host;
-mod program;
 mod spread;
 mod tiling;
 mod workers;
@@ -14,13 +14,13 @@ use std::sync::Arc;
 
 use irc_ir::{Result, bail};
 
+use self::code::{Job, LoadedCode};
 use self::heap::HostHeap;
 use self::host::Host;
-use self::program::{Job, Program};
 use self::tiling::Tiler;
 use self::workers::Workers;
 use crate::backend::{
-    Address, Backend, BoxCopy, Call, DeviceId, Gemm, Heap, Kernels, Sweeps, Transporter,
+    Address, Backend, BoxCopy, Delivery, DeviceId, Dispatch, Gemm, Heap, Kernels, Sweeps,
 };
 use crate::{Code, Compiled, Config};
 
@@ -68,24 +68,24 @@ impl Backend for Cpu {
         let Code::Cpu(code) = &compiled.code else {
             bail!("the program has no code for the CPU")
         };
-        Ok(Arc::new(Program::load(code, &compiled.schedule)?))
+        Ok(Arc::new(LoadedCode::load(code, &compiled.schedule)?))
     }
 
-    fn launch(&mut self, device: DeviceId, kernels: &Kernels, call: Call) -> Result<()> {
-        let routine = kernels
-            .downcast_ref::<Program>()
+    fn launch(&mut self, device: DeviceId, kernels: &Kernels, dispatch: Dispatch) -> Result<()> {
+        let function = kernels
+            .downcast_ref::<LoadedCode>()
             .expect("this backend loaded it")
-            .routine(call.kernel);
+            .function(dispatch.kernel);
         if let Some(interior) = &mut self.interior {
-            interior.push(Job::new(routine, call));
-        } else if self.tiler.wants(routine, call.words) {
+            interior.push(Job::new(function, dispatch));
+        } else if self.tiler.wants(function, dispatch.words) {
             self.tiler
-                .push(device, Job::new(routine, call), &mut self.workers);
+                .push(device, Job::new(function, dispatch), &mut self.workers);
         } else {
             self.flush()?;
             spread::run(
-                routine,
-                call.words,
+                function,
+                dispatch.words,
                 self.host.cache_bytes,
                 &mut self.workers,
             );
@@ -163,21 +163,21 @@ impl Backend for Cpu {
         outbox: (Address, usize),
         inbox: (Address, usize),
         interior: &mut dyn FnMut(&mut dyn Backend) -> Result<()>,
-        transport: &mut Transporter,
+        deliver: &mut Delivery,
     ) -> Result<()> {
         self.flush()?;
         self.interior = Some(Vec::new());
         let queued = interior(self);
         let jobs = self.interior.take().unwrap_or_default();
         queued?;
-        transport(
+        deliver(
             outbox.0.0 as *const u8,
             inbox.0.0 as *mut u8,
             &mut |advance| {
                 for slab in jobs.iter().flat_map(|job| job.slabs(POLLS)) {
                     advance();
                     spread::run(
-                        &slab.routine,
+                        &slab.function,
                         &slab.words,
                         self.host.cache_bytes,
                         &mut self.workers,

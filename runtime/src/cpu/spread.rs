@@ -4,7 +4,7 @@ use irc_ir::schedule::{Kernel, Walk};
 use irc_ir::{IndexBox, Interval, Shape};
 use itertools::{Itertools, MinMaxResult};
 
-use super::program::{Routine, Words, narrow};
+use super::code::{Function, Words, narrow};
 use super::workers::Workers;
 
 /// The work that is worth handing to another thread: a few microseconds.
@@ -21,8 +21,8 @@ const TILED_RUN: i64 = 12 << 10;
 /// Rows are cut at multiples of this many elements, so that no vector is split.
 const ROW_UNIT: i64 = 64;
 
-pub(super) fn run(routine: &Routine, words: &[i64], cache_bytes: usize, workers: &mut Workers) {
-    let kernel = &routine.kernel;
+pub(super) fn run(function: &Function, words: &[i64], cache_bytes: usize, workers: &mut Workers) {
+    let kernel = &function.kernel;
     let (bound, parts) = match &kernel.walk {
         Walk::Parallel => (&[][..], 1),
         Walk::Reduce { dims, parts } => (&dims[..], *parts),
@@ -30,11 +30,11 @@ pub(super) fn run(routine: &Routine, words: &[i64], cache_bytes: usize, workers:
         Walk::Ordered { dims } => (&dims[..], 1),
     };
     // A test makes the cache tiny to see small arrays cut up.
-    let grains = routine.work(words) / GRAIN.min(cache_bytes as i64).max(1);
+    let grains = function.work(words) / GRAIN.min(cache_bytes as i64).max(1);
     if grains < 2 && parts == 1 {
-        return routine.call(words);
+        return function.call(words);
     }
-    let region = routine.region(words);
+    let region = function.region(words);
     let free = (0..region.len())
         .filter(|dim| !bound.contains(dim))
         .collect_vec();
@@ -78,13 +78,13 @@ pub(super) fn run(routine: &Routine, words: &[i64], cache_bytes: usize, workers:
             words[kernel.address_word(store.access.operand)] +=
                 kernel.operands[store.access.operand].offset(&[part]);
         }
-        if routine
+        if function
             .region(&words)
             .iter()
             .enumerate()
             .all(|(dim, range)| !range.is_empty() || bound.contains(&dim))
         {
-            routine.call(&words);
+            function.call(&words);
         }
     };
     let blocks = counts.iter().product::<i64>() as usize;

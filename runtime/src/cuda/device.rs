@@ -7,13 +7,15 @@ use std::sync::Arc;
 use irc_ir::{Error, Result, bail};
 use itertools::{Itertools, izip};
 
+use super::code::{Functions, LoadedCode, Signature, check_support};
 use super::ffi::{Context, Cublas, CublasLibrary, Device, Driver, Event, Stream};
 use super::heap::GpuHeap;
-use super::program::{Functions, Program, Signature, check_support};
 use super::queue::{Batch, Command, Entry, Queue, Resident};
-use super::staging::{Courier, Mailbox};
-use super::{GpuInfo, Version, blas, copy, stash};
-use crate::backend::{Address, Backend, BoxCopy, Call, DeviceId, Gemm, Heap, Kernels, Transporter};
+use super::staging::{Mailbox, MpiTransport};
+use super::{GpuInfo, Version, blas, copy, globals};
+use crate::backend::{
+    Address, Backend, BoxCopy, Delivery, DeviceId, Dispatch, Gemm, Heap, Kernels,
+};
 use crate::{Code, Compiled, Config, Transport};
 
 /// The first whose threads in a warp are independent, as the kernels assume.
@@ -63,7 +65,7 @@ pub(crate) struct Cuda {
     /// Whether each can read every other's memory.
     all_linked: bool,
     /// Only under MPI.
-    courier: Option<Courier>,
+    transport: Option<MpiTransport>,
 }
 
 impl Cuda {
@@ -88,17 +90,17 @@ impl Cuda {
             .permutations(2)
             .map(|pair| pair[0].context.link_to(&pair[1].context));
         let all_linked = links.fold_ok(true, |all, is_linked| all && is_linked)?;
-        let courier = world.map(|world| {
+        let transport = world.map(|world| {
             let direct = match config.transport {
                 Transport::Auto => world.takes_device_memory(),
                 Transport::Host => false,
                 Transport::Device => true,
             };
-            Courier::new(&gpus[0].context, direct)
+            MpiTransport::new(&gpus[0].context, direct)
         });
         Ok(Self {
             driver,
-            courier: courier.transpose()?,
+            transport: transport.transpose()?,
             gpus,
             all_linked,
         })
@@ -121,12 +123,12 @@ impl Cuda {
         let position = self.position(device);
         self.gpus[position]
             .queue
-            .batch_of(&program(kernels).residents[position])
+            .batch_of(&loaded(kernels).residents[position])
     }
 
-    fn courier(&mut self) -> Result<(&mut Courier, &Stream)> {
+    fn transport(&mut self) -> Result<(&mut MpiTransport, &Stream)> {
         Ok((
-            self.courier
+            self.transport
                 .as_mut()
                 .expect("only a runtime with a communicator exchanges"),
             self.gpus[0].queue.stream()?,
@@ -134,7 +136,7 @@ impl Cuda {
     }
 }
 
-fn program(kernels: &Kernels) -> &Program {
+fn loaded(kernels: &Kernels) -> &LoadedCode {
     kernels
         .downcast_ref()
         .expect("this backend loaded the kernels")
@@ -154,10 +156,11 @@ impl Backend for Cuda {
             bail!("a GPU cannot run code compiled for the CPU")
         };
         let kernels = || izip!(&schedule.kernels, &code.geometries);
-        let has_stash = kernels().any(|(kernel, geometry)| stash::capacity(kernel, geometry) > 0);
+        let has_globals =
+            kernels().any(|(kernel, geometry)| globals::capacity(kernel, geometry) > 0);
         let load = |gpu: &Gpu| {
             check_support(code, self.driver.version, &gpu.info)?;
-            Functions::load(&gpu.context, code, has_stash)
+            Functions::load(&gpu.context, code, has_globals)
                 .map(|functions| Arc::new(Resident::new(functions)))
         };
         let signatures = kernels().map(|(kernel, geometry)| Signature {
@@ -165,7 +168,7 @@ impl Backend for Cuda {
             step_word: kernel.step_word(),
             reads_step: kernel.reads_step(),
         });
-        Ok(Arc::new(Program {
+        Ok(Arc::new(LoadedCode {
             kernels: signatures.collect(),
             residents: self.gpus.iter().map(load).try_collect()?,
         }))
@@ -175,13 +178,13 @@ impl Backend for Cuda {
         &mut self,
         device: DeviceId,
         kernels: &Kernels,
-        Call { kernel, words, .. }: Call,
+        Dispatch { kernel, words, .. }: Dispatch,
     ) -> Result<()> {
         let &Signature {
             ref geometry,
             step_word,
             reads_step,
-        } = &program(kernels).kernels[kernel.0];
+        } = &loaded(kernels).kernels[kernel.0];
         let Some((grid, tiling)) = geometry.grid(words)? else {
             return Ok(());
         };
@@ -192,17 +195,21 @@ impl Backend for Cuda {
         } else {
             0
         };
-        let overflow = words.split_off(words.len().min(stash::DIRECT_WORDS));
-        batch.extend(stash::commands(stash::OVERFLOW, &overflow).chain([Command {
-            entry: Entry::Kernel(kernel),
-            grid,
-            words,
-        }]));
+        let overflow = words.split_off(words.len().min(globals::DIRECT_WORDS));
+        batch.extend(
+            globals::commands(globals::OVERFLOW, &overflow).chain([Command {
+                entry: Entry::Kernel(kernel),
+                grid,
+                words,
+            }]),
+        );
         Ok(())
     }
 
-    fn lap(&mut self) -> Result<()> {
-        self.gpus.iter_mut().try_for_each(|gpu| gpu.queue.lap())
+    fn end_iteration(&mut self) -> Result<()> {
+        self.gpus
+            .iter_mut()
+            .try_for_each(|gpu| gpu.queue.end_iteration())
     }
 
     fn flush(&mut self) -> Result<()> {
@@ -215,7 +222,7 @@ impl Backend for Cuda {
         self.all_linked
     }
 
-    fn meet(&mut self) -> Result<()> {
+    fn barrier(&mut self) -> Result<()> {
         let (true, [hub, others @ ..]) = (self.all_linked, &mut self.gpus[..]) else {
             return Ok(());
         };
@@ -295,12 +302,12 @@ impl Backend for Cuda {
         outbox: Mailbox,
         inbox: Mailbox,
         interior: &mut dyn FnMut(&mut dyn Backend) -> Result<()>,
-        transport: &mut Transporter,
+        deliver: &mut Delivery,
     ) -> Result<()> {
-        let (courier, stream) = self.courier()?;
-        courier.begin(stream, outbox, inbox)?;
+        let (transport, stream) = self.transport()?;
+        transport.begin(stream, outbox, inbox)?;
         interior(self)?;
-        let (courier, stream) = self.courier()?;
-        courier.finish(stream, outbox, inbox, transport)
+        let (transport, stream) = self.transport()?;
+        transport.finish(stream, outbox, inbox, deliver)
     }
 }

@@ -1,18 +1,18 @@
 //! NVIDIA GPUs, through a driver that is loaded at run time.
 //!
-//! [`Geometry`], [`copy`] and [`stash`] are the contract with the code generator.
+//! [`Geometry`], [`copy`] and [`globals`] are the contract with the code generator.
 
 mod blas;
+mod code;
 pub mod copy;
 mod device;
 mod ffi;
 mod geometry;
+pub mod globals;
 mod heap;
 mod probe;
-mod program;
 mod queue;
 mod staging;
-pub mod stash;
 
 pub(crate) use device::Cuda;
 use geometry::Grid;

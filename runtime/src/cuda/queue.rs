@@ -12,9 +12,9 @@ use irc_ir::Result;
 use irc_ir::schedule::KernelId;
 use rustc_hash::FxHashMap;
 
+use super::code::Functions;
 use super::ffi::{Graph, Launch, Stream};
-use super::program::Functions;
-use super::{Grid, stash};
+use super::{Grid, globals};
 
 /// A batch goes at the end of a loop's round once it has this many launches, and at any point with
 /// this many.
@@ -29,7 +29,7 @@ const MOST_BATCHES: usize = 256;
 pub(super) enum Entry {
     Kernel(KernelId),
     Copy,
-    Stash,
+    SetGlobals,
 }
 
 /// One launch.
@@ -52,7 +52,7 @@ pub(super) struct Resident {
 struct History {
     /// No graph until the second time.
     batches: FxHashMap<Vec<Command>, Option<Graph>>,
-    /// What the word at [`stash::STEP`] is once all batches so far have run.
+    /// What the word at [`globals::STEP`] is once all batches so far have run.
     first_step: Option<i64>,
 }
 
@@ -68,9 +68,9 @@ impl Resident {
         let (function, param_words) = match *entry {
             Entry::Kernel(kernel) => (&self.functions.kernels[kernel.0], 1),
             Entry::Copy => (&self.functions.copy, words.len()),
-            Entry::Stash => (
+            Entry::SetGlobals => (
                 self.functions
-                    .stash
+                    .set_globals
                     .as_ref()
                     .expect("the module has it if a kernel needs it"),
                 words.len(),
@@ -87,7 +87,7 @@ impl Resident {
     fn run(&self, stream: &Stream, batch: Vec<Command>, first_step: Option<i64>) -> Result<()> {
         let mut history = self.history.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some(step) = first_step.filter(|_| first_step != history.first_step) {
-            stash::commands(stash::STEP, &[step])
+            globals::commands(globals::STEP, &[step])
                 .try_for_each(|command| stream.launch(self.launch(&command)))?;
             history.first_step = first_step;
         }
@@ -151,7 +151,7 @@ impl Queue {
     }
 
     /// Notes the end of a loop's round. Batches that end there are the likeliest to come again.
-    pub fn lap(&mut self) -> Result<()> {
+    pub fn end_iteration(&mut self) -> Result<()> {
         if self.batch.len() >= USUAL_BATCH {
             self.stream().map(drop)
         } else {

@@ -9,12 +9,12 @@ use std::sync::Arc;
 use irc_ir::Result;
 
 use super::ffi::{Context, Event, Pinned, Stream};
-use crate::backend::{Address, Transporter};
+use crate::backend::{Address, Delivery};
 
 /// A place in GPU memory and its bytes, which may be zero.
 pub(super) type Mailbox = (Address, usize);
 
-pub(super) struct Courier {
+pub(super) struct MpiTransport {
     context: Arc<Context>,
     /// Marks the filling of the outbox, and later that of the inbox.
     filled: Event,
@@ -28,7 +28,7 @@ struct Staging {
     inbox: Pinned,
 }
 
-impl Courier {
+impl MpiTransport {
     pub fn new(context: &Arc<Context>, direct: bool) -> Result<Self> {
         let staging = || -> Result<_> {
             let outbox = Pinned::new(context, 0)?;
@@ -72,17 +72,17 @@ impl Courier {
         compute: &Stream,
         outbox: Mailbox,
         inbox: Mailbox,
-        transport: &mut Transporter,
+        deliver: &mut Delivery,
     ) -> Result<()> {
         let Some(staging) = &self.staging else {
             self.filled.synchronize()?;
-            return transport(outbox.0.0 as *const u8, inbox.0.0 as *mut u8, &mut |_| {
+            return deliver(outbox.0.0 as *const u8, inbox.0.0 as *mut u8, &mut |_| {
                 Ok(())
             });
         };
         // This also waits for the last exchange's upload, which reads the pinned inbox.
         staging.stream.synchronize()?;
-        transport(staging.outbox.as_ptr(), staging.inbox.as_ptr(), &mut |_| {
+        deliver(staging.outbox.as_ptr(), staging.inbox.as_ptr(), &mut |_| {
             Ok(())
         })?;
         staging

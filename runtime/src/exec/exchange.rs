@@ -208,9 +208,9 @@ impl ExchangePlan {
                     backend.copy(DeviceId(position), &program.kernels, &copies)
                 })
         };
-        backend.meet()?;
+        backend.barrier()?;
         copy_all(backend, |plan| &plan.before)?;
-        backend.meet()?;
+        backend.barrier()?;
         self.deliver(&program.runtime, backend, &mailboxes, interior)?;
         copy_all(backend, |plan| &plan.after)
     }

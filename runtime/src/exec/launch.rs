@@ -11,7 +11,7 @@ use smallvec::SmallVec;
 use super::plan::Planner;
 use super::slots::Slots;
 use super::{Loaded, product};
-use crate::backend::{Backend, Call, DeviceId, Frame};
+use crate::backend::{Backend, DeviceId, Dispatch, Frame};
 
 pub(super) struct LaunchPlan {
     kernel: KernelId,
@@ -118,7 +118,7 @@ impl LaunchPlan {
                 backend.launch(
                     part.device,
                     &program.kernels,
-                    Call {
+                    Dispatch {
                         kernel: self.kernel,
                         words: &words,
                         frames: &part.frames,
@@ -222,21 +222,21 @@ impl Site<'_> {
             };
             images
                 .into_iter()
-                .map(|(range, turn)| (range.intersect(region), turn))
+                .map(|(range, wrap)| (range.intersect(region), wrap))
                 .filter(|(range, _)| !range.is_empty())
                 .collect_vec()
         });
         let part = |images: Vec<(Interval, i64)>| {
-            let (region, turn): (Vec<_>, Vec<_>) = images.into_iter().unzip();
-            self.part(region.into_iter().collect(), &turn)
+            let (region, wrap): (Vec<_>, Vec<_>) = images.into_iter().unzip();
+            self.part(region.into_iter().collect(), &wrap)
         };
         images.multi_cartesian_product().map(part).collect()
     }
 
-    /// The call for `region`, which stands for the cells `turn` away.
-    fn part(&self, region: IndexBox, turn: &[i64]) -> Result<Part> {
+    /// The call for `region`, which stands for the cells `wrap` away.
+    fn part(&self, region: IndexBox, wrap: &[i64]) -> Result<Part> {
         let frames = (0..self.kernel.operands.len())
-            .map(|operand| self.frame(operand, turn))
+            .map(|operand| self.frame(operand, wrap))
             .collect_vec();
         self.kernel
             .accesses()
@@ -250,26 +250,26 @@ impl Site<'_> {
         Ok(Part {
             device: self.device,
             region,
-            is_image: turn.iter().any(|&by| by != 0),
+            is_image: wrap.iter().any(|&by| by != 0),
             bounds,
             frames,
         })
     }
 
-    fn frame(&self, operand: usize, domain_turn: &[i64]) -> Frame {
+    fn frame(&self, operand: usize, domain_wrap: &[i64]) -> Frame {
         let array = self.launch.operand(operand);
         let held = self.held(operand);
         let decl = self.planner.schedule.array(array);
-        let mut turn = Shape::from_elem(0, held.len());
+        let mut wrap = Shape::from_elem(0, held.len());
         if let Placement::Owned(partition) = &decl.placement {
-            for (cut, turn) in izip!(&partition.0, &mut turn).filter(|(cut, _)| cut.is_split()) {
-                *turn = self
+            for (cut, wrap) in izip!(&partition.0, &mut wrap).filter(|(cut, _)| cut.is_split()) {
+                *wrap = self
                     .launch
                     .domain
                     .0
                     .iter()
                     .position(|along| along == cut)
-                    .map_or(0, |dim| domain_turn[dim]);
+                    .map_or(0, |dim| domain_wrap[dim]);
             }
         }
         if self
@@ -278,12 +278,12 @@ impl Site<'_> {
             .iter()
             .any(|output| output.array == array && output.buffer == Buffering::Partial)
         {
-            turn[0] = held[0].lo;
+            wrap[0] = held[0].lo;
         }
         Frame {
             class: self.planner.classes[array.index()],
-            offset: decl.layout.origin(&held) + decl.layout.offset(&turn),
-            turn,
+            offset: decl.layout.origin(&held) + decl.layout.offset(&wrap),
+            wrap,
         }
     }
 
@@ -301,7 +301,7 @@ impl Site<'_> {
             let touched = access.map[dim]
                 .period
                 .map_or(touched[dim], |period| Interval::new(0, period))
-                .shift(frame.turn[dim]);
+                .shift(frame.wrap[dim]);
             ensure!(
                 room[dim].covers(touched),
                 "rank {} holds {room} of {}, but {} reaches {touched}",

@@ -364,7 +364,7 @@ impl<'a, 'o> Machine<'a, 'o> {
                     self.release(&tail.handed)?;
                 }
             }
-            self.backend.lap()?;
+            self.backend.end_iteration()?;
         }
         self.nesting -= 1;
         state.extend(tail_state);

@@ -4,7 +4,7 @@ use std::cell::Cell;
 
 use irc_ir::schedule::{Expr, Kernel, KernelId};
 use irc_ir::{Affine, IndexBox, Interval};
-use irc_runtime::cuda::{Axis, Geometry, stash};
+use irc_runtime::cuda::{Axis, Geometry, globals};
 use itertools::{Itertools, chain, izip};
 
 use super::libdevice::Libdevice;
@@ -99,10 +99,10 @@ impl<'a, 'b> Frame<'a, 'b> {
         fill: impl FnOnce(&Self),
     ) {
         let count = kernel.word_count() + geometry.word_count();
-        let params = vec![Ty::from(Elem::I64); count.min(stash::DIRECT_WORDS)];
+        let params = vec![Ty::from(Elem::I64); count.min(globals::DIRECT_WORDS)];
         let body = b.function_body(&params, |params| {
             let stashed = (0..count - params.len())
-                .map(|position| service::stashed_word(b, stash::OVERFLOW + position));
+                .map(|position| service::stashed_word(b, globals::OVERFLOW + position));
             fill(&Self::new(
                 b,
                 id,
@@ -193,7 +193,7 @@ impl<'a, 'b> Frame<'a, 'b> {
     }
 
     pub fn step(&self) -> Val<'b> {
-        self.words[self.kernel.step_word()] + service::stashed_word(self.b, stash::STEP)
+        self.words[self.kernel.step_word()] + service::stashed_word(self.b, globals::STEP)
     }
 
     /// Where an operand's global index 0 would lie.

@@ -26,7 +26,7 @@ mod transpose;
 use irc_ir::schedule::{Kernel, KernelId, Schedule, Walk};
 use irc_ir::{Error, Result, bail};
 use irc_runtime::CudaCode;
-use irc_runtime::cuda::{Geometry, stash};
+use irc_runtime::cuda::{Geometry, globals};
 use itertools::{Itertools, izip};
 use melior::ir::{BlockLike, Module};
 
@@ -166,7 +166,7 @@ fn build_module<'s>(
         .map(|strategy| strategy.geometry())
         .collect_vec();
     let stashed = izip!(&kernels, &geometries)
-        .map(|(kernel, geometry)| stash::capacity(kernel, geometry))
+        .map(|(kernel, geometry)| globals::capacity(kernel, geometry))
         .max();
     let module = session.build(|b| {
         let body = b.region(&[], |_| {

@@ -1,6 +1,6 @@
 //! The kernels that the runtime itself launches. Each takes a table of words by value.
 
-use irc_runtime::cuda::{copy, stash};
+use irc_runtime::cuda::{copy, globals};
 
 use super::thread::{GLOBAL, coordinate, divide, global_pointer, variable};
 use crate::codegen::mlir::{Builder, Cmp, Elem, Val};
@@ -69,10 +69,10 @@ fn stash_slot<'b>(b: &'b Builder<'b>, position: Val<'b>, words: usize) -> Val<'b
     variable(b, "stash", GLOBAL, 8 * words as i64).offset(Elem::I64, position)
 }
 
-/// Fills the [`stash`], which has room for `words`. It must be defined before any kernel reads
+/// Fills the [`globals`], which has room for `words`. It must be defined before any kernel reads
 /// that.
 pub(super) fn define_stash<'b>(b: &'b Builder<'b>, words: usize) {
-    define(b, stash::KERNEL, stash::BATCH + 1, |table| {
+    define(b, globals::KERNEL, globals::BATCH + 1, |table| {
         let thread = coordinate(b, "gpu.thread_id", 'x');
         let position = table(b.i64(0)) + thread.resize(Elem::I64, false);
         stash_slot(b, position, words).store(table(thread + 1), 8);

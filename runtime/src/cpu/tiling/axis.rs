@@ -7,7 +7,7 @@ use itertools::Itertools;
 use rustc_hash::FxHashMap;
 
 use super::touch::Touch;
-use crate::cpu::program::Job;
+use crate::cpu::code::Job;
 
 /// A dimension of the chain's largest job, and those that keep step with it. Any lining up is
 /// sound; a poor one only makes for large skews.
@@ -28,9 +28,9 @@ impl Axis {
     pub fn all(jobs: &[Job], touches: &[Vec<Touch>]) -> Vec<Self> {
         let parallel = jobs
             .iter()
-            .positions(|job| job.routine.kernel.walk == Walk::Parallel)
+            .positions(|job| job.function.kernel.walk == Walk::Parallel)
             .collect_vec();
-        let points = |&job: &usize| jobs[job].routine.points(&jobs[job].words);
+        let points = |&job: &usize| jobs[job].function.points(&jobs[job].words);
         let Some(anchor) = parallel.iter().copied().rev().max_by_key(points) else {
             return Vec::new();
         };

@@ -3,7 +3,7 @@
 use rustc_hash::FxHashMap;
 
 use crate::backend::Address;
-use crate::cpu::program::Job;
+use crate::cpu::code::Job;
 
 /// A chain holds at most this many jobs…
 const MOST_JOBS: usize = 2048;
@@ -24,8 +24,8 @@ pub(super) struct Chain {
 
 impl Chain {
     pub fn push(&mut self, job: Job) {
-        let kernel = &job.routine.kernel;
-        let points = job.routine.points(&job.words);
+        let kernel = &job.function.kernel;
+        let points = job.function.points(&job.words);
         for (operand, layout) in kernel.operands.iter().enumerate() {
             let written = self.buffers.entry(job.buffer(operand)).or_default();
             *written = kernel.writes(operand).then(|| layout.bytes()).max(*written);
@@ -52,13 +52,13 @@ impl Chain {
     /// Whether a job is small, and may run before all of these. A loop's clock then runs ahead of
     /// its fields, and a branch on it need not wait for them.
     pub fn lets_pass(&self, job: &Job) -> bool {
-        let kernel = &job.routine.kernel;
+        let kernel = &job.function.kernel;
         let is_free = |operand| {
             self.buffers
                 .get(&job.buffer(operand))
                 .is_none_or(|written| written.is_none() && !kernel.writes(operand))
         };
-        SMALL * job.routine.points(&job.words) <= self.most_points
+        SMALL * job.function.points(&job.words) <= self.most_points
             && (0..kernel.operands.len()).all(is_free)
     }
 }

@@ -9,14 +9,14 @@ use super::axis::Axis;
 use super::skew::Skews;
 use super::sweep::Tiling;
 use super::touch::Touch;
-use crate::cpu::program::Job;
+use crate::cpu::code::Job;
 
 /// Entering a kernel.
 const CALL_COST: f64 = 1000.0;
 /// A jump to another stretch of memory. The prefetchers run on past the end of one, and are late
 /// for the next.
 const RUN_COST: f64 = 3000.0;
-/// A unit of a routine's weight.
+/// A unit of a function's weight.
 const WORK_COST: f64 = 0.03;
 
 #[derive(Clone, Copy)]
@@ -97,7 +97,7 @@ impl Demand {
         }
         let points = jobs
             .iter()
-            .map(|job| job.routine.points(&job.words) as f64)
+            .map(|job| job.function.points(&job.words) as f64)
             .collect_vec();
         Self {
             axes: axes
@@ -111,7 +111,7 @@ impl Demand {
             untiled_traffic: touches.iter().map(|touches| traffic_alone(touches)).sum(),
             work: jobs
                 .iter()
-                .map(|job| job.routine.work(&job.words) as f64)
+                .map(|job| job.function.work(&job.words) as f64)
                 .sum(),
             passes: points.iter().sum::<f64>() / points.iter().copied().fold(1.0, f64::max),
         }

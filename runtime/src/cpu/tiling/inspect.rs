@@ -8,12 +8,12 @@ use itertools::Itertools;
 
 use super::chain::Chain;
 use crate::backend::Address;
-use crate::cpu::program::{Job, narrow};
+use crate::cpu::code::{Job, narrow};
 
 /// The same work as at most `most` jobs, in order, each with the values of its run-time indices if
 /// they can be known before the `pending` jobs have run.
 pub(super) fn localise(job: Job, pending: &Chain, most: i64) -> Vec<Job> {
-    let kernel = &job.routine.kernel;
+    let kernel = &job.function.kernel;
     let region = job.region();
     let shifts = kernel
         .accesses()
@@ -103,7 +103,7 @@ fn varies(kernel: &Kernel, roots: &[ExprId], dim: usize) -> bool {
 /// The kernel's first `count` expressions at one point, where they are sure to be what the kernel
 /// will compute.
 fn evaluate(job: &Job, index: &[i64], count: usize, settled: &[bool]) -> Vec<Option<Scalar>> {
-    let kernel = &job.routine.kernel;
+    let kernel = &job.function.kernel;
     let mut values: Vec<Option<Scalar>> = Vec::with_capacity(count);
     for (expr, _) in &kernel.exprs[..count] {
         let value = |id: &ExprId| values[id.index()];
@@ -134,7 +134,7 @@ fn evaluate(job: &Job, index: &[i64], count: usize, settled: &[bool]) -> Vec<Opt
 }
 
 fn load(job: &Job, access: &Access, index: &[i64], values: &[Option<Scalar>]) -> Option<Scalar> {
-    let kernel = &job.routine.kernel;
+    let kernel = &job.function.kernel;
     let mut place = access.map.apply(index);
     let layout = &kernel.operands[access.operand];
     for &(dim, shift) in &access.shifts {

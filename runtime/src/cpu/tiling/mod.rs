@@ -20,8 +20,8 @@ use irc_ir::schedule::{Layout, Walk};
 
 use self::chain::Chain;
 use self::model::Model;
+use super::code::{Function, Job};
 use super::host::Host;
-use super::program::{Job, Routine};
 use super::spread;
 use super::workers::Workers;
 use crate::backend::{Address, DeviceId, Sweeps};
@@ -71,32 +71,32 @@ impl Tiler {
         self.chains[device.0].writes_near(address)
     }
 
-    pub fn wants(&self, routine: &Routine, words: &[i64]) -> bool {
+    pub fn wants(&self, function: &Function, words: &[i64]) -> bool {
         let Some(threshold) = self.threshold else {
             return false;
         };
-        match &routine.kernel.walk {
+        match &function.kernel.walk {
             Walk::Parallel => {
-                let point: usize = routine
+                let point: usize = function
                     .kernel
                     .operands
                     .iter()
                     .map(|layout| layout.dtype.size())
                     .sum();
                 self.largest > 0
-                    || (routine.points(words) as usize).saturating_mul(point) > threshold
+                    || (function.points(words) as usize).saturating_mul(point) > threshold
             }
             Walk::Reduce { parts: 2.., .. } => false,
-            _ => self.largest > 0 && (1..=SMALL_WORK).contains(&routine.work(words)),
+            _ => self.largest > 0 && (1..=SMALL_WORK).contains(&function.work(words)),
         }
     }
 
     pub fn push(&mut self, device: DeviceId, job: Job, workers: &mut Workers) {
         let chain = &mut self.chains[device.0];
-        let points = job.routine.points(&job.words);
+        let points = job.function.points(&job.words);
         if chain.lets_pass(&job) {
             return spread::run(
-                &job.routine,
+                &job.function,
                 &job.words,
                 self.model.host.cache_bytes,
                 workers,
@@ -109,7 +109,7 @@ impl Tiler {
                 .min(2 * points as usize * layout.dtype.size())
         };
         self.largest = job
-            .routine
+            .function
             .kernel
             .operands
             .iter()
@@ -147,7 +147,7 @@ impl Tiler {
                     }
                     None => {
                         spread::run(
-                            &first.routine,
+                            &first.function,
                             &first.words,
                             self.model.host.cache_bytes,
                             workers,

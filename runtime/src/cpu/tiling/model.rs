@@ -15,8 +15,8 @@ use super::demand::{Demand, Extent};
 use super::skew::Skews;
 use super::sweep::{ROW_UNIT, Sweep, Tiling};
 use super::touch::Touch;
+use crate::cpu::code::Job;
 use crate::cpu::host::Host;
-use crate::cpu::program::Job;
 
 /// The share of the cache that tiles may fill.
 const FILL: f64 = 0.75;
@@ -84,7 +84,7 @@ impl Model {
         // comes round if it does.
         let repeats = |&count: &usize| {
             jobs.get(count)
-                .is_none_or(|next| std::sync::Arc::ptr_eq(&next.routine, &jobs[0].routine))
+                .is_none_or(|next| std::sync::Arc::ptr_eq(&next.function, &jobs[0].function))
         };
         let step = (1..=jobs.len()).find(repeats).unwrap_or(jobs.len());
         let longer = |&count: &usize| {
@@ -219,8 +219,8 @@ fn digest(jobs: &[Job]) -> u64 {
     let mut hasher = FxHasher::default();
     jobs.iter().for_each(|job| {
         (
-            std::sync::Arc::as_ptr(&job.routine),
-            &job.words[..job.routine.kernel.step_word()],
+            std::sync::Arc::as_ptr(&job.function),
+            &job.words[..job.function.kernel.step_word()],
         )
             .hash(&mut hasher)
     });

@@ -15,7 +15,7 @@ use rustc_hash::FxHashMap;
 use super::axis::Axis;
 use super::touch::Touch;
 use crate::backend::Address;
-use crate::cpu::program::Job;
+use crate::cpu::code::Job;
 
 const VECTOR_BYTES: usize = 64;
 
@@ -191,7 +191,7 @@ impl<'a> Skews<'a> {
         };
         Some(match touch.index(class.dim?).filter(keeps_step) {
             Some(index) => Interval::new(0, 1)
-                .shift(class.scale * (index.offset + touch.frame.turn[class.dim?])),
+                .shift(class.scale * (index.offset + touch.frame.wrap[class.dim?])),
             None => difference(
                 class.image(&touch.ranges()),
                 coordinate.image(&touch.points),

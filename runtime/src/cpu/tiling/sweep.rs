@@ -11,7 +11,7 @@ use irc_ir::{Affine, IndexBox, Interval, Shape};
 use itertools::{Itertools, izip};
 
 use super::skew::Skews;
-use crate::cpu::program::{Job, Words, narrow};
+use crate::cpu::code::{Job, Words, narrow};
 use crate::cpu::workers::{Apart, Workers, wait_until};
 
 /// Rows are cut at multiples of this many elements.
@@ -186,7 +186,7 @@ impl<'a> Sweep<'a> {
             }
             Some((
                 position as i64,
-                &*strand.job.routine,
+                &*strand.job.function,
                 strand.runs[across.len()],
                 words,
             ))
@@ -212,10 +212,10 @@ impl<'a> Sweep<'a> {
         };
         let strands = self.strands.len() as i64;
         for index in 0..wave.count {
-            for (position, routine, run, words) in &mut mine {
+            for (position, function, run, words) in &mut mine {
                 if run.restrict(words, wave.tile(index)) {
                     follow(index * strands + *position + 1);
-                    routine.call(words);
+                    function.call(words);
                     progress.store(index * strands + *position + 1, Release);
                 }
             }

@@ -4,7 +4,7 @@ use irc_ir::schedule::Access;
 use irc_ir::{Affine, IndexBox, Interval};
 
 use crate::backend::{Address, Frame};
-use crate::cpu::program::Job;
+use crate::cpu::code::Job;
 
 /// An access that some points of a job make.
 pub(super) struct Touch<'a> {
@@ -20,7 +20,7 @@ pub(super) struct Touch<'a> {
 impl<'a> Touch<'a> {
     /// Stores come first.
     pub fn all(job: &'a Job) -> Vec<Self> {
-        let kernel = &job.routine.kernel;
+        let kernel = &job.function.kernel;
         let region = job.region();
         let stores = kernel.stores.iter().map(|store| (&store.access, true));
         let touch = |(access, writes): (&'a Access, bool)| {
@@ -43,7 +43,7 @@ impl<'a> Touch<'a> {
     }
 
     pub fn element_size(&self) -> usize {
-        self.job.routine.kernel.operands[self.access.operand]
+        self.job.function.kernel.operands[self.access.operand]
             .dtype
             .size()
     }
@@ -91,7 +91,7 @@ impl<'a> Touch<'a> {
                 .filter(|bounds| !bounds.is_empty())
                 .unwrap_or(Interval::new(0, 1)),
         };
-        range.shift(self.frame.turn[dim])
+        range.shift(self.frame.wrap[dim])
     }
 
     pub fn ranges(&self) -> IndexBox {
@@ -107,6 +107,6 @@ impl<'a> Touch<'a> {
         indices
             .map(|index| index.image(&self.points))
             .collect::<IndexBox>()
-            .shift(&self.frame.turn)
+            .shift(&self.frame.wrap)
     }
 }

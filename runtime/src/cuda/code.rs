@@ -8,10 +8,10 @@ use itertools::Itertools;
 
 use super::ffi::{Context, Function, Module};
 use super::queue::Resident;
-use super::{Geometry, GpuInfo, Version, copy, stash};
+use super::{Geometry, GpuInfo, Version, copy, globals};
 use crate::CudaCode;
 
-pub(super) struct Program {
+pub(super) struct LoadedCode {
     pub kernels: Vec<Signature>,
     /// One for each GPU in use.
     pub residents: Vec<Arc<Resident>>,
@@ -28,22 +28,22 @@ pub(super) struct Functions {
     pub kernels: Vec<Function>,
     pub copy: Function,
     /// Only if some kernel needs it.
-    pub stash: Option<Function>,
+    pub set_globals: Option<Function>,
 }
 
 impl Functions {
-    pub fn load(context: &Arc<Context>, code: &CudaCode, has_stash: bool) -> Result<Self> {
+    pub fn load(context: &Arc<Context>, code: &CudaCode, has_globals: bool) -> Result<Self> {
         let module = Module::load(context, &code.ptx)?;
         let kernels = (0..code.geometries.len())
             .map(|id| module.function(&KernelId(id).to_string()))
             .try_collect()?;
-        let stash = has_stash
-            .then(|| module.function(stash::KERNEL))
+        let set_globals = has_globals
+            .then(|| module.function(globals::KERNEL))
             .transpose()?;
         Ok(Self {
             kernels,
             copy: module.function(copy::KERNEL)?,
-            stash,
+            set_globals,
         })
     }
 }

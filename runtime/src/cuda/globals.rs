@@ -9,7 +9,7 @@ use irc_ir::schedule::Kernel;
 use super::queue::{Command, Entry};
 use super::{Geometry, Grid};
 
-pub const KERNEL: &str = "stash_words";
+pub const KERNEL: &str = "set_globals";
 pub const BATCH: usize = 256;
 
 /// The position of a number that kernels add to their step word, so that one graph serves any
@@ -40,7 +40,7 @@ pub(super) fn commands(position: usize, words: &[i64]) -> impl Iterator<Item = C
             let mut table = [&[position], batch].concat();
             table.resize(1 + BATCH, 0);
             Command {
-                entry: Entry::Stash,
+                entry: Entry::SetGlobals,
                 grid: Grid {
                     blocks: [1, 1],
                     threads: batch.len() as u32,

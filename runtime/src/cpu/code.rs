@@ -12,14 +12,14 @@ use libloading::Library;
 use smallvec::SmallVec;
 
 use crate::CpuCode;
-use crate::backend::{Address, Call, Frame};
+use crate::backend::{Address, Dispatch, Frame};
 
 pub(super) type Words = SmallVec<[i64; 24]>;
 
-pub(super) struct Program(Vec<Arc<Routine>>);
+pub(super) struct LoadedCode(Vec<Arc<Function>>);
 
 /// A kernel with its code.
-pub(super) struct Routine {
+pub(super) struct Function {
     pub kernel: Kernel,
     /// About how many bytes of vector arithmetic a point takes: a core gets through some 200 a
     /// nanosecond.
@@ -35,7 +35,7 @@ struct SharedObject {
     _file: File,
 }
 
-impl Program {
+impl LoadedCode {
     pub fn load(code: &CpuCode, schedule: &Schedule) -> Result<Self> {
         if schedule.kernels.is_empty() {
             return Ok(Self(Vec::new()));
@@ -57,11 +57,11 @@ impl Program {
             library,
             _file: file,
         });
-        let routine = |(position, kernel): (usize, &Kernel)| {
-            // SAFETY: every kernel has this signature, and the routine keeps the library loaded.
+        let function = |(position, kernel): (usize, &Kernel)| {
+            // SAFETY: every kernel has this signature, and the function keeps the library loaded.
             let entry = *unsafe { object.library.get(KernelId(position).to_string()) }
                 .map_err(|error| failure(&error))?;
-            Ok(Arc::new(Routine {
+            Ok(Arc::new(Function {
                 kernel: kernel.clone(),
                 weight: weigh(kernel),
                 entry,
@@ -72,12 +72,12 @@ impl Program {
             .kernels
             .iter()
             .enumerate()
-            .map(routine)
+            .map(function)
             .try_collect()
             .map(Self)
     }
 
-    pub fn routine(&self, kernel: KernelId) -> &Arc<Routine> {
+    pub fn function(&self, kernel: KernelId) -> &Arc<Function> {
         &self.0[kernel.0]
     }
 }
@@ -116,9 +116,9 @@ fn weigh(kernel: &Kernel) -> i64 {
         .sum()
 }
 
-impl Routine {
+impl Function {
     pub fn call(&self, words: &[i64]) {
-        // SAFETY: the words are those of a `Call`, whose accesses the executor checked against live
+        // SAFETY: the words are those of a `Dispatch`, whose accesses the executor checked against live
         // buffers, with the same box or a part of it. Calls that run at once touch no common
         // element, unless both only read it.
         unsafe { (self.entry)(words.as_ptr()) }
@@ -151,7 +151,7 @@ pub(super) fn narrow(words: &mut [i64], dim: usize, range: Interval) {
 /// A call that is kept for later.
 #[derive(Clone)]
 pub(super) struct Job {
-    pub routine: Arc<Routine>,
+    pub function: Arc<Function>,
     pub words: Words,
     pub frames: Vec<Frame>,
     /// The values of the kernel's run-time indices, if they are known and the same at all its
@@ -160,28 +160,28 @@ pub(super) struct Job {
 }
 
 impl Job {
-    pub fn new(routine: &Arc<Routine>, call: Call) -> Self {
+    pub fn new(function: &Arc<Function>, dispatch: Dispatch) -> Self {
         Self {
-            routine: routine.clone(),
-            words: call.words.into(),
-            frames: call.frames.to_vec(),
+            function: function.clone(),
+            words: dispatch.words.into(),
+            frames: dispatch.frames.to_vec(),
             shifts: Vec::new(),
         }
     }
 
     pub fn region(&self) -> IndexBox {
-        self.routine.region(&self.words)
+        self.function.region(&self.words)
     }
 
     /// Where the operand's buffer starts.
     pub fn buffer(&self, operand: usize) -> Address {
-        Address(self.words[self.routine.kernel.address_word(operand)] as u64)
+        Address(self.words[self.function.kernel.address_word(operand)] as u64)
             .offset(-self.frames[operand].offset)
     }
 
     /// The indices that the device holds, along a dimension that the kernel indexes at run time.
     pub fn bounds(&self, operand: usize, dim: usize) -> Interval {
-        let kernel = &self.routine.kernel;
+        let kernel = &self.function.kernel;
         let position = kernel
             .bounded()
             .binary_search(&(operand, dim))
