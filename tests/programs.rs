@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 
 use irc_ir::{Graph, HostArray, Mesh, Module, Op, interpret};
 use irc_passes::{Options, run_named};
-use irc_readers::program::Program;
+use irc_readers::program::Ast;
 use irc_run::MeshChoice;
 use itertools::{Itertools, izip};
 
@@ -101,7 +101,7 @@ pub fn programs() -> Vec<PathBuf> {
 
 /// A program, saved in a sandbox with its inputs.
 struct Case {
-    program: Program,
+    program: Ast,
     sandbox: Sandbox,
     meshes: Vec<Mesh>,
 }
@@ -120,7 +120,7 @@ impl Case {
             );
             text = text.replace(from, to);
         }
-        let program = Program::from_json("program.json", text.as_bytes()).unwrap();
+        let program = Ast::from_json("program.json", text.as_bytes()).unwrap();
         let sandbox = Sandbox::new();
         sandbox.write("program.json", &text);
         let case = Self {

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use irc::driver::Driver;
 use irc_ir::schedule::{Action, Target};
 use irc_ir::{Mesh, Rank};
-use irc_readers::program::Program;
+use irc_readers::program::Ast;
 use irc_runtime::{Compiled, Config, DeviceArray, Runtime, Sweeps};
 use itertools::{Itertools, izip};
 
@@ -20,7 +20,7 @@ fn solvers_are_tiled_in_time() {
         let text = fs::read_to_string(file)
             .unwrap()
             .replace("37, 45]", "2037, 1045]");
-        let program = Program::from_json("solver.json", text.as_bytes()).unwrap();
+        let program = Ast::from_json("solver.json", text.as_bytes()).unwrap();
         let module = program
             .desugar(Some(&Mesh::new([("x", 1), ("y", 1)]).unwrap()))
             .unwrap();
@@ -100,7 +100,7 @@ fn dead_fields_do_not_pile_up_behind_a_larger_launch() {
         "nodes": [{"name": "raised", "op": "add", "args": ["large", 1]},
                   {"name": "end", "op": "repeat", "args": ["u"], "count": 500, "body": {"params": ["step", "v"],
                    "nodes": [{"name": "next", "op": "roll", "args": ["v"], "shift": 1, "axis": 0}], "results": ["next"]}}]}"#;
-    let module = Program::from_json("piles.json", text.as_bytes())
+    let module = Ast::from_json("piles.json", text.as_bytes())
         .unwrap()
         .desugar(None)
         .unwrap();

@@ -127,7 +127,7 @@ impl<A: Traced, R: Traced> Jit<A, R> {
             &flat.structure,
             inputs(leaf_names("input", &args), &leaf_types(&flat)?),
         )?;
-        Program::new(function.recording.into_program())
+        Program::new(function.recording.into_ast())
     }
 
     #[inline]

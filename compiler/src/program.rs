@@ -31,12 +31,12 @@ use crate::{Array, ArrayType, Result, Traced};
 /// ```
 #[derive(Clone)]
 pub struct Program {
-    source: program::Program,
+    source: program::Ast,
     module: Module,
 }
 
 impl Program {
-    pub(crate) fn new(source: program::Program) -> Result<Self> {
+    pub(crate) fn new(source: program::Ast) -> Result<Self> {
         Ok(Self {
             module: source.desugar(None)?,
             source,
@@ -47,7 +47,7 @@ impl Program {
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
         let bytes = std::fs::read(path).map_err(file_error("read", path))?;
-        Self::new(program::Program::from_json(
+        Self::new(program::Ast::from_json(
             &path.display().to_string(),
             &bytes,
         )?)
@@ -55,7 +55,7 @@ impl Program {
 
     /// Reads and checks the text of a `program.json`.
     pub fn from_json(text: &str) -> Result<Self> {
-        Self::new(program::Program::from_json("<text>", text.as_bytes())?)
+        Self::new(program::Ast::from_json("<text>", text.as_bytes())?)
     }
 
     /// Writes it as a `program.json`, whole or not at all.

@@ -13,8 +13,8 @@ use crate::{Graph, Mesh, Module, Node, Op, Result, ensure};
 /// What the passes so far have promised. Each stage keeps the promises of those before it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Stage {
-    /// The graph holds primitives and transforms.
-    Desugared,
+    /// As a reader made it: the graph holds primitives and transforms.
+    Initial,
     /// No transform is left.
     Transformed,
     /// Every value has a sharding.

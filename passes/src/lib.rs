@@ -5,10 +5,10 @@
 
 #![forbid(unsafe_code)]
 
-mod contract;
-mod desugar;
+mod canonicalize;
 mod drop_constraints;
 mod facts;
+mod fuse_multiply_add;
 mod pipeline;
 mod plan;
 mod regroup;

@@ -2,13 +2,13 @@
 
 use std::fmt;
 
-use irc_ir::Stage::{Desugared, Sharded, Transformed};
+use irc_ir::Stage::{Initial, Sharded, Transformed};
 use irc_ir::{Error, Module, Result, SourceLoc, Stage, unknown, verify};
 use itertools::Itertools;
 
-use crate::contract::contract;
-use crate::desugar::desugar;
+use crate::canonicalize::canonicalize;
 use crate::drop_constraints::drop_constraints;
+use crate::fuse_multiply_add::fuse_multiply_add;
 use crate::sharding::propagate_sharding;
 use crate::simplify::simplify;
 use crate::split_scans::split_scans;
@@ -29,12 +29,12 @@ const PIPELINE: &[Pass] = &[
     Pass {
         name: "transform",
         run: transform,
-        needs: Desugared,
+        needs: Initial,
         leaves: Transformed,
     },
     Pass {
-        name: "desugar",
-        run: desugar,
+        name: "canonicalize",
+        run: canonicalize,
         needs: Transformed,
         leaves: Transformed,
     },
@@ -46,8 +46,8 @@ const PIPELINE: &[Pass] = &[
     },
     // Before anything looks at the mesh, so that the bits are the same on any.
     Pass {
-        name: "contract",
-        run: contract,
+        name: "fuse-multiply-add",
+        run: fuse_multiply_add,
         needs: Transformed,
         leaves: Transformed,
     },
@@ -143,7 +143,7 @@ fn run(
     mut module: Module,
     context: &mut Context,
 ) -> Result<Module> {
-    let mut stage = Stage::Desugared;
+    let mut stage = Stage::Initial;
     for pass in passes {
         if stage < pass.needs && verify(&module, pass.needs).is_err() {
             let before = PIPELINE

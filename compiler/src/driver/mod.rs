@@ -209,7 +209,7 @@ impl Generator {
 #[cfg(test)]
 mod tests {
     use irc_ir::Mesh;
-    use irc_readers::program::Program;
+    use irc_readers::program::Ast;
 
     use super::*;
 
@@ -218,7 +218,7 @@ mod tests {
         let gradient = r#"{"version": 1, "inputs": [{"name": "u", "dtype": "f64", "shape": [8]}], "outputs": ["du"], "nodes": [
             {"name": ["v", "du"], "op": "vjp", "args": ["u", "u"], "body": {"params": ["x"], "nodes": [], "results": ["x"]}}]}"#;
         let budget = |text: &str, checkpoint_memory| {
-            let module = Program::from_json("p.json", text.as_bytes())
+            let module = Ast::from_json("p.json", text.as_bytes())
                 .unwrap()
                 .desugar(None)
                 .unwrap();
@@ -249,7 +249,7 @@ mod tests {
         "nodes": [{"name": "v", "op": "add", "args": ["u", 0.0]}], "outputs": ["v"]}"#;
 
     pub(super) fn module(file: &str, edit: impl FnOnce(&str) -> String) -> Module {
-        Program::from_json(file, edit(PROGRAM).as_bytes())
+        Ast::from_json(file, edit(PROGRAM).as_bytes())
             .unwrap()
             .desugar(None)
             .unwrap()

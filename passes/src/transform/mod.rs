@@ -17,7 +17,7 @@ use itertools::Itertools;
 
 use self::autodiff::Budget;
 use self::shard_map::ShardMap;
-use crate::desugar::desugar_node;
+use crate::canonicalize::canonicalize_node;
 use crate::rewrite::apply_rules;
 use crate::simplify::simplify_node;
 use crate::{Context, Warning};
@@ -94,7 +94,7 @@ impl Scope<'_> {
                 // plain itself.
                 let body = apply_rules(
                     &under_derivative().graph(body)?,
-                    &[&desugar_node, &simplify_node],
+                    &[&canonicalize_node, &simplify_node],
                 )?;
                 autodiff::vjp(b, &body, *primals, args, &self.budget, self.warnings)
             }

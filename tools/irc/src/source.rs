@@ -180,7 +180,7 @@ fn read_for_mesh(
 ) -> Result<Module> {
     let file = &manifest.file;
     if is_json(file, text) {
-        let program = irc_readers::program::Program::from_json(file, text)?;
+        let program = irc_readers::program::Ast::from_json(file, text)?;
         let mesh = MeshChoice::resize(&program.mesh, &manifest.mesh)?;
         return resize(
             &|mesh| program.desugar(Some(mesh)),

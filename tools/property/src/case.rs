@@ -5,7 +5,7 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use fastrand::Rng;
 use irc_ir::schedule::Target;
 use irc_ir::{ArrayType, DType, HostArray, Scalar};
-use irc_readers::program::Program;
+use irc_readers::program::Ast;
 use serde::{Deserialize, Serialize};
 
 /// The choices that must not change a result.
@@ -33,7 +33,7 @@ pub struct Case {
 }
 
 impl Case {
-    pub fn new(seed: u64, program: &Program, check_derivatives: bool, targets: &[Target]) -> Self {
+    pub fn new(seed: u64, program: &Ast, check_derivatives: bool, targets: &[Target]) -> Self {
         let mut rng = Rng::with_seed(!seed);
         let tuning = Tuning {
             threads: rng.choice([1, 2, 3, 5]),
@@ -74,9 +74,8 @@ impl Case {
         }
     }
 
-    pub fn program(&self) -> Program {
-        Program::from_json("case.json", self.text.as_bytes())
-            .expect("a written program can be read")
+    pub fn program(&self) -> Ast {
+        Ast::from_json("case.json", self.text.as_bytes()).expect("a written program can be read")
     }
 
     /// The values of an array. They depend on its name, so they stay as the program around it

@@ -19,7 +19,7 @@ use std::time::Instant;
 
 use clap::{Parser, ValueEnum};
 use irc_ir::schedule::Target;
-use irc_readers::program::Program;
+use irc_readers::program::Ast;
 use itertools::Itertools;
 
 use crate::case::Case;
@@ -115,7 +115,7 @@ fn campaign(arguments: &Arguments) -> Result<Tally, Box<dyn Error>> {
         .collect_vec();
     let given = match &arguments.program {
         Some(path) => Some((
-            Program::from_json(&path.to_string_lossy(), &std::fs::read(path)?)?,
+            Ast::from_json(&path.to_string_lossy(), &std::fs::read(path)?)?,
             false,
         )),
         None => None,

@@ -6,7 +6,7 @@ use std::collections::HashSet;
 use std::io;
 
 use irc_ir::Mesh;
-use irc_readers::program::{Arg, Body, Input, Literal, Name, Node, Operation, Program};
+use irc_readers::program::{Arg, Ast, Body, Input, Literal, Name, Node, Operation};
 use itertools::{Itertools, chain};
 
 use crate::case::{Case, Tuning};
@@ -96,10 +96,10 @@ fn smaller(case: &Case) -> Vec<Case> {
 }
 
 /// The program with any one value as its only output.
-fn other_outputs(program: &Program) -> Vec<Program> {
+fn other_outputs(program: &Ast) -> Vec<Ast> {
     let names = program.nodes.iter().flat_map(|node| &node.names);
     names
-        .map(|name| Program {
+        .map(|name| Ast {
             outputs: vec![name.clone()],
             ..program.clone()
         })
@@ -107,10 +107,10 @@ fn other_outputs(program: &Program) -> Vec<Program> {
 }
 
 /// The program with inputs in place of one node.
-fn with_inputs(program: &Program) -> Vec<Program> {
+fn with_inputs(program: &Ast) -> Vec<Ast> {
     let replace = |k: usize| {
         let outputs = program.nodes[k].names.clone();
-        let types = Program {
+        let types = Ast {
             outputs,
             ..program.clone()
         }
@@ -135,7 +135,7 @@ fn with_inputs(program: &Program) -> Vec<Program> {
     (0..program.nodes.len()).rev().filter_map(replace).collect()
 }
 
-fn with_nodes(program: &Program) -> Vec<Program> {
+fn with_nodes(program: &Ast) -> Vec<Ast> {
     let main = Body {
         params: Vec::new(),
         nodes: program.nodes.clone(),
@@ -143,7 +143,7 @@ fn with_nodes(program: &Program) -> Vec<Program> {
     };
     simpler(&main)
         .into_iter()
-        .map(|body| Program {
+        .map(|body| Ast {
             nodes: body.nodes,
             outputs: body.results,
             ..program.clone()
@@ -151,7 +151,7 @@ fn with_nodes(program: &Program) -> Vec<Program> {
         .collect()
 }
 
-fn less_split(program: &Program) -> Vec<Program> {
+fn less_split(program: &Ast) -> Vec<Ast> {
     let mesh = &program.mesh;
     let fewer = mesh
         .axes()
@@ -164,7 +164,7 @@ fn less_split(program: &Program) -> Vec<Program> {
                     if axis == cut { size } else { mesh.size(axis) },
                 )
             });
-            Some(Program {
+            Some(Ast {
                 mesh: Mesh::new(sizes).ok()?,
                 ..program.clone()
             })
@@ -283,7 +283,7 @@ fn hoist_out(outer: &mut Body, k: usize, inner: &Body) {
 }
 
 /// Without the nodes and inputs that no output needs.
-pub fn pruned(mut program: Program) -> Program {
+pub fn pruned(mut program: Ast) -> Ast {
     fn prune(nodes: &mut Vec<Node>, results: &[Name], used: &mut HashSet<String>) {
         used.extend(results.iter().map(|name| name.text.clone()));
         for k in (0..nodes.len()).rev() {

@@ -1,6 +1,6 @@
 //! Programs as users write them: the ops of `program.json`, with names, literals and nested bodies.
 //!
-//! Reading checks only the form of a file. [`Program::desugar`] resolves names, checks types, and
+//! Reading checks only the form of a file. [`Ast::desugar`] resolves names, checks types, and
 //! rewrites each op into primitives. A [`Tracer`] records the same ops, and checks each at once.
 
 mod desugar;
@@ -27,9 +27,9 @@ const VERSION: i64 = 1;
 /// unoptimised.
 pub const MAX_NESTING: usize = 32;
 
-/// A whole program.
+/// The syntax tree of a whole program.
 #[derive(Clone, Debug, Default)]
-pub struct Program {
+pub struct Ast {
     pub name: Option<String>,
     pub mesh: Mesh,
     pub inputs: Vec<Input>,

@@ -10,9 +10,7 @@ use std::sync::Arc;
 use itertools::{Itertools, izip};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{
-    Arg, Body, Closure, Desugarer, Input, Literal, Name, Node, Operand, Operation, Program,
-};
+use super::{Arg, Ast, Body, Closure, Desugarer, Input, Literal, Name, Node, Operand, Operation};
 use irc_ir::{ArrayType, DType, Error, Mesh, Module, Result, Scalar, SourceLoc, Value};
 
 /// An input, a parameter or a result of a traced op. Several may stand for one [`Value`], since an
@@ -120,7 +118,7 @@ impl Tracer {
     }
 
     /// Applies the nodes of a program, to one argument for each of its inputs.
-    pub fn replay(&self, program: &Program, args: &[Var]) -> Result<Vec<Var>> {
+    pub fn replay(&self, program: &Ast, args: &[Var]) -> Result<Vec<Var>> {
         program.run(args, &|op, args, bodies, loc| {
             self.apply(op.clone(), args, bodies, loc)
         })
@@ -239,7 +237,7 @@ pub struct Recording {
 
 impl Recording {
     /// Inputs and outputs share a scope, so one whose name is taken gets `_out` after it.
-    pub fn into_program(mut self) -> Program {
+    pub fn into_ast(mut self) -> Ast {
         let mut names = Names::default();
         for (input, &var) in izip!(&mut self.inputs, &self.main.params) {
             input.name = names.fresh(&input.name.text);
@@ -272,7 +270,7 @@ impl Recording {
             .into_iter()
             .chain(aliases)
             .collect();
-        Program {
+        Ast {
             name: None,
             mesh: self.mesh,
             inputs: self.inputs,

@@ -5,7 +5,7 @@
 
 use rustc_hash::FxHashMap;
 
-use super::text::{Operation, Program, Region};
+use super::text::{ModuleOp, Operation, Region};
 use crate::program::MAX_NESTING;
 use irc_ir::{Error, Result, ensure};
 
@@ -38,7 +38,7 @@ pub fn too_deep() -> Error {
 
 /// Checks that `main` and all that it calls exist, do not recurse, and are within the limits once
 /// inlined.
-pub fn check(program: &Program) -> Result<()> {
+pub fn check(program: &ModuleOp) -> Result<()> {
     Measure {
         program,
         sizes: FxHashMap::default(),
@@ -57,7 +57,7 @@ struct Size {
 }
 
 struct Measure<'a> {
-    program: &'a Program<'a>,
+    program: &'a ModuleOp<'a>,
     /// `None` while a function is being measured.
     sizes: FxHashMap<&'a str, Option<Size>>,
 }

@@ -119,7 +119,7 @@ fn is_accepted(bytes: &[u8]) -> bool {
             return false;
         }
     };
-    verify(&module, Stage::Desugared).unwrap();
+    verify(&module, Stage::Initial).unwrap();
     optimized(module)
         .inspect_err(|error| assert!(!error.to_string().contains("fault in irc"), "{error}"))
         .is_ok()

@@ -61,7 +61,7 @@ fn agrees(array: &HostArray, keyword: &str, expected: &str) -> bool {
 fn valid_programs_give_their_results() {
     for text in cases(&VALID) {
         let module = read(text).unwrap_or_else(|error| panic!("{error}\n{text}"));
-        verify(&module, Stage::Desugared).unwrap();
+        verify(&module, Stage::Initial).unwrap();
         let plain = run_named(
             module.clone(),
             &["transform"],

@@ -3,7 +3,7 @@
 use irc_ir::Module;
 use irc_ir::schedule::Target;
 use irc_passes::{Options, plan};
-use irc_readers::program::Program;
+use irc_readers::program::Ast;
 
 use crate::{optimized, read};
 
@@ -16,7 +16,7 @@ fn schedule(module: Module, target: Target) -> String {
 #[track_caller]
 fn assert_planned_alike(stablehlo: &str, json: &str) {
     for target in [Target::Cpu, Target::Cuda] {
-        let module = Program::from_json("case.json", json.as_bytes())
+        let module = Ast::from_json("case.json", json.as_bytes())
             .unwrap()
             .desugar(None)
             .unwrap();

@@ -10,7 +10,7 @@ mod values;
 
 use fastrand::Rng;
 use irc_ir::{ArrayType, Shape};
-use irc_readers::program::Program;
+use irc_readers::program::Ast;
 use itertools::{Itertools, chain, izip};
 use serde_json::{Value as Json, json};
 
@@ -72,7 +72,7 @@ struct Generator {
 }
 
 /// The program of a seed, and whether it is fit for [checking derivatives](crate::derivatives).
-pub fn generate(seed: u64) -> (Program, bool) {
+pub fn generate(seed: u64) -> (Ast, bool) {
     let mut rng = Rng::with_seed(seed);
     let mesh = MESHES[rng.usize(..MESHES.len())];
     let precise = rng.u8(..5) == 0;
@@ -116,12 +116,12 @@ pub fn generate(seed: u64) -> (Program, bool) {
 }
 
 impl Generator {
-    fn program(&self, inputs: &[(Var, Json)], nodes: &[Json], outputs: &[String]) -> Program {
+    fn program(&self, inputs: &[(Var, Json)], nodes: &[Json], outputs: &[String]) -> Ast {
         let input = |(Var { name, ty }, sharding): &(Var, Json)| json!({"name": name, "dtype": ty.dtype.name(), "shape": ty.shape, "sharding": sharding});
         let mesh = json!({"axes": self.axes(), "shape": self.mesh});
         let inputs = inputs.iter().map(input).collect_vec();
         let document = json!({"version": 1, "mesh": mesh, "inputs": inputs, "nodes": nodes, "outputs": outputs});
-        Program::from_json("random.json", document.to_string().as_bytes())
+        Ast::from_json("random.json", document.to_string().as_bytes())
             .expect("the generator keeps to the format")
     }
 

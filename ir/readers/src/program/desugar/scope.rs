@@ -4,7 +4,7 @@ use itertools::Itertools;
 use rustc_hash::FxHashMap;
 
 use super::{Closure, Desugarer, Operand, resolve_sharding};
-use crate::program::{Arg, Body, Input, Name, Node, Operation, Program};
+use crate::program::{Arg, Ast, Body, Input, Name, Node, Operation};
 use irc_ir::unknown;
 use irc_ir::{Error, Mesh, Module, Result, SourceLoc, Value};
 
@@ -12,7 +12,7 @@ use irc_ir::{Error, Mesh, Module, Result, SourceLoc, Value};
 pub(crate) type Apply<'a, V> =
     dyn Fn(&Operation, &[Operand<V>], Vec<Closure<V>>, &SourceLoc) -> Result<Vec<V>> + 'a;
 
-impl Program {
+impl Ast {
     /// The program as primitives and transforms. `mesh` replaces the program's own, and has the
     /// axes that it uses.
     pub fn desugar(&self, mesh: Option<&Mesh>) -> Result<Module> {

@@ -1,4 +1,4 @@
-//! `program.json` to and from a [`Program`](super::Program).
+//! `program.json` to and from a [`Ast`](super::Ast).
 
 mod attribute;
 mod document;

@@ -5,11 +5,11 @@ use itertools::Itertools;
 use super::document::{Document, Json, Object};
 use crate::decode_text;
 use crate::program::operation::body_keys;
-use crate::program::{Arg, Body, Input, Name, Node, OneOrMore, Operation, Program, VERSION};
+use crate::program::{Arg, Ast, Body, Input, Name, Node, OneOrMore, Operation, VERSION};
 use irc_ir::unknown;
 use irc_ir::{ArrayType, MAX_NDIM, Mesh, Result};
 
-impl Program {
+impl Ast {
     /// Reads the contents of a program file. `file` is the name that errors and warnings show.
     pub fn from_json(file: &str, bytes: &[u8]) -> Result<Self> {
         let document = Document::new(file, &decode_text(file, bytes)?)?;

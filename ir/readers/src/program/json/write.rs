@@ -4,10 +4,10 @@ use itertools::Itertools;
 
 use super::attribute::{Attribute, write_list};
 use crate::program::operation::body_keys;
-use crate::program::{Body, Input, Node, Operation, Program, VERSION};
+use crate::program::{Ast, Body, Input, Node, Operation, VERSION};
 use irc_ir::Mesh;
 
-impl Program {
+impl Ast {
     /// The text of a file that [`from_json`](Self::from_json) reads as this program.
     pub fn to_json(&self) -> String {
         let all = [

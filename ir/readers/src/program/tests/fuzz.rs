@@ -122,7 +122,7 @@ fn no_mutant_panics() {
         }
         let outcome = std::panic::catch_unwind(|| match load(&bytes) {
             Ok(module) => {
-                verify(&module, Stage::Desugared).unwrap();
+                verify(&module, Stage::Initial).unwrap();
                 is_quick(&module.graph)
                     .then(|| interpret(&module.graph, &[]))
                     .is_some()

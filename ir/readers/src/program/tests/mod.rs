@@ -5,14 +5,14 @@ mod fuzz;
 mod meaning;
 mod schema;
 
-use super::Program;
+use super::Ast;
 use irc_ir::{Module, Result};
 
 /// Reads and desugars a file, and checks that writing it changes nothing.
 fn load(bytes: &[u8]) -> Result<Module> {
-    let program = Program::from_json("p.json", bytes)?;
+    let program = Ast::from_json("p.json", bytes)?;
     let module = program.desugar(None)?;
-    let again = Program::from_json("again.json", program.to_json().as_bytes())
+    let again = Ast::from_json("again.json", program.to_json().as_bytes())
         .unwrap()
         .desugar(None)
         .unwrap();

@@ -5,7 +5,7 @@ use itertools::Itertools;
 use serde_json::{Map, Value, json};
 
 use crate::program::operation::body_keys;
-use crate::program::{Distribution, Keyword, Operation, PadMode, Program, VERSION};
+use crate::program::{Ast, Distribution, Keyword, Operation, PadMode, VERSION};
 use irc_ir::{DType, MAX_NDIM};
 
 const DOCS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs");
@@ -178,7 +178,7 @@ fn the_reader_takes_the_keys_of_the_schema_and_needs_the_required_ones() {
                 .filter(|(key, _)| *key != omitted)
                 .map(|(key, ty)| (key.to_string(), describe(ty).1));
             let node: Map<_, _> = kept.chain([("op".to_owned(), name.into())]).collect();
-            Program::from_json(
+            Ast::from_json(
                 "",
                 json!({"version": 1, "nodes": [node], "outputs": []})
                     .to_string()

@@ -28,7 +28,7 @@ use rustc_hash::FxHashMap;
 use sharding::Meshes;
 
 use super::limits::MAX_VALUES;
-use super::text::{Attributes, Function, Operand, Operation, Program, Region};
+use super::text::{Attributes, Function, ModuleOp, Operand, Operation, Region};
 use irc_ir::{
     ArrayType, Body, Builder, Error, HostArray, Mesh, MeshAxis, Module, Result, SourceLoc, Value,
     bail, ensure, interpret,
@@ -42,7 +42,7 @@ pub fn is_supported(op: &str) -> bool {
     rules::find(op).is_some()
 }
 
-pub fn module(program: &Program, resized: Option<&Mesh>) -> Result<Module> {
+pub fn module(program: &ModuleOp, resized: Option<&Mesh>) -> Result<Module> {
     let main = program.main()?;
     let b = Builder::new();
     let (constants, stacks, device_numbers, has_blamed) = Default::default();
@@ -70,7 +70,7 @@ pub fn module(program: &Program, resized: Option<&Mesh>) -> Result<Module> {
 }
 
 struct Lowering<'a> {
-    program: &'a Program<'a>,
+    program: &'a ModuleOp<'a>,
     meshes: Meshes<'a>,
     /// The values of small constants.
     constants: RefCell<FxHashMap<Value, HostArray>>,

@@ -8,7 +8,7 @@ use itertools::{Itertools, izip};
 use rustc_hash::FxHashMap;
 
 use super::Site;
-use crate::stablehlo::text::{Attributes, Cursor, Program};
+use crate::stablehlo::text::{Attributes, Cursor, ModuleOp};
 use irc_ir::op::check_sharding;
 use irc_ir::{ArrayType, Error, Mesh, MeshAxis, Result, Sharding, Value, bail, ensure};
 
@@ -32,7 +32,7 @@ pub struct Annotation {
 }
 
 impl<'a> Meshes<'a> {
-    pub fn read(program: &Program<'a>) -> Result<Self> {
+    pub fn read(program: &ModuleOp<'a>) -> Result<Self> {
         let mut meshes = Self {
             mesh: Mesh::default(),
             is_permuted: false,

@@ -22,7 +22,7 @@ use rustc_hash::FxHashMap;
 use irc_ir::{ArrayType, Error, Result, SourceLoc};
 
 /// A whole file.
-pub struct Program<'a> {
+pub struct ModuleOp<'a> {
     source: &'a Source<'a>,
     functions: FxHashMap<&'a str, Function<'a>>,
     locations: Locations<'a>,
@@ -70,7 +70,7 @@ pub struct Operation<'a> {
     location: Option<Cursor<'a>>,
 }
 
-impl<'a> Program<'a> {
+impl<'a> ModuleOp<'a> {
     pub fn function(&self, name: &str) -> Result<&Function<'a>> {
         self.functions
             .get(name)

@@ -3,7 +3,9 @@
 use rustc_hash::FxHashMap;
 
 use super::refusal::{self, Refusal};
-use super::{Attributes, Cursor, Function, Locations, Operand, Operation, Program, Region, Source};
+use super::{
+    Attributes, Cursor, Function, Locations, ModuleOp, Operand, Operation, Region, Source,
+};
 use crate::stablehlo::limits::{MAX_DEPTH, too_deep};
 use irc_ir::{ArrayType, DType, Result};
 
@@ -20,7 +22,7 @@ pub struct Parser<'a> {
 }
 
 /// Parses a file that holds only types that irc has, and ops that pass `is_supported`.
-pub fn parse<'a>(source: &'a Source<'a>, is_supported: fn(&str) -> bool) -> Result<Program<'a>> {
+pub fn parse<'a>(source: &'a Source<'a>, is_supported: fn(&str) -> bool) -> Result<ModuleOp<'a>> {
     let text = Cursor::new(source);
     let (refusals, functions, meshes) = Default::default();
     let mut parser = Parser {
@@ -49,7 +51,7 @@ pub fn parse<'a>(source: &'a Source<'a>, is_supported: fn(&str) -> bool) -> Resu
         }
     }
     refusal::report(parser.refusals, &locations)?;
-    Ok(Program {
+    Ok(ModuleOp {
         source,
         functions: parser.functions,
         meshes: parser.meshes,

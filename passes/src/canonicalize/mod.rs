@@ -1,5 +1,5 @@
-//! The `desugar` pass: brings the spellings of one stencil to one form, views and overlays, whose
-//! regions are known.
+//! The `canonicalize` pass: brings the spellings of one stencil to one form, views and overlays,
+//! whose regions are known.
 //!
 //! It only moves elements, so no bit changes. It runs before views are merged, as the slices of a
 //! slice no longer show the period at which they were joined. Masks made from `iota` are left to
@@ -13,11 +13,11 @@ use irc_ir::{Module, Op, Result};
 use crate::Context;
 use crate::rewrite::{Rewriter, Signature, Site, Values, rewrite, single};
 
-pub(crate) fn desugar(module: &Module, _: &mut Context) -> Result<Module> {
-    rewrite(module, &[&desugar_node])
+pub(crate) fn canonicalize(module: &Module, _: &mut Context) -> Result<Module> {
+    rewrite(module, &[&canonicalize_node])
 }
 
-pub(crate) fn desugar_node(
+pub(crate) fn canonicalize_node(
     rw: &mut Rewriter,
     Site { node, args, .. }: Site,
 ) -> Result<Option<Values>> {

@@ -1,5 +1,5 @@
-//! The `contract` pass: a product that is only added or subtracted is fused into those ops, with
-//! one rounding.
+//! The `fuse-multiply-add` pass: a product that is only added or subtracted is fused into those
+//! ops, with one rounding.
 //!
 //! This is decided here, on the whole graph, so that the bits do not depend on how kernels are
 //! later cut. A product with any other reader is left alone: `a·b − max(a·b)` must reach zero, and
@@ -15,15 +15,15 @@ use crate::rewrite::{Rewriter, Site, Values, rewrite, single};
 /// The most sums that may each repeat one product, whose two factors stay live until the last.
 const MOST_REPEATS: usize = 4;
 
-pub(crate) fn contract(module: &Module, _: &mut Context) -> Result<Module> {
-    rewrite(module, &[&contract_node])
+pub(crate) fn fuse_multiply_add(module: &Module, _: &mut Context) -> Result<Module> {
+    rewrite(module, &[&fuse_into_sum])
 }
 
 fn is_sum(op: &Op) -> bool {
     matches!(op, Op::Map(Add | Sub))
 }
 
-fn contract_node(rw: &mut Rewriter, Site { graph, node, args }: Site) -> Result<Option<Values>> {
+fn fuse_into_sum(rw: &mut Rewriter, Site { graph, node, args }: Site) -> Result<Option<Values>> {
     if !is_sum(&node.op)
         || !matches!(node.types[0].dtype, DType::F32 | DType::F64)
         || args[0] == args[1]
