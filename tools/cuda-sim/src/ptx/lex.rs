@@ -24,9 +24,7 @@ impl<'a> Lexer<'a> {
         self.skip_blanks();
         let length = match self.rest.chars().next() {
             None => 0,
-            Some('"') => self.rest[1..]
-                .find('"')
-                .map_or(self.rest.len(), |end| end + 2),
+            Some('"') => string_length(self.rest),
             Some(first) => word_length(self.rest.as_bytes()).max(first.len_utf8()),
         };
         let (token, rest) = self.rest.split_at(length);
@@ -47,6 +45,19 @@ impl<'a> Lexer<'a> {
             self.rest = rest;
         }
     }
+}
+
+/// With its quotes. A backslash escapes the next character.
+fn string_length(text: &str) -> usize {
+    let mut characters = text.char_indices().skip(1);
+    while let Some((at, character)) = characters.next() {
+        match character {
+            '"' => return at + 1,
+            '\\' => _ = characters.next(),
+            _ => {}
+        }
+    }
+    text.len()
 }
 
 fn word_length(text: &[u8]) -> usize {

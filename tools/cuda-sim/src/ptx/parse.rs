@@ -82,6 +82,7 @@ impl<'a> Parser<'a> {
             match self.0.token {
                 "" => return Ok(module),
                 ".visible" | ".weak" | ".extern" | ".common" => _ = self.0.advance(),
+                // Line info: file names here, `.loc` in functions, and DWARF in sections.
                 ".file" => self.skip_line(),
                 ".section" => self.skip_past("}")?,
                 ".pragma" => self.skip_past(";")?,

@@ -9,4 +9,5 @@ mod ffi;
 mod harness;
 mod instructions;
 mod kernels;
+mod line_info;
 mod maths;
