@@ -7,7 +7,7 @@ use std::path::Path;
 use std::{fs, io};
 
 /// Called by a build script: sets `IRC_FINGERPRINT` to a digest of the names and contents of all
-/// files under `src`.
+/// files under `src`, except those of tests: `tests.rs` and folders named `tests`.
 pub fn emit() -> io::Result<()> {
     let mut hasher = DefaultHasher::new();
     digest(Path::new("src"), &mut hasher)?;
@@ -24,14 +24,17 @@ fn digest(path: &Path, hasher: &mut DefaultHasher) -> io::Result<()> {
     let mut entries = fs::read_dir(path)?
         .map(|entry| Ok(entry?.path()))
         .collect::<io::Result<Vec<_>>>()?;
-    // Editors leave hidden locks and swap files about.
-    entries.retain(|entry| {
-        entry
-            .file_name()
-            .is_some_and(|name| !name.as_encoded_bytes().starts_with(b"."))
-    });
+    entries.retain(|entry| is_source(entry));
     entries.sort();
     entries.iter().try_for_each(|entry| digest(entry, hasher))
+}
+
+fn is_source(path: &Path) -> bool {
+    let name = path.file_name().unwrap_or_default();
+    // Editors leave hidden locks and swap files about.
+    let is_hidden = name.as_encoded_bytes().starts_with(b".");
+    let is_test = name == "tests" || name == "tests.rs";
+    !is_hidden && !is_test
 }
 
 #[cfg(test)]
@@ -39,9 +42,9 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_digest_follows_sources_but_not_hidden_files() {
+    fn the_digest_follows_sources_but_not_tests_or_hidden_files() {
         let folder = tempfile::tempdir().unwrap();
-        fs::create_dir(folder.path().join("inner")).unwrap();
+        fs::create_dir_all(folder.path().join("inner/tests")).unwrap();
         let after_writing = |name: &str, contents: &str| {
             let mut hasher = DefaultHasher::new();
             fs::write(folder.path().join(name), contents).unwrap();
@@ -50,8 +53,10 @@ mod tests {
         };
         let first = after_writing("inner/a.rs", "1");
         assert_eq!(after_writing(".a.rs.swp", "2"), first);
+        assert_eq!(after_writing("tests.rs", "2"), first);
+        assert_eq!(after_writing("inner/tests/a.rs", "2"), first);
         assert_ne!(after_writing("inner/a.rs", "2"), first);
         assert_eq!(after_writing("inner/a.rs", "1"), first);
-        assert_ne!(after_writing("b.rs", ""), first);
+        assert_ne!(after_writing("contests.rs", ""), first);
     }
 }
