@@ -7,14 +7,14 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use irc_ir::{Graph, HostArray, Mesh, Module, Op, interpret};
+use irc_ir::{Combiner, DType, Graph, HostArray, Mesh, Module, Op, ScalarOp, interpret};
 use irc_passes::{Options, run_named};
 use irc_readers::program::Ast;
 use irc_run::MeshChoice;
 use itertools::{Itertools, izip};
 
 use crate::support::arrays::{Match, compare, from_npy, random, to_npy};
-use crate::support::{Sandbox, check_each, files_in};
+use crate::support::{Sandbox, check_each, files_in, root};
 
 /// The examples are too large for the interpreter and the simulator. These edits shrink them.
 const SHRUNK: &[(&str, &[(&str, &str)])] = &[
@@ -235,10 +235,38 @@ fn meshes(own: &Mesh, text: &str) -> Vec<Mesh> {
         .collect()
 }
 
+/// Whether the mesh may change the order in which floats are combined, and so how they round.
 fn reorders_floats(graph: &Graph) -> bool {
     graph.nodes().any(|(_, node)| {
-        let folds = matches!(node.op, Op::Reduce(_) | Op::Scan(_) | Op::Scatter(_));
-        (folds && node.types.iter().any(|ty| ty.dtype.is_float()))
-            || node.op.bodies().into_iter().any(reorders_floats)
+        let combiner = match &node.op {
+            Op::Reduce(reduce) => Some(&reduce.combiner),
+            Op::Scan(scan) => Some(&scan.combiner),
+            Op::Scatter(scatter) if !scatter.unique => scatter.combiner.as_ref(),
+            _ => None,
+        };
+        combiner.is_some_and(rounds) || node.op.bodies().into_iter().any(reorders_floats)
     })
+}
+
+fn rounds(combiner: &Combiner) -> bool {
+    let only_chooses = matches!(combiner.as_simple(), Some(ScalarOp::Min | ScalarOp::Max));
+    !only_chooses && combiner.dtypes().any(DType::is_float)
+}
+
+#[test]
+fn only_programs_with_float_sums_may_differ_between_meshes() {
+    for (file, may_differ) in [
+        ("examples/sum.json", true),
+        ("tests/programs/gpu_scatters.json", true),
+        ("tests/programs/solvers/moving_source.json", false),
+        ("tests/programs/solvers/sampled_history.json", false),
+        ("tests/programs/solvers/source_and_receivers.json", false),
+    ] {
+        let case = Case::new(&root().join(file));
+        assert_eq!(
+            reorders_floats(&case.module(&case.meshes[0]).graph),
+            may_differ,
+            "{file}"
+        );
+    }
 }
