@@ -5,7 +5,7 @@
 //! ```
 //!
 //! Files in `filecheck/` and `programs/` are found by themselves. `IRC_FILES=TEXT` keeps only those
-//! whose path holds the text.
+//! whose path holds the text, and fails a test that is left with none.
 
 mod arrays_on_disk;
 mod cache;
@@ -17,7 +17,9 @@ mod faults;
 mod filecheck;
 mod gpu;
 mod large;
+mod packages;
 mod programs;
+mod releases;
 mod reports;
 mod support;
 mod tiling;
