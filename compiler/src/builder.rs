@@ -7,9 +7,9 @@ use irc_ir::{Mesh, schedule};
 use irc_runtime::comm::{self, Communicator, agree};
 use irc_runtime::{Config, Runtime, cuda};
 
-use crate::driver::{DiskCache, Driver};
+use crate::driver::{DiskCache, Driver, copy_kernel};
 use crate::error::ensure;
-use crate::{Compiler, Result, Sharding};
+use crate::{Compiler, Result};
 
 /// A kind of device.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -188,6 +188,7 @@ impl CompilerBuilder {
             time_tile: self.driver.options.time_tile,
             communicator: communicator.clone(),
             transport,
+            copy_kernel: Some(copy_kernel),
             ..Config::new(target)
         };
         let open = |target| {
@@ -218,12 +219,6 @@ impl CompilerBuilder {
     }
 
     fn mesh_for(&self, ranks: Option<usize>) -> irc_ir::Result<Mesh> {
-        for axis in &self.axes {
-            ensure!(
-                Sharding::can_name(axis),
-                "{axis:?} cannot name a mesh axis: shardings use \"_\" and \"*\""
-            );
-        }
         let gpus = || {
             (self.target != Some(Target::Cpu))
                 .then(cuda::probe)?
@@ -235,7 +230,7 @@ impl CompilerBuilder {
             .sizes
             .clone()
             .unwrap_or_else(|| even_factors(at_hand(), self.axes.len()));
-        let mesh = Mesh::new(self.axes.iter().zip(crate::types::shape_to_ir(&sizes)))?;
+        let mesh = crate::types::mesh_from_axes(self.axes.iter().zip(sizes))?;
         match ranks.filter(|&ranks| ranks != mesh.devices()) {
             Some(ranks) => Err(irc_ir::Error::new(format!(
                 "{ranks} MPI ranks cannot run a mesh of {}",

@@ -64,6 +64,11 @@ impl Compiler {
         }))
     }
 
+    /// A compiler with the same options, for another mesh of the same devices.
+    pub(crate) fn sibling(&self, runtime: Runtime) -> Self {
+        Self::with(runtime, self.0.driver.clone(), self.memory_cache())
+    }
+
     /// The kind of device that was opened.
     pub fn target(&self) -> Target {
         match self.runtime().config().target {
@@ -132,7 +137,7 @@ impl Compiler {
     }
 
     pub(crate) fn world(&self) -> Option<&dyn Communicator> {
-        self.runtime().config().communicator.as_deref()
+        self.runtime().world()
     }
 
     pub(crate) fn memory_cache(&self) -> usize {

@@ -3,11 +3,9 @@
 use std::array::from_fn;
 use std::fmt;
 use std::ops::Range;
-use std::sync::Arc;
 
 use irc_ir::schedule::{Halo, Margins};
-use irc_ir::{Mesh, Module, Partition, Rank};
-use irc_runtime::Loaded;
+use irc_ir::{Mesh, Partition, Rank};
 
 use crate::data::check_rank;
 use crate::error::ensure;
@@ -45,13 +43,11 @@ pub struct Grid<const N: usize> {
     width: usize,
     periodic: [bool; N],
     partition: Partition,
-    /// A program that does nothing. Like any, it has the kernels that pack and unpack messages.
-    code: Arc<Loaded>,
 }
 
 impl<const N: usize> Grid<N> {
     /// `sharding` names the mesh axes of the process grid. The stencil's `width` may exceed a
-    /// block's extent, but each block must have a point. Collective.
+    /// block's extent, but each block must have a point.
     pub fn new(
         compiler: &Compiler,
         shape: [usize; N],
@@ -62,10 +58,6 @@ impl<const N: usize> Grid<N> {
         let mesh = compiler.runtime().mesh();
         let sharding = sharding.into();
         let partition = ArrayType::new(DType::U8, shape, &sharding).partition(mesh)?;
-        let code = compiler.code_for(&Module {
-            mesh: mesh.clone(),
-            ..Module::default()
-        })?;
         let grid = Self {
             compiler: compiler.clone(),
             shape,
@@ -73,7 +65,6 @@ impl<const N: usize> Grid<N> {
             width,
             periodic,
             partition,
-            code,
         };
         for (dim, (points, blocks)) in shape.into_iter().zip(grid.process_shape()).enumerate() {
             ensure!(
@@ -178,15 +169,17 @@ impl<const N: usize> Grid<N> {
             periodic,
             corners: true,
         };
-        Ok(self
-            .code
-            .fill_ghosted(&global.buffers(), &halo, &mut local.buffers_mut())?)
+        Ok(self.compiler.runtime().fill_ghosted(
+            &global.buffers(),
+            &halo,
+            &mut local.buffers_mut(),
+        )?)
     }
 
     /// The global array of the points that each block of `local` owns. Its ghosts are ignored.
     pub fn local_to_global(&self, local: &DeviceArray) -> Result<DeviceArray> {
         let components = self.components("local", local, self.ghosted_shape())?;
-        Ok(DeviceArray::new(self.code.strip_ghosts(
+        Ok(DeviceArray::new(self.compiler.runtime().strip_ghosts(
             &local.buffers(),
             &self.margins(&components),
         )?))

@@ -94,7 +94,14 @@ impl<A: Traced, R: Traced> Jit<A, R> {
     /// that is passed by reference is left as it is.
     pub fn call(&self, args: impl Tree<With<Array> = A>) -> Result<R::With<DeviceArray>> {
         let flat = Flat::of(&args);
-        let version = self.version(&args, &flat)?;
+        let version = match self.known_version(&flat) {
+            Some(version) => version,
+            None => {
+                // An array of another mesh would fail later, and for a less plain reason.
+                self.check_meshes(&flat)?;
+                self.specialize(leaf_names("input", &args), &flat)?
+            }
+        };
         // Leaves that came by value now have one owner again.
         drop(args);
         let results = run(&version.code, flat)?;
@@ -130,15 +137,27 @@ impl<A: Traced, R: Traced> Jit<A, R> {
         Program::new(function.recording.into_ast())
     }
 
-    #[inline]
     fn version(&self, args: &impl Tree, flat: &Flat) -> Result<Arc<Version>> {
-        let known = self
-            .0
-            .versions
-            .as_ref()
-            .and_then(|versions| versions.find(|signature| signature.matches(flat)));
-        let known = known.inspect(|_| self.0.compiler.count_hit());
+        let known = self.known_version(flat);
         known.map_or_else(|| self.specialize(leaf_names("input", args), flat), Ok)
+    }
+
+    #[inline]
+    fn known_version(&self, flat: &Flat) -> Option<Arc<Version>> {
+        let versions = self.0.versions.as_ref()?;
+        let known = versions.find(|signature| signature.matches(flat))?;
+        self.0.compiler.count_hit();
+        Some(known)
+    }
+
+    fn check_meshes(&self, flat: &Flat) -> Result<()> {
+        let runtime = self.0.compiler.runtime();
+        for (position, leaf) in flat.leaves.iter().enumerate() {
+            if let Leaf::Device(array) = leaf {
+                runtime.check_argument(position, &array.lock())?;
+            }
+        }
+        Ok(())
     }
 
     #[cold]

@@ -28,6 +28,7 @@
 //! | Compile and call them | [`Compiler::jit`], [`Jit`], [`Tree`](trait@Tree), [`Static`] |
 //! | Batch and differentiate them | [`vmap`], [`grad`], [`jvp`], [`vjp`] |
 //! | Move data | [`DeviceArray`], [`Sharding`] |
+//! | Use several meshes | [`Compiler::with_mesh`], [`Compiler::local`], [`Compiler::transfer`] |
 //! | Work block by block | [`shard_map`], [`Grid`] |
 //! | Show, save and load functions | [`Program`] |
 
@@ -41,6 +42,7 @@ mod error;
 mod grid;
 mod jit;
 mod memo;
+mod meshes;
 mod program;
 mod signature;
 mod trace;

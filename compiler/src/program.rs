@@ -43,6 +43,11 @@ impl Program {
         })
     }
 
+    #[cfg(test)]
+    pub(crate) fn module(&self) -> &Module {
+        &self.module
+    }
+
     /// Reads and checks a `program.json`.
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();

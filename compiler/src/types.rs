@@ -30,11 +30,6 @@ impl Sharding {
         Self(dims)
     }
 
-    /// Whether a sharding can name a mesh axis of this name.
-    pub(crate) fn can_name(axis: &str) -> bool {
-        axis != "_" && !axis.contains('*')
-    }
-
     pub(crate) fn from_ir(mesh: &Mesh, sharding: &irc_ir::Sharding) -> Self {
         Self::new(
             sharding
@@ -177,6 +172,19 @@ pub(crate) fn shape_to_ir(shape: &[usize]) -> Shape {
 
 pub(crate) fn extents(shape: &[i64]) -> Vec<usize> {
     shape.iter().map(|&n| n as usize).collect()
+}
+
+pub(crate) fn mesh_from_axes(
+    axes: impl IntoIterator<Item = (impl Into<String>, usize)>,
+) -> irc_ir::Result<Mesh> {
+    let (names, sizes): (Vec<String>, Vec<_>) = axes
+        .into_iter()
+        .map(|(name, size)| (name.into(), size))
+        .unzip();
+    if let Some(name) = names.iter().find(|name| *name == "_" || name.contains('*')) {
+        irc_ir::bail!("{name:?} cannot name a mesh axis: shardings use \"_\" and \"*\"");
+    }
+    Mesh::new(names.into_iter().zip(shape_to_ir(&sizes)))
 }
 
 pub(crate) fn mesh_axes(mesh: &Mesh) -> Vec<(&str, usize)> {

@@ -13,8 +13,9 @@ use crate::memory::Buffer;
 /// Rows are moved through the host in runs of at most this many bytes, gaps included.
 const STAGING_BYTES: i64 = 4 << 20;
 
-/// One buffer for each device of this process. Whoever holds the only reference may overwrite it.
-pub(crate) type Shards = Arc<SmallVec<[Buffer; 1]>>;
+/// A buffer for each of a mesh's devices in this process. Each is counted on its own, and whoever
+/// holds the only reference to one may overwrite it.
+pub(crate) type Shards = SmallVec<[Arc<Buffer>; 4]>;
 
 /// A distributed array: this process's shards of it. Clones share the memory, and a call reuses the
 /// memory of an argument that has no clone.
@@ -51,7 +52,7 @@ impl DeviceArray {
     /// is written separately.
     pub fn write(&mut self, rank: Rank, region: &IndexBox, bytes: &[u8]) -> Result<()> {
         ensure!(
-            Arc::get_mut(&mut self.shards).is_some(),
+            Arc::strong_count(self.buffer(rank)?) == 1,
             "an array that has clones cannot be written"
         );
         let (device, origin) = self.locate(rank, region, bytes.len())?;
@@ -117,7 +118,7 @@ impl DeviceArray {
 
     /// The device of `rank`, and the address of global index 0 on it.
     fn locate(&self, rank: Rank, region: &IndexBox, bytes: usize) -> Result<(DeviceId, Address)> {
-        let device = self.runtime.device_of(rank)?;
+        let buffer = self.buffer(rank)?;
         let owned = self.owned(rank);
         ensure!(
             region.len() == owned.len() && owned.covers(region),
@@ -130,12 +131,12 @@ impl DeviceArray {
             "{region} of {} has {wanted} bytes, not {bytes}",
             self.ty()
         );
-        Ok((
-            device,
-            self.shards[device.0]
-                .address()
-                .offset(self.decl.layout.origin(&owned)),
-        ))
+        let origin = buffer.address().offset(self.decl.layout.origin(&owned));
+        Ok((buffer.device(), origin))
+    }
+
+    pub(crate) fn buffer(&self, rank: Rank) -> Result<&Arc<Buffer>> {
+        Ok(&self.shards[self.runtime.member(rank)?.shard])
     }
 }
 

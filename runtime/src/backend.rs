@@ -15,6 +15,7 @@ use irc_ir::schedule::KernelId;
 use irc_ir::{DType, Result, Shape};
 
 use crate::Compiled;
+use crate::memory::Buffer;
 
 /// One of this process's devices, by position. Under MPI there is only the first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -31,7 +32,7 @@ impl Address {
 }
 
 /// The first element of a box in memory, and the elements between neighbours in each dimension.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Strided {
     pub start: Address,
     pub strides: Shape,
@@ -44,6 +45,20 @@ pub(crate) struct BoxCopy {
     pub to: Strided,
     pub shape: Shape,
     pub element_size: usize,
+}
+
+impl BoxCopy {
+    pub fn bytes(&self) -> usize {
+        self.shape.iter().product::<i64>() as usize * self.element_size
+    }
+
+    /// The copy between two buffers, if its addresses count from their starts.
+    pub fn between(&self, from: Address, to: Address) -> Self {
+        let mut copy = self.clone();
+        copy.from.start = from.offset(self.from.start.0 as i64);
+        copy.to.start = to.offset(self.to.start.0 as i64);
+        copy
+    }
 }
 
 /// `c = a · b`, or `c += a · b`, for each of `batch` triples of matrices. Strides are
@@ -95,7 +110,7 @@ pub struct Sweeps {
 /// A backend's own handle on loaded code. Dropping the last one unloads it.
 pub(crate) type Kernels = Arc<dyn Any + Send + Sync>;
 
-/// A device's allocator. It outlives the backend for as long as arrays do.
+/// An allocator, which several devices may share. It outlives the backend for as long as arrays do.
 pub(crate) trait Heap: Send + Sync {
     /// At least one byte, aligned to 256.
     fn allocate(&self, bytes: usize) -> Result<Address>;
@@ -103,7 +118,7 @@ pub(crate) trait Heap: Send + Sync {
     /// Gives back what [`allocate`](Self::allocate) gave. The device is idle.
     fn free(&self, address: Address, bytes: usize);
 
-    /// The bytes that this device could allocate now.
+    /// The bytes that this process could allocate from it now.
     fn available(&self) -> u64;
 }
 
@@ -118,16 +133,23 @@ pub(crate) trait Backend: Send {
 
     fn launch(&mut self, device: DeviceId, kernels: &Kernels, dispatch: Dispatch) -> Result<()>;
 
-    /// The bytes of the largest array among the launches that it holds back to run them tile by
-    /// tile, or zero.
-    fn held_back(&self) -> usize {
-        0
-    }
-
-    /// Starts the launches that it holds back.
+    /// Starts the launches that it holds back. It then has nothing left of any call.
     fn flush(&mut self) -> Result<()>;
 
-    /// Notes the end of a loop's round, after which the same work is likely to come again.
+    /// Takes a buffer that the executor is done with. It may delay the buffer's return to the pool,
+    /// if reuse would hold up other work.
+    fn retire(&mut self, buffer: Buffer) -> Result<()> {
+        drop(buffer);
+        Ok(())
+    }
+
+    /// Whether a launch does well to write over an operand of this size, at its last use.
+    fn favours_overwriting(&self, _bytes: usize) -> bool {
+        true
+    }
+
+    /// Notes the end of a loop's iteration, or of a round of them. The same work is likely to come
+    /// again.
     fn end_iteration(&mut self) -> Result<()> {
         Ok(())
     }
@@ -151,8 +173,8 @@ pub(crate) trait Backend: Send {
     /// strides.
     fn gemm(&mut self, device: DeviceId, gemm: &Gemm) -> Result<bool>;
 
-    /// No copy reads or writes what another writes. `kernels` may supply the code.
-    fn copy(&mut self, device: DeviceId, kernels: &Kernels, copies: &[BoxCopy]) -> Result<()>;
+    /// No copy reads or writes what another writes.
+    fn copy(&mut self, device: DeviceId, copies: &[BoxCopy]) -> Result<()>;
 
     /// Copies bytes, perhaps to another device, in order with the earlier and later work of both.
     fn copy_between(

@@ -9,6 +9,7 @@ pub mod comm;
 mod compiled;
 mod cpu;
 pub mod cuda;
+mod devices;
 mod exec;
 mod host_features;
 pub mod ircx;
@@ -22,8 +23,9 @@ mod runtime;
 pub use array::DeviceArray;
 pub use backend::Sweeps;
 pub use compiled::{Code, Compiled, CpuCode, CudaCode};
+pub use devices::{Config, Transport};
 pub use exec::{Loaded, Observer};
 pub use partial_file::{
     PartialFile, file_error, is_stream, remove_partial_files, write_atomically,
 };
-pub use runtime::{Config, Runtime, Transport};
+pub use runtime::Runtime;

@@ -21,7 +21,8 @@ impl DeviceArray {
             source(region, bytes);
             Ok(())
         };
-        let Some(world) = self.runtime.config().communicator.clone() else {
+        let runtime = self.runtime.clone();
+        let Some(world) = runtime.world() else {
             return self.fill(local);
         };
         let dtype = self.ty().dtype;
@@ -51,7 +52,7 @@ impl DeviceArray {
         let whole = self.ty().bounds();
         let dtype = self.ty().dtype;
         let mesh = self.runtime.mesh();
-        let Some(world) = self.runtime.config().communicator.as_deref() else {
+        let Some(world) = self.runtime.world() else {
             return self.read_region(&whole, all);
         };
         let me = world.rank();
@@ -86,12 +87,7 @@ impl DeviceArray {
     /// Reads the whole array into the row-major bytes of every process. One that is not split needs
     /// no message.
     pub fn gather_everywhere(&self, all: &mut [u8]) -> Result<()> {
-        let world = self
-            .runtime
-            .config()
-            .communicator
-            .as_deref()
-            .filter(|_| self.partition().is_split());
+        let world = self.runtime.world().filter(|_| self.partition().is_split());
         let Some(world) = world else {
             return self.read_region(&self.ty().bounds(), all);
         };

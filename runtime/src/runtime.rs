@@ -1,102 +1,63 @@
-//! This process's devices of a mesh.
+//! A mesh laid over a set of devices.
+//!
+//! A mesh may be smaller than the set. In one process it then leaves devices out. Under MPI it is
+//! repeated: the ranks form *teams* of its size, and each team has a copy of its own. So every
+//! process has a shard of every array, and a mesh of one device is for rank-local work.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
-use irc_ir::schedule::{ArrayDecl, Target};
+use irc_ir::schedule::ArrayDecl;
 use irc_ir::{Error, Mesh, Rank, Result, Scalar, ensure};
 use itertools::Itertools;
 
-use crate::DeviceArray;
 use crate::array::Shards;
 use crate::backend::{Backend, DeviceId, Sweeps};
-use crate::comm::{Communicator, agree};
-use crate::cpu::Cpu;
-use crate::cuda::Cuda;
-use crate::memory::{Buffer, Pool};
+use crate::comm::{Communicator, Team, agree};
+use crate::devices::{Devices, GlobalId, Lease};
+use crate::{Config, DeviceArray};
 
-/// How GPU memory reaches other processes.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Transport {
-    /// MPI is given device memory if it can take it.
-    #[default]
-    Auto,
-    /// Messages pass through pinned host memory.
-    Host,
-    /// MPI is given device memory, on the user's word that it can take it.
-    Device,
-}
-
+/// A shared handle. Calls from several threads take turns, also with those on other meshes of the
+/// same devices.
 #[derive(Clone)]
-pub struct Config {
-    pub target: Target,
-    /// CPU threads for this process; by default, its share of the cores that it may use.
-    pub threads: Option<usize>,
-    /// Forces this many steps a cache tile, whatever the size; 1 turns time tiling off.
-    pub time_tile: Option<u32>,
-    /// Replaces the measured size of a core's cache, from which tile sizes follow.
-    pub cache_bytes: Option<usize>,
-    /// With one, each process is one device. Without, this process holds the whole mesh.
-    pub communicator: Option<Arc<dyn Communicator>>,
-    pub transport: Transport,
-}
+pub struct Runtime(Arc<Shared>);
 
-impl Config {
-    pub fn new(target: Target) -> Self {
-        Self {
-            target,
-            threads: None,
-            time_tile: None,
-            cache_bytes: None,
-            communicator: None,
-            transport: Transport::Auto,
-        }
-    }
-}
-
-/// A shared handle. Calls from several threads take turns.
-#[derive(Clone)]
-pub struct Runtime(Arc<Devices>);
-
-struct Devices {
+struct Shared {
+    devices: Arc<Devices>,
     mesh: Mesh,
-    config: Config,
+    /// The device of rank 0. The others follow it.
+    first: GlobalId,
+    /// Those in this process.
     ranks: Vec<Rank>,
-    backend: Mutex<Box<dyn Backend>>,
-    pools: Vec<Arc<Pool>>,
+    world: Option<Arc<dyn Communicator>>,
+}
+
+/// One of a mesh's devices in this process.
+#[derive(Clone, Copy)]
+pub(crate) struct Member {
+    pub rank: Rank,
+    pub device: DeviceId,
+    /// The position of its buffer among an array's [`Shards`].
+    pub shard: usize,
 }
 
 impl Runtime {
+    /// Opens as many devices as the mesh has.
     pub fn new(mesh: Mesh, config: Config) -> Result<Self> {
-        let ranks = match &config.communicator {
-            Some(world) => {
-                let ranks = world.size();
-                let devices = mesh.devices();
-                ensure!(
-                    ranks == devices,
-                    "{ranks} MPI ranks were started, but the mesh ({mesh}) has {devices} devices"
-                );
-                vec![world.rank()]
-            }
-            None => mesh.ranks().collect(),
-        };
-        let backend: Box<dyn Backend> = match config.target {
-            Target::Cpu => Box::new(Cpu::new(&config, ranks.len())?),
-            Target::Cuda => Box::new(Cuda::new(&config, ranks.len())?),
-        };
-        let pools = (0..ranks.len())
-            .map(|device| Pool::new(backend.heap(DeviceId(device))))
-            .collect();
-        Ok(Self(Arc::new(Devices {
-            mesh,
-            config,
-            ranks,
-            backend: Mutex::new(backend),
-            pools,
-        })))
+        let count = mesh.devices();
+        let ranks = config.communicator.as_ref().map(|job| job.size());
+        if let Some(ranks) = ranks {
+            ensure!(
+                ranks == count,
+                "{ranks} MPI ranks were started, but the mesh ({mesh}) has {count} devices"
+            );
+        }
+        let devices = Devices::open(config, if ranks.is_some() { 1 } else { count })?;
+        Ok(Self::on(Arc::new(devices), mesh, GlobalId(0)))
     }
 
     /// On GPUs if every process can use one. Otherwise on the CPU, with the reason. Collective.
     pub fn preferring_gpu(mesh: Mesh, config: Config) -> Result<(Self, Option<Error>)> {
+        use irc_ir::schedule::Target;
         let open = |target| {
             agree(
                 config.communicator.as_deref(),
@@ -115,12 +76,67 @@ impl Runtime {
         }
     }
 
+    /// Another mesh on the set of devices that this one is on. It sends no message.
+    pub fn with_mesh(&self, mesh: Mesh) -> Result<Self> {
+        let devices = &self.0.devices;
+        let wanted = mesh.devices();
+        let open = devices.count();
+        if wanted > open {
+            let message =
+                format!("the mesh ({mesh}) has {wanted} devices, more than the {open} open");
+            return Err(Error::new(message).with_help("open the devices with the largest mesh"));
+        }
+        let first = match devices.job() {
+            None => 0,
+            Some(job) if open.is_multiple_of(wanted) => job.rank().0 / wanted * wanted,
+            Some(_) => {
+                let message = format!("{open} MPI ranks cannot form meshes of {wanted} devices");
+                return Err(Error::new(message).with_help("use a size that divides the ranks"));
+            }
+        };
+        Ok(Self::on(devices.clone(), mesh, GlobalId(first)))
+    }
+
+    /// The mesh with no axes on the device of `rank`, which must be in this process.
+    pub fn local(&self, rank: Rank) -> Result<Self> {
+        self.member(rank)?;
+        let devices = self.0.devices.clone();
+        Ok(Self::on(devices, Mesh::default(), self.global_id(rank)))
+    }
+
+    fn on(devices: Arc<Devices>, mesh: Mesh, first: GlobalId) -> Self {
+        let job = devices.config.communicator.clone();
+        let ranks = match &job {
+            Some(job) => vec![Rank(job.rank().0 - first.0)],
+            None => mesh.ranks().collect(),
+        };
+        let world = job.and_then(|job| match mesh.devices() {
+            size if size == job.size() => Some(job),
+            1 => None,
+            size => Some(Arc::new(Team::new(job, Rank(first.0), size)) as _),
+        });
+        Self(Arc::new(Shared {
+            devices,
+            mesh,
+            first,
+            ranks,
+            world,
+        }))
+    }
+
     pub fn mesh(&self) -> &Mesh {
         &self.0.mesh
     }
 
+    /// How the devices were opened.
     pub fn config(&self) -> &Config {
-        &self.0.config
+        &self.0.devices.config
+    }
+
+    /// The processes of the mesh, numbered by their ranks in it, unless this one holds it all.
+    /// Calls that are marked *collective* involve these alone.
+    pub fn world(&self) -> Option<&dyn Communicator> {
+        self.0.world.as_deref()
     }
 
     /// The ranks whose devices this process drives: all of them, or under MPI its own.
@@ -128,40 +144,43 @@ impl Runtime {
         &self.0.ranks
     }
 
-    /// Whether both are handles on the same devices.
+    /// Whether both are the same mesh on the same devices, so that the arrays of either serve the
+    /// programs of the other.
+    #[inline]
     pub fn is(&self, other: &Runtime) -> bool {
         Arc::ptr_eq(&self.0, &other.0)
+            || self.shares_devices_with(other)
+                && self.0.first == other.0.first
+                && self.mesh() == other.mesh()
+    }
+
+    pub fn shares_devices_with(&self, other: &Runtime) -> bool {
+        Arc::ptr_eq(&self.0.devices, &other.0.devices)
     }
 
     /// What `rank`'s device is, for people.
     pub fn describe(&self, rank: Rank) -> Result<String> {
-        Ok(self.backend().describe(self.device_of(rank)?))
+        Ok(self.backend().describe(self.member(rank)?.device))
     }
 
-    /// The bytes that each of this process's devices could still allocate.
+    /// The bytes that each of the mesh's devices in this process could still allocate.
     pub fn available_memory(&self) -> u64 {
-        self.0
-            .pools
-            .iter()
-            .map(|pool| pool.available())
-            .min()
-            .unwrap_or(0)
+        let devices = self.members().map(|member| member.device);
+        self.devices().available_memory(devices)
     }
 
-    /// The bytes that are kept for reuse, on all of this process's devices.
+    /// The bytes that are kept for reuse, on all of the mesh's devices in this process.
     pub fn idle_bytes(&self) -> usize {
-        self.0.pools.iter().map(|pool| pool.idle_bytes()).sum()
+        self.members()
+            .map(|member| self.devices().pool(member.device).idle_bytes())
+            .sum()
     }
 
     /// An array to be filled by [`DeviceArray::write`]. A program's own declaration of an input
     /// spares a copy.
     pub fn allocate(&self, decl: Arc<ArrayDecl>) -> Result<DeviceArray> {
-        let shards = self.allocate_shards(decl.layout.bytes(), &mut **self.backend())?;
-        Ok(DeviceArray {
-            runtime: self.clone(),
-            decl,
-            shards,
-        })
+        let shards = self.allocate_shards(decl.layout.bytes(), &mut *self.backend())?;
+        Ok(self.array(decl, shards))
     }
 
     /// An array with no dimensions, as `decl` declares it, that holds `value` on every device.
@@ -171,21 +190,14 @@ impl Runtime {
             "{value} is no {}",
             decl.ty
         );
-        let backend = &mut **self.backend();
-        let bytes = value.bits().to_le_bytes();
+        let backend = &mut *self.backend();
+        let bits = value.bits().to_le_bytes();
+        let bytes = &bits[..value.dtype().size()];
         let shards = self.allocate_shards(decl.layout.bytes(), backend)?;
-        for (device, buffer) in shards.iter().enumerate() {
-            backend.upload(
-                DeviceId(device),
-                buffer.address(),
-                &bytes[..value.dtype().size()],
-            )?;
+        for buffer in &shards {
+            backend.upload(buffer.device(), buffer.address(), bytes)?;
         }
-        Ok(DeviceArray {
-            runtime: self.clone(),
-            decl,
-            shards,
-        })
+        Ok(self.array(decl, shards))
     }
 
     pub fn sweeps(&self) -> Sweeps {
@@ -197,60 +209,77 @@ impl Runtime {
         self.backend().synchronize()
     }
 
+    pub(crate) fn array(&self, decl: Arc<ArrayDecl>, shards: Shards) -> DeviceArray {
+        DeviceArray {
+            runtime: self.clone(),
+            decl,
+            shards,
+        }
+    }
+
     pub(crate) fn allocate_shards(
         &self,
         bytes: usize,
         backend: &mut dyn Backend,
     ) -> Result<Shards> {
-        Ok(Arc::new(
-            self.0
-                .pools
-                .iter()
-                .map(|pool| pool.take(bytes, backend))
-                .try_collect()?,
-        ))
+        let mut shards = Shards::new();
+        for member in self.members() {
+            let pool = self.devices().pool(member.device);
+            shards.push(Arc::new(pool.take(bytes, backend)?));
+        }
+        Ok(shards)
     }
 
-    pub(crate) fn allocate_on(
-        &self,
-        device: DeviceId,
-        bytes: usize,
-        backend: &mut dyn Backend,
-    ) -> Result<Buffer> {
-        self.0.pools[device.0].take(bytes, backend)
+    pub(crate) fn devices(&self) -> &Devices {
+        &self.0.devices
     }
 
-    /// This process's devices, with their ranks.
-    pub(crate) fn devices(&self) -> impl Iterator<Item = (DeviceId, Rank)> + Clone {
-        self.ranks()
-            .iter()
-            .enumerate()
-            .map(|(position, &rank)| (DeviceId(position), rank))
+    pub(crate) fn backend(&self) -> Lease<'_> {
+        self.devices().lease()
     }
 
-    pub(crate) fn backend(&self) -> MutexGuard<'_, Box<dyn Backend>> {
-        self.0
-            .backend
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
+    pub(crate) fn members(&self) -> impl Iterator<Item = Member> + Clone {
+        (0..self.ranks().len()).map(|shard| self.member_with(shard))
     }
 
-    pub(crate) fn device_of(&self, rank: Rank) -> Result<DeviceId> {
-        let position = self.ranks().binary_search(&rank);
-        position
-            .map(DeviceId)
-            .map_err(|_| Error::new(format!("rank {} is not in this process", rank.0)))
+    pub(crate) fn member(&self, rank: Rank) -> Result<Member> {
+        match self.ranks().binary_search(&rank) {
+            Ok(shard) => Ok(self.member_with(shard)),
+            Err(_) => Err(Error::new(format!(
+                "rank {} is not in this process",
+                rank.0
+            ))),
+        }
     }
-}
 
-impl Drop for Devices {
-    fn drop(&mut self) {
-        // The pools may free memory only on an idle device. A failure here has no one left to hear
-        // of it.
-        let _ = self
-            .backend
-            .get_mut()
-            .unwrap_or_else(PoisonError::into_inner)
-            .synchronize();
+    fn member_with(&self, shard: usize) -> Member {
+        let is_alone = self.devices().job().is_none();
+        Member {
+            rank: self.ranks()[shard],
+            device: DeviceId(if is_alone { self.0.first.0 + shard } else { 0 }),
+            shard,
+        }
+    }
+
+    /// The device of `rank`; under MPI, in this process's team.
+    pub(crate) fn global_id(&self, rank: Rank) -> GlobalId {
+        GlobalId(self.0.first.0 + rank.0)
+    }
+
+    pub(crate) fn global_ids(&self) -> Vec<GlobalId> {
+        self.mesh()
+            .ranks()
+            .map(|rank| self.global_id(rank))
+            .collect_vec()
+    }
+
+    /// A device's rank in the mesh, if it has one; under MPI, in whichever team it is in.
+    pub(crate) fn rank_of(&self, id: GlobalId) -> Option<Rank> {
+        let size = self.mesh().devices();
+        let rank = match self.devices().job() {
+            Some(_) => id.0 % size,
+            None => id.0.checked_sub(self.0.first.0)?,
+        };
+        (rank < size).then_some(Rank(rank))
     }
 }

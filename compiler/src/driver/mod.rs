@@ -33,6 +33,11 @@ pub fn compiler_build() -> String {
     )
 }
 
+/// The least program that gives GPUs their [copy kernel](irc_runtime::Config::copy_kernel).
+pub fn copy_kernel() -> Result<Compiled> {
+    Driver::default().compile(&Module::default(), Target::Cuda, None, &mut Vec::new())
+}
+
 /// A digest of all that the compiled code depends on. Names and source locations are no part of it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Key(u128);
@@ -101,10 +106,7 @@ impl Driver {
 
     /// The same driver, for programs that will run on `runtime`. Collective.
     pub fn on(self, runtime: &Runtime) -> Self {
-        let free = gather(
-            runtime.config().communicator.as_deref(),
-            runtime.available_memory(),
-        );
+        let free = gather(runtime.world(), runtime.available_memory());
         Self {
             free_memory: free.into_iter().min(),
             ..self

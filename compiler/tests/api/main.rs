@@ -4,6 +4,7 @@
 mod caching;
 mod distributed;
 mod examples;
+mod meshes;
 mod mistakes;
 mod ops;
 mod processes;

@@ -8,24 +8,30 @@ use irc::prelude::*;
 
 use crate::support::{Launch, ROLE, builder, values};
 
+/// The tests that are written for four devices, of any kind.
+const ON_FOUR_DEVICES: [&str; 2] = ["distributed::", "meshes::"];
+
 #[test]
 fn arrays_on_simulated_gpus() {
-    Launch {
-        ranks: None,
-        simulated_gpus: true,
+    for tests in ON_FOUR_DEVICES {
+        Launch::ALONE.with_gpus().tests(tests);
     }
-    .tests("distributed::");
+}
+
+#[test]
+fn arrays_pass_between_gpus_that_cannot_read_each_other() {
+    Launch::ALONE
+        .with_gpus()
+        .tests_with("meshes::", &[("CUDA_SIM_PEERS", "0")]);
 }
 
 #[cfg(feature = "mpi")]
 #[test]
 fn arrays_under_mpi() {
-    Launch::ranks(4).tests("distributed::");
-    Launch {
-        ranks: Some(4),
-        simulated_gpus: true,
+    for tests in ON_FOUR_DEVICES {
+        Launch::ranks(4).tests(tests);
+        Launch::ranks(4).with_gpus().tests(tests);
     }
-    .tests("distributed::");
 }
 
 #[cfg(feature = "mpi")]

@@ -95,6 +95,13 @@ impl Launch {
         }
     }
 
+    pub fn with_gpus(self) -> Self {
+        Self {
+            simulated_gpus: true,
+            ..self
+        }
+    }
+
     /// A command that runs in `folder`, and keeps its cache there.
     pub fn command(self, program: impl AsRef<OsStr>, folder: &Path) -> Command {
         // If ranks wait for each other, the test fails rather than hangs.
@@ -135,10 +142,17 @@ impl Launch {
     /// Runs the tests of this binary whose names hold `filter`, which must pass.
     #[track_caller]
     pub fn tests(self, filter: &str) {
+        self.tests_with(filter, &[]);
+    }
+
+    /// The same, with these environment variables.
+    #[track_caller]
+    pub fn tests_with(self, filter: &str, variables: &[(&str, &str)]) {
         let folder = tempfile::tempdir().unwrap();
         let mut command = self.command(env::current_exe().unwrap(), folder.path());
         command
             .args([filter, "--test-threads=1"])
+            .envs(variables.iter().copied())
             .env(ROLE, if self.simulated_gpus { ON_GPUS } else { "cpu" });
         let report = succeed(&mut command);
         assert!(

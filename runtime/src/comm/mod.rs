@@ -9,8 +9,11 @@ mod mpi;
 #[cfg(not(feature = "mpi"))]
 #[path = "without_mpi.rs"]
 mod mpi;
+mod team;
 
-use irc_ir::{Error, Rank, Result};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
+
+use irc_ir::{Error, Rank, Result, bail};
 pub use launcher::launched;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -18,6 +21,7 @@ use serde::de::DeserializeOwned;
 #[cfg(feature = "mpi")]
 pub use self::mpi::adopt;
 pub use self::mpi::{finalize, library, world};
+pub(crate) use self::team::Team;
 
 /// A run of bytes in an outbox or inbox, and who gets or sends it.
 #[derive(Clone, Copy, Debug)]
@@ -34,11 +38,28 @@ pub struct Route {
     pub sends: Vec<Parcel>,
     pub receives: Vec<Parcel>,
     /// If set, all these ranks, in increasing order, make the exchange together as a collective,
-    /// even those with nothing to say. All ranks of the job then have a group, and the groups do
+    /// even those with nothing to say. All ranks of the mesh then have a group, and the groups do
     /// not overlap.
     pub group: Option<Vec<Rank>>,
     /// The most bytes in any rank's outbox or inbox. It is the same on all ranks of a group.
     pub largest_box: usize,
+}
+
+impl Route {
+    /// The same route, where ranks have other numbers in the same order.
+    pub(crate) fn renumbered(&self, number: impl Fn(Rank) -> Rank) -> Self {
+        let readdress = |parcel: &Parcel| Parcel {
+            peer: number(parcel.peer),
+            ..*parcel
+        };
+        let members = |group: &Vec<Rank>| group.iter().copied().map(&number).collect();
+        Self {
+            sends: self.sends.iter().map(readdress).collect(),
+            receives: self.receives.iter().map(readdress).collect(),
+            group: self.group.as_ref().map(members),
+            largest_box: self.largest_box,
+        }
+    }
 }
 
 /// The processes of a job, one for each device of the mesh.
@@ -135,6 +156,24 @@ pub fn agree<T>(world: Option<&dyn Communicator>, result: Result<T>) -> Result<T
     } else {
         error.context(format_args!("rank {}", first.0))
     })
+}
+
+/// Ranks that differ in `value` would go on to make different collective calls, and hang.
+/// Collective.
+pub fn insist_on_same(
+    world: Option<&dyn Communicator>,
+    what: &str,
+    value: impl Hash,
+) -> Result<()> {
+    if world.is_none() {
+        return Ok(());
+    }
+    let digest = BuildHasherDefault::<DefaultHasher>::new().hash_one(value);
+    let digests = gather(world, digest);
+    match digests.iter().position(|&digest| digest != digests[0]) {
+        Some(rank) => bail!("ranks 0 and {rank} were given different {what}"),
+        None => Ok(()),
+    }
 }
 
 fn encode(value: &impl Serialize) -> Vec<u8> {

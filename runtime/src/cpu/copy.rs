@@ -20,14 +20,13 @@ pub(super) fn bytes(from: Address, to: Address, count: usize, workers: &mut Work
 }
 
 pub(super) fn boxes(copies: &[BoxCopy], workers: &mut Workers) {
-    let size = |copy: &BoxCopy| copy.shape.iter().product::<i64>() as usize * copy.element_size;
     let whole = |copy: &BoxCopy| walk(copy, 0, copy.from.start, copy.to.start);
-    if copies.iter().map(size).sum::<usize>() < 2 * GRAIN || workers.count() == 1 {
+    if copies.iter().map(BoxCopy::bytes).sum::<usize>() < 2 * GRAIN || workers.count() == 1 {
         return copies.iter().for_each(whole);
     }
     let slabs: Vec<_> = copies
         .iter()
-        .flat_map(|copy| slabs(copy, size(copy).div_ceil(GRAIN) as i64))
+        .flat_map(|copy| slabs(copy, copy.bytes().div_ceil(GRAIN) as i64))
         .collect();
     workers.for_each(slabs.len(), |slab| whole(&slabs[slab]));
 }

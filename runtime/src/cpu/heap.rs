@@ -17,7 +17,7 @@ const COLOUR_STEP: usize = 5 * 4096 + 5 * 256;
 const COLOUR_RANGE: usize = 64 << 10;
 
 pub(super) struct HostHeap {
-    /// The devices that draw on this machine's memory.
+    /// The processes that draw on this machine's memory.
     sharers: usize,
     blocks_made: AtomicUsize,
 }

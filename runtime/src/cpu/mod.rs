@@ -1,11 +1,12 @@
 //! The [`Backend`] for the host's cores. All the devices of the process share its memory and its
-//! threads, in turn.
+//! threads.
 
 mod code;
 mod copy;
 mod gemm;
 mod heap;
 mod host;
+mod retired;
 mod spread;
 mod tiling;
 mod workers;
@@ -17,11 +18,13 @@ use irc_ir::{Result, bail};
 use self::code::{Job, LoadedCode};
 use self::heap::HostHeap;
 use self::host::Host;
+use self::retired::{Retired, is_small};
 use self::tiling::Tiler;
 use self::workers::Workers;
 use crate::backend::{
     Address, Backend, BoxCopy, Delivery, DeviceId, Dispatch, Gemm, Heap, Kernels, Sweeps,
 };
+use crate::memory::Buffer;
 use crate::{Code, Compiled, Config};
 
 /// How often MPI may advance during the interior of a launch.
@@ -32,6 +35,7 @@ pub(crate) struct Cpu {
     heap: Arc<HostHeap>,
     workers: Workers,
     tiler: Tiler,
+    retired: Retired,
     /// Set during an exchange: the launches that are to run while its messages travel.
     interior: Option<Vec<Job>>,
 }
@@ -43,13 +47,14 @@ impl Cpu {
             .as_ref()
             .map_or(1, |world| world.on_node().1);
         let host = Host::detect(config, processes);
-        let heap = Arc::new(HostHeap::new(processes * devices));
+        let heap = Arc::new(HostHeap::new(processes));
         let tiler = Tiler::new(devices, &host, config.time_tile);
         Ok(Self {
             workers: Workers::new(host.threads)?,
             host,
             heap,
             tiler,
+            retired: Retired::new(devices),
             interior: None,
         })
     }
@@ -81,6 +86,9 @@ impl Backend for Cpu {
         } else if self.tiler.wants(function, dispatch.words) {
             self.tiler
                 .push(device, Job::new(function, dispatch), &mut self.workers);
+            if self.tiler.held_back() == 0 {
+                self.retired.release();
+            }
         } else {
             self.flush()?;
             spread::run(
@@ -93,13 +101,24 @@ impl Backend for Cpu {
         Ok(())
     }
 
-    fn held_back(&self) -> usize {
-        self.tiler.held_back()
-    }
-
     fn flush(&mut self) -> Result<()> {
         self.tiler.flush(&mut self.workers);
+        self.retired.release();
         Ok(())
+    }
+
+    fn retire(&mut self, buffer: Buffer) -> Result<()> {
+        let held_back = self.tiler.held_back();
+        if self.retired.is_full_for(&buffer, held_back) {
+            self.flush()?;
+        } else if is_small(buffer.bytes(), held_back) {
+            self.retired.keep(buffer);
+        }
+        Ok(())
+    }
+
+    fn favours_overwriting(&self, bytes: usize) -> bool {
+        !is_small(bytes, self.tiler.held_back())
     }
 
     fn sweeps(&self) -> Sweeps {
@@ -115,7 +134,7 @@ impl Backend for Cpu {
         Ok(gemm::multiply(product, &mut self.workers))
     }
 
-    fn copy(&mut self, _: DeviceId, _: &Kernels, copies: &[BoxCopy]) -> Result<()> {
+    fn copy(&mut self, _: DeviceId, copies: &[BoxCopy]) -> Result<()> {
         self.flush()?;
         copy::boxes(copies, &mut self.workers);
         Ok(())
@@ -154,8 +173,7 @@ impl Backend for Cpu {
     }
 
     fn synchronize(&mut self) -> Result<()> {
-        self.flush()?;
-        Ok(())
+        self.flush()
     }
 
     fn exchange(

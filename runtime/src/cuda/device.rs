@@ -32,7 +32,7 @@ struct Gpu {
 }
 
 impl Gpu {
-    fn new(device: Device, shards: usize) -> Result<Self> {
+    fn new(device: Device, sharers: usize) -> Result<Self> {
         let info = device.info()?;
         if info.capability < OLDEST_GPU {
             return Err(
@@ -42,7 +42,7 @@ impl Gpu {
         }
         let context = Context::new(device).map_err(|error| error.context(&info))?;
         Ok(Self {
-            heap: Arc::new(GpuHeap::new(context.clone(), info.clone(), shards)),
+            heap: Arc::new(GpuHeap::new(context.clone(), info.clone(), sharers)),
             cublas: None,
             queue: Queue::new(Stream::new(&context)?),
             mark: Event::new(&context)?,
@@ -64,6 +64,7 @@ pub(crate) struct Cuda {
     gpus: Vec<Gpu>,
     /// Whether each can read every other's memory.
     all_linked: bool,
+    copy_kernel: Option<fn() -> Result<Compiled>>,
     /// Only under MPI.
     transport: Option<MpiTransport>,
 }
@@ -75,14 +76,11 @@ impl Cuda {
         let driver = Driver::open()?;
         let visible = driver.devices()?;
         let world = config.communicator.as_deref();
-        let (first, on_node) = world.map_or((0, devices), |world| world.on_node());
+        let (first, on_node) = world.map_or((0, 1), |world| world.on_node());
         let take = |position: usize| {
             let ordinal = (first + position) % visible.len();
-            // Ranks that share a GPU share its memory, as shards of one process do.
-            Gpu::new(
-                visible[ordinal],
-                (ordinal..on_node).step_by(visible.len()).len(),
-            )
+            let sharers = (ordinal..on_node).step_by(visible.len()).len();
+            Gpu::new(visible[ordinal], sharers.max(1))
         };
         let gpus: Vec<Gpu> = (0..devices.min(visible.len())).map(take).try_collect()?;
         let mut links = gpus
@@ -103,6 +101,7 @@ impl Cuda {
             transport: transport.transpose()?,
             gpus,
             all_linked,
+            copy_kernel: config.copy_kernel,
         })
     }
 
@@ -168,9 +167,13 @@ impl Backend for Cuda {
             step_word: kernel.step_word(),
             reads_step: kernel.reads_step(),
         });
+        let residents: Vec<_> = self.gpus.iter().map(load).try_collect()?;
+        for (gpu, resident) in izip!(&mut self.gpus, &residents) {
+            gpu.queue.offer_copy_kernel(resident);
+        }
         Ok(Arc::new(LoadedCode {
             kernels: signatures.collect(),
-            residents: self.gpus.iter().map(load).try_collect()?,
+            residents,
         }))
     }
 
@@ -249,9 +252,16 @@ impl Backend for Cuda {
             .map(|()| true)
     }
 
-    fn copy(&mut self, device: DeviceId, kernels: &Kernels, copies: &[BoxCopy]) -> Result<()> {
-        self.batch(device, kernels)
-            .map(|batch| batch.extend(copy::commands(copies)))
+    fn copy(&mut self, device: DeviceId, copies: &[BoxCopy]) -> Result<()> {
+        let position = self.position(device);
+        if !self.gpus[position].queue.has_copy_kernel() {
+            let missing = || Error::internal("the GPUs were given no copy kernel");
+            let compile = self.copy_kernel.ok_or_else(missing)?;
+            self.load(&compile()?)?;
+        }
+        self.gpus[position]
+            .queue
+            .push_copies(copy::commands(copies))
     }
 
     fn copy_between(

@@ -29,18 +29,19 @@ struct Slab {
 pub(super) struct GpuHeap {
     context: Arc<Context>,
     info: GpuInfo,
-    shards: u64,
+    /// The processes that use the GPU.
+    sharers: u64,
     arena: bool,
     slabs: Mutex<Vec<Slab>>,
 }
 
 impl GpuHeap {
-    pub fn new(context: Arc<Context>, info: GpuInfo, shards: usize) -> Self {
+    pub fn new(context: Arc<Context>, info: GpuInfo, sharers: usize) -> Self {
         let arena = std::env::var_os(ARENA_VARIABLE).is_none_or(|value| value != "0");
         Self {
             context,
             info,
-            shards: shards as u64,
+            sharers: sharers as u64,
             arena,
             slabs: Mutex::default(),
         }
@@ -111,6 +112,6 @@ impl Heap for GpuHeap {
     }
 
     fn available(&self) -> u64 {
-        self.context.free_memory().unwrap_or(0) / self.shards
+        self.context.free_memory().unwrap_or(0) / self.sharers
     }
 }

@@ -121,8 +121,11 @@ impl Resident {
 /// A GPU's stream, and the batch that has yet to enter it.
 pub(super) struct Queue {
     stream: Stream,
-    /// The program that the batch is from, unless it is empty.
+    /// The program that the batch's kernels are from, if it has any. Copies use its copy kernel, so
+    /// that they can share a graph.
     program: Option<Arc<Resident>>,
+    /// The first program that was loaded, which is kept to make all other copies.
+    copier: Option<Arc<Resident>>,
     batch: Vec<Command>,
     /// The step of the first of its kernels that reads one.
     first_step: Option<i64>,
@@ -133,6 +136,7 @@ impl Queue {
         Self {
             stream,
             program: None,
+            copier: None,
             batch: Vec::new(),
             first_step: None,
         }
@@ -140,12 +144,12 @@ impl Queue {
 
     /// The stream, with all earlier work in it.
     pub fn stream(&mut self) -> Result<&Stream> {
-        if let Some(program) = self.program.take() {
-            program.run(
-                &self.stream,
-                std::mem::take(&mut self.batch),
-                self.first_step.take(),
-            )?;
+        let program = self.program.take();
+        if !self.batch.is_empty() {
+            let program = program.as_ref().or(self.copier.as_ref());
+            let program = program.expect("no copy is queued without a kernel");
+            let batch = std::mem::take(&mut self.batch);
+            program.run(&self.stream, batch, self.first_step.take())?;
         }
         Ok(&self.stream)
     }
@@ -161,16 +165,29 @@ impl Queue {
 
     /// A batch that `program` may add to.
     pub fn batch_of(&mut self, program: &Arc<Resident>) -> Result<Batch<'_>> {
-        if self.batch.len() >= LARGEST_BATCH
-            || self
-                .program
-                .as_ref()
-                .is_none_or(|it| !Arc::ptr_eq(it, program))
-        {
+        let is_other = |current: &Arc<Resident>| !Arc::ptr_eq(current, program);
+        if self.batch.len() >= LARGEST_BATCH || self.program.as_ref().is_some_and(is_other) {
             self.stream()?;
-            self.program = Some(program.clone());
         }
+        self.program.get_or_insert_with(|| program.clone());
         Ok(Batch(self))
+    }
+
+    pub fn has_copy_kernel(&self) -> bool {
+        self.copier.is_some()
+    }
+
+    pub fn offer_copy_kernel(&mut self, program: &Arc<Resident>) {
+        self.copier.get_or_insert_with(|| program.clone());
+    }
+
+    /// It must [have a kernel](Self::has_copy_kernel) for them.
+    pub fn push_copies(&mut self, copies: Vec<Command>) -> Result<()> {
+        if self.batch.len() >= LARGEST_BATCH {
+            self.stream()?;
+        }
+        self.batch.extend(copies);
+        Ok(())
     }
 }
 

@@ -2,31 +2,33 @@
 
 use std::collections::BTreeMap;
 
-use irc_ir::schedule::{ArrayDecl, Flow, Layout, Piece, Target};
-use irc_ir::{IndexBox, Mesh, MeshAxis, Rank, Result};
+use irc_ir::schedule::{ArrayDecl, Flow, Layout, Target};
+use irc_ir::{DType, MeshAxis, Rank, Result};
 use itertools::{Itertools, izip};
 use smallvec::{SmallVec, smallvec};
 
-use super::Loaded;
+use super::shipments::{Meshes, Shipment};
 use crate::Runtime;
 use crate::array::Shards;
 use crate::backend::{Address, Backend, BoxCopy, DeviceId, Strided};
 use crate::comm::{Parcel, Route};
+use crate::devices::GlobalId;
 use crate::memory::Buffer;
 
 /// Each box starts at a multiple of this many bytes of a parcel.
 const BOX_ALIGNMENT: usize = 16;
 
 pub(super) struct ExchangePlan {
-    /// One for each device of the process.
+    /// One for each device of the process that is in either mesh, in order.
     devices: Vec<DevicePlan>,
 }
 
-#[derive(Default)]
 struct DevicePlan {
+    device: DeviceId,
     /// Packing, and the copies that need no message.
     before: Vec<Move>,
     after: Vec<Move>,
+    /// Its peers are ranks of the source's mesh under MPI, and otherwise this process's devices.
     route: Route,
     outbox_bytes: usize,
     inbox_bytes: usize,
@@ -41,124 +43,88 @@ struct Move {
 
 #[derive(Clone, Copy)]
 enum Base {
-    /// The array that a flow reads, on some device.
-    Source(usize, DeviceId),
-    /// The array that a flow writes.
-    Target(usize),
+    /// A buffer of the array that a flow reads.
+    Source {
+        flow: usize,
+        shard: usize,
+    },
+    /// A buffer of the array that a flow writes.
+    Target {
+        flow: usize,
+        shard: usize,
+    },
     Outbox,
     Inbox,
 }
+
+#[derive(Clone, Copy)]
+struct Mailboxes {
+    outbox: Address,
+    inbox: Address,
+}
+
+/// For each peer, the boxes of its parcel, each with the buffer that it is in on this device.
+type Mail = BTreeMap<GlobalId, Vec<(Base, BoxCopy)>>;
 
 /// Work to be done while messages travel.
 pub(super) type Interior<'a> = &'a mut dyn FnMut(&mut dyn Backend) -> Result<()>;
 
 impl ExchangePlan {
+    /// With a `group`, the devices along those axes of the mesh exchange as a collective.
     pub fn new(
-        runtime: &Runtime,
+        meshes: Meshes,
         flows: &[Flow],
         group: Option<&[MeshAxis]>,
         shares_memory: bool,
     ) -> Self {
-        let mesh = runtime.mesh();
-        let plan = |(device, rank): (DeviceId, Rank)| {
-            let direct = |peer| {
-                if peer == rank {
-                    Some(device)
-                } else {
-                    runtime.device_of(peer).ok().filter(|_| shares_memory)
-                }
-            };
-            let mut plan = DevicePlan::default();
-            let mut sends = BTreeMap::<_, Vec<_>>::new();
-            let mut receives = BTreeMap::<_, Vec<_>>::new();
-            for (k, flow) in flows.iter().enumerate() {
-                for piece in flow.pieces(rank) {
-                    match direct(piece.owner) {
-                        Some(owner) => {
-                            let from = locate(mesh, flow.from, piece.owner, &piece.from);
-                            let to = locate(mesh, flow.to, rank, &piece.to);
-                            plan.before.push(Move::new(
-                                (Base::Source(k, owner), from),
-                                (Base::Target(k), to),
-                                flow,
-                                &piece,
-                            ));
-                        }
-                        None => receives.entry(piece.owner).or_default().push((k, piece)),
-                    }
-                }
-                for reader in flow
-                    .readers(rank)
-                    .into_iter()
-                    .filter(|&reader| direct(reader).is_none())
-                {
-                    flow.pieces_from(rank, reader)
-                        .into_iter()
-                        .for_each(|piece| sends.entry(reader).or_default().push((k, piece)));
-                }
-            }
-            (plan.route.sends, plan.outbox_bytes) = lay_out(sends, flows, |k, piece, packed| {
-                let from = (
-                    Base::Source(k, device),
-                    locate(mesh, flows[k].from, rank, &piece.from),
-                );
-                let pack = Move::new(from, (Base::Outbox, packed), &flows[k], piece);
-                plan.before.extend(
-                    pack.padding()
-                        .filter(|_| runtime.config().target == Target::Cuda),
-                );
-                plan.before.push(pack);
-            });
-            (plan.route.receives, plan.inbox_bytes) =
-                lay_out(receives, flows, |k, piece, packed| {
-                    let to = (Base::Target(k), locate(mesh, flows[k].to, rank, &piece.to));
-                    plan.after
-                        .push(Move::new((Base::Inbox, packed), to, &flows[k], piece));
-                });
+        let Meshes { source, target } = meshes;
+        let ids = [source, target].map(|mesh| mesh.members().map(|it| mesh.global_id(it.rank)));
+        let ids = ids.into_iter().flatten().sorted().dedup();
+        let mut devices = ids
+            .map(|id| DevicePlan::new(meshes, flows, id, shares_memory))
+            .collect_vec();
+        if source.world().is_some() {
+            let route = &mut devices[0].route;
+            let rank = |peer: Rank| source.rank_of(GlobalId(peer.0)).expect("each has a team");
+            *route = route.renumbered(rank);
             if let Some(axes) = group {
-                let members = (0..mesh.blocks(axes))
-                    .map(|block| mesh.with_block(rank, axes, block))
-                    .sorted()
-                    .collect_vec();
-                // A bound that every member can work out alone.
-                let most_bytes = |flow: &Flow| {
-                    flow.to.layout.bytes() + BOX_ALIGNMENT * members.len() * flow.most_images()
-                };
-                let fullest_inbox: usize = flows.iter().map(most_bytes).sum();
-                plan.route.largest_box = fullest_inbox.saturating_mul(members.len());
-                plan.route.group = Some(members);
+                make_collective(route, source, flows, axes);
             }
-            plan
-        };
-        Self {
-            devices: runtime.devices().map(plan).collect(),
         }
+        Self { devices }
+    }
+
+    /// The copy of an array that is declared as `from` into one declared as `to`.
+    pub fn relayout(meshes: Meshes, from: &ArrayDecl, to: &ArrayDecl, shares_memory: bool) -> Self {
+        let flow = Flow {
+            mesh: meshes.source.mesh(),
+            from,
+            to,
+            halo: None,
+        };
+        Self::new(meshes, &[flow], None, shares_memory)
     }
 
     /// The bytes that this process's devices get.
     pub fn bytes(&self) -> u64 {
-        let arrivals = self
-            .devices
+        self.devices
             .iter()
             .flat_map(|plan| plan.before.iter().chain(&plan.after))
-            .filter(|moved| matches!(moved.to, Base::Target(_)));
-        arrivals
-            .map(|Move { copy, .. }| {
-                copy.shape.iter().product::<i64>() as u64 * copy.element_size as u64
-            })
+            .filter(|moved| matches!(moved.to, Base::Target { .. }))
+            .map(|moved| moved.copy.bytes() as u64)
             .sum()
     }
 
-    /// Runs a plan of one flow into a new array of `bytes` a device.
+    /// Runs a plan of one flow within a mesh, into a new array of `bytes` a device.
     pub fn copy(
         &self,
-        program: &Loaded,
+        runtime: &Runtime,
         backend: &mut dyn Backend,
         from: &Shards,
         bytes: usize,
     ) -> Result<Shards> {
-        let to = program.runtime.allocate_shards(bytes, backend)?;
-        self.run(program, backend, &[(from, &to)], &mut |_| Ok(()))?;
+        let to = runtime.allocate_shards(bytes, backend)?;
+        self.run(runtime, backend, &[(from, &to)], &mut |_| Ok(()))?;
         Ok(to)
     }
 
@@ -166,95 +132,58 @@ impl ExchangePlan {
     /// once.
     pub fn run(
         &self,
-        program: &Loaded,
+        source: &Runtime,
         backend: &mut dyn Backend,
         ends: &[(&Shards, &Shards)],
         interior: Interior,
     ) -> Result<()> {
         let mut buffers = SmallVec::<[Buffer; 2]>::new();
-        let mut mailboxes = SmallVec::<[[Address; 2]; 1]>::new();
-        for (position, plan) in self.devices.iter().enumerate() {
-            let mut mailbox = |bytes| -> Result<Address> {
-                if bytes > 0 {
-                    buffers.push(program.runtime.allocate_on(
-                        DeviceId(position),
-                        bytes,
-                        backend,
-                    )?);
+        let mut mailboxes = SmallVec::<[Mailboxes; 1]>::new();
+        for plan in &self.devices {
+            let mut allocate = |bytes| -> Result<Address> {
+                if bytes == 0 {
+                    return Ok(Address::default());
                 }
-                Ok(buffers
-                    .last()
-                    .filter(|_| bytes > 0)
-                    .map(Buffer::address)
-                    .unwrap_or_default())
+                let buffer = source.devices().pool(plan.device).take(bytes, backend)?;
+                let address = buffer.address();
+                buffers.push(buffer);
+                Ok(address)
             };
-            mailboxes.push([mailbox(plan.outbox_bytes)?, mailbox(plan.inbox_bytes)?]);
+            mailboxes.push(Mailboxes {
+                outbox: allocate(plan.outbox_bytes)?,
+                inbox: allocate(plan.inbox_bytes)?,
+            });
         }
-        let copy_all = |backend: &mut dyn Backend, moves: fn(&DevicePlan) -> &[Move]| {
-            let busy = izip!(0.., &self.devices, &mailboxes)
-                .filter(|(_, plan, _)| !moves(plan).is_empty());
-            busy.into_iter()
-                .try_for_each(|(position, plan, &[outbox, inbox])| {
-                    let address = |base| match base {
-                        Base::Source(flow, owner) => ends[flow].0[owner.0].address(),
-                        Base::Target(flow) => ends[flow].1[position].address(),
-                        Base::Outbox => outbox,
-                        Base::Inbox => inbox,
-                    };
-                    let copies = moves(plan)
-                        .iter()
-                        .map(|moved| moved.at(address(moved.from), address(moved.to)))
-                        .collect_vec();
-                    backend.copy(DeviceId(position), &program.kernels, &copies)
-                })
-        };
         backend.barrier()?;
-        copy_all(backend, |plan| &plan.before)?;
+        for (plan, &mailboxes) in izip!(&self.devices, &mailboxes) {
+            plan.make(&plan.before, ends, mailboxes, backend)?;
+        }
         backend.barrier()?;
-        self.deliver(&program.runtime, backend, &mailboxes, interior)?;
-        copy_all(backend, |plan| &plan.after)
+        self.deliver(source, backend, &mailboxes, interior)?;
+        for (plan, &mailboxes) in izip!(&self.devices, &mailboxes) {
+            plan.make(&plan.after, ends, mailboxes, backend)?;
+        }
+        Ok(())
     }
 
     fn deliver(
         &self,
-        runtime: &Runtime,
+        source: &Runtime,
         backend: &mut dyn Backend,
-        mailboxes: &[[Address; 2]],
+        mailboxes: &[Mailboxes],
         interior: Interior,
     ) -> Result<()> {
-        let Some(world) = &runtime.config().communicator else {
-            for (position, plan) in self.devices.iter().enumerate() {
-                for receive in &plan.route.receives {
-                    let peer = receive.peer.0;
-                    let sends = &self.devices[receive.peer.0].route.sends;
-                    let send = sends
-                        .iter()
-                        .find(|send| send.peer.0 == position)
-                        .expect("both ends plan the same parcels");
-                    let from = (
-                        DeviceId(peer),
-                        mailboxes[peer][0].offset(send.offset as i64),
-                    );
-                    backend.copy_between(
-                        from,
-                        (
-                            DeviceId(position),
-                            mailboxes[position][1].offset(receive.offset as i64),
-                        ),
-                        send.bytes,
-                    )?;
-                }
-            }
+        let Some(world) = source.world() else {
+            self.deliver_in_process(backend, mailboxes)?;
             return interior(backend);
         };
         let plan = &self.devices[0];
-        let [outbox, inbox] = mailboxes[0];
         if plan.outbox_bytes + plan.inbox_bytes == 0 && plan.route.group.is_none() {
             return interior(backend);
         }
         backend.exchange(
-            (outbox, plan.outbox_bytes),
-            (inbox, plan.inbox_bytes),
+            (mailboxes[0].outbox, plan.outbox_bytes),
+            (mailboxes[0].inbox, plan.inbox_bytes),
             interior,
             &mut |outbox, inbox, meanwhile| {
                 // SAFETY: the backend gives boxes of the sizes that the route was laid out for, and
@@ -263,102 +192,193 @@ impl ExchangePlan {
             },
         )
     }
+
+    fn deliver_in_process(&self, backend: &mut dyn Backend, mailboxes: &[Mailboxes]) -> Result<()> {
+        for (plan, Mailboxes { inbox, .. }) in izip!(&self.devices, mailboxes) {
+            for receive in &plan.route.receives {
+                let position = self
+                    .devices
+                    .partition_point(|it| it.device.0 < receive.peer.0);
+                let sender = &self.devices[position];
+                let mut sends = sender.route.sends.iter();
+                let send = sends
+                    .find(|send| send.peer.0 == plan.device.0)
+                    .expect("both ends plan the same parcels");
+                let from = mailboxes[position].outbox.offset(send.offset as i64);
+                let to = inbox.offset(receive.offset as i64);
+                backend.copy_between((sender.device, from), (plan.device, to), send.bytes)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl DevicePlan {
+    fn new(meshes: Meshes, flows: &[Flow], id: GlobalId, shares_memory: bool) -> Self {
+        let Meshes { source, target } = meshes;
+        let devices = source.devices();
+        let is_direct = |peer| peer == id || (shares_memory && devices.find(peer).is_some());
+        let shard = |mesh: &Runtime, id| {
+            let member = mesh.rank_of(id).and_then(|rank| mesh.member(rank).ok());
+            member.expect("its buffer is in this process").shard
+        };
+        let source_on = |flow, id| Base::Source {
+            flow,
+            shard: shard(source, id),
+        };
+        let target_on = |flow, id| Base::Target {
+            flow,
+            shard: shard(target, id),
+        };
+
+        let mut before = Vec::new();
+        let mut sends = Mail::new();
+        let mut receives = Mail::new();
+        for (k, flow) in flows.iter().enumerate() {
+            for Shipment { sender, copy, .. } in meshes.arrivals(flow, id) {
+                let sender = source.global_id(sender);
+                let to = target_on(k, id);
+                if is_direct(sender) {
+                    let from = source_on(k, sender);
+                    before.push(Move { from, to, copy });
+                } else {
+                    receives.entry(sender).or_default().push((to, copy));
+                }
+            }
+            let Some(rank) = source.rank_of(id) else {
+                continue;
+            };
+            let receivers = meshes.receivers(flow, rank).into_iter();
+            let departures = receivers
+                .filter(|&receiver| !is_direct(receiver))
+                .flat_map(|receiver| meshes.departures(flow, rank, receiver));
+            for Shipment { receiver, copy, .. } in departures {
+                sends
+                    .entry(receiver)
+                    .or_default()
+                    .push((source_on(k, id), copy));
+            }
+        }
+
+        let pads = devices.config.target == Target::Cuda;
+        let (sends, outbox_bytes) = lay_out(sends, |from, copy, packed| {
+            let pack = Move {
+                from,
+                to: Base::Outbox,
+                copy: BoxCopy { to: packed, ..copy },
+            };
+            before.extend(pack.padding().filter(|_| pads));
+            before.push(pack);
+        });
+        let mut after = Vec::new();
+        let (receives, inbox_bytes) = lay_out(receives, |to, copy, packed| {
+            after.push(Move {
+                from: Base::Inbox,
+                to,
+                copy: BoxCopy {
+                    from: packed,
+                    ..copy
+                },
+            });
+        });
+        Self {
+            device: devices.find(id).expect("it is in this process"),
+            before,
+            after,
+            route: Route {
+                sends,
+                receives,
+                ..Route::default()
+            },
+            outbox_bytes,
+            inbox_bytes,
+        }
+    }
+
+    fn make(
+        &self,
+        moves: &[Move],
+        ends: &[(&Shards, &Shards)],
+        mailboxes: Mailboxes,
+        backend: &mut dyn Backend,
+    ) -> Result<()> {
+        if moves.is_empty() {
+            return Ok(());
+        }
+        let address = |base| match base {
+            Base::Source { flow, shard } => ends[flow].0[shard].address(),
+            Base::Target { flow, shard } => ends[flow].1[shard].address(),
+            Base::Outbox => mailboxes.outbox,
+            Base::Inbox => mailboxes.inbox,
+        };
+        let copies = moves
+            .iter()
+            .map(|moved| moved.copy.between(address(moved.from), address(moved.to)))
+            .collect_vec();
+        backend.copy(self.device, &copies)
+    }
 }
 
 impl Move {
-    fn new(from: (Base, Strided), to: (Base, Strided), flow: &Flow, piece: &Piece) -> Self {
-        let copy = BoxCopy {
-            from: from.1,
-            to: to.1,
-            shape: piece.from.shape(),
-            element_size: flow.from.ty.dtype.size(),
-        };
-        Self {
-            from: from.0,
-            to: to.0,
-            copy,
-        }
-    }
-
     /// Fills the gap after a packed box with its first element. A GPU's outbox is downloaded whole,
     /// and memory checkers would report bytes that were never written.
     fn padding(&self) -> Option<Self> {
-        let BoxCopy {
-            ref from,
-            ref to,
-            ref shape,
-            element_size,
-        } = self.copy;
-        let bytes = shape.iter().product::<i64>() as usize * element_size;
+        let bytes = self.copy.bytes();
+        let element_size = self.copy.element_size;
         let count = (bytes.next_multiple_of(BOX_ALIGNMENT) - bytes) / element_size;
-        let from = Strided {
-            start: from.start,
-            strides: smallvec![0],
-        };
-        let to = Strided {
-            start: to.start.offset(bytes as i64),
-            strides: smallvec![1],
-        };
-        (count > 0).then(|| Self {
-            copy: BoxCopy {
-                from,
-                to,
-                shape: smallvec![count as i64],
-                element_size,
+        let copy = BoxCopy {
+            from: Strided {
+                start: self.copy.from.start,
+                strides: smallvec![0],
             },
-            ..*self
-        })
-    }
-
-    fn at(&self, from: Address, to: Address) -> BoxCopy {
-        let mut copy = self.copy.clone();
-        copy.from.start = from.offset(copy.from.start.0 as i64);
-        copy.to.start = to.offset(copy.to.start.0 as i64);
-        copy
-    }
-}
-
-/// Where `region` lies in `rank`'s buffer.
-fn locate(mesh: &Mesh, array: &ArrayDecl, rank: Rank, region: &IndexBox) -> Strided {
-    let held = array.placement.held(mesh, rank);
-    assert!(
-        array.layout.margins.around(&held).covers(region),
-        "{region} is outside the buffer for {held}"
-    );
-    Strided {
-        start: Address(0).offset(array.layout.origin(&held) + array.layout.offset(&region.start())),
-        strides: array.layout.strides.clone(),
+            to: Strided {
+                start: self.copy.to.start.offset(bytes as i64),
+                strides: smallvec![1],
+            },
+            shape: smallvec![count as i64],
+            element_size,
+        };
+        (count > 0).then_some(Self { copy, ..*self })
     }
 }
 
-/// Places each peer's pieces, given with their flows, one after another in a box. Returns its
-/// parcels and its size.
-fn lay_out(
-    mail: BTreeMap<Rank, Vec<(usize, Piece)>>,
-    flows: &[Flow],
-    mut place: impl FnMut(usize, &Piece, Strided),
-) -> (Vec<Parcel>, usize) {
+/// Makes this process's route part of a collective with the devices along `axes`.
+fn make_collective(route: &mut Route, runtime: &Runtime, flows: &[Flow], axes: &[MeshAxis]) {
+    let mesh = runtime.mesh();
+    let members = (0..mesh.blocks(axes))
+        .map(|block| mesh.with_block(runtime.ranks()[0], axes, block))
+        .sorted()
+        .collect_vec();
+    // A bound that every member can work out alone.
+    let most_bytes =
+        |flow: &Flow| flow.to.layout.bytes() + BOX_ALIGNMENT * members.len() * flow.most_images();
+    let fullest_inbox: usize = flows.iter().map(most_bytes).sum();
+    route.largest_box = fullest_inbox.saturating_mul(members.len());
+    route.group = Some(members);
+}
+
+/// Places each peer's boxes one after another in a mailbox, and tells `place` where. Returns the
+/// mailbox's parcels and its size.
+fn lay_out(mail: Mail, mut place: impl FnMut(Base, BoxCopy, Strided)) -> (Vec<Parcel>, usize) {
+    let mut parcels = Vec::new();
     let mut end = 0usize;
-    let parcels = mail.into_iter().map(|(peer, pieces)| {
+    for (peer, boxes) in mail {
         let offset = end.next_multiple_of(BOX_ALIGNMENT);
-        for (flow, piece) in pieces {
+        for (base, copy) in boxes {
             let start = end.next_multiple_of(BOX_ALIGNMENT);
-            let packed = Layout::dense(flows[flow].from.ty.dtype, &piece.from.shape());
-            end = start + packed.bytes();
-            place(
-                flow,
-                &piece,
-                Strided {
-                    start: Address(start as u64),
-                    strides: packed.strides,
-                },
-            );
+            end = start + copy.bytes();
+            let packed = Strided {
+                start: Address(start as u64),
+                // Strides count elements, so any dtype gives the same.
+                strides: Layout::dense(DType::U8, &copy.shape).strides,
+            };
+            place(base, copy, packed);
         }
-        Parcel {
-            peer,
+        parcels.push(Parcel {
+            peer: Rank(peer.0),
             offset,
             bytes: end - offset,
-        }
-    });
-    (parcels.collect(), end.next_multiple_of(BOX_ALIGNMENT))
+        });
+    }
+    (parcels, end.next_multiple_of(BOX_ALIGNMENT))
 }

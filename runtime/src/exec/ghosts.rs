@@ -10,24 +10,28 @@ use irc_ir::Result;
 use irc_ir::schedule::{ArrayDecl, Flow, Halo, Layout, Margins, Placement};
 use itertools::izip;
 
-use super::Loaded;
 use super::exchange::ExchangePlan;
-use crate::DeviceArray;
+use super::shipments::Meshes;
 use crate::backend::Backend;
+use crate::{DeviceArray, Runtime};
 
-impl Loaded {
+impl Runtime {
     /// Copies `plain` and its halo into `ghosted`, which must be `plain` with each block widened by
-    /// the halo. Any program serves, as only its copy kernels are used. Collective.
+    /// the halo. Collective.
     pub fn fill_ghosted(
         &self,
         plain: &DeviceArray,
         halo: &Halo,
         ghosted: &mut DeviceArray,
     ) -> Result<()> {
-        let mesh = self.runtime.mesh();
-        let backend = &mut **self.runtime.backend();
+        let mesh = self.mesh();
+        let backend = &mut *self.backend();
         let dense = self.dense(&ghosted.decl);
-        if !ghosted.decl.is_stored_as(&dense) || Arc::strong_count(&ghosted.shards) > 1 {
+        let is_shared = ghosted
+            .shards
+            .iter()
+            .any(|buffer| Arc::strong_count(buffer) > 1);
+        if is_shared || !ghosted.decl.is_stored_as(&dense) {
             *ghosted = self.copy(ghosted, &ghosted.decl, dense, backend)?;
         }
         let inner = self.within_margins(&self.dense(&ghosted.decl), &halo.widths);
@@ -37,7 +41,7 @@ impl Loaded {
             to: &inner,
             halo,
         });
-        let plan = ExchangePlan::new(&self.runtime, &flows, None, backend.shares_memory());
+        let plan = ExchangePlan::new(Meshes::within(self), &flows, None, backend.shares_memory());
         let filled = plan.run(
             self,
             backend,
@@ -50,7 +54,7 @@ impl Loaded {
 
     /// The array that `ghosted` is without the margins of each block.
     pub fn strip_ghosts(&self, ghosted: &DeviceArray, margins: &Margins) -> Result<DeviceArray> {
-        let backend = &mut **self.runtime.backend();
+        let backend = &mut *self.backend();
         let dense = self.dense(&ghosted.decl);
         let inner = self.within_margins(&dense, margins);
         let is_dense = ghosted.decl.is_stored_as(&dense);
@@ -63,14 +67,14 @@ impl Loaded {
     }
 
     fn dense(&self, decl: &ArrayDecl) -> ArrayDecl {
-        ArrayDecl::new(self.runtime.mesh(), decl.ty.clone(), decl.placement.clone())
+        ArrayDecl::new(self.mesh(), decl.ty.clone(), decl.placement.clone())
     }
 
     /// The buffers of a dense ghosted array, as those of the plain one.
     fn within_margins(&self, ghosted: &ArrayDecl, margins: &Margins) -> ArrayDecl {
         let mut partition = ghosted.partition().clone();
         for (cut, (low, high)) in izip!(&mut partition.0, &margins.0) {
-            cut.extent -= (low + high) * self.runtime.mesh().blocks(&cut.axes);
+            cut.extent -= (low + high) * self.mesh().blocks(&cut.axes);
         }
         ArrayDecl {
             ty: ghosted.ty.with_shape(&partition.shape()),
@@ -90,19 +94,9 @@ impl Loaded {
         to: ArrayDecl,
         backend: &mut dyn Backend,
     ) -> Result<DeviceArray> {
-        let flow = Flow {
-            mesh: self.runtime.mesh(),
-            from,
-            to: &to,
-            halo: None,
-        };
-        let plan = ExchangePlan::new(&self.runtime, &[flow], None, backend.shares_memory());
+        let plan = ExchangePlan::relayout(Meshes::within(self), from, &to, backend.shares_memory());
         let shards = plan.copy(self, backend, &array.shards, to.layout.bytes());
         backend.flush()?;
-        Ok(DeviceArray {
-            runtime: self.runtime.clone(),
-            decl: Arc::new(to),
-            shards: shards?,
-        })
+        Ok(self.array(Arc::new(to), shards?))
     }
 }

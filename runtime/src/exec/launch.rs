@@ -4,14 +4,15 @@
 use irc_ir::schedule::{
     Access, ArrayId, Buffering, Exchange, Kernel, KernelId, Launch, Placement, Transfer, Walk,
 };
-use irc_ir::{IndexBox, Interval, Rank, Result, Shape, ensure};
+use irc_ir::{IndexBox, Interval, Result, Shape, ensure};
 use itertools::{Itertools, izip};
 use smallvec::SmallVec;
 
 use super::plan::Planner;
 use super::slots::Slots;
 use super::{Loaded, product};
-use crate::backend::{Backend, DeviceId, Dispatch, Frame};
+use crate::backend::{Backend, Dispatch, Frame};
+use crate::runtime::Member;
 
 pub(super) struct LaunchPlan {
     kernel: KernelId,
@@ -25,7 +26,7 @@ pub(super) struct LaunchPlan {
 
 /// One call. A device has several where its ghost cells cross a periodic seam.
 struct Part {
-    device: DeviceId,
+    member: Member,
     region: IndexBox,
     is_image: bool,
     /// The last of the kernel's words.
@@ -57,14 +58,13 @@ impl LaunchPlan {
         depth: i64,
         hidden: Option<&Exchange>,
     ) -> Result<Self> {
-        let site = |(device, rank)| Site {
+        let site = |member| Site {
             planner,
             launch,
             kernel: planner.schedule.kernel(launch.kernel),
-            device,
-            rank,
+            member,
         };
-        let sites = planner.runtime.devices().map(site).collect_vec();
+        let sites = planner.runtime.members().map(site).collect_vec();
         let grows = launch
             .overlap
             .as_ref()
@@ -106,17 +106,20 @@ impl LaunchPlan {
                     .for_each(|range| words.extend_from_slice(&[range.lo, range.hi]));
                 words.push(time.step);
                 let address = |(&array, frame): (&ArrayId, &Frame)| {
-                    slots[array][part.device.0].address().offset(frame.offset).0 as i64
+                    slots[array][part.member.shard]
+                        .address()
+                        .offset(frame.offset)
+                        .0 as i64
                 };
                 words.extend(izip!(&self.operands, &part.frames).map(address));
                 words.extend_from_slice(&part.bounds);
                 if kernel.product.is_some()
-                    && product::multiply(backend, part.device, kernel, region, &words)?
+                    && product::multiply(backend, part.member.device, kernel, region, &words)?
                 {
                     return Ok(());
                 }
                 backend.launch(
-                    part.device,
+                    part.member.device,
                     &program.kernels,
                     Dispatch {
                         kernel: self.kernel,
@@ -172,15 +175,14 @@ struct Site<'a> {
     planner: &'a Planner<'a>,
     launch: &'a Launch,
     kernel: &'a Kernel,
-    device: DeviceId,
-    rank: Rank,
+    member: Member,
 }
 
 impl Site<'_> {
     fn owned(&self) -> IndexBox {
         self.launch
             .domain
-            .owned(self.planner.runtime.mesh(), self.rank)
+            .owned(self.planner.runtime.mesh(), self.member.rank)
     }
 
     fn held(&self, operand: usize) -> IndexBox {
@@ -188,7 +190,7 @@ impl Site<'_> {
             .schedule
             .array(self.launch.operand(operand))
             .placement
-            .held(self.planner.runtime.mesh(), self.rank)
+            .held(self.planner.runtime.mesh(), self.member.rank)
     }
 
     fn parts(&self, remaining: i64) -> Vec<Result<Part>> {
@@ -248,7 +250,7 @@ impl Site<'_> {
             .map(|(operand, dim)| self.held(operand)[dim]);
         let bounds = bounds.flat_map(|range| [range.lo, range.hi]).collect();
         Ok(Part {
-            device: self.device,
+            member: self.member,
             region,
             is_image: wrap.iter().any(|&by| by != 0),
             bounds,
@@ -305,7 +307,7 @@ impl Site<'_> {
             ensure!(
                 room[dim].covers(touched),
                 "rank {} holds {room} of {}, but {} reaches {touched}",
-                self.rank.0,
+                self.member.rank.0,
                 self.launch.operand(access.operand),
                 access.map
             );

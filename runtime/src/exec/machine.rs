@@ -16,21 +16,16 @@ use super::plan::{BlockPlan, StepPlan};
 use super::slots::Slots;
 use super::{Loaded, Observer};
 use crate::array::Shards;
-use crate::backend::{Backend, DeviceId};
-
-/// An array is small beside one that is this many times its size.
-const SMALL: usize = 8;
+use crate::backend::Backend;
+use crate::devices::Lease;
+use crate::memory::Buffer;
 
 pub(super) type Values = SmallVec<[Shards; 4]>;
 
 pub(super) struct Machine<'a, 'o> {
     program: &'a Loaded,
-    backend: &'a mut dyn Backend,
+    backend: Lease<'a>,
     slots: Slots,
-    /// Small dead arrays, kept from the pool while the backend holds launches back. Every tile
-    /// reads a coefficient, so a launch that wrote over one would have to wait for them all.
-    parked: Vec<Shards>,
-    parked_bytes: usize,
     observer: Option<&'o mut dyn Observer>,
     is_timing: bool,
     /// How many loops the current step is in.
@@ -40,7 +35,7 @@ pub(super) struct Machine<'a, 'o> {
 impl<'a, 'o> Machine<'a, 'o> {
     pub fn new(
         program: &'a Loaded,
-        backend: &'a mut dyn Backend,
+        backend: Lease<'a>,
         observer: Option<&'o mut dyn Observer>,
     ) -> Self {
         let mut slots = Slots::new(program.schedule().arrays.len());
@@ -55,8 +50,6 @@ impl<'a, 'o> Machine<'a, 'o> {
             program,
             backend,
             slots,
-            parked: Vec::new(),
-            parked_bytes: 0,
             observer,
             is_timing,
             nesting: 0,
@@ -64,13 +57,10 @@ impl<'a, 'o> Machine<'a, 'o> {
     }
 
     pub fn main(mut self, args: Values) -> Result<Values> {
-        self.block(
-            &self.program.schedule().main,
-            &self.program.main,
-            args,
-            Time::default(),
-            true,
-        )
+        let main = &self.program.schedule().main;
+        let results = self.block(main, &self.program.main, args, Time::default(), true);
+        self.backend.flush()?;
+        results
     }
 
     /// `exchanges` is false in the later steps of a round, whose ghost cells have been computed.
@@ -90,26 +80,28 @@ impl<'a, 'o> Machine<'a, 'o> {
                 (Action::Launch(launch), StepPlan::Launch(plan)) => {
                     let start = self.start_timing()?;
                     self.provide_outputs(launch, &step.last_uses)?;
-                    plan.run(self.program, self.backend, &self.slots, time, Share::All)?;
+                    plan.run(
+                        self.program,
+                        &mut *self.backend,
+                        &self.slots,
+                        time,
+                        Share::All,
+                    )?;
                     let kernel = self.program.schedule().kernel(launch.kernel);
                     self.stop_timing(start, step, || plan.bytes(kernel, time))?;
                 }
                 (Action::Exchange(_), _) if !exchanges => {}
                 (Action::Exchange(exchange), StepPlan::Exchange(plan)) => {
                     let start = self.start_timing()?;
-                    let hides = |(_, next): &(_, &StepPlan)| matches!(next, StepPlan::Launch(next) if next.has_interior());
-                    self.exchange(
-                        exchange,
-                        plan,
-                        steps.next_if(|next| start.is_none() && hides(next)),
-                        time,
-                    )?;
+                    let next = steps.next_if(|(_, next)| start.is_none() && next.has_interior());
+                    self.exchange(exchange, plan, next, time)?;
                     self.stop_timing(start, step, || plan.bytes())?;
                 }
                 (Action::Reshape { from, to }, StepPlan::Reshape(copies)) => {
                     let mut shards = self.slots[*from].clone();
                     for (copy, bytes) in copies {
-                        shards = copy.copy(self.program, self.backend, &shards, *bytes)?;
+                        shards =
+                            copy.copy(&self.program.runtime, &mut *self.backend, &shards, *bytes)?;
                     }
                     self.slots.set(*to, shards);
                 }
@@ -141,27 +133,15 @@ impl<'a, 'o> Machine<'a, 'o> {
     fn allocate(&mut self, array: ArrayId) -> Result<Shards> {
         self.program
             .runtime
-            .allocate_shards(self.bytes(array), self.backend)
+            .allocate_shards(self.bytes(array), &mut *self.backend)
     }
 
     fn release(&mut self, arrays: &[ArrayId]) -> Result<()> {
-        // What is parked may take a quarter of the memory of one large array.
-        if 4 * self.parked_bytes > self.backend.held_back() {
-            self.backend.flush()?;
-        }
-        let held_back = self.backend.held_back();
-        if held_back == 0 {
-            self.parked.clear();
-            self.parked_bytes = 0;
-        }
         for &array in arrays {
-            let shards = self
-                .slots
-                .take(array)
-                .filter(|shards| held_back > 0 && Arc::strong_count(shards) == 1);
-            if let Some(shards) = shards.filter(|_| SMALL * self.bytes(array) <= held_back) {
-                self.parked.push(shards);
-                self.parked_bytes += self.bytes(array);
+            for buffer in self.slots.take(array).into_iter().flatten() {
+                if let Some(dead) = Arc::into_inner(buffer) {
+                    self.backend.retire(dead)?;
+                }
             }
         }
         Ok(())
@@ -169,16 +149,14 @@ impl<'a, 'o> Machine<'a, 'o> {
 
     fn provide_outputs(&mut self, launch: &Launch, last_uses: &[ArrayId]) -> Result<()> {
         for output in &launch.outputs {
-            let is_spare =
-                |array| last_uses.contains(&array) && Arc::strong_count(&self.slots[array]) == 1;
             let shards = match output.buffer {
                 Buffering::Reuse(input)
-                    if is_spare(input) && SMALL * self.bytes(input) > self.backend.held_back() =>
+                    if last_uses.contains(&input)
+                        && self.backend.favours_overwriting(self.bytes(input)) =>
                 {
-                    self.slots[input].clone()
+                    self.reuse(input, output.array)?
                 }
-                Buffering::Update(base) if is_spare(base) => self.slots[base].clone(),
-                Buffering::Update(base) => self.duplicate(base)?,
+                Buffering::Update(base) => self.updatable(base, last_uses.contains(&base))?,
                 Buffering::Fresh | Buffering::Partial | Buffering::Reuse(_) => {
                     self.allocate(output.array)?
                 }
@@ -188,21 +166,36 @@ impl<'a, 'o> Machine<'a, 'o> {
         Ok(())
     }
 
-    /// A copy that has the ghost cells too.
-    fn duplicate(&mut self, array: ArrayId) -> Result<Shards> {
-        let copy = self.allocate(array)?;
-        let bytes = self.bytes(array);
-        for (position, (from, to)) in izip!(self.slots[array].iter(), copy.iter())
-            .enumerate()
-            .filter(|_| bytes > 0)
-        {
-            self.backend.copy_between(
-                (DeviceId(position), from.address()),
-                (DeviceId(position), to.address()),
-                bytes,
-            )?;
+    /// Buffers for `output`: those of `input` that nobody else holds, and new ones for the rest.
+    fn reuse(&mut self, input: ArrayId, output: ArrayId) -> Result<Shards> {
+        let bytes = self.bytes(output);
+        let mut shards = Shards::new();
+        for buffer in &self.slots[input] {
+            shards.push(match is_sole(buffer) {
+                true => buffer.clone(),
+                false => buffer.another(bytes, &mut *self.backend)?,
+            });
         }
-        Ok(copy)
+        Ok(shards)
+    }
+
+    /// Buffers with the contents of `base`, ghost cells included, that a launch may change.
+    fn updatable(&mut self, base: ArrayId, is_last_use: bool) -> Result<Shards> {
+        let bytes = self.bytes(base);
+        let mut shards = Shards::new();
+        for buffer in &self.slots[base] {
+            if is_last_use && is_sole(buffer) {
+                shards.push(buffer.clone());
+                continue;
+            }
+            let copy = buffer.another(bytes, &mut *self.backend)?;
+            if bytes > 0 {
+                let [from, to] = [buffer, &copy].map(|it| (it.device(), it.address()));
+                self.backend.copy_between(from, to, bytes)?;
+            }
+            shards.push(copy);
+        }
+        Ok(shards)
     }
 
     /// Also runs the launch that follows, if one is given to hide the exchange behind.
@@ -220,16 +213,10 @@ impl<'a, 'o> Machine<'a, 'o> {
             }
         }
         let mut cover: Option<&LaunchPlan> = None;
-        if let Some((
-            Step {
-                action: Action::Launch(launch),
-                last_uses,
-                ..
-            },
-            StepPlan::Launch(plan),
-        )) = next
+        if let Some((step, StepPlan::Launch(plan))) = next
+            && let Action::Launch(launch) = &step.action
         {
-            self.provide_outputs(launch, last_uses)?;
+            self.provide_outputs(launch, &step.last_uses)?;
             cover = Some(plan);
         }
         let program = self.program;
@@ -245,10 +232,13 @@ impl<'a, 'o> Machine<'a, 'o> {
             .map(Transfer::ends)
             .map(|(from, to)| (&slots[from], &slots[to]))
             .collect();
-        plan.run(program, self.backend, &ends, &mut |backend| {
-            launch(backend, Share::Interior)
-        })?;
-        launch(self.backend, Share::Boundary)?;
+        plan.run(
+            &program.runtime,
+            &mut *self.backend,
+            &ends,
+            &mut |backend| launch(backend, Share::Interior),
+        )?;
+        launch(&mut *self.backend, Share::Boundary)?;
         drop(ends);
         next.map_or(Ok(()), |(step, _)| self.release(&step.last_uses))
     }
@@ -277,7 +267,7 @@ impl<'a, 'o> Machine<'a, 'o> {
                 let count = match *count {
                     Count::Fixed(count) => count,
                     Count::Array(count) => {
-                        i64::from_ne_bytes(self.read(&self.slots[count].clone())?)
+                        i64::from_ne_bytes(read(&mut *self.backend, &self.slots[count])?)
                     }
                 };
                 let state = enter(self, state);
@@ -302,7 +292,7 @@ impl<'a, 'o> Machine<'a, 'o> {
                 otherwise,
                 results,
             } => {
-                let holds = self.read(&self.slots[*condition].clone())? != [0];
+                let holds = read(&mut *self.backend, &self.slots[*condition])? != [0];
                 let (branch, plan) = if holds {
                     (then, &plans[0])
                 } else {
@@ -333,7 +323,7 @@ impl<'a, 'o> Machine<'a, 'o> {
         let (depth, tail) = rounds.map_or((1, None), |rounds| (rounds.depth, rounds.tail.as_ref()));
         let time_tile = self.program.runtime.config().time_tile.map(i64::from);
         let mut tail_state: Values = state.drain(body.params.len()..).collect();
-        let mut handed = Vec::new();
+        let mut live_out = Vec::new();
         self.nesting += 1;
         for first in (0..count).step_by(depth as usize) {
             let end = first.saturating_add(depth).min(count);
@@ -343,16 +333,16 @@ impl<'a, 'o> Machine<'a, 'o> {
                     remaining: (end - step - 1) as usize,
                 };
                 state = self.block(body, &plans[0], state, time, step == first)?;
-                handed.extend(state.drain(body.params.len()..));
+                live_out.extend(state.drain(body.params.len()..));
                 if time_tile.is_some_and(|steps| (step + 1) % steps.max(1) == 0) {
                     self.backend.flush()?;
                 }
                 self.report(step as u64 + 1, Some(count as u64));
             }
             if let Some(tail) = tail {
-                let mut handed = handed.drain(..);
+                let mut live_out = live_out.drain(..);
                 for step in first..end {
-                    izip!(&tail.handed, &mut handed)
+                    izip!(&tail.handed, &mut live_out)
                         .for_each(|(&array, shards)| self.slots.set(array, shards));
                     tail_state = self.block(
                         &tail.block,
@@ -380,7 +370,7 @@ impl<'a, 'o> Machine<'a, 'o> {
         self.nesting += 1;
         for done in 1.. {
             let condition = self.block(cond, &plans[0], state.clone(), Time::default(), true)?;
-            if self.read(&condition[0])? == [0] {
+            if read(&mut *self.backend, &condition[0])? == [0] {
                 break;
             }
             drop(condition);
@@ -389,14 +379,6 @@ impl<'a, 'o> Machine<'a, 'o> {
         }
         self.nesting -= 1;
         Ok(state)
-    }
-
-    /// A scalar, which every device has.
-    fn read<const BYTES: usize>(&mut self, scalar: &Shards) -> Result<[u8; BYTES]> {
-        let mut bytes = [0; BYTES];
-        self.backend
-            .download(DeviceId(0), scalar[0].address(), &mut bytes)?;
-        Ok(bytes)
     }
 
     fn report(&mut self, done: u64, total: Option<u64>) {
@@ -420,8 +402,20 @@ impl<'a, 'o> Machine<'a, 'o> {
         if let (Some(start), Some(observer)) = (start, &mut self.observer) {
             self.backend.synchronize()?;
             let elapsed = start.elapsed();
-            observer.timed(step, bytes(), start, elapsed);
+            self.backend
+                .suspend(|| observer.timed(step, bytes(), start, elapsed))?;
         }
         Ok(())
     }
+}
+
+fn is_sole(buffer: &Arc<Buffer>) -> bool {
+    Arc::strong_count(buffer) == 1
+}
+
+/// A scalar, which every device has.
+fn read<const BYTES: usize>(backend: &mut dyn Backend, scalar: &Shards) -> Result<[u8; BYTES]> {
+    let mut bytes = [0; BYTES];
+    backend.download(scalar[0].device(), scalar[0].address(), &mut bytes)?;
+    Ok(bytes)
 }

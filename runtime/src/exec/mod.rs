@@ -11,11 +11,13 @@ mod machine;
 mod observer;
 mod plan;
 mod product;
+mod shipments;
 mod slots;
+mod transfer;
 
 use std::sync::Arc;
 
-use irc_ir::schedule::{ArrayDecl, ArrayId, Flow, Schedule};
+use irc_ir::schedule::{ArrayDecl, ArrayId, Schedule};
 use irc_ir::{Error, HostArray, Result, ensure};
 use itertools::Itertools;
 pub use observer::Observer;
@@ -24,6 +26,7 @@ use rustc_hash::FxHashMap;
 use self::exchange::ExchangePlan;
 use self::machine::{Machine, Values};
 use self::plan::{BlockPlan, Planner};
+use self::shipments::Meshes;
 use crate::array::Shards;
 use crate::backend::{Backend, Kernels};
 use crate::{Compiled, DeviceArray, Runtime};
@@ -83,6 +86,20 @@ impl Runtime {
         })
     }
 
+    /// Refuses an argument that is not on this mesh.
+    #[inline]
+    pub fn check_argument(&self, position: usize, arg: &DeviceArray) -> Result<()> {
+        if arg.runtime.is(self) {
+            return Ok(());
+        }
+        ensure!(
+            arg.runtime.shares_devices_with(self),
+            "argument {position} is on other devices than the program"
+        );
+        let message = format!("argument {position} is on another mesh than the program");
+        Err(Error::new(message).with_help("move it with `Compiler::transfer`"))
+    }
+
     fn upload(&self, decl: &ArrayDecl, data: &HostArray) -> Result<Shards> {
         let mut array = self.allocate(Arc::new(decl.clone()))?;
         self.ranks()
@@ -116,7 +133,7 @@ impl Loaded {
         self.run(args, None)
     }
 
-    /// As [`call`](Self::call), with reports to `observer`, which must not use the runtime.
+    /// As [`call`](Self::call), with reports to `observer`.
     pub fn call_observed(
         &self,
         args: impl IntoIterator<Item = DeviceArray>,
@@ -139,20 +156,14 @@ impl Loaded {
             self.inputs.len(),
             args.len()
         );
-        let backend = &mut **self.runtime.backend();
-        let args: Values = args
-            .into_iter()
-            .enumerate()
-            .map(|(position, arg)| self.admit(position, arg, backend))
-            .try_collect()?;
-        let results = Machine::new(self, backend, observer).main(args);
-        backend.flush()?;
-        let array = |(shards, decl): (Shards, &Arc<ArrayDecl>)| DeviceArray {
-            runtime: self.runtime.clone(),
-            decl: decl.clone(),
-            shards,
-        };
-        Ok(results?.into_iter().zip(&self.outputs).map(array).collect())
+        let mut backend = self.runtime.backend();
+        let mut values = Values::new();
+        for (position, arg) in args.into_iter().enumerate() {
+            values.push(self.admit(position, arg, &mut *backend)?);
+        }
+        let results = Machine::new(self, backend, observer).main(values)?;
+        let array = |(shards, decl): (_, &Arc<_>)| self.runtime.array(Arc::clone(decl), shards);
+        Ok(results.into_iter().zip(&self.outputs).map(array).collect())
     }
 
     /// Makes the copy that each call with this argument would otherwise make, and puts it in the
@@ -160,7 +171,9 @@ impl Loaded {
     pub fn prepare(&self, position: usize, arg: &mut DeviceArray) -> Result<()> {
         let wanted = &self.inputs[position];
         if !Arc::ptr_eq(&arg.decl, wanted) {
-            arg.shards = self.admit(position, arg.clone(), &mut **self.runtime.backend())?;
+            let backend = &mut *self.runtime.backend();
+            arg.shards = self.admit(position, arg.clone(), backend)?;
+            arg.runtime = self.runtime.clone();
             arg.decl = wanted.clone();
         }
         Ok(())
@@ -173,10 +186,7 @@ impl Loaded {
         backend: &mut dyn Backend,
     ) -> Result<Shards> {
         let wanted = &self.inputs[position];
-        ensure!(
-            arg.runtime.is(&self.runtime),
-            "argument {position} is on other devices than the program"
-        );
+        self.runtime.check_argument(position, &arg)?;
         if Arc::ptr_eq(&arg.decl, wanted) || arg.decl.is_stored_as(wanted) {
             return Ok(arg.shards);
         }
@@ -186,13 +196,8 @@ impl Loaded {
             arg.decl.ty,
             wanted.ty
         );
-        let flow = Flow {
-            mesh: self.runtime.mesh(),
-            from: &arg.decl,
-            to: wanted,
-            halo: None,
-        };
-        let plan = ExchangePlan::new(&self.runtime, &[flow], None, backend.shares_memory());
-        plan.copy(self, backend, &arg.shards, wanted.layout.bytes())
+        let meshes = Meshes::within(&self.runtime);
+        let plan = ExchangePlan::relayout(meshes, &arg.decl, wanted, backend.shares_memory());
+        plan.copy(&self.runtime, backend, &arg.shards, wanted.layout.bytes())
     }
 }

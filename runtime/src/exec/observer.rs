@@ -5,7 +5,8 @@ use std::time::{Duration, Instant};
 use irc_ir::schedule::Step;
 
 pub trait Observer {
-    /// An outermost loop has been through `done` steps. A `while` has no `total`.
+    /// An outermost loop has been through `done` steps. A `while` has no `total`. The work may yet be
+    /// held back, so the devices are not free, and this must not use them.
     fn advanced(&mut self, _done: u64, _total: Option<u64>) {}
 
     /// Whether to wait for each launch and exchange, and report it. Nothing is then overlapped or
@@ -15,6 +16,6 @@ pub trait Observer {
     }
 
     /// `bytes` are those that this process's devices had to read and write for a launch, or got in
-    /// an exchange.
+    /// an exchange. The devices are free meanwhile.
     fn timed(&mut self, _step: &Step, _bytes: u64, _start: Instant, _elapsed: Duration) {}
 }

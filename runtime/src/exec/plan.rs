@@ -2,13 +2,14 @@
 
 use irc_ir::Result;
 use irc_ir::schedule::{
-    Action, ArrayDecl, ArrayId, Block, Exchange, Flow, Layout, Rounds, Schedule, Step, Target,
+    Action, ArrayDecl, ArrayId, Block, Exchange, Layout, Rounds, Schedule, Step, Target,
 };
 use itertools::Itertools;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::exchange::ExchangePlan;
 use super::launch::LaunchPlan;
+use super::shipments::Meshes;
 use crate::Runtime;
 
 pub(super) struct BlockPlan {
@@ -30,6 +31,13 @@ pub(super) enum StepPlan {
         /// Operands that only the blocks' parameters still need, so that those can be overwritten.
         given_up: Vec<ArrayId>,
     },
+}
+
+impl StepPlan {
+    /// Whether it is a launch, part of which can run during the exchange before it.
+    pub fn has_interior(&self) -> bool {
+        matches!(self, Self::Launch(launch) if launch.has_interior())
+    }
 }
 
 pub(super) struct Planner<'a> {
@@ -108,11 +116,11 @@ impl<'a> Planner<'a> {
                     rounds.map_or(1, |rounds| rounds.depth),
                     hidden,
                 );
-                StepPlan::Launch(plan.map_err(|error| {
-                    error
-                        .context(format_args!("compiler bug in {}", launch.kernel))
-                        .at(&step.loc)
-                })?)
+                StepPlan::Launch(
+                    plan.map_err(|error| {
+                        error.context(launch.kernel).into_internal().at(&step.loc)
+                    })?,
+                )
             }
             Action::Exchange(exchange) => StepPlan::Exchange(self.exchange(exchange)),
             Action::Reshape { from, to } => {
@@ -160,8 +168,7 @@ impl<'a> Planner<'a> {
     /// Whether to compute a launch's interior while messages travel. A CPU gains more by keeping
     /// the launches of a round whole, and tiling them together.
     fn may_hide(&self, rounds: Option<&Rounds>) -> bool {
-        self.runtime.config().communicator.is_some()
-            && (self.schedule.target != Target::Cpu || rounds.is_none())
+        self.runtime.world().is_some() && (self.schedule.target != Target::Cpu || rounds.is_none())
     }
 
     fn exchange(&self, exchange: &Exchange) -> ExchangePlan {
@@ -171,7 +178,7 @@ impl<'a> Planner<'a> {
             .map(|transfer| self.schedule.flow(transfer))
             .collect_vec();
         ExchangePlan::new(
-            self.runtime,
+            Meshes::within(self.runtime),
             &flows,
             exchange.group.as_deref(),
             self.shares_memory,
@@ -179,17 +186,7 @@ impl<'a> Planner<'a> {
     }
 
     fn relayout(&self, from: &ArrayDecl, to: &ArrayDecl) -> ExchangePlan {
-        ExchangePlan::new(
-            self.runtime,
-            &[Flow {
-                mesh: &self.schedule.mesh,
-                from,
-                to,
-                halo: None,
-            }],
-            None,
-            self.shares_memory,
-        )
+        ExchangePlan::relayout(Meshes::within(self.runtime), from, to, self.shares_memory)
     }
 
     /// The same declaration, if it has none.

@@ -19,7 +19,7 @@ pub fn save(arrays: &[(&Path, &DeviceArray)]) -> Result<()> {
     let Some((_, first)) = arrays.first() else {
         return Ok(());
     };
-    let world = first.runtime().config().communicator.as_deref();
+    let world = first.runtime().world();
     let mut partials = Vec::new();
     let temporary_names: Vec<_> = share(world, Rank(0), || {
         partials = arrays

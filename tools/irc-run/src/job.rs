@@ -7,7 +7,7 @@
 use std::cell::OnceCell;
 use std::ffi::OsString;
 use std::fmt::Display;
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
+use std::hash::Hash;
 use std::io::{self, ErrorKind, Write};
 use std::process::{self, ExitCode};
 use std::sync::Arc;
@@ -145,22 +145,9 @@ impl Job {
         comm::agree(self.world(), result)
     }
 
-    /// Ranks that differ in `value` would go on to make different collective calls, and hang.
     /// Collective.
     pub(crate) fn insist_on_same(&self, what: &str, value: impl Hash) -> Result<()> {
-        let Some(world) = self.world() else {
-            return Ok(());
-        };
-        let digests = comm::gather(
-            Some(world),
-            BuildHasherDefault::<DefaultHasher>::new().hash_one(value),
-        );
-        match digests.iter().position(|&digest| digest != digests[0]) {
-            Some(rank) => Err(Error::new(format!(
-                "ranks 0 and {rank} were given different {what}"
-            ))),
-            None => Ok(()),
-        }
+        comm::insist_on_same(self.world(), what, value)
     }
 
     /// Runs `work` on the root alone, and gives all its outcome. Collective.
