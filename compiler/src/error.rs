@@ -9,10 +9,37 @@ use std::fmt;
 #[derive(Clone)]
 pub struct Error(Box<irc_ir::Error>);
 
+/// Whose fault an [`Error`] is, and so what a caller can do about it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// The program, its data or an option is wrong.
+    Invalid,
+    /// The program makes sense, but irc cannot run it, or it passes one of irc's limits.
+    Unsupported,
+    /// A device has too little memory.
+    OutOfMemory,
+    /// A device, its driver, MPI, a file system or a tool failed or is missing.
+    Device,
+    /// A fault in irc.
+    Internal,
+}
+
 /// A result whose failure is an [`Error`].
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 impl Error {
+    /// Whose fault it is.
+    pub fn kind(&self) -> ErrorKind {
+        match self.0.kind() {
+            irc_ir::ErrorKind::Invalid => ErrorKind::Invalid,
+            irc_ir::ErrorKind::Unsupported => ErrorKind::Unsupported,
+            irc_ir::ErrorKind::OutOfMemory => ErrorKind::OutOfMemory,
+            irc_ir::ErrorKind::Device => ErrorKind::Device,
+            irc_ir::ErrorKind::Internal => ErrorKind::Internal,
+        }
+    }
+
     /// The cause, without the place or the advice.
     pub fn message(&self) -> &str {
         self.0.message()

@@ -4,18 +4,23 @@ use std::cell::Cell;
 use std::sync::{Arc, Mutex};
 
 use irc::prelude::*;
-use irc::{Result, Transport};
+use irc::{ErrorKind, Result, Transport};
 
 use crate::support::{builder, mistake, one_device, two_by_two};
 
-/// Checks an error's message, and that it points at the line of the call.
+/// Checks an error's message, and that it points at the line on which its [`mistake`] is written.
 #[track_caller]
 fn blames(error: irc::Error, message: &str) {
     assert!(error.message().contains(message), "{error}");
+    assert_eq!(error.kind(), ErrorKind::Invalid, "{error}");
     let here = std::panic::Location::caller();
+    let (line, _) = (1..)
+        .zip(include_str!("mistakes.rs").lines())
+        .find(|&(line, text)| line >= here.line() && text.contains("mistake("))
+        .unwrap();
     assert_eq!(
         error.location().map(|(file, line, _)| (file, line)),
-        Some((here.file(), here.line())),
+        Some((here.file(), line)),
         "{error}"
     );
 }
