@@ -69,24 +69,40 @@ impl Graph {
         let args: SmallVec<[_; 4]> = operands.iter().map(|&value| self.ty(value)).collect();
         let types = op.result_types(&args).map_err(|error| error.at(loc))?;
         drop(args);
-        let is_param = matches!(op, Op::Param(_));
-        let shardings = vec![None; types.len()];
-        let index = self.nodes.add_node(Node {
+        Ok(self.push(Node {
             op,
             operands: operands.into(),
+            shardings: vec![None; types.len()],
             types,
-            shardings,
+            loc: loc.clone(),
+        }))
+    }
+
+    /// Appends a parameter, of a type that has been checked.
+    pub(crate) fn add_param(&mut self, ty: ArrayType, loc: &SourceLoc) -> ValueId {
+        let node = self.push(Node {
+            op: Op::Param(ty.clone()),
+            operands: SmallVec::new(),
+            types: vec![ty],
+            shardings: vec![None],
             loc: loc.clone(),
         });
-        for (position, operand) in operands.iter().enumerate() {
-            self.nodes
-                .add_edge(NodeIndex::new(operand.node.index()), index, position as u32);
-        }
-        let id = NodeId(index.index() as u32);
-        if is_param {
+        node.result(0)
+    }
+
+    /// Appends a node whose types are those that its type rule gives.
+    pub(crate) fn push(&mut self, node: Node) -> NodeId {
+        let id = NodeId(self.node_count() as u32);
+        if matches!(node.op, Op::Param(_)) {
             self.params.push(id.result(0));
         }
-        Ok(id)
+        let operands = node.operands.clone();
+        let index = self.nodes.add_node(node);
+        for (position, operand) in operands.iter().enumerate() {
+            let producer = NodeIndex::new(operand.node.index());
+            self.nodes.add_edge(producer, index, position as u32);
+        }
+        id
     }
 
     pub fn set_results(&mut self, results: Vec<ValueId>) {
@@ -169,6 +185,13 @@ impl Graph {
             .filter(move |&(user, position)| self.node(user).operands[position] == value)
     }
 
+    /// Whether `test` holds for any of its nodes, or of those of the bodies within it.
+    pub fn contains(&self, test: &impl Fn(&Graph, &Node) -> bool) -> bool {
+        self.nodes().any(|(_, node)| {
+            test(self, node) || node.op.bodies().iter().any(|body| body.contains(test))
+        })
+    }
+
     /// For each node, whether a result of the graph depends on it.
     pub fn live_nodes(&self) -> Vec<bool> {
         let mut live = vec![false; self.node_count()];
@@ -215,4 +238,16 @@ pub struct Module {
     pub inputs: Vec<String>,
     pub outputs: Vec<String>,
     pub graph: Graph,
+}
+
+impl Module {
+    /// The same module, with another graph of the same signature.
+    pub fn with_graph(&self, graph: Graph) -> Self {
+        Self {
+            mesh: self.mesh.clone(),
+            inputs: self.inputs.clone(),
+            outputs: self.outputs.clone(),
+            graph,
+        }
+    }
 }

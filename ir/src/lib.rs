@@ -24,7 +24,7 @@ mod types;
 mod verify;
 
 pub use access::{Affine, IndexMap};
-pub use builder::{Body, Builder, Value};
+pub use builder::{Body, Builder, Definition, Value};
 pub use combiner::{Combiner, Term};
 pub use dtype::{DType, Scalar};
 pub use error::{Error, ErrorKind, Result, SourceLoc};

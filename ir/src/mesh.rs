@@ -46,7 +46,7 @@ impl Mesh {
         }
         ensure!(
             devices <= MAX_DEVICES,
-            "the mesh is past the limit of {MAX_DEVICES} devices"
+            Unsupported: "the mesh is past the limit of {MAX_DEVICES} devices"
         );
         Ok(Self { axes })
     }

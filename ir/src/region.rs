@@ -74,15 +74,15 @@ impl Interval {
     /// Cuts at the multiples of `period`. Yields each piece moved into `0..period`, and how far it
     /// lay from there.
     pub fn unwrap(self, period: i64) -> impl Iterator<Item = (Interval, i64)> + Clone {
-        let turns = if self.is_empty() {
+        let wraps = if self.is_empty() {
             0..0
         } else {
             self.lo.div_euclid(period)..(self.hi - 1).div_euclid(period) + 1
         };
-        turns.map(move |turn| {
+        wraps.map(move |wrap| {
             (
-                self.shift(-turn * period).intersect(Self::new(0, period)),
-                turn * period,
+                self.shift(-wrap * period).intersect(Self::new(0, period)),
+                wrap * period,
             )
         })
     }

@@ -67,6 +67,12 @@ pub enum ScalarOp {
 use ScalarOp::*;
 
 impl ScalarOp {
+    /// Whether its two operands may change places.
+    pub fn commutes(self) -> bool {
+        use ScalarOp::*;
+        matches!(self, Add | Mul | Min | Max | And | Or | Xor | Eq | Ne)
+    }
+
     pub fn arity(self) -> usize {
         match self {
             Add | Sub | Mul | Div | Rem | Pow | Min | Max | Atan2 | And | Or | Xor | Shl | Shr => 2,

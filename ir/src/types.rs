@@ -71,7 +71,7 @@ impl ArrayType {
     /// graph has passed.
     pub fn check(&self) -> Result<()> {
         if self.ndim() > MAX_NDIM {
-            return Err(Error::new(format!(
+            return Err(Error::unsupported(format!(
                 "{} dimensions are past the limit of {MAX_NDIM}",
                 self.ndim()
             )));
@@ -86,7 +86,7 @@ impl ArrayType {
                 bytes.checked_mul(n.max(1))
             }) {
             Some(..=MAX_BYTES) => Ok(()),
-            _ => Err(Error::new(format!(
+            _ => Err(Error::unsupported(format!(
                 "{self} is past the limit of 2^{} bytes an array",
                 MAX_BYTES.ilog2()
             ))),

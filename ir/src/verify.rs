@@ -81,3 +81,112 @@ fn verify_node(graph: &Graph, node: &Node, mesh: &Mesh, stage: Stage) -> Result<
     }
     Ok(())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::op::Transform;
+    use crate::{ArrayType, Builder, DType, MeshAxis, Sharding, Value, ValueId};
+
+    const X: MeshAxis = MeshAxis(0);
+
+    /// What `build` makes of a matrix, with every value of the outer graph replicated.
+    fn module(build: impl FnOnce(&Builder, Value) -> Result<Value>) -> Module {
+        let b = Builder::new();
+        let matrix = b.param(ArrayType::new(DType::F32, &[4, 4])).unwrap();
+        let result = build(&b, matrix).unwrap();
+        for value in b.values_after(0) {
+            b.advise(value, Some(&Sharding::replicated(b.ty(value).ndim())));
+        }
+        Module {
+            mesh: Mesh::new([("x", 2)]).unwrap(),
+            inputs: vec!["u".into()],
+            outputs: vec!["v".into()],
+            graph: b.finish(&[result]).unwrap(),
+        }
+    }
+
+    fn negation() -> Module {
+        module(|b, x| b.neg(x))
+    }
+
+    fn looped() -> Module {
+        module(|b, x| Ok(b.repeat(b.index(3)?, &[x], |_, x| Ok(vec![b.neg(x[0])?]))?[0]))
+    }
+
+    fn result(module: &Module) -> ValueId {
+        module.graph.results()[0]
+    }
+
+    #[track_caller]
+    fn assert_fault(module: &Module, stage: Stage, wanted: &str) {
+        let faults = verify(module, stage).unwrap_err();
+        let is_found = faults.iter().any(|fault| fault.contains(wanted));
+        assert!(is_found, "{faults:?} lacks {wanted:?}");
+    }
+
+    #[test]
+    fn a_sound_module_passes() {
+        assert_eq!(verify(&negation(), Stage::Sharded), Ok(()));
+        assert_eq!(verify(&looped(), Stage::Transformed), Ok(()));
+    }
+
+    #[test]
+    fn each_parameter_and_result_has_a_name() {
+        let edits: [fn(&mut Module); 3] = [
+            |module| module.inputs.clear(),
+            |module| module.outputs.clear(),
+            |module| module.outputs.push("w".into()),
+        ];
+        for edit in edits {
+            let mut module = negation();
+            edit(&mut module);
+            assert_fault(&module, Stage::Initial, "the names do not match");
+        }
+    }
+
+    #[test]
+    fn types_are_worked_out_again() {
+        let with_body = |edit: fn(&mut Graph)| {
+            let mut module = looped();
+            let id = result(&module).node;
+            edit(module.graph.bodies_mut(id).remove(0));
+            module
+        };
+        let stateless = with_body(|body| body.set_results(Vec::new()));
+        assert_fault(&stateless, Stage::Initial, "its types should be");
+        let counting = with_body(|body| body.set_results(vec![body.params()[0]]));
+        assert_fault(&counting, Stage::Initial, "leaves it as i64[]");
+    }
+
+    #[test]
+    fn a_sharding_fits_its_array_and_the_mesh() {
+        let cases = [
+            (vec![vec![X]], "1 dimensions does not fit f32[4, 4]"),
+            (vec![vec![X], vec![X]], "only once"),
+            (vec![vec![MeshAxis(1)], vec![]], "an unknown axis"),
+        ];
+        for (axes, fault) in cases {
+            let mut module = negation();
+            let value = result(&module);
+            module.graph.set_sharding(value, Some(Sharding(axes)));
+            assert_fault(&module, Stage::Initial, fault);
+        }
+    }
+
+    #[test]
+    fn no_transform_outlives_its_pass() {
+        let module = module(|b, x| b.op(Op::Transform(Transform::StopGradient), &[x]));
+        assert_eq!(verify(&module, Stage::Initial), Ok(()));
+        assert_fault(&module, Stage::Transformed, "a transform is left");
+    }
+
+    #[test]
+    fn a_sharded_module_has_shardings_in_its_bodies_too() {
+        let mut module = negation();
+        let value = result(&module);
+        module.graph.set_sharding(value, None);
+        assert_fault(&module, Stage::Sharded, "node 1 from ?: it has no sharding");
+        assert_fault(&looped(), Stage::Sharded, "it has no sharding");
+    }
+}

@@ -4,16 +4,15 @@
 //! Without it an update can be made in place, and the reshapes that cut an array into blocks and
 //! join it again cancel.
 
-use irc_ir::{Module, Op, Result, Shape};
+use irc_ir::{Graph, Module, Node, Op, Result, Shape};
 use itertools::Itertools;
 
 use crate::Context;
-use crate::rewrite::{Site, Values};
 use crate::sharding::expand;
 use crate::simplify::movement::reshape;
 
 pub(crate) fn drop_constraints(module: &Module, _: &mut Context) -> Result<Module> {
-    let choose = |Site { graph, node, .. }: Site| -> Option<Shape> {
+    let choose = |graph: &Graph, node: &Node| -> Option<Shape> {
         let &operand = node.operands.iter().exactly_one().ok()?;
         let shape = &node.types.first()?.shape;
         let is_idle = match node.op {
@@ -24,6 +23,6 @@ pub(crate) fn drop_constraints(module: &Module, _: &mut Context) -> Result<Modul
         is_idle.then(|| shape.clone())
     };
     expand(module, choose, |rw, args, shape| {
-        Ok(Values::from_slice(&[reshape(rw, args[0], &shape)?]))
+        Ok(vec![reshape(rw, args[0], &shape)?])
     })
 }

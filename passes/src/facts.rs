@@ -1,7 +1,7 @@
 //! What a forward walk can tell about each value cheaply: where it varies, what it reads, and what
 //! it costs.
 
-use irc_ir::{ArrayType, DType, Graph, NodeId, Op, Scalar, ScalarOp, ValueId};
+use irc_ir::{ArrayType, Builder, DType, Graph, Op, Scalar, ScalarOp, Value, ValueId};
 
 /// The work an element, in additions, from which storing a value beats computing it again.
 const COSTLY: u32 = 12;
@@ -13,7 +13,8 @@ const BROADCAST: i64 = 4;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Fields {
     None,
-    One(NodeId),
+    /// A number that tells its node from the others.
+    One(usize),
     Many,
 }
 
@@ -38,28 +39,41 @@ impl Facts {
 
     /// One for each node.
     pub fn of_graph(graph: &Graph) -> Vec<Self> {
-        let mut facts = Vec::with_capacity(graph.node_count());
-        graph
-            .nodes()
-            .for_each(|(id, _)| facts.push(Self::of_node(graph, id, &facts)));
+        let mut facts: Vec<Self> = Vec::with_capacity(graph.node_count());
+        for (id, node) in graph.nodes() {
+            let operands = node.operands.iter().map(|value| facts[value.node.index()]);
+            let source_len = || graph.ty(node.operands[0]).len();
+            let own = Self::of_op(id.index(), &node.op, &node.types, operands, source_len);
+            facts.push(own);
+        }
         facts
     }
 
-    /// `earlier` has one entry for each node before `id`.
-    pub fn of_node(graph: &Graph, id: NodeId, earlier: &[Self]) -> Self {
-        let node = graph.node(id);
+    /// `earlier` has one entry for each value before `value`.
+    pub fn of_value(b: &Builder, value: Value, earlier: &[Self]) -> Self {
+        let node = b.def(value);
+        let id = value.index() - node.position(value);
+        let operands = node.operands.iter().map(|value| earlier[value.index()]);
+        let source_len = || b.ty(node.operands[0]).len();
+        Self::of_op(id, &node.op, &node.types, operands, source_len)
+    }
+
+    /// `source_len` gives the size of a view's operand.
+    fn of_op(
+        id: usize,
+        op: &Op,
+        types: &[ArrayType],
+        operands: impl Iterator<Item = Self>,
+        source_len: impl FnOnce() -> i64,
+    ) -> Self {
         let stored = Self {
             varies: u64::MAX,
             work: 0,
             generated: false,
             fields: Fields::One(id),
         };
-        let operands = node
-            .operands
-            .iter()
-            .map(|value| earlier[value.node.index()])
-            .fold(Self::CONSTANT, Self::join);
-        match &node.op {
+        let operands = operands.fold(Self::CONSTANT, Self::join);
+        match op {
             Op::Constant(array) if array.ty().len() <= 1 => Self::CONSTANT,
             Op::Param(_) | Op::Constant(_) => stored,
             Op::Iota { dim, .. } => Self {
@@ -67,7 +81,7 @@ impl Facts {
                 ..Self::CONSTANT
             },
             Op::Map(op) => Self {
-                work: operands.work.saturating_add(work(*op, node.types[0].dtype)),
+                work: operands.work.saturating_add(work(*op, types[0].dtype)),
                 ..operands
             },
             Op::View(view) => {
@@ -79,7 +93,7 @@ impl Facts {
                 let varies = moving
                     .filter_map(|(_, index)| index.dim)
                     .fold(0, |set, dim| set | 1 << dim);
-                if node.types[0].len() >= BROADCAST * graph.ty(node.operands[0]).len() {
+                if types[0].len() >= BROADCAST * source_len() {
                     Self {
                         varies,
                         work: 0,

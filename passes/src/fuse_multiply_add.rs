@@ -6,11 +6,11 @@
 //! a matrix product must stay whole.
 
 use irc_ir::ScalarOp::{Add, Fma, Mul, Neg, Sub};
-use irc_ir::{DType, Module, Op, Result, ValueId};
+use irc_ir::{DType, Module, Op, Result, Value};
 
 use crate::Context;
 use crate::facts::only_feeds;
-use crate::rewrite::{Rewriter, Site, Values, rewrite, single};
+use crate::rewrite::{Rewriter, Site, rewrite, single};
 
 /// The most sums that may each repeat one product, whose two factors stay live until the last.
 const MOST_REPEATS: usize = 4;
@@ -23,7 +23,7 @@ fn is_sum(op: &Op) -> bool {
     matches!(op, Op::Map(Add | Sub))
 }
 
-fn fuse_into_sum(rw: &mut Rewriter, Site { graph, node, args }: Site) -> Result<Option<Values>> {
+fn fuse_into_sum(rw: &Rewriter, Site { graph, node, args }: Site) -> Result<Option<Vec<Value>>> {
     if !is_sum(&node.op)
         || !matches!(node.types[0].dtype, DType::F32 | DType::F64)
         || args[0] == args[1]
@@ -52,7 +52,7 @@ fn fuse_into_sum(rw: &mut Rewriter, Site { graph, node, args }: Site) -> Result<
     ))
 }
 
-fn negate(rw: &mut Rewriter, x: ValueId) -> Result<ValueId> {
+fn negate(rw: &Rewriter, x: Value) -> Result<Value> {
     match rw.splat(x) {
         Some(value) => rw.full(&rw.shape(x), Neg.eval(&[value])),
         None => rw.op(Op::Map(Neg), &[x]),

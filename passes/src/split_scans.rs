@@ -6,12 +6,13 @@
 
 use irc_ir::op::{Overlay, Scan};
 use irc_ir::{
-    Affine, IndexBox, IndexMap, Mesh, Module, Op, Result, Scalar, Shape, Sharding, ValueId,
+    Affine, Graph, IndexBox, IndexMap, Mesh, Module, Node, Op, Result, Scalar, Shape, Sharding,
+    Value,
 };
 use itertools::{Itertools, izip};
 
 use crate::Context;
-use crate::rewrite::{Rewriter, Site, Values};
+use crate::rewrite::Rewriter;
 use crate::sharding::expand;
 
 /// A row is long from this many elements, if it also has this many times more elements than there
@@ -22,7 +23,7 @@ const LOPSIDED: i64 = 64;
 pub(crate) fn split_scans(module: &Module, _: &mut Context) -> Result<Module> {
     expand(
         module,
-        |site| Runs::choose(&module.mesh, site),
+        |graph, node| Runs::choose(&module.mesh, graph, node),
         |rw, args, runs| runs.scan(rw, args),
     )
 }
@@ -37,7 +38,7 @@ struct Runs {
 }
 
 impl Runs {
-    fn choose(mesh: &Mesh, Site { graph, node, .. }: Site) -> Option<Self> {
+    fn choose(mesh: &Mesh, graph: &Graph, node: &Node) -> Option<Self> {
         let Op::Scan(op) = &node.op else { return None };
         let ty = &node.types[0];
         let sharding = graph.sharding(node.operands[0])?.clone();
@@ -59,10 +60,10 @@ impl Runs {
         })
     }
 
-    fn scan(&self, rw: &mut Rewriter, args: &[ValueId]) -> Result<Values> {
+    fn scan(&self, rw: &Rewriter, args: &[Value]) -> Result<Vec<Value>> {
         let dim = self.op.dim;
         let identity = &self.op.combiner.identity;
-        let cut: Values = izip!(args, identity)
+        let cut: Vec<Value> = izip!(args, identity)
             .map(|(&x, &fill)| self.cut(rw, x, fill))
             .try_collect()?;
         let local = rw.node(
@@ -75,14 +76,14 @@ impl Runs {
         local
             .iter()
             .for_each(|&value| rw.advise(value, Some(&self.sharding_of_runs())));
-        let totals: Values = izip!(&local, identity)
+        let totals: Vec<Value> = izip!(&local, identity)
             .map(|(&x, &fill)| self.previous_totals(rw, x, fill))
             .try_collect()?;
         let carries = rw.node(Op::Scan(self.op.clone()), &totals)?;
         carries
             .iter()
             .for_each(|&value| rw.advise(value, Some(&self.sharding_of_totals())));
-        let carries: Values = carries.iter().map(|&x| self.spread(rw, x)).try_collect()?;
+        let carries: Vec<Value> = carries.iter().map(|&x| self.spread(rw, x)).try_collect()?;
         let whole = rw.combine(&self.op.combiner, &carries, &local)?;
         whole.iter().map(|&x| self.join(rw, x)).collect()
     }
@@ -110,7 +111,7 @@ impl Runs {
         sharding
     }
 
-    fn cut(&self, rw: &mut Rewriter, x: ValueId, fill: Scalar) -> Result<ValueId> {
+    fn cut(&self, rw: &Rewriter, x: Value, fill: Scalar) -> Result<Value> {
         let padded = self.lay(rw, x, 0, self.count * self.length, fill)?;
         rw.advise(padded, Some(&self.sharding));
         let runs = rw.op(
@@ -122,7 +123,7 @@ impl Runs {
     }
 
     /// For each run, the total of the one that is scanned just before it.
-    fn previous_totals(&self, rw: &mut Rewriter, local: ValueId, fill: Scalar) -> Result<ValueId> {
+    fn previous_totals(&self, rw: &Rewriter, local: Value, fill: Scalar) -> Result<Value> {
         let dim = self.op.dim;
         let first = i64::from(self.op.reverse);
         let mut map = (0..self.shape.len()).map(Affine::along).collect_vec();
@@ -131,7 +132,7 @@ impl Runs {
             dim + 1,
             Affine::fixed(if self.op.reverse { 0 } else { self.length - 1 }),
         );
-        let totals = rw.plain_view(
+        let totals = rw.view(
             local,
             &self.shape_with(&[self.count - 1]),
             map.into_iter().collect(),
@@ -142,31 +143,24 @@ impl Runs {
     }
 
     /// One value a run, repeated along it.
-    fn spread(&self, rw: &mut Rewriter, x: ValueId) -> Result<ValueId> {
+    fn spread(&self, rw: &Rewriter, x: Value) -> Result<Value> {
         let map = (0..=self.shape.len())
             .filter(|&dim| dim != self.op.dim + 1)
             .map(Affine::along)
             .collect();
-        rw.plain_view(x, &self.shape_with(&[self.count, self.length]), map)
+        rw.view(x, &self.shape_with(&[self.count, self.length]), map)
     }
 
-    fn join(&self, rw: &mut Rewriter, runs: ValueId) -> Result<ValueId> {
+    fn join(&self, rw: &Rewriter, runs: Value) -> Result<Value> {
         let padded = rw.op(
             Op::Reshape(self.shape_with(&[self.count * self.length])),
             &[runs],
         )?;
-        rw.plain_view(padded, &self.shape, IndexMap::identity(self.shape.len()))
+        rw.view(padded, &self.shape, IndexMap::identity(self.shape.len()))
     }
 
     /// `x` at `start` in a row of `extent` that is otherwise `fill`.
-    fn lay(
-        &self,
-        rw: &mut Rewriter,
-        x: ValueId,
-        start: i64,
-        extent: i64,
-        fill: Scalar,
-    ) -> Result<ValueId> {
+    fn lay(&self, rw: &Rewriter, x: Value, start: i64, extent: i64, fill: Scalar) -> Result<Value> {
         let shape = self.shape_with(&[extent]);
         let bounds = rw.ty(x).bounds();
         if bounds.shape() == shape {

@@ -5,22 +5,26 @@
 //! the slices would.
 
 use irc_ir::op::Reduce;
-use irc_ir::{Affine, IndexBox, IndexMap, Mesh, Module, Op, Result, Shape, ValueId};
+use irc_ir::{Affine, Graph, IndexBox, IndexMap, Mesh, Module, Node, Op, Result, Shape, Value};
 use itertools::{Itertools, izip};
 
 use crate::Context;
-use crate::rewrite::{Rewriter, Site, Values};
+use crate::rewrite::Rewriter;
 use crate::sharding::expand;
 use crate::simplify::products::view_of_product;
 
 const MOST_ELEMENTS: i64 = 9;
 
 pub(crate) fn unroll_reductions(module: &Module, _: &mut Context) -> Result<Module> {
-    expand(module, |site| short(&module.mesh, site), unroll)
+    expand(
+        module,
+        |graph, node| short(&module.mesh, graph, node),
+        unroll,
+    )
 }
 
 /// The reduction and the box that it folds, if that is small and on one device.
-fn short(mesh: &Mesh, Site { graph, node, .. }: Site) -> Option<(Reduce, IndexBox)> {
+fn short(mesh: &Mesh, graph: &Graph, node: &Node) -> Option<(Reduce, IndexBox)> {
     let Op::Reduce(reduce) = &node.op else {
         return None;
     };
@@ -35,10 +39,10 @@ fn short(mesh: &Mesh, Site { graph, node, .. }: Site) -> Option<(Reduce, IndexBo
 }
 
 fn unroll(
-    rw: &mut Rewriter,
-    args: &[ValueId],
+    rw: &Rewriter,
+    args: &[Value],
     (reduce, folded): (Reduce, IndexBox),
-) -> Result<Values> {
+) -> Result<Vec<Value>> {
     let shape = rw.shape(args[0]);
     let kept: Shape = reduce.kept(shape.len()).map(|dim| shape[dim]).collect();
     let mut map = IndexMap::identity(shape.len());
@@ -46,10 +50,10 @@ fn unroll(
         .kept(shape.len())
         .enumerate()
         .for_each(|(k, dim)| map[dim] = Affine::along(k));
-    let mut total = Values::new();
+    let mut total = Vec::new();
     for point in folded.points() {
         izip!(&reduce.dims, point).for_each(|(&dim, index)| map[dim] = Affine::fixed(index));
-        let slices: Values = args
+        let slices: Vec<Value> = args
             .iter()
             .map(|&x| view_of_product(rw, x, &kept, map.clone()))
             .try_collect()?;

@@ -12,7 +12,7 @@ use crate::error::caller;
 /// The state after `count` steps. `count` is a number or an integer scalar, and the state keeps its
 /// types.
 ///
-/// A Rust `for` loop would trace a copy of the step for each turn. This one compiles the step once,
+/// A Rust `for` loop would trace a copy of the step for each iteration. This one compiles it once,
 /// swaps buffers instead of copying them, and may run several steps for each halo exchange.
 #[track_caller]
 pub fn repeat<S: Traced>(count: impl Into<Operand>, state: S, step: impl FnOnce(S) -> S) -> S {

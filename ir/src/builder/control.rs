@@ -40,7 +40,7 @@ impl Builder {
         let cond = self.body(&self.types(state), |params| Ok(vec![cond(params)?]))?;
         let body = self.body(&self.types(state), step)?;
         check_state_count(&body, state)?;
-        let ([cond, body], captures) = self.share_captures([cond, body])?;
+        let ([cond, body], captures) = self.share_captures([cond, body]);
         self.node(
             Op::While(While { cond, body }),
             &[state, &captures].concat(),
@@ -58,7 +58,7 @@ impl Builder {
             self.body(&self.types(args), then)?,
             self.body(&self.types(args), otherwise)?,
         ];
-        let ([then, otherwise], captures) = self.share_captures(bodies)?;
+        let ([then, otherwise], captures) = self.share_captures(bodies);
         self.node(
             Op::If(If { then, otherwise }),
             &[&[condition], args, &captures].concat(),
@@ -66,7 +66,7 @@ impl Builder {
     }
 
     /// Makes two bodies take the same captures in the same order.
-    fn share_captures(&self, mut bodies: [Body; 2]) -> Result<([Arc<Graph>; 2], Vec<Value>)> {
+    fn share_captures(&self, mut bodies: [Body; 2]) -> ([Arc<Graph>; 2], Vec<Value>) {
         let all = bodies
             .iter()
             .flat_map(|body| body.captures.clone())
@@ -77,7 +77,7 @@ impl Builder {
             let mut order = (0..declared).collect_vec();
             for &value in &all {
                 if !captures.contains(&value) {
-                    graph.add(Op::Param(self.ty(value)), &[], &self.loc())?;
+                    graph.add_param(self.ty(value), &self.loc());
                     captures.push(value);
                 }
                 order.extend(
@@ -89,7 +89,7 @@ impl Builder {
             }
             graph.permute_params(&order);
         }
-        Ok((bodies.map(|body| body.graph.into()), all))
+        (bodies.map(|body| body.graph.into()), all)
     }
 }
 

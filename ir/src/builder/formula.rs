@@ -110,6 +110,13 @@ impl Builder {
         })
     }
 
+    /// A combiner applied elementwise to two tuples of arrays.
+    pub fn combine(&self, with: &Combiner, left: &[Value], right: &[Value]) -> Result<Vec<Value>> {
+        let shape = self.shape(left[0]);
+        let constant = |value| self.full(&shape, value);
+        with.run(left, right, constant, |op, args| self.map(op, args))
+    }
+
     /// Halves accumulate in `f32`.
     fn fold(&self, op: ScalarOp, x: Value, make: impl FnOnce(Combiner) -> Op) -> Result<Value> {
         let dtype = self.ty(x).dtype;

@@ -7,20 +7,30 @@ mod control;
 mod formula;
 mod indexed;
 mod movement;
+mod scope;
 mod special;
 
 use std::cell::RefCell;
+use std::rc::Rc;
 
 use itertools::Itertools;
-use rustc_hash::FxHashMap;
 
+pub use self::scope::Definition;
+use self::scope::Scopes;
 use crate::{
-    ArrayType, Error, Graph, Node, Op, Result, Scalar, Shape, Sharding, SourceLoc, ValueId, ensure,
+    ArrayType, Graph, Node, Op, Result, Scalar, Shape, Sharding, SourceLoc, ValueId, ensure,
 };
 
-/// An array in a [`Builder`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+/// An array in a [`Builder`]. Values are ordered as they were made.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Value(u32);
+
+impl Value {
+    /// Its position, for tables with one entry a value.
+    pub fn index(self) -> usize {
+        self.0 as usize
+    }
+}
 
 /// A finished nested graph. Its parameters are the declared ones, then one for each capture.
 #[derive(Clone, Debug)]
@@ -29,67 +39,22 @@ pub struct Body {
     pub captures: Vec<Value>,
 }
 
-/// A graph that is being built.
-#[derive(Default)]
-struct Scope {
-    graph: Graph,
-    /// Its own values, and those that it has captured.
-    ids: FxHashMap<Value, ValueId>,
-    captures: Vec<Value>,
-}
-
-struct State {
-    /// Outermost first.
-    scopes: Vec<Scope>,
-    /// For each [`Value`], its type, and the scalar that fills it if that is known.
-    values: Vec<(ArrayType, Option<Scalar>)>,
-    loc: SourceLoc,
-}
-
-impl State {
-    fn innermost(&mut self) -> &mut Scope {
-        self.scopes
-            .last_mut()
-            .expect("the outermost scope stays open")
-    }
-
-    /// The id of `value` in the innermost graph, which captures it if need be.
-    fn resolve(&mut self, value: Value) -> Result<ValueId> {
-        if let Some(&id) = self.innermost().ids.get(&value) {
-            return Ok(id);
-        }
-        if !self
-            .scopes
-            .iter()
-            .any(|scope| scope.ids.contains_key(&value))
-        {
-            return Err(Error::new("an array is used outside the body that made it").at(&self.loc));
-        }
-        let param = Op::Param(self.values[value.0 as usize].0.clone());
-        let loc = self.loc.clone();
-        let scope = self.innermost();
-        let id = scope.graph.add(param, &[], &loc)?.result(0);
-        scope.ids.insert(value, id);
-        scope.captures.push(value);
-        Ok(id)
-    }
-}
-
-pub struct Builder(RefCell<State>);
+pub struct Builder(RefCell<Scopes>);
 
 impl Default for Builder {
     fn default() -> Self {
-        Self(RefCell::new(State {
-            scopes: vec![Scope::default()],
-            values: Vec::new(),
-            loc: SourceLoc::default(),
-        }))
+        Self::new()
     }
 }
 
 impl Builder {
     pub fn new() -> Self {
-        Self::default()
+        Self(RefCell::new(Scopes::new(false)))
+    }
+
+    /// A builder that makes no two equal nodes in one graph: it gives the first one's results.
+    pub fn merging() -> Self {
+        Self(RefCell::new(Scopes::new(true)))
     }
 
     /// Sets the place of the nodes and errors that follow.
@@ -103,53 +68,54 @@ impl Builder {
 
     /// How many values it has made, in all its graphs.
     pub fn value_count(&self) -> usize {
-        self.0.borrow().values.len()
+        self.0.borrow().records.len()
+    }
+
+    /// The values that it has made, but for the first `skipped`.
+    pub fn values_after(&self, skipped: usize) -> impl Iterator<Item = Value> + use<> {
+        (skipped as u32..self.value_count() as u32).map(Value)
     }
 
     pub fn ty(&self, value: Value) -> ArrayType {
-        self.0.borrow().values[value.0 as usize].0.clone()
+        self.0.borrow().ty(value).clone()
     }
 
     pub fn shape(&self, value: Value) -> Shape {
         self.ty(value).shape
     }
 
+    /// The node that makes `value`.
+    pub fn def(&self, value: Value) -> Rc<Definition> {
+        self.0.borrow().records[value.index()].definition.clone()
+    }
+
     /// The scalar that fills `value`, if it is a uniform constant or a view of one.
     pub fn splat(&self, value: Value) -> Option<Scalar> {
-        self.0.borrow().values[value.0 as usize].1
+        self.0.borrow().records[value.index()].splat
+    }
+
+    pub fn sharding(&self, value: Value) -> Option<Sharding> {
+        self.0.borrow().records[value.index()].sharding.clone()
+    }
+
+    /// Gives `value` a sharding, unless it has one.
+    pub fn advise(&self, value: Value, sharding: Option<&Sharding>) {
+        let known = &mut self.0.borrow_mut().records[value.index()].sharding;
+        if known.is_none() {
+            *known = sharding.cloned();
+        }
     }
 
     /// Appends a node to the innermost graph, and returns its results.
     pub fn node(&self, op: Op, operands: &[Value]) -> Result<Vec<Value>> {
-        let splat = match &op {
-            Op::Constant(array) => array.splat(),
-            Op::View(_) | Op::Reshape(_) => {
-                operands.first().and_then(|&operand| self.splat(operand))
-            }
-            _ => None,
-        };
-        let state = &mut *self.0.borrow_mut();
-        let ids: Vec<_> = operands
-            .iter()
-            .map(|&value| state.resolve(value))
-            .try_collect()?;
-        let scope = state
-            .scopes
-            .last_mut()
-            .expect("the outermost scope stays open");
-        let node = scope.graph.add(op, &ids, &state.loc)?;
-        let results = scope.graph.values(node).map(|id| {
-            let value = Value(state.values.len() as u32);
-            state.values.push((scope.graph.ty(id).clone(), splat));
-            scope.ids.insert(value, id);
-            value
-        });
-        Ok(results.collect())
+        let definition = self.0.borrow_mut().append(op, operands)?;
+        Ok(definition.results().collect())
     }
 
     /// Appends a node that has one result.
     pub fn op(&self, op: Op, operands: &[Value]) -> Result<Value> {
-        Ok(self.node(op, operands)?[0])
+        let definition = self.0.borrow_mut().append(op, operands)?;
+        Ok(definition.results().next().expect("it has a result"))
     }
 
     /// Adds a parameter to the outermost graph.
@@ -157,12 +123,18 @@ impl Builder {
         self.op(Op::Param(ty), &[])
     }
 
-    /// Records the sharding of a value of the innermost graph.
-    pub fn set_sharding(&self, value: Value, sharding: Option<Sharding>) -> Result<()> {
-        let mut state = self.0.borrow_mut();
-        let id = state.resolve(value)?;
-        state.innermost().graph.set_sharding(id, sharding);
-        Ok(())
+    /// Adds a parameter with the type, sharding and place of each of those of `graph`.
+    pub fn params_like(&self, graph: &Graph) -> Result<Vec<Value>> {
+        let like = |&param| self.param_like(graph, param);
+        graph.params().iter().map(like).collect()
+    }
+
+    /// Adds a parameter with the type, sharding and place of a value of `graph`.
+    pub fn param_like(&self, graph: &Graph, value: ValueId) -> Result<Value> {
+        self.set_loc(&graph.node(value.node).loc);
+        let param = self.param(graph.ty(value).clone())?;
+        self.advise(param, graph.sharding(value));
+        Ok(param)
     }
 
     /// Builds a nested graph. The builder's place is the same afterwards as before.
@@ -172,39 +144,30 @@ impl Builder {
         build: impl FnOnce(&[Value]) -> Result<Vec<Value>>,
     ) -> Result<Body> {
         let loc = self.loc();
-        self.0.borrow_mut().scopes.push(Scope::default());
+        self.0.borrow_mut().open();
         let params: Result<Vec<_>> = params.iter().map(|ty| self.param(ty.clone())).collect();
-        let built = params
-            .and_then(|params| build(&params))
-            .and_then(|results| self.set_results(&results));
-        let scope = self.0.borrow_mut().scopes.pop().expect("pushed above");
+        let results = params.and_then(|params| {
+            let results = build(&params)?;
+            self.0.borrow().check_visible(&results)?;
+            Ok(results)
+        });
+        let body = self.0.borrow_mut().close(results.as_deref().unwrap_or(&[]));
         self.set_loc(&loc);
-        built.map(|()| Body {
-            graph: scope.graph,
-            captures: scope.captures,
-        })
+        results.map(|_| body)
     }
 
-    fn set_results(&self, results: &[Value]) -> Result<()> {
-        let mut state = self.0.borrow_mut();
-        let ids = results
-            .iter()
-            .map(|&value| state.resolve(value))
-            .try_collect()?;
-        state.innermost().graph.set_results(ids);
-        Ok(())
-    }
-
+    /// The outermost graph.
     pub fn finish(self, results: &[Value]) -> Result<Graph> {
-        self.set_results(results)?;
-        Ok(self.0.into_inner().scopes.swap_remove(0).graph)
+        let mut scopes = self.0.into_inner();
+        scopes.check_visible(results)?;
+        Ok(scopes.close(results).graph)
     }
 
     /// Appends a copy of `node` with new operands, keeping its shardings.
     pub fn copy(&self, node: &Node, operands: &[Value]) -> Result<Vec<Value>> {
         let results = self.node(node.op.clone(), operands)?;
         for (&value, sharding) in results.iter().zip(&node.shardings) {
-            self.set_sharding(value, sharding.clone())?;
+            self.advise(value, sharding.as_ref());
         }
         Ok(results)
     }
@@ -258,12 +221,7 @@ impl Builder {
         build: impl FnOnce(&Builder, &[Value]) -> Result<Vec<Value>>,
     ) -> Result<Graph> {
         let b = Builder::new();
-        let copy = |param: &ValueId| {
-            b.set_loc(&graph.node(param.node).loc);
-            Ok(b.copy(graph.node(param.node), &[])?[0])
-        };
-        let params: Vec<_> = graph.params().iter().map(copy).collect::<Result<_>>()?;
-        let results = build(&b, &params)?;
+        let results = build(&b, &b.params_like(graph)?)?;
         b.finish(&results)
     }
 }

@@ -50,14 +50,21 @@ impl Node {
     /// # Panics
     /// If it is a parameter or a transform.
     pub fn eval(&self, args: &[&HostArray]) -> Vec<HostArray> {
+        self.op.eval(args, &self.types)
+    }
+}
+
+impl Op {
+    /// As [`Node::eval`], given the types of the results.
+    pub fn eval(&self, args: &[&HostArray], types: &[ArrayType]) -> Vec<HostArray> {
         let tabulate = |element: &dyn Fn(&[i64]) -> Scalar| {
-            let ty = &self.types[0];
+            let ty = &types[0];
             vec![HostArray::from_elements(
                 ty.clone(),
                 ty.bounds().points().map(|index| element(&index)),
             )]
         };
-        match &self.op {
+        match self {
             Op::Constant(array) => vec![HostArray::clone(array)],
             Op::Iota { ty, dim } => tabulate(&|index| Scalar::from(index[*dim]).cast(ty.dtype)),
             Op::Map(op) => {
@@ -70,21 +77,21 @@ impl Node {
                     )
                 };
                 vec![HostArray::from_elements(
-                    self.types[0].clone(),
-                    (0..self.types[0].len() as usize).map(element),
+                    types[0].clone(),
+                    (0..types[0].len() as usize).map(element),
                 )]
             }
             Op::View(view) => tabulate(&|index| args[0].at(&view.map.apply(index))),
             Op::Overlay(overlay) => tabulate(&|index| topmost(overlay, args, index)),
             Op::Reshape(_) | Op::Shard(_) => vec![HostArray::from_bytes(
-                self.types[0].clone(),
+                types[0].clone(),
                 args[0].bytes().into(),
             )],
-            Op::Reduce(reduce) => fold::reduce(reduce, args, &self.types),
-            Op::Scan(scan) => fold::scan(scan, args, &self.types),
+            Op::Reduce(reduce) => fold::reduce(reduce, args, types),
+            Op::Scan(scan) => fold::scan(scan, args, types),
             Op::Gather(gather) => tabulate(&|index| {
                 let found = address(&gather.subscripts, args[0].ty(), &args[1..], index);
-                found.map_or(Scalar::zero(self.types[0].dtype), |position| {
+                found.map_or(Scalar::zero(types[0].dtype), |position| {
                     args[0].get(position)
                 })
             }),

@@ -1,4 +1,4 @@
-//! Ops that the `transform` pass rewrites into the other primitives. No later pass meets one.
+//! Ops that the `transform` pass rewrites into the other primitives. No later pass sees one.
 
 use std::sync::Arc;
 

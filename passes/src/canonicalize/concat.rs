@@ -3,7 +3,7 @@
 use std::iter::successors;
 
 use irc_ir::op::Overlay;
-use irc_ir::{Affine, IndexBox, IndexMap, Result, ValueId};
+use irc_ir::{Affine, IndexBox, IndexMap, Result, Value};
 use itertools::{Itertools, izip};
 
 use crate::rewrite::Rewriter;
@@ -11,11 +11,7 @@ use crate::rewrite::Rewriter;
 /// How many views deep the parts' common source may lie.
 const MOST_VIEWS: usize = 4;
 
-pub(super) fn as_view(
-    rw: &mut Rewriter,
-    overlay: &Overlay,
-    args: &[ValueId],
-) -> Result<Option<ValueId>> {
+pub(super) fn as_view(rw: &Rewriter, overlay: &Overlay, args: &[Value]) -> Result<Option<Value>> {
     let parts = izip!(&overlay.boxes, args.iter().copied())
         .filter(|(place, _)| !place.is_empty())
         .collect_vec();
@@ -43,7 +39,7 @@ pub(super) fn as_view(
         ))
     });
     found
-        .map(|(source, map)| rw.plain_view(source, &overlay.shape, map))
+        .map(|(source, map)| rw.view(source, &overlay.shape, map))
         .transpose()
 }
 
@@ -52,14 +48,14 @@ pub(super) fn as_view(
 fn sources(
     rw: &Rewriter,
     place: &IndexBox,
-    part: ValueId,
-) -> impl Iterator<Item = (ValueId, IndexMap)> {
+    part: Value,
+) -> impl Iterator<Item = (Value, IndexMap)> {
     let inside = place
         .iter()
         .enumerate()
         .map(|(dim, range)| Affine::new(dim, 1, -range.lo))
         .collect();
-    let deeper = |(value, outer): &(ValueId, IndexMap)| {
+    let deeper = |(value, outer): &(Value, IndexMap)| {
         let (source, map) = rw.as_view(*value)?;
         Some((source, map.after(outer, &rw.ty(source).shape)?))
     };

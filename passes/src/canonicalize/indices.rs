@@ -4,7 +4,7 @@
 //! do.
 
 use irc_ir::op::{Gather, Overlay, Scatter, Subscript};
-use irc_ir::{Affine, Builder, IndexBox, IndexMap, Interval, Op, Result, Scalar, Shape, ValueId};
+use irc_ir::{Affine, IndexBox, IndexMap, Interval, Op, Result, Scalar, Shape, Value};
 use itertools::{Itertools, izip};
 use rustc_hash::FxHashMap;
 
@@ -19,20 +19,20 @@ const MOST_VISITS: u32 = 128;
 const SPARSEST_GRID: i64 = 16;
 
 pub(super) fn gather_as_view(
-    rw: &mut Rewriter,
+    rw: &Rewriter,
     gather: &Gather,
-    args: &[ValueId],
-) -> Result<Option<ValueId>> {
+    args: &[Value],
+) -> Result<Option<Value>> {
     let map = index_map(rw, &gather.subscripts, args[0], &gather.shape, &args[1..]);
-    map.map(|map| rw.plain_view(args[0], &gather.shape, map))
+    map.map(|map| rw.view(args[0], &gather.shape, map))
         .transpose()
 }
 
 pub(super) fn scatter_as_overlay(
-    rw: &mut Rewriter,
+    rw: &Rewriter,
     scatter: &Scatter,
-    args: &[ValueId],
-) -> Result<Option<ValueId>> {
+    args: &[Value],
+) -> Result<Option<Value>> {
     let array = args[0];
     let domain = rw.shape(args[1]);
     let shape = rw.shape(args[0]);
@@ -52,9 +52,9 @@ pub(super) fn scatter_as_overlay(
             .map(|(dim, range, &step)| Affine::new(dim, step, range.lo))
             .collect()
     };
-    let mut updates = rw.plain_view(args[1], &place.shape(), inverse)?;
+    let mut updates = rw.view(args[1], &place.shape(), inverse)?;
     if let Some(combiner) = &scatter.combiner {
-        let old = rw.plain_view(array, &place.shape(), window(&place, &steps))?;
+        let old = rw.view(array, &place.shape(), window(&place, &steps))?;
         updates = rw.combine(combiner, &[old], &[updates])?[0];
     }
     if steps.iter().any(|&step| step > 1) {
@@ -64,9 +64,8 @@ pub(super) fn scatter_as_overlay(
         place = izip!(place.iter(), steps.iter().copied())
             .map(spread)
             .collect();
-        let background =
-            rw.plain_view(array, &place.shape(), window(&place, &vec![1; steps.len()]))?;
-        updates = interleave(rw, background, updates, &steps)?;
+        let background = rw.view(array, &place.shape(), window(&place, &vec![1; steps.len()]))?;
+        updates = rw.interleave(background, updates, &steps)?;
     }
     let boxes = vec![IndexBox::of_shape(&shape), place];
     rw.op(Op::Overlay(Overlay { shape, boxes }), &[array, updates])
@@ -95,23 +94,6 @@ fn without_gaps(map: &IndexMap, domain: &[i64]) -> (IndexMap, Shape) {
         map.iter().map(|index| close(index).0).collect(),
         map.iter().map(|index| close(index).1).collect(),
     )
-}
-
-/// [`Builder::interleave`], which is how the program format spells a strided update.
-fn interleave(
-    rw: &mut Rewriter,
-    background: ValueId,
-    x: ValueId,
-    steps: &[i64],
-) -> Result<ValueId> {
-    let b = Builder::new();
-    b.set_loc(rw.loc());
-    let result = b.interleave(
-        b.param(rw.ty(background).clone())?,
-        b.param(rw.ty(x).clone())?,
-        steps,
-    )?;
-    Ok(rw.inline(&b.finish(&[result])?, &[background, x])?[0])
 }
 
 /// The box that `map` fills from `domain`, each element once, and the map from that box's own index
@@ -149,9 +131,9 @@ fn invert(map: &IndexMap, domain: &[i64]) -> Option<(IndexBox, IndexMap)> {
 fn index_map(
     rw: &Rewriter,
     subscripts: &[Subscript],
-    array: ValueId,
+    array: Value,
     domain: &[i64],
-    indices: &[ValueId],
+    indices: &[Value],
 ) -> Option<IndexMap> {
     let mut indices = indices.iter();
     let index = |(subscript, &extent): (&Subscript, &i64)| match *subscript {
@@ -159,11 +141,11 @@ fn index_map(
         Subscript::Aligned(dim) => Some(Affine::along(dim)),
         _ => fit(rw, *indices.next()?, subscript.dim(), extent),
     };
-    izip!(subscripts, &rw.ty(array).shape).map(index).collect()
+    izip!(subscripts, &rw.shape(array)).map(index).collect()
 }
 
 /// `starts[i]`, plus `i[window]` if there is one, as an index into a dimension of `extent`.
-fn fit(rw: &Rewriter, starts: ValueId, window: Option<usize>, extent: i64) -> Option<Affine> {
+fn fit(rw: &Rewriter, starts: Value, window: Option<usize>, extent: i64) -> Option<Affine> {
     let domain = rw.ty(starts).bounds();
     let at = |index: &[i64]| {
         let start = element(rw, starts, index, &mut { MOST_VISITS })?.to_int() as i64;
@@ -194,7 +176,7 @@ fn fit(rw: &Rewriter, starts: ValueId, window: Option<usize>, extent: i64) -> Op
 
 /// One element of `value`, if that depends on no parameter and takes no more than `visits` to work
 /// out.
-fn element(rw: &Rewriter, value: ValueId, index: &[i64], visits: &mut u32) -> Option<Scalar> {
+fn element(rw: &Rewriter, value: Value, index: &[i64], visits: &mut u32) -> Option<Scalar> {
     shared_element(rw, value, index, visits, &mut FxHashMap::default())
 }
 
@@ -202,10 +184,10 @@ fn element(rw: &Rewriter, value: ValueId, index: &[i64], visits: &mut u32) -> Op
 /// each value thrice.
 fn shared_element(
     rw: &Rewriter,
-    value: ValueId,
+    value: Value,
     index: &[i64],
     visits: &mut u32,
-    known: &mut FxHashMap<ValueId, Scalar>,
+    known: &mut FxHashMap<Value, Scalar>,
 ) -> Option<Scalar> {
     if let Some(&found) = known.get(&value) {
         return Some(found);

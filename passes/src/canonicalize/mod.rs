@@ -8,19 +8,19 @@
 mod concat;
 mod indices;
 
-use irc_ir::{Module, Op, Result};
+use irc_ir::{Module, Op, Result, Value};
 
 use crate::Context;
-use crate::rewrite::{Rewriter, Signature, Site, Values, rewrite, single};
+use crate::rewrite::{Rewriter, Signature, Site, rewrite, single};
 
 pub(crate) fn canonicalize(module: &Module, _: &mut Context) -> Result<Module> {
     rewrite(module, &[&canonicalize_node])
 }
 
 pub(crate) fn canonicalize_node(
-    rw: &mut Rewriter,
+    rw: &Rewriter,
     Site { node, args, .. }: Site,
-) -> Result<Option<Values>> {
+) -> Result<Option<Vec<Value>>> {
     if let Some(signature) = Signature::of(&node.op) {
         // A body must see the constants that it indexes with.
         let (op, args) = rw.enter(&node.op, signature, args, &vec![true; signature.state])?;

@@ -5,10 +5,11 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use irc_ir::op::{If, Repeat, While};
-use irc_ir::{Graph, Op, Result, ValueId};
-use itertools::{Itertools, chain, izip};
+use irc_ir::{Builder, Graph, Op, Result, Value};
+use itertools::{Itertools, chain};
+use rustc_hash::FxHashMap;
 
-use super::{Rewriter, Values, cone};
+use super::{Rewriter, cone};
 
 /// How the operands of a loop or branch line up with its bodies' parameters. Both lists end with
 /// the state, of which a branch has none, and then the invariants.
@@ -88,68 +89,76 @@ impl Rewriter<'_> {
         &self,
         op: &Op,
         signature: Signature,
-        args: &[ValueId],
+        args: &[Value],
         carried: &[bool],
-    ) -> Result<(Op, Values)> {
+    ) -> Result<(Op, Vec<Value>)> {
         let is_carried = |k: usize| carried.get(k).copied().unwrap_or(false);
         let (controls, args) = args.split_at(signature.controls);
         let (state, invariants): (Vec<_>, Vec<_>) = (0..args.len()).partition(|&k| is_carried(k));
         let wanted = invariants.iter().map(|&k| args[k]).collect_vec();
-        let sunk = cone(&self.graph, &wanted, |value| self.sinks(value));
-        let reached = chain(
-            &wanted,
-            sunk.iter().flat_map(|&id| &self.graph.node(id).operands),
-        );
-        let passed = reached
-            .copied()
+        let operands = |value| self.def(value).operands.clone();
+        let sunk = cone(&wanted, |value| self.sinks(value).then(|| operands(value)));
+        let passed = chain(wanted, sunk.iter().copied().flat_map(operands))
             .filter(|&value| !self.sinks(value))
             .unique()
             .collect_vec();
 
         let op = Signature::map_bodies(op, |body, yields| {
-            let mut inner = self.nested();
-            let mut params = body.params().to_vec();
-            for k in chain(
-                0..signature.counters,
-                state.iter().map(|k| signature.counters + k),
-            ) {
-                params[k] = inner.param_like(body, params[k])?;
+            let inner = self.nested();
+            let counters = 0..signature.counters;
+            let mut varying = FxHashMap::default();
+            for k in chain(counters, state.iter().map(|k| signature.counters + k)) {
+                varying.insert(k, inner.param_like(body, body.params()[k])?);
             }
-            let given: Values = passed
-                .iter()
-                .map(|&value| inner.invariant(self, value))
-                .try_collect()?;
-            let remade =
-                inner.import(&self.graph, izip!(passed.iter().copied(), given), &wanted)?;
-            izip!(&invariants, remade)
-                .for_each(|(k, value)| params[signature.counters + k] = value);
-            let mut results = inner.inline(body, &params)?;
+            let remade = inner.remake(self, &passed, &sunk)?;
+            let param = |k| match varying.get(&k) {
+                Some(&param) => param,
+                None => remade[&args[k - signature.counters]],
+            };
+            let params = (0..body.params().len()).map(param).collect_vec();
+            let mut results = inner.apply(body, &params)?;
             if yields && signature.state > 0 {
                 results = state.iter().map(|&k| results[k]).collect();
             }
-            Ok(inner.finish(&results))
+            inner.finish(&results)
         })?;
-        Ok((
-            op,
-            chain!(
-                controls.iter().copied(),
-                state.iter().map(|&k| args[k]),
-                passed
-            )
-            .collect(),
-        ))
+        let state = state.iter().map(|&k| args[k]);
+        let operands = chain!(controls.iter().copied(), state, passed).collect();
+        Ok((op, operands))
+    }
+
+    /// Brings values of the enclosing graph inside: the `passed` ones as parameters, and the `sunk`
+    /// ones, which are computed from those, as copies.
+    fn remake(
+        &self,
+        outer: &Builder,
+        passed: &[Value],
+        sunk: &[Value],
+    ) -> Result<FxHashMap<Value, Value>> {
+        let mut inside = FxHashMap::default();
+        for &value in passed {
+            inside.insert(value, self.invariant(outer, value)?);
+        }
+        for &value in sunk {
+            let node = outer.def(value);
+            let operands = node.operands.iter().map(|old| inside[old]).collect_vec();
+            self.set_loc(&node.loc);
+            let copy = self.op(node.op.clone(), &operands)?;
+            self.advise(copy, outer.sharding(value).as_ref());
+            inside.insert(value, copy);
+        }
+        Ok(inside)
     }
 
     /// Adds a parameter for a value of the enclosing graph, whose sharding it need not share.
-    pub fn invariant(&mut self, outer: &Rewriter, value: ValueId) -> Result<ValueId> {
-        let param = self.param_like(&outer.graph, value)?;
-        self.graph.set_sharding(param, None);
-        Ok(param)
+    pub fn invariant(&self, outer: &Builder, value: Value) -> Result<Value> {
+        self.set_loc(&outer.def(value).loc);
+        self.param(outer.ty(value))
     }
 
     /// A transposition or a small slice stays outside: inside, it would be fetched from afar at
     /// every step.
-    fn sinks(&self, value: ValueId) -> bool {
+    fn sinks(&self, value: Value) -> bool {
         let node = self.def(value);
         match &node.op {
             _ if self.facts(value).is_free() => true,

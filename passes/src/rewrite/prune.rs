@@ -3,11 +3,14 @@
 use irc_ir::{Graph, Op, Result, ValueId};
 use itertools::{Itertools, chain, izip, repeat_n};
 use rustc_hash::{FxHashMap, FxHashSet};
+use smallvec::SmallVec;
 
-use super::{Signature, Values};
+use super::Signature;
+
+type Values = SmallVec<[ValueId; 3]>;
 
 /// Keeps the parameters and results of `graph` itself.
-pub(super) fn prune(graph: &Graph) -> Result<Graph> {
+pub(crate) fn prune(graph: &Graph) -> Result<Graph> {
     Liveness::default().copy(graph, graph.params(), graph.results())
 }
 

@@ -13,13 +13,13 @@ mod rules;
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
-use irc_ir::{Graph, Module, Result, Sharding, ValueId};
+use irc_ir::{Graph, Module, Node, Result, Sharding, Value};
 use itertools::Itertools;
 
 pub(crate) use self::gathers::is_served;
 use self::network::{Network, Slot};
 use crate::Context;
-use crate::rewrite::{Rewriter, Site, Values, rewrite};
+use crate::rewrite::{Rewriter, Site, rewrite};
 
 pub(crate) fn propagate_sharding(module: &Module, context: &mut Context) -> Result<Module> {
     let network = solve(&module.graph);
@@ -37,29 +37,20 @@ pub(crate) fn propagate_sharding(module: &Module, context: &mut Context) -> Resu
 /// `build` makes of its operands, and gives shardings to the new values.
 pub(crate) fn expand<Plan>(
     module: &Module,
-    choose: impl Fn(Site) -> Option<Plan>,
-    build: impl Fn(&mut Rewriter, &[ValueId], Plan) -> Result<Values>,
+    choose: impl Fn(&Graph, &Node) -> Option<Plan>,
+    build: impl Fn(&Rewriter, &[Value], Plan) -> Result<Vec<Value>>,
 ) -> Result<Module> {
-    fn any_site(graph: &Graph, test: &impl Fn(Site) -> bool) -> bool {
-        graph.nodes().any(|(_, node)| {
-            test(Site {
-                graph,
-                node,
-                args: &node.operands,
-            }) || node.op.bodies().iter().any(|body| any_site(body, test))
-        })
-    }
-    if !any_site(&module.graph, &|site| choose(site).is_some()) {
+    if !module
+        .graph
+        .contains(&|graph, node| choose(graph, node).is_some())
+    {
         return Ok(module.clone());
     }
-    let module = rewrite(
-        module,
-        &[&|rw, site| {
-            choose(site)
-                .map(|plan| build(rw, site.args, plan))
-                .transpose()
-        }],
-    )?;
+    let rule = |rw: &Rewriter, site: Site| {
+        let plan = choose(site.graph, site.node);
+        plan.map(|plan| build(rw, site.args, plan)).transpose()
+    };
+    let module = rewrite(module, &[&rule])?;
     let network = solve(&module.graph);
     Ok(assign(module, &network))
 }

@@ -1,26 +1,26 @@
 //! Elementwise ops: exact identities, and work on broadcasts done once at the small shape.
 
 use irc_ir::ScalarOp::{self, *};
-use irc_ir::{Affine, DType, Op, Result, Scalar, Shape, ValueId};
+use irc_ir::{Affine, DType, Op, Result, Scalar, Shape, Value};
 use itertools::Itertools;
 
 use super::movement::view;
 use crate::facts::is_costly_op;
-use crate::rewrite::{Rewriter, Values, commutes};
+use crate::rewrite::Rewriter;
 
 /// What a map is equal to.
 enum Simpler {
-    Value(ValueId),
+    Value(Value),
     Splat(Scalar),
-    Map(ScalarOp, Values),
-    Times(ValueId, Scalar),
+    Map(ScalarOp, Vec<Value>),
+    Times(Value, Scalar),
 }
 
-fn apply(op: ScalarOp, args: &[ValueId]) -> Option<Simpler> {
+fn apply(op: ScalarOp, args: &[Value]) -> Option<Simpler> {
     Some(Simpler::Map(op, args.into()))
 }
 
-pub(super) fn map(rw: &mut Rewriter, op: ScalarOp, args: &[ValueId]) -> Result<ValueId> {
+pub(super) fn map(rw: &Rewriter, op: ScalarOp, args: &[Value]) -> Result<Value> {
     let shape = rw.shape(args[0]);
     match of_splats(rw, op, args)
         .or_else(|| of_one_splat(rw, op, args))
@@ -41,7 +41,7 @@ pub(super) fn is_foldable(op: ScalarOp, dtype: DType) -> bool {
     !(op.is_library_call() && dtype.is_float())
 }
 
-fn of_splats(rw: &Rewriter, op: ScalarOp, args: &[ValueId]) -> Option<Simpler> {
+fn of_splats(rw: &Rewriter, op: ScalarOp, args: &[Value]) -> Option<Simpler> {
     let values: Vec<_> = args
         .iter()
         .map(|&arg| rw.splat(arg))
@@ -49,14 +49,14 @@ fn of_splats(rw: &Rewriter, op: ScalarOp, args: &[ValueId]) -> Option<Simpler> {
     is_foldable(op, values[0].dtype()).then(|| Simpler::Splat(op.eval(&values)))
 }
 
-fn of_one_splat(rw: &Rewriter, op: ScalarOp, args: &[ValueId]) -> Option<Simpler> {
+fn of_one_splat(rw: &Rewriter, op: ScalarOp, args: &[Value]) -> Option<Simpler> {
     let (x, c) = match *args {
         [condition, a, b] if op == Select => {
             return rw
                 .splat(condition)
                 .map(|condition| Simpler::Value(if condition.bits() != 0 { a } else { b }));
         }
-        [a, b] if commutes(op) && rw.splat(b).is_none() => (b, rw.splat(a)?),
+        [a, b] if op.commutes() && rw.splat(b).is_none() => (b, rw.splat(a)?),
         [a, b] => (a, rw.splat(b)?),
         _ => return None,
     };
@@ -95,7 +95,7 @@ fn exact_reciprocal(c: Scalar) -> Option<Scalar> {
         .then_some(reciprocal)
 }
 
-fn of_maps(rw: &Rewriter, op: ScalarOp, args: &[ValueId]) -> Option<Simpler> {
+fn of_maps(rw: &Rewriter, op: ScalarOp, args: &[Value]) -> Option<Simpler> {
     let negated = |value| rw.as_map(value, Neg).map(|[x]| x);
     match (op, args) {
         (Neg | Not, &[x]) => rw.as_map(x, op).map(|[x]| Simpler::Value(x)),
@@ -133,8 +133,8 @@ fn holds(wide: DType, narrow: DType) -> bool {
 
 /// Drops the dimensions along which no operand varies, and broadcasts the result. Cheap functions
 /// of an iota keep their shape, so that masks stay as they were written.
-fn at_small_shape(rw: &mut Rewriter, op: ScalarOp, args: &[ValueId]) -> Result<ValueId> {
-    let ty = rw.ty(args[0]).clone();
+fn at_small_shape(rw: &Rewriter, op: ScalarOp, args: &[Value]) -> Result<Value> {
+    let ty = rw.ty(args[0]);
     let (kept, dropped): (Vec<_>, Vec<_>) =
         (0..ty.ndim()).partition(|&dim| args.iter().any(|&arg| rw.facts(arg).varies_along(dim)));
     let saves = dropped
@@ -149,7 +149,7 @@ fn at_small_shape(rw: &mut Rewriter, op: ScalarOp, args: &[ValueId]) -> Result<V
         kept.binary_search(&dim)
             .map_or(Affine::fixed(0), Affine::along)
     };
-    let args: Values = args
+    let args: Vec<Value> = args
         .iter()
         .map(|&arg| view(rw, arg, &small, (0..ty.ndim()).map(index).collect()))
         .try_collect()?;

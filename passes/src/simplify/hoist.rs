@@ -3,19 +3,19 @@
 //!
 //! Every op but `while` is total, so it is safe to run what a loop of no steps would not have.
 
-use irc_ir::{Graph, Op, Result, ValueId};
+use irc_ir::{Graph, Op, Result, Value, ValueId};
 use itertools::{Itertools, chain, izip};
 
 use crate::facts::{Facts, Fields};
-use crate::rewrite::{Rewriter, Signature, Site, Values};
+use crate::rewrite::{Rewriter, Signature, Site};
 
 /// A value this many times smaller than the loop's largest array costs nothing to keep.
 const SMALL: i64 = 8;
 
 pub(super) fn hoist_invariants(
-    rw: &mut Rewriter,
+    rw: &Rewriter,
     Site { node, args, .. }: Site,
-) -> Result<Option<Values>> {
+) -> Result<Option<Vec<Value>>> {
     let Some(signature) = Signature::of(&node.op).filter(|signature| signature.state > 0) else {
         return Ok(None);
     };
@@ -40,13 +40,9 @@ pub(super) fn hoist_invariants(
     let hoisted = hoisted.into_iter().unique().collect_vec();
     let mut chosen = chosen.into_iter();
     let op = Signature::map_bodies(&op, |body, _| {
-        let mut inner = rw.nested();
-        let params: Values = body
-            .params()
-            .iter()
-            .map(|&param| inner.param_like(body, param))
-            .try_collect()?;
-        let added: Values = hoisted
+        let inner = rw.nested();
+        let params = inner.params_like(body)?;
+        let added: Vec<Value> = hoisted
             .iter()
             .map(|&value| inner.invariant(rw, value))
             .try_collect()?;
@@ -61,7 +57,7 @@ pub(super) fn hoist_invariants(
             chosen.next().into_iter().flatten().filter_map(given),
         );
         let results = inner.import(body, known, body.results())?;
-        Ok(inner.finish(&results))
+        inner.finish(&results)
     })?;
     rw.node(op, &[args, &hoisted].concat()).map(Some)
 }

@@ -3,31 +3,31 @@
 
 use irc_ir::ScalarOp::Neg;
 use irc_ir::op::Repeat;
-use irc_ir::{Builder, Graph, Op, Result, Scalar, ValueId};
+use irc_ir::{Builder, Graph, Op, Result, Scalar, Value, ValueId};
 use itertools::{Itertools, izip};
 
 use super::arithmetic::map;
 use crate::facts::splat;
-use crate::rewrite::{Rewriter, Signature, Values};
+use crate::rewrite::{Rewriter, Signature};
 
 pub(super) fn control(
-    rw: &mut Rewriter,
+    rw: &Rewriter,
     op: &Op,
     signature: Signature,
-    args: &[ValueId],
-) -> Result<Values> {
+    args: &[Value],
+) -> Result<Vec<Value>> {
     let initial = &args[signature.state_operands()];
     let known = args[..signature.controls]
         .first()
         .and_then(|&control| rw.splat(control))
         .map(Scalar::to_int);
     match (op, known) {
-        (Op::If(branch), Some(0)) => return rw.inline(&branch.otherwise, &args[1..]),
-        (Op::If(branch), Some(_)) => return rw.inline(&branch.then, &args[1..]),
+        (Op::If(branch), Some(0)) => return rw.apply(&branch.otherwise, &args[1..]),
+        (Op::If(branch), Some(_)) => return rw.apply(&branch.then, &args[1..]),
         (Op::Repeat(_), Some(..=0)) => return Ok(initial.into()),
         (Op::Repeat(repeat), Some(1)) => {
             let step = rw.full(&[], Scalar::from(0))?;
-            return rw.inline(&repeat.body, &[&[step], &args[1..]].concat());
+            return rw.apply(&repeat.body, &[&[step], &args[1..]].concat());
         }
         _ => {}
     }
@@ -49,7 +49,7 @@ pub(super) fn control(
     } else {
         rw.node(op, &args)?
     };
-    let mut all = Values::from(initial);
+    let mut all = Vec::from(initial);
     izip!(carried.iter().positions(|&carried| carried), results)
         .for_each(|(k, result)| all[k] = result);
     Ok(all)
@@ -73,12 +73,12 @@ fn negated_copy(body: &Graph) -> Option<usize> {
 /// Carries that member with the opposite sign. It is then the other's old buffer, which no step
 /// need write.
 fn carry_negated(
-    rw: &mut Rewriter,
+    rw: &Rewriter,
     body: &Graph,
     signature: Signature,
-    args: &[ValueId],
+    args: &[Value],
     member: usize,
-) -> Result<Values> {
+) -> Result<Vec<Value>> {
     let source = body.node(body.results()[member].node).operands[0];
     let source = body
         .params()
@@ -92,7 +92,7 @@ fn carry_negated(
         results[member] = params[source];
         Ok(results)
     })?;
-    let mut args = Values::from(args);
+    let mut args = Vec::from(args);
     args[member + 1] = map(rw, Neg, &[args[member + 1]])?;
     let mut results = control(
         rw,
@@ -105,14 +105,14 @@ fn carry_negated(
 }
 
 /// For each member of the state, whether a step may change it.
-fn changing(rw: &Rewriter, op: &Op, signature: Signature, args: &[ValueId]) -> Vec<bool> {
+fn changing(rw: &Rewriter, op: &Op, signature: Signature, args: &[Value]) -> Vec<bool> {
     let body = op.bodies().pop().expect("a loop or branch has a body");
     let members = izip!(
         &args[signature.state_operands()],
         &body.params()[signature.state_params()],
         body.results()
     );
-    let changes = |(&initial, &before, &after): (&ValueId, &ValueId, &ValueId)| {
+    let changes = |(&initial, &before, &after): (&Value, &ValueId, &ValueId)| {
         let same_splat = rw
             .splat(initial)
             .is_some_and(|value| splat(body, after) == Some(value));

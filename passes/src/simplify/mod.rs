@@ -10,11 +10,11 @@ mod loops;
 pub(crate) mod movement;
 pub(crate) mod products;
 
-use irc_ir::{HostArray, Module, Op, Result, Scalar, ValueId};
+use irc_ir::{HostArray, Module, Op, Result, Scalar, Value};
 use itertools::Itertools;
 
 use crate::Context;
-use crate::rewrite::{Rewriter, Signature, Site, Values, rewrite, single};
+use crate::rewrite::{Rewriter, Signature, Site, rewrite, single};
 
 /// The most elements that a folded constant, or any of its operands, may have.
 const SMALL_CONSTANT: i64 = 256;
@@ -32,9 +32,9 @@ pub(crate) fn simplify(module: &Module, _: &mut Context) -> Result<Module> {
 }
 
 pub(crate) fn simplify_node(
-    rw: &mut Rewriter,
+    rw: &Rewriter,
     Site { node, args, .. }: Site,
-) -> Result<Option<Values>> {
+) -> Result<Option<Vec<Value>>> {
     if node.types.iter().all(|ty| ty.is_empty()) {
         return node
             .types
@@ -91,7 +91,7 @@ pub(crate) fn simplify_node(
         .map(Some)
 }
 
-fn constant(rw: &mut Rewriter, array: HostArray) -> Result<ValueId> {
+fn constant(rw: &Rewriter, array: HostArray) -> Result<Value> {
     match array.splat() {
         Some(value) => rw.full(&array.ty().shape, value),
         None => rw.op(Op::Constant(array.into()), &[]),
@@ -101,7 +101,7 @@ fn constant(rw: &mut Rewriter, array: HostArray) -> Result<ValueId> {
 /// Replaces an op on small constants with its result. Iotas, overlays and broadcasts stay, as their
 /// structure is worth more than their values. So do calls of the maths library, whose bits must all
 /// come from one routine.
-fn fold(rw: &mut Rewriter, value: ValueId) -> Result<ValueId> {
+fn fold(rw: &Rewriter, value: Value) -> Result<Value> {
     let node = rw.def(value);
     let ty = rw.ty(value);
     let foldable = match node.op {
@@ -113,28 +113,21 @@ fn fold(rw: &mut Rewriter, value: ValueId) -> Result<ValueId> {
     if !foldable || ty.len() > SMALL_CONSTANT {
         return Ok(value);
     }
-    match node
-        .operands
-        .iter()
-        .map(|&operand| small_constant(rw, operand))
-        .collect::<Option<Vec<_>>>()
-    {
-        Some(args) => constant(
-            rw,
-            node.eval(&args.iter().collect_vec())
-                .swap_remove(value.position()),
-        ),
-        None => Ok(value),
-    }
+    let constants = node.operands.iter().map(|&x| small_constant(rw, x));
+    let Some(args) = constants.collect::<Option<Vec<_>>>() else {
+        return Ok(value);
+    };
+    let mut results = node.op.eval(&args.iter().collect_vec(), &node.types);
+    constant(rw, results.swap_remove(node.position(value)))
 }
 
-fn small_constant(rw: &Rewriter, value: ValueId) -> Option<HostArray> {
+fn small_constant(rw: &Rewriter, value: Value) -> Option<HostArray> {
     let node = rw.def(value);
     match &node.op {
         _ if rw.ty(value).len() > SMALL_CONSTANT => None,
         Op::Constant(array) => Some(HostArray::clone(array)),
         Op::View(_) => match &rw.def(node.operands[0]).op {
-            Op::Constant(array) => node.eval(&[array]).pop(),
+            Op::Constant(array) => node.op.eval(&[array], &node.types).pop(),
             _ => None,
         },
         _ => None,

@@ -1,24 +1,19 @@
 //! Views, overlays and reshapes, merged with those that they read. No result here is empty.
 
 use irc_ir::op::Overlay;
-use irc_ir::{Affine, IndexBox, IndexMap, Interval, Op, Result, Scalar, ValueId};
+use irc_ir::{Affine, IndexBox, IndexMap, Interval, Op, Result, Scalar, Value};
 use itertools::{Itertools, izip};
 
 use crate::facts::only_feeds;
 use crate::regroup::groups;
-use crate::rewrite::{Rewriter, Site, Values, single};
+use crate::rewrite::{Rewriter, Site, single};
 
 /// The most parts that flattening may give an overlay; checking that they cover it takes quadratic
 /// time.
 const MOST_PARTS: usize = 16;
 
 /// `result[i] = x[map(i)]`, read from as near to the source as one view can.
-pub(super) fn view(
-    rw: &mut Rewriter,
-    mut x: ValueId,
-    shape: &[i64],
-    mut map: IndexMap,
-) -> Result<ValueId> {
+pub(super) fn view(rw: &Rewriter, mut x: Value, shape: &[i64], mut map: IndexMap) -> Result<Value> {
     let bounds = IndexBox::of_shape(shape);
     loop {
         map = map.iter().map(|&index| canonical(index, &bounds)).collect();
@@ -43,9 +38,9 @@ pub(super) fn view(
             Some(along) if map[dim] == Affine::along(along) => {
                 rw.op(Op::Iota { ty, dim: along }, &[])
             }
-            Some(_) => rw.plain_view(x, shape, map),
+            Some(_) => rw.view(x, shape, map),
         },
-        _ => rw.plain_view(x, shape, map),
+        _ => rw.view(x, shape, map),
     }
 }
 
@@ -78,8 +73,8 @@ fn part_read(overlay: &Overlay, bounds: &IndexBox, map: &IndexMap) -> Option<(us
 }
 
 /// Without the parts that are hidden or empty, and those that repeat what lies under them.
-pub(super) fn overlay(rw: &mut Rewriter, overlay: &Overlay, args: &[ValueId]) -> Result<ValueId> {
-    let mut parts: Vec<(IndexBox, ValueId)> = Vec::new();
+pub(super) fn overlay(rw: &Rewriter, overlay: &Overlay, args: &[Value]) -> Result<Value> {
+    let mut parts: Vec<(IndexBox, Value)> = Vec::new();
     for (k, (place, &part)) in izip!(&overlay.boxes, args).enumerate() {
         if !overlay.visible(k).is_empty() && !repeats_what_is_under(rw, place, part, &parts) {
             parts.push((place.clone(), part));
@@ -92,7 +87,7 @@ pub(super) fn overlay(rw: &mut Rewriter, overlay: &Overlay, args: &[ValueId]) ->
     {
         return rw.full(&overlay.shape, value);
     }
-    let (boxes, args): (Vec<_>, Values) = parts.into_iter().unzip();
+    let (boxes, args): (Vec<_>, Vec<Value>) = parts.into_iter().unzip();
     if let [only] = args[..] {
         Ok(only)
     } else {
@@ -109,8 +104,8 @@ pub(super) fn overlay(rw: &mut Rewriter, overlay: &Overlay, args: &[ValueId]) ->
 fn repeats_what_is_under(
     rw: &Rewriter,
     place: &IndexBox,
-    part: ValueId,
-    under: &[(IndexBox, ValueId)],
+    part: Value,
+    under: &[(IndexBox, Value)],
 ) -> bool {
     let Some((source, map)) = rw.as_view(part) else {
         return false;
@@ -127,9 +122,9 @@ fn repeats_what_is_under(
 
 /// Lays the parts of an overlay straight into the overlay that is its only reader.
 pub(super) fn flatten_overlays(
-    rw: &mut Rewriter,
+    rw: &Rewriter,
     Site { graph, node, args }: Site,
-) -> Result<Option<Values>> {
+) -> Result<Option<Vec<Value>>> {
     let Op::Overlay(outer) = &node.op else {
         return Ok(None);
     };
@@ -137,7 +132,7 @@ pub(super) fn flatten_overlays(
         shape: outer.shape.clone(),
         boxes: Vec::new(),
     };
-    let mut parts = Values::new();
+    let mut parts = Vec::new();
     for (k, (place, &part)) in izip!(&outer.boxes, args).enumerate() {
         let others = parts.len() + (args.len() - k - 1);
         match &rw.def(part).op {
@@ -168,7 +163,7 @@ pub(super) fn flatten_overlays(
 
 /// A view, if every dimension either stays as it is or is regrouped only with others along which
 /// nothing varies.
-pub(crate) fn reshape(rw: &mut Rewriter, x: ValueId, shape: &[i64]) -> Result<ValueId> {
+pub(crate) fn reshape(rw: &Rewriter, x: Value, shape: &[i64]) -> Result<Value> {
     if let Op::Reshape(_) = rw.def(x).op {
         return reshape(rw, rw.def(x).operands[0], shape);
     }

@@ -4,18 +4,18 @@
 //! would be walked without blocking.
 
 use irc_ir::op::Reduce;
-use irc_ir::{IndexMap, Op, Result, ScalarOp, ValueId};
+use irc_ir::{IndexMap, Op, Result, ScalarOp, Value};
 use itertools::Itertools;
 
 use super::arithmetic::map;
 use super::movement::view;
-use crate::rewrite::{Rewriter, Values};
+use crate::rewrite::Rewriter;
 
 /// How deep a tree of additions is searched.
 const MOST_LEVELS: u32 = 6;
 
 /// Moves a sum inside the additions and transpositions that stand between it and outer products.
-pub(super) fn distribute(rw: &mut Rewriter, sum: &Reduce, x: ValueId) -> Result<Option<ValueId>> {
+pub(super) fn distribute(rw: &Rewriter, sum: &Reduce, x: Value) -> Result<Option<Value>> {
     if sum.combiner.as_simple() != Some(ScalarOp::Add)
         || !is_sum_of_outer_products(rw, x, MOST_LEVELS)
     {
@@ -25,7 +25,7 @@ pub(super) fn distribute(rw: &mut Rewriter, sum: &Reduce, x: ValueId) -> Result<
     sum_terms(rw, sum, x, &shape, IndexMap::identity(shape.len())).map(Some)
 }
 
-fn is_sum_of_outer_products(rw: &Rewriter, x: ValueId, levels: u32) -> bool {
+fn is_sum_of_outer_products(rw: &Rewriter, x: Value, levels: u32) -> bool {
     let node = rw.def(x);
     let inside = || {
         levels > 0
@@ -48,7 +48,7 @@ fn is_plain(map: &IndexMap) -> bool {
 }
 
 /// Whether `x` is a product of two broadcast arrays.
-fn is_outer_product(rw: &Rewriter, x: ValueId) -> bool {
+fn is_outer_product(rw: &Rewriter, x: Value) -> bool {
     let is_broadcast = |factor| {
         rw.as_view(factor)
             .is_some_and(|(source, _)| (2..rw.ty(x).len()).contains(&rw.ty(source).len()))
@@ -59,14 +59,14 @@ fn is_outer_product(rw: &Rewriter, x: ValueId) -> bool {
 
 /// The sum of the view of `x` through `through`.
 fn sum_terms(
-    rw: &mut Rewriter,
+    rw: &Rewriter,
     sum: &Reduce,
-    x: ValueId,
+    x: Value,
     shape: &[i64],
     through: IndexMap,
-) -> Result<ValueId> {
-    let node = rw.def(x).clone();
-    match node.op {
+) -> Result<Value> {
+    let node = rw.def(x);
+    match &node.op {
         Op::View(inner) => {
             let through = inner
                 .map
@@ -74,8 +74,8 @@ fn sum_terms(
                 .expect("neither map has a period");
             sum_terms(rw, sum, node.operands[0], shape, through)
         }
-        Op::Map(op) if op != ScalarOp::Mul => {
-            let sums: Values = node
+        &Op::Map(op) if op != ScalarOp::Mul => {
+            let sums: Vec<Value> = node
                 .operands
                 .iter()
                 .map(|&x| sum_terms(rw, sum, x, shape, through.clone()))
@@ -92,11 +92,11 @@ fn sum_terms(
 /// A view of `x`. If `x` is a product of views, the view is taken of the factors, so the product is
 /// never whole.
 pub(crate) fn view_of_product(
-    rw: &mut Rewriter,
-    x: ValueId,
+    rw: &Rewriter,
+    x: Value,
     shape: &[i64],
     through: IndexMap,
-) -> Result<ValueId> {
+) -> Result<Value> {
     match rw.as_map(x, ScalarOp::Mul) {
         Some([a, b]) if rw.as_view(a).or(rw.as_view(b)).is_some() => {
             let factors = [

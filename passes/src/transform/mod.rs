@@ -34,10 +34,7 @@ pub fn transform(module: &Module, context: &mut Context) -> Result<Module> {
     };
     let graph = scope.graph(&module.graph);
     *context.warnings = warnings.into_inner();
-    Ok(Module {
-        graph: drop_markers(&graph?)?,
-        ..module.clone()
-    })
+    Ok(module.with_graph(drop_markers(&graph?)?))
 }
 
 /// What the transforms around a graph mean for those in it.

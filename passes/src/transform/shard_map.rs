@@ -22,7 +22,7 @@ impl ShardMap<'_> {
     pub fn apply(&self, b: &Builder, body: &Graph, args: &[Value]) -> Result<Vec<Value>> {
         ensure!(
             self.sizes.len() <= Axes::LIMIT,
-            "shard_map takes a mesh of at most {} axes",
+            Unsupported: "shard_map takes a mesh of at most {} axes",
             Axes::LIMIT
         );
         let devices = Batcher::new(b, Lanes::Devices, self.sizes, self.differentiated);

@@ -31,7 +31,7 @@ pub const MAX_TAPS: i64 = 256;
 pub const MAX_IRREGULAR_GROUP: usize = 64;
 
 pub fn too_deep() -> Error {
-    Error::new(format!(
+    Error::unsupported(format!(
         "regions and calls nest past the limit of {MAX_DEPTH}"
     ))
 }
@@ -108,15 +108,15 @@ impl<'a> Measure<'a> {
             .fold(total.nesting, usize::max);
         ensure!(
             total.nesting <= MAX_NESTING,
-            "regions nest past the limit of {MAX_NESTING}"
+            Unsupported: "regions nest past the limit of {MAX_NESTING}"
         );
         ensure!(
             total.ops <= MAX_OPS,
-            "with its calls inlined, the program is past the limit of {MAX_OPS} ops"
+            Unsupported: "with its calls inlined, the program is past the limit of {MAX_OPS} ops"
         );
         ensure!(
             total.bytes <= self.program.bytes + MAX_GROWTH,
-            "inlining its calls lengthens the program past the limit of {} MiB",
+            Unsupported: "inlining its calls lengthens the program past the limit of {} MiB",
             MAX_GROWTH >> 20
         );
         Ok(())
@@ -125,7 +125,7 @@ impl<'a> Measure<'a> {
     fn function(&mut self, name: &'a str, depth: usize) -> Result<Size> {
         if let Some(&size) = self.sizes.get(name) {
             return size.ok_or_else(|| {
-                Error::new(format!(
+                Error::unsupported(format!(
                     "@{name} calls itself, and recursion is not supported"
                 ))
             });

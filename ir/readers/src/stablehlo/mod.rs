@@ -23,7 +23,7 @@ const BYTECODE_MAGIC: &[u8] = b"ML\xefR";
 pub fn read(file: &str, bytes: &[u8], mesh: Option<&Mesh>) -> Result<Module> {
     if bytes.starts_with(BYTECODE_MAGIC) {
         return Err(
-            Error::new(format!("{file} is MLIR bytecode, which is not supported"))
+            Error::unsupported(format!("{file} is MLIR bytecode, which is not supported"))
                 .with_help("save the text of the program: jax.jit(f).lower(x).as_text()"),
         );
     }

@@ -2,7 +2,7 @@
 
 use std::panic::catch_unwind;
 
-use irc_ir::{Stage, verify};
+use irc_ir::{ErrorKind, Stage, verify};
 use irc_readers::stablehlo;
 use itertools::Itertools;
 
@@ -121,7 +121,7 @@ fn is_accepted(bytes: &[u8]) -> bool {
     };
     verify(&module, Stage::Initial).unwrap();
     optimized(module)
-        .inspect_err(|error| assert!(!error.to_string().contains("fault in irc"), "{error}"))
+        .inspect_err(|error| assert_ne!(error.kind(), ErrorKind::Internal, "{error}"))
         .is_ok()
 }
 

@@ -9,6 +9,7 @@ const SCALAR: &str = "tensor<f32>";
 #[track_caller]
 fn assert_past(limit: &str, text: &str) {
     let error = read(text).map(drop).expect_err("it is past a limit");
+    assert_eq!(error.kind(), irc_ir::ErrorKind::Unsupported, "{error}");
     assert!(
         error
             .message()

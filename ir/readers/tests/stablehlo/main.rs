@@ -13,7 +13,7 @@ mod fuzz;
 mod limits;
 mod schedules;
 
-use irc_ir::{DType, HostArray, Module, Result, Scalar, Stage, interpret, verify};
+use irc_ir::{DType, ErrorKind, HostArray, Module, Result, Scalar, Stage, interpret, verify};
 use irc_passes::{Options, optimize, run_named};
 use irc_readers::stablehlo;
 use itertools::{Itertools, zip_eq};
@@ -89,10 +89,17 @@ fn valid_programs_give_their_results() {
 #[test]
 fn invalid_programs_are_refused_at_the_guilty_line() {
     for text in cases(&INVALID) {
-        let marked =
-            |(line, number): (&'static str, u32)| Some((line.split_once("// error: ")?.1, number));
-        let (cause, line) = text.lines().zip(1..).find_map(marked).unwrap();
+        let kinds = [
+            ("// error: ", ErrorKind::Invalid),
+            ("// unsupported: ", ErrorKind::Unsupported),
+        ];
+        let marked = |((line, number), (mark, kind)): ((&'static str, u32), (&str, _))| {
+            Some((kind, line.split_once(mark)?.1, number))
+        };
+        let mut marks = text.lines().zip(1..).cartesian_product(kinds);
+        let (kind, cause, line) = marks.find_map(marked).unwrap();
         let error = read(text).expect_err(text);
+        assert_eq!(error.kind(), kind, "{error}\n{text}");
         assert_eq!(
             error.loc().map(|loc| loc.line),
             Some(line),

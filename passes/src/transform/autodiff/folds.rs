@@ -1,7 +1,7 @@
 //! The tangents of reductions and scans that are not sums.
 
 use irc_ir::op::{Reduce, Scan};
-use irc_ir::{Builder, Combiner, IndexBox, Interval, Result, Shape, Value};
+use irc_ir::{Builder, IndexBox, Interval, Result, Shape, Value};
 use itertools::{Itertools, izip};
 
 use super::linearize::{Dual, linearize};
@@ -52,7 +52,7 @@ pub(super) fn reduce_in_halves(
         while n > 1 {
             let part = |lo, hi| slices(b, &x, dim, lo, hi);
             let half = n / 2;
-            let merged = combine(b, &reduce.combiner, &part(0, half)?, &part(half, 2 * half)?)?;
+            let merged = b.combine(&reduce.combiner, &part(0, half)?, &part(half, 2 * half)?)?;
             x = if n % 2 == 0 {
                 merged
             } else {
@@ -79,26 +79,11 @@ pub(super) fn scan_by_doubling(b: &Builder, scan: &Scan, x: Vec<Value>) -> Resul
         x = joined(
             b,
             &part(0, gap)?,
-            &combine(b, &scan.combiner, &part(0, n - gap)?, &part(gap, n)?)?,
+            &b.combine(&scan.combiner, &part(0, n - gap)?, &part(gap, n)?)?,
             dim,
         )?;
     }
     oriented(x)
-}
-
-fn combine(
-    b: &Builder,
-    combiner: &Combiner,
-    left: &[Value],
-    right: &[Value],
-) -> Result<Vec<Value>> {
-    let shape = b.shape(left[0]);
-    combiner.run(
-        left,
-        right,
-        |value| b.full(&shape, value),
-        |op, args| b.map(op, args),
-    )
 }
 
 fn slices(b: &Builder, x: &[Value], dim: usize, lo: i64, hi: i64) -> Result<Vec<Value>> {

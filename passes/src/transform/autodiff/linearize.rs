@@ -170,7 +170,9 @@ impl Linearizer<'_> {
             }) => match combiner.as_simple() {
                 Some(Add) if args[1].tangent.is_none() => args[0].dense(b)?,
                 Some(Add) => same(0..2)?,
-                _ => bail!("cannot differentiate a scatter that combines with {combiner}"),
+                _ => {
+                    bail!(Unsupported: "cannot differentiate a scatter that combines with {combiner}")
+                }
             },
             Op::Transform(Transform::Collective { axes, kind }) => match *kind {
                 Collective::AllReduce(Min | Max) => {
@@ -183,7 +185,7 @@ impl Linearizer<'_> {
                     })?
                 }
                 Collective::AllReduce(op) if op != Add => {
-                    bail!("cannot differentiate a collective {op}")
+                    bail!(Unsupported: "cannot differentiate a collective {op}")
                 }
                 _ => same(0..1)?,
             },

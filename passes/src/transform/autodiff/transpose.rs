@@ -234,7 +234,7 @@ impl<'a> Pullback<'a> {
         match &node.op {
             Op::Repeat(_) => self.replay(id, node),
             Op::If(branch) => self.branch(id, node, branch),
-            Op::While(_) => Err(Error::new(
+            Op::While(_) => Err(Error::unsupported(
                 "reverse mode (vjp) cannot differentiate through a while loop",
             )
             .with_help("use repeat, whose count may be found at run time, or forward mode (jvp)")),

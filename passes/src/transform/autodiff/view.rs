@@ -86,18 +86,18 @@ fn wrap(b: &Builder, x: Value, dim: usize, range: Interval, period: i64) -> Resu
     if range.len() > period && range.len() <= 3 * period {
         shape[dim] = period;
         let mut sum = Cotangent::zero(b, b.ty(x).with_shape(&shape));
-        for turn in range.lo.div_euclid(period)..=(range.hi - 1).div_euclid(period) {
-            start[dim] = range.lo - turn * period;
+        for wrap in range.lo.div_euclid(period)..=(range.hi - 1).div_euclid(period) {
+            start[dim] = range.lo - wrap * period;
             sum.add(Cotangent::placed(b, &shape, x, &start));
         }
         return sum.build();
     }
-    let turns = (range.len() + period - 1) / period;
-    shape[dim] = turns * period;
+    let wraps = (range.len() + period - 1) / period;
+    shape[dim] = wraps * period;
     let mut x = Cotangent::placed(b, &shape, x, &start).build()?;
-    if turns > 1 {
+    if wraps > 1 {
         shape[dim] = period;
-        shape.insert(dim, turns);
+        shape.insert(dim, wraps);
         x = b.sum(b.reshape(x, &shape)?, &[dim])?;
     }
     b.roll(x, range.lo, dim)

@@ -50,7 +50,7 @@ fn common_dtype(b: &Builder, args: &[Value]) -> Result<DType> {
 pub fn einsum(b: &Builder, spec: &str, args: &[Value]) -> Result<Value> {
     ensure!(
         args.len() <= MAX_OPERANDS,
-        "{} operands are past the limit of {MAX_OPERANDS}",
+        Unsupported: "{} operands are past the limit of {MAX_OPERANDS}",
         args.len()
     );
     let dtype = common_dtype(b, args)?;

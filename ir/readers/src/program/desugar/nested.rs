@@ -72,7 +72,7 @@ impl Desugarer {
         );
         ensure!(
             self.depth.get() < MAX_NESTING,
-            "the nesting is past the limit of {MAX_NESTING} bodies"
+            Unsupported: "the nesting is past the limit of {MAX_NESTING} bodies"
         );
         self.depth.update(|depth| depth + 1);
         let results = (body.build)(args);

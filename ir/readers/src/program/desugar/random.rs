@@ -26,7 +26,7 @@ pub fn draw(
     ensure!(ty.dtype.is_float(), "draws floats, not {}", ty.dtype);
     ensure!(
         (i64::MIN.into()..=u64::MAX.into()).contains(&seed),
-        "the seed is past the limit of 64 bits"
+        Unsupported: "the seed is past the limit of 64 bits"
     );
     let mut key = [word(b, seed as u64 >> 32)?, word(b, seed as u64)?];
     for &data in folded {

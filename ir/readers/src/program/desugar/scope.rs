@@ -66,7 +66,7 @@ impl Desugarer {
             .as_ref()
             .map(|spec| resolve_sharding(&self.mesh, spec, ty))
             .transpose();
-        self.b.set_sharding(value, sharding.map_err(in_input)?)?;
+        self.b.advise(value, sharding.map_err(in_input)?.as_ref());
         Ok(value)
     }
 }

@@ -63,7 +63,7 @@ impl Attribute for i64 {
     fn read(json: Json, owner: &Object) -> Result<Self> {
         i128::read(json, owner)?
             .try_into()
-            .map_err(|_| json.error("the integer is past the limit of 2^63"))
+            .map_err(|_| json.unsupported("the integer is past the limit of 2^63"))
     }
 
     fn write(&self) -> String {

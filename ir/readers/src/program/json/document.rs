@@ -107,7 +107,7 @@ fn strict(source: &str) -> Result<String, (usize, Error)> {
             let limits = format!("{MAX_NESTING} bodies, or {MAX_DEPTH} levels of JSON");
             return Err((
                 at,
-                Error::new(format!("the nesting is past the limit of {limits}")),
+                Error::unsupported(format!("the nesting is past the limit of {limits}")),
             ));
         }
         if !byte.is_ascii_whitespace() {
@@ -175,6 +175,11 @@ impl<'a> Json<'a> {
 
     pub fn error(self, message: impl Into<String>) -> Error {
         Error::new(message).at(&self.loc())
+    }
+
+    /// For a value that is past one of irc's limits.
+    pub fn unsupported(self, message: impl Into<String>) -> Error {
+        Error::unsupported(message).at(&self.loc())
     }
 
     pub fn expected(self, what: &str) -> Error {

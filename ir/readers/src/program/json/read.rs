@@ -61,7 +61,7 @@ fn mesh(json: Json) -> Result<Mesh> {
         )));
     }
     if axes.len() > MAX_NDIM {
-        return Err(json.error(format!(
+        return Err(json.unsupported(format!(
             "{} mesh axes are past the limit of {MAX_NDIM}",
             axes.len()
         )));

@@ -49,7 +49,7 @@ impl Terms {
         Builder::new().rewrite(graph, args, |node, operands| {
             ensure!(
                 self.0.len() < MAX_TERMS,
-                "the body is past the limit of {MAX_TERMS} scalar ops"
+                Unsupported: "the body is past the limit of {MAX_TERMS} scalar ops"
             );
             let is_scalar = node.types.iter().all(|ty| ty.len() == 1);
             Ok(match &node.op {
@@ -63,7 +63,7 @@ impl Terms {
                         .map(|(a, b)| self.apply(ScalarOp::Select, &[operands[0], a, b]))
                         .collect()
                 }
-                _ => bail!("the body may hold only elementwise ops and branches, on scalars"),
+                _ => bail!(Unsupported: "the body may hold only elementwise ops and branches, on scalars"),
             })
         })
     }
@@ -94,7 +94,7 @@ impl Reducer {
         let mut args = (0..params.len()).collect_vec();
         for &capture in &body.captures {
             let Some(value) = site.b.splat(capture) else {
-                bail!("the body may read only constants from outside")
+                bail!(Unsupported: "the body may read only constants from outside")
             };
             args.push(terms.push(Term::Constant(value)));
         }

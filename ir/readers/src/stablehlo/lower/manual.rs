@@ -15,7 +15,7 @@ pub fn computation(site: &Site) -> Result<Vec<Value>> {
     let [region] = site.regions()?;
     ensure!(
         !meshes.is_permuted,
-        "a manual computation on a mesh with device_ids is not supported"
+        Unsupported: "a manual computation on a mesh with device_ids is not supported"
     );
     let axes = own_axes(site)?;
     let specs = |name| -> Result<Vec<Sharding>> {
@@ -23,7 +23,7 @@ pub fn computation(site: &Site) -> Result<Vec<Value>> {
         let are_exact = annotations.iter().all(|each| each.is_exact);
         ensure!(
             are_exact,
-            "sub-axes and unreduced axes are not supported in {name}"
+            Unsupported: "sub-axes and unreduced axes are not supported in {name}"
         );
         let manual =
             |dim: Vec<MeshAxis>| dim.into_iter().filter(|axis| axes.contains(axis)).collect();
@@ -125,7 +125,7 @@ impl<'a> Site<'a> {
     pub(super) fn manual_axes(&self) -> Result<&'a [MeshAxis]> {
         self.scope
             .manual_axes
-            .ok_or_else(|| Error::new("it is supported only inside sdy.manual_computation"))
+            .ok_or_else(|| Error::unsupported("it is supported only inside sdy.manual_computation"))
     }
 
     pub(super) fn collective(

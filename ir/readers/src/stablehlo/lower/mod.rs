@@ -132,7 +132,8 @@ impl<'a> Lowering<'a> {
             .map(|ty| b.param(ty))
             .try_collect()?;
         for (&param, attributes) in params.iter().zip(&main.param_attributes) {
-            b.set_sharding(param, self.meshes.declared(attributes, &b.ty(param))?)?;
+            let declared = self.meshes.declared(attributes, &b.ty(param))?;
+            b.advise(param, declared.as_ref());
         }
         let mut results = self.region(b, &main.body, &params, Scope::default())?;
         for (result, attributes) in results.iter_mut().zip(&main.result_attributes) {
@@ -215,7 +216,8 @@ impl<'a> Lowering<'a> {
             .unwrap_or_default();
         let blamed = op
             .start
-            .error(format!("{}{origin}: {}", op.name, error.message()));
+            .error(format!("{}{origin}: {}", op.name, error.message()))
+            .with_kind(error.kind());
         error.help().into_iter().fold(blamed, Error::with_help)
     }
 }
@@ -223,7 +225,7 @@ impl<'a> Lowering<'a> {
 impl<'a> Site<'a> {
     fn lower(&self) -> Result<Vec<Value>> {
         let Some(rule) = rules::find(self.op.name) else {
-            bail!("it is not supported here")
+            bail!(Unsupported: "it is not supported here")
         };
         let named: usize = self.op.results.iter().map(|(_, count)| count).sum();
         ensure!(
@@ -242,7 +244,7 @@ impl<'a> Site<'a> {
         self.check_types(&results)?;
         ensure!(
             self.b.value_count() <= MAX_VALUES,
-            "the program is past the limit of {MAX_VALUES} values"
+            Unsupported: "the program is past the limit of {MAX_VALUES} values"
         );
         self.set_loc();
         self.constrain_results(results)

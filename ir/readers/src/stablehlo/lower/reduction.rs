@@ -154,7 +154,7 @@ fn selected_indices(
     window: &Window,
 ) -> Result<Vec<Value>> {
     let Some(taps) = window.taps() else {
-        bail!("the window is past the limit of {MAX_TAPS} elements")
+        bail!(Unsupported: "the window is past the limit of {MAX_TAPS} elements")
     };
     let shape = b.shape(x);
     let places = window.places(&shape);

@@ -63,7 +63,7 @@ impl<'a> Meshes<'a> {
         };
         ensure!(
             axes.len() <= irc_ir::MAX_NDIM,
-            "the mesh is past the limit of {} axes",
+            Unsupported: "the mesh is past the limit of {} axes",
             irc_ir::MAX_NDIM
         );
         self.names
@@ -73,7 +73,7 @@ impl<'a> Meshes<'a> {
             let is_only = self.mesh == Mesh::default() || self.mesh == mesh;
             ensure!(
                 is_only,
-                "a second mesh is not supported: the program has {} and {mesh}",
+                Unsupported: "a second mesh is not supported: the program has {} and {mesh}",
                 self.mesh
             );
             self.mesh = mesh;
@@ -157,7 +157,7 @@ impl<'a> Meshes<'a> {
             .get("mhlo.sharding")
             .filter(|old| old.rest().contains("devices="))
         {
-            return Err(old.error("mhlo.sharding is not supported").with_help(
+            return Err(old.unsupported("mhlo.sharding is not supported").with_help(
                 "export with Shardy: jax.config.update(\"jax_use_shardy_partitioner\", True)",
             ));
         }

@@ -158,7 +158,7 @@ impl Cursor<'_> {
 
     fn within_bounds(&self, value: i128) -> Result<i64> {
         if value.unsigned_abs() > MAX_MAGNITUDE as u128 {
-            return Err(self.error(format!(
+            return Err(self.unsupported(format!(
                 "{value} is past the limit of 2^{} for a size",
                 MAX_MAGNITUDE.ilog2()
             )));
@@ -196,7 +196,7 @@ impl Cursor<'_> {
         self.expect(":")?;
         let ty = self
             .array_type()?
-            .map_err(|what| literal.error(format!("{what} is not supported")))?;
+            .map_err(|what| literal.unsupported(format!("{what} is not supported")))?;
         if ty.len() > MAX_INTEGERS || ty.dtype.is_float() {
             return Err(literal.error(format!(
                 "expected integers, up to the limit of {MAX_INTEGERS}, found {ty}"

@@ -71,6 +71,11 @@ impl<'a> Cursor<'a> {
         Error::new(message).at(&self.loc())
     }
 
+    /// For text that is valid, but that irc cannot run.
+    pub fn unsupported(&self, message: impl Into<String>) -> Error {
+        Error::unsupported(message).at(&self.loc())
+    }
+
     pub fn expected(&self, what: &str) -> Error {
         let found: String = self.source.text[self.at..]
             .chars()

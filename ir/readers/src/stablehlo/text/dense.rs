@@ -32,11 +32,9 @@ impl Cursor<'_> {
             match extent.trim() {
                 "?" | "*" => return Ok(Err("a dynamic shape".to_owned())),
                 digits if digits.starts_with(|c: char| c.is_ascii_digit()) => {
-                    shape.push(
-                        digits
-                            .parse()
-                            .map_err(|_| text.error("an extent is malformed or past the limit"))?,
-                    );
+                    shape.push(digits.parse().map_err(|_| {
+                        text.unsupported("an extent is malformed or past the limit")
+                    })?);
                 }
                 _ => break,
             }

@@ -48,6 +48,9 @@ pub fn report(mut refusals: Vec<Refusal>, locations: &Locations) -> Result<()> {
             let _ = write!(message, " and {} more lines", uses.len() - PLACES_SHOWN);
         }
     }
-    let help = "compute these outside the exported function and pass their results in, or write them with other ops";
-    Err(Error::new(message).at(&first.at.loc()).with_help(help))
+    let help = "compute these outside the exported function and pass their results in, \
+                or write them with other ops";
+    Err(Error::unsupported(message)
+        .at(&first.at.loc())
+        .with_help(help))
 }

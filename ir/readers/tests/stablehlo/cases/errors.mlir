@@ -6,7 +6,7 @@
 // says: stablehlo.sort at
 // says: (from wave.py:30:5)
 func.func @main(%x: tensor<4xf32>) -> tensor<4xf32> {
-  %0 = stablehlo.custom_call @lapack_sgesv(%x) {api_version = 4 : i32} : (tensor<4xf32>) -> tensor<4xf32> // error: does not support
+  %0 = stablehlo.custom_call @lapack_sgesv(%x) {api_version = 4 : i32} : (tensor<4xf32>) -> tensor<4xf32> // unsupported: does not support
   %1 = stablehlo.fft %0, type = RFFT, length = [4] : (tensor<4xf32>) -> tensor<3xcomplex<f32>> loc("wave.py":12:8)
   %2 = stablehlo.abs %1 : (tensor<3xcomplex<f32>>) -> tensor<3xf32>
   return %x : tensor<4xf32>
@@ -20,14 +20,14 @@ func.func @sort(%x: tensor<4xf32>) -> tensor<4xf32> {
 
 // says: the element type f8E4M3FN at
 // says: the type !stablehlo.token at
-func.func @main(%x: tensor<?x4xf32>, %y: tensor<f8E4M3FN>, %t: !stablehlo.token) { // error: a dynamic shape at
+func.func @main(%x: tensor<?x4xf32>, %y: tensor<f8E4M3FN>, %t: !stablehlo.token) { // unsupported: a dynamic shape at
   return
 }
 
 // -----
 
 func.func @main() -> tensor<4xf32> {
-  %0 = stablehlo.constant dense_resource<__elided__> : tensor<4xf32> // error: a constant that is elided
+  %0 = stablehlo.constant dense_resource<__elided__> : tensor<4xf32> // unsupported: a constant that is elided
   return %0 : tensor<4xf32>
 }
 
@@ -68,7 +68,7 @@ func.func @main() -> tensor<ui8> {
 // -----
 
 func.func @main() {
-  call @main() : () -> () // error: recursion is not supported
+  call @main() : () -> () // unsupported: recursion is not supported
   return
 }
 
@@ -81,7 +81,7 @@ func.func @main() {
 
 // -----
 
-func.func @main(%x: tensor<4000000000x4000000000xf32>) { // error: past the limit of 2^56 bytes
+func.func @main(%x: tensor<4000000000x4000000000xf32>) { // unsupported: past the limit of 2^56 bytes
   return
 }
 
@@ -95,13 +95,13 @@ func.func @main(%x: tensor<4xf32> {sdy.sharding = #sdy.sharding<@mesh, [{"z"}]>}
 // -----
 
 // says: jax_use_shardy_partitioner
-func.func @main(%x: tensor<4xf32> {mhlo.sharding = "{devices=[2]<=[2]}"}) { // error: mhlo.sharding is not supported
+func.func @main(%x: tensor<4xf32> {mhlo.sharding = "{devices=[2]<=[2]}"}) { // unsupported: mhlo.sharding is not supported
   return
 }
 
 // -----
 
 func.func @main() -> tensor<ui32> {
-  %0 = stablehlo.partition_id : tensor<ui32> // error: only inside sdy.manual_computation
+  %0 = stablehlo.partition_id : tensor<ui32> // unsupported: only inside sdy.manual_computation
   return %0 : tensor<ui32>
 }
