@@ -134,7 +134,7 @@ impl<A: Traced, R: Traced> Jit<A, R> {
             &flat.structure,
             inputs(leaf_names("input", &args), &leaf_types(&flat)?),
         )?;
-        Program::new(function.recording.into_ast())
+        Program::new(function.recording.into_ast()?)
     }
 
     fn version(&self, args: &impl Tree, flat: &Flat) -> Result<Arc<Version>> {
@@ -205,7 +205,7 @@ fn run(code: &Loaded, args: Flat) -> Result<Vec<irc_runtime::DeviceArray>> {
             Leaf::Scalar(value) => code
                 .runtime()
                 .scalar(code.inputs()[position].clone(), value)?,
-            Leaf::Traced(_) | Leaf::Type(_) => Err(Error::new(
+            Leaf::Traced(_) | Leaf::Type(_) | Leaf::Host(_) => Err(Error::new(
                 "an `ArrayType` has no data to call a function with",
             ))?,
         });

@@ -30,6 +30,7 @@
 //! | Move data | [`DeviceArray`], [`Sharding`] |
 //! | Use several meshes | [`Compiler::with_mesh`], [`Compiler::local`], [`Compiler::transfer`] |
 //! | Work block by block | [`shard_map`], [`Grid`] |
+//! | Log from them, or call other code | [`Callback`] |
 //! | Show, save and load functions | [`Program`] |
 
 #![warn(missing_docs)]
@@ -78,21 +79,21 @@ pub use self::grid::{Grid, GridBlock};
 pub use self::jit::Jit;
 pub use self::program::Program;
 pub use self::trace::{
-    Array, Integer, Operand, Pad, RandomKey, Slice, axis_index, axis_size, concat, einsum, grad,
-    if_else, jvp, repeat, repeat_indexed, shard_map, stop_gradient, value_and_grad, vjp, vmap,
-    vmap_axes, while_loop,
+    Array, Callback, CallbackResult, Integer, Operand, Pad, RandomKey, Slice, axis_index,
+    axis_size, concat, einsum, grad, if_else, jvp, repeat, repeat_indexed, shard_map,
+    stop_gradient, value_and_grad, vjp, vmap, vmap_axes, while_loop,
 };
-pub use self::tree::{Static, Traced, Tree};
+pub use self::tree::{HostBlock, Static, Traced, Tree};
 pub use self::types::{ArrayType, Sharding};
 
 /// What most programs need: `use irc::prelude::*;`.
 pub mod prelude {
     #[doc(no_inline)]
     pub use crate::{
-        Array, ArrayType, Compiler, DType, DeviceArray, Grid, Jit, Pad, Program, RandomKey,
-        Sharding, Static, Target, Tree, axis_index, axis_size, concat, einsum, grad, if_else, jvp,
-        repeat, repeat_indexed, s, shard_map, stop_gradient, value_and_grad, vjp, vmap, vmap_axes,
-        while_loop,
+        Array, ArrayType, Callback, Compiler, DType, DeviceArray, Grid, HostBlock, Jit, Pad,
+        Program, RandomKey, Sharding, Static, Target, Tree, axis_index, axis_size, concat, einsum,
+        grad, if_else, jvp, repeat, repeat_indexed, s, shard_map, stop_gradient, value_and_grad,
+        vjp, vmap, vmap_axes, while_loop,
     };
 }
 

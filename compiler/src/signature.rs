@@ -40,7 +40,7 @@ impl Signature {
                 array.ty().dtype == ty.dtype && array.partition() == partition
             }
             Leaf::Scalar(value) => value.dtype() == ty.dtype && ty.ndim() == 0,
-            Leaf::Traced(_) | Leaf::Type(_) => false,
+            Leaf::Traced(_) | Leaf::Type(_) | Leaf::Host(_) => false,
         };
         self.structure == args.structure && izip!(&self.leaves, &args.leaves).all(fits)
     }
@@ -60,6 +60,8 @@ pub(crate) fn leaf_types(args: &Flat) -> Result<Vec<ArrayType>> {
         Leaf::Device(array) => Ok(array.ty()),
         Leaf::Scalar(value) => Ok(ArrayType::new(DType::from_ir(value.dtype()), [], [])),
         Leaf::Type(ty) => Ok(ArrayType::clone(ty)),
+        Leaf::Host(_) => Err(Error::new("an array in host memory is not on the devices")
+            .with_help("make a `DeviceArray` of it first")),
         Leaf::Traced(_) => Err(Error::new("an `Array` has no data outside its trace")
             .with_help("inside a traced function, apply another with `inline`")),
     };

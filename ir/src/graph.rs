@@ -232,6 +232,8 @@ impl Hash for Graph {
 }
 
 /// A whole program: a graph, the mesh that it runs on, and the names of its parameters and results.
+///
+/// A graph with effects has one more result than there are names: its last token.
 #[derive(Clone, Debug, Default)]
 pub struct Module {
     pub mesh: Mesh,

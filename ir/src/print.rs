@@ -183,6 +183,7 @@ fn describe(op: &Op, mesh: &Mesh) -> (String, String) {
         Op::Repeat(_) => ("repeat", String::new()),
         Op::While(_) => ("while", String::new()),
         Op::If(_) => ("if", String::new()),
+        Op::Call(call) => ("call", format!(" {call}")),
         Op::Transform(transform) => describe_transform(transform, mesh),
     };
     (name.to_owned(), attributes)

@@ -1,14 +1,15 @@
 //! Checks a module after each pass:
 //!
 //! - every node's stored types are what its type rule gives;
-//! - there is one name for each parameter and result;
+//! - there is one name for each parameter and result, but for a last result that is a token;
+//! - a module with effects has that token;
 //! - a sharding fits its array and names only axes of the mesh;
 //! - the promise of the module's [`Stage`] holds.
 
 use itertools::Itertools;
 
 use crate::op::check_sharding;
-use crate::{Graph, Mesh, Module, Node, Op, Result, ensure};
+use crate::{ArrayType, Graph, Mesh, Module, Node, Op, Result, TOKEN, ensure};
 
 /// What the passes so far have promised. Each stage keeps the promises of those before it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -24,10 +25,19 @@ pub enum Stage {
 /// Returns every fault that it finds.
 pub fn verify(module: &Module, stage: Stage) -> Result<(), Vec<String>> {
     let mut faults = Vec::new();
-    if (module.inputs.len(), module.outputs.len())
-        != (module.graph.params().len(), module.graph.results().len())
-    {
+    let graph = &module.graph;
+    let unnamed = graph.results().get(module.outputs.len()..);
+    let is_token = |&result| *graph.ty(result) == ArrayType::scalar(TOKEN);
+    let are_results_named = match unnamed {
+        Some([]) => true,
+        Some([last]) => is_token(last),
+        _ => false,
+    };
+    if module.inputs.len() != graph.params().len() || !are_results_named {
         faults.push("the names do not match the graph's parameters and results".to_owned());
+    }
+    if unnamed == Some(&[]) && graph.first_effect().is_some() {
+        faults.push("it has effects, but no token among its results".to_owned());
     }
     verify_graph(&module.graph, &module.mesh, stage, &mut faults);
     if faults.is_empty() {
@@ -86,7 +96,8 @@ fn verify_node(graph: &Graph, node: &Node, mesh: &Mesh, stage: Stage) -> Result<
 mod tests {
     use super::*;
     use crate::op::Transform;
-    use crate::{ArrayType, Builder, DType, MeshAxis, Sharding, Value, ValueId};
+    use crate::routine::{Callback, ClosureId, Routine};
+    use crate::{Builder, DType, MeshAxis, Sharding, Value, ValueId};
 
     const X: MeshAxis = MeshAxis(0);
 
@@ -143,6 +154,22 @@ mod tests {
             edit(&mut module);
             assert_fault(&module, Stage::Initial, "the names do not match");
         }
+    }
+
+    #[test]
+    fn effects_end_in_a_token() {
+        let log = Routine::Callback(Callback {
+            closure: ClosureId(0),
+            result_types: Vec::new(),
+            batch: Vec::new(),
+            has_effect: true,
+            linearity: None,
+            derivative: None,
+        });
+        let mut module = module(|b, x| b.call(log, &[x]).map(|_| x));
+        assert_fault(&module, Stage::Initial, "no token among its results");
+        module.graph = module.graph.order_effects().unwrap();
+        assert_eq!(verify(&module, Stage::Initial), Ok(()));
     }
 
     #[test]

@@ -5,6 +5,7 @@
 
 mod array;
 mod body;
+mod callback;
 mod control;
 mod create;
 mod elementwise;
@@ -21,11 +22,13 @@ use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::rc::Rc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use irc_ir::{Error, Mesh, Module, Result, SourceLoc};
+use irc_ir::{Error, Mesh, Module, Result, SourceLoc, routine};
 use irc_readers::program::{Closure, Input, Operation, Recording, Tracer, Var};
 use itertools::Itertools;
 
 pub use self::array::Array;
+use self::callback::Binding;
+pub use self::callback::{Callback, CallbackResult};
 pub use self::control::{if_else, repeat, repeat_indexed, while_loop};
 pub use self::create::RandomKey;
 pub use self::manual::{axis_index, axis_size, shard_map};
@@ -47,6 +50,7 @@ pub(crate) struct Trace {
     id: NonZeroU64,
     pub tracer: Tracer,
     mistake: OnceCell<Error>,
+    bindings: RefCell<Vec<Binding>>,
 }
 
 /// A finished trace.
@@ -55,6 +59,8 @@ pub(crate) struct Function {
     pub recording: Recording,
     /// That of the result.
     pub structure: Structure,
+    /// What the module must be called with.
+    pub closures: Vec<routine::Closure>,
 }
 
 /// Traces `f` on a tree of this structure, whose leaves are `inputs`. `loc` takes the blame for a
@@ -103,6 +109,7 @@ impl Trace {
             id,
             tracer,
             mistake: OnceCell::new(),
+            bindings: RefCell::default(),
         };
         let args = trace.arrays(&params);
 
@@ -120,7 +127,9 @@ impl Trace {
         let in_result = |error: Error| error.context("the result").at(loc);
         let results = trace.vars(&results).map_err(in_result)?;
         let (module, recording) = trace.tracer.finish(names, results).map_err(in_result)?;
+        let bindings = trace.bindings.into_inner().into_iter();
         Ok(Function {
+            closures: bindings.map(Binding::into_closure).collect(),
             module,
             recording,
             structure,

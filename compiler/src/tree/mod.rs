@@ -2,15 +2,17 @@
 //! not say.
 
 mod containers;
+mod host;
 
 use std::any::Any;
 use std::fmt::Display;
 use std::ops::Deref;
 use std::sync::Arc;
 
-use irc_ir::Scalar;
+use irc_ir::{HostArray, Scalar};
 use smallvec::SmallVec;
 
+pub use self::host::HostBlock;
 use crate::dtype::to_scalar;
 use crate::{Array, ArrayType, DeviceArray};
 
@@ -19,7 +21,7 @@ use crate::{Array, ArrayType, DeviceArray};
 /// The containers are tuples, arrays, slices, `Vec`, `Option`, `BTreeMap` and `HashMap` (both in
 /// key order), references, and structs that derive `Tree`. Inside a traced function each leaf is an
 /// [`Array`]. Outside, an argument's leaves are [`DeviceArray`]s and Rust numbers, and a result's
-/// are `DeviceArray`s. A [`Static`] may stand anywhere.
+/// are `DeviceArray`s. The closure of a [`Callback`](crate::Callback) takes [`HostBlock`]s, and may give `ndarray` arrays. A [`Static`] may stand anywhere.
 ///
 /// A struct is generic over its leaves, so that one definition serves on both sides:
 ///
@@ -33,9 +35,15 @@ use crate::{Array, ArrayType, DeviceArray};
 /// }
 ///
 /// let compiler = Compiler::new()?;
-/// let drift = compiler.jit(|(p, dt): (Particles, Array)| Particles { position: p.position + dt * p.velocity, ..p });
+/// let drift = compiler.jit(|(p, dt): (Particles, Array)| Particles {
+///     position: p.position + dt * p.velocity,
+///     ..p
+/// });
 ///
-/// let start = Particles { position: compiler.array(&[0.0, 1.0], [])?, velocity: compiler.array(&[4.0, 2.0], [])? };
+/// let start = Particles {
+///     position: compiler.array(&[0.0, 1.0], [])?,
+///     velocity: compiler.array(&[4.0, 2.0], [])?,
+/// };
 /// let end: Particles<DeviceArray> = drift.call((&start, 0.5))?;
 /// assert_eq!(end.position.to_vec::<f64>()?, [2.0, 2.0]);
 /// # Ok::<(), irc::Error>(())
@@ -43,7 +51,8 @@ use crate::{Array, ArrayType, DeviceArray};
 ///
 /// Implement it only by deriving it.
 #[diagnostic::on_unimplemented(
-    note = "a tree is an array, a number, a `Static`, or a tuple, list, `Option`, map or `#[derive(Tree)]` struct of trees"
+    note = "a tree is an array, a number, a `Static`, or a tuple, list, `Option`, map or \
+            `#[derive(Tree)]` struct of trees"
 )]
 pub trait Tree {
     /// The same containers, with an `L` for each leaf.
@@ -94,6 +103,7 @@ pub(crate) enum Leaf {
     Device(DeviceArray),
     Scalar(Scalar),
     Type(Box<ArrayType>),
+    Host(Box<HostArray>),
 }
 
 macro_rules! leaves {
@@ -108,7 +118,7 @@ macro_rules! leaves {
             }
 
             fn rebuild<L>(parts: &mut Parts<'_, L>) -> L {
-                parts.leaves.next().expect("there is a value for each leaf")
+                parts.leaf()
             }
         }
     )+};
@@ -168,6 +178,11 @@ impl PartialEq for Token {
 pub(crate) struct Structure(SmallVec<[Token; 2]>);
 
 impl Structure {
+    /// That of a pair of trees.
+    pub fn followed_by(&self, second: &Self) -> Self {
+        Self(self.0.iter().chain(&second.0).cloned().collect())
+    }
+
     /// A tree like the `T` that had this structure, with the first few of `leaves`.
     pub fn fill<T: Tree, L>(&self, mut leaves: impl Iterator<Item = L>) -> T::With<L> {
         T::rebuild(&mut Parts {
@@ -258,6 +273,10 @@ pub struct Parts<'a, L> {
 }
 
 impl<'a, L> Parts<'a, L> {
+    fn leaf(&mut self) -> L {
+        self.leaves.next().expect("there is a value for each leaf")
+    }
+
     fn length(&mut self) -> usize {
         let Some(&Token::Length(length)) = self.tokens.next() else {
             unreachable!("the structure is this type's")

@@ -1,11 +1,12 @@
-//! Loops and branches from closures.
+//! Loops and branches from closures, and calls.
 
 use std::sync::Arc;
 
 use itertools::Itertools;
 
 use super::{Body, Builder, Value};
-use crate::op::{If, Repeat, While};
+use crate::op::{Call, If, Repeat, While};
+use crate::routine::Routine;
 use crate::{ArrayType, DType, Graph, Op, Result, ensure};
 
 impl Builder {
@@ -63,6 +64,16 @@ impl Builder {
             Op::If(If { then, otherwise }),
             &[&[condition], args, &captures].concat(),
         )
+    }
+
+    /// The results of a routine. If it has an effect, the finished graph needs
+    /// [`order_effects`](Graph::order_effects).
+    pub fn call(&self, routine: Routine, args: &[Value]) -> Result<Vec<Value>> {
+        let token = routine.has_effect().then(|| self.token()).transpose()?;
+        let operands = [args, token.as_slice()].concat();
+        let mut results = self.node(Op::Call(Call::new(routine)), &operands)?;
+        results.truncate(results.len() - usize::from(token.is_some()));
+        Ok(results)
     }
 
     /// Makes two bodies take the same captures in the same order.

@@ -3,6 +3,7 @@
 //! It judges the compiler, so it is plain rather than fast, ignores shardings, and uses nothing of
 //! the region algebra but the enumeration of a box. The graph must hold no [`Op::Transform`].
 
+mod call;
 mod fold;
 mod scalar;
 
@@ -10,13 +11,26 @@ use itertools::{Itertools, izip};
 use smallvec::SmallVec;
 
 use crate::op::{If, Overlay, Repeat, Scatter, Subscript, While};
-use crate::{ArrayType, Graph, HostArray, Node, Op, Scalar, Shape, ValueId};
+use crate::routine::{Block, Closure};
+use crate::{ArrayType, Graph, HostArray, IndexBox, Node, Op, Result, Scalar, Shape, ValueId};
 
 /// The results of `graph` on `args`.
 ///
 /// # Panics
-/// If the arguments do not have the types of the parameters, or the graph holds a transform.
+/// As [`interpret_with`] does, and if a routine fails.
 pub fn interpret(graph: &Graph, args: &[HostArray]) -> Vec<HostArray> {
+    interpret_with(graph, args, &[]).expect("no routine fails")
+}
+
+/// The results of a graph that may call `closures`, or the failure of a routine.
+///
+/// # Panics
+/// If the arguments do not have the types of the parameters, or the graph holds a transform.
+pub fn interpret_with(
+    graph: &Graph,
+    args: &[HostArray],
+    closures: &[Closure],
+) -> Result<Vec<HostArray>> {
     assert!(
         args.iter().map(HostArray::ty).eq(&graph.param_types()),
         "the arguments do not fit the graph"
@@ -29,9 +43,11 @@ pub fn interpret(graph: &Graph, args: &[HostArray]) -> Vec<HostArray> {
         .nodes()
         .filter(|(id, node)| live[id.index()] && !matches!(node.op, Op::Param(_)))
     {
-        values[id.index()] = node.eval(&lookup(&values, &node.operands));
+        let operands = lookup(&values, &node.operands);
+        let results = node.op.eval(&operands, &node.types, closures);
+        values[id.index()] = results.map_err(|error| error.at(&node.loc))?;
     }
-    owned(&lookup(&values, graph.results()))
+    Ok(owned(&lookup(&values, graph.results())))
 }
 
 fn lookup<'a>(values: &'a [Vec<HostArray>], ids: &[ValueId]) -> Vec<&'a HostArray> {
@@ -48,15 +64,24 @@ impl Node {
     /// Its results, given the values of its operands.
     ///
     /// # Panics
-    /// If it is a parameter or a transform.
+    /// If it is a parameter or a transform, or a routine fails.
     pub fn eval(&self, args: &[&HostArray]) -> Vec<HostArray> {
-        self.op.eval(args, &self.types)
+        let results = self.op.eval(args, &self.types, &[]);
+        results.expect("no routine fails")
     }
 }
 
 impl Op {
-    /// As [`Node::eval`], given the types of the results.
-    pub fn eval(&self, args: &[&HostArray], types: &[ArrayType]) -> Vec<HostArray> {
+    /// Its results, given the values of its operands and the types of the results.
+    ///
+    /// # Panics
+    /// If it is a parameter or a transform.
+    pub fn eval(
+        &self,
+        args: &[&HostArray],
+        types: &[ArrayType],
+        closures: &[Closure],
+    ) -> Result<Vec<HostArray>> {
         let tabulate = |element: &dyn Fn(&[i64]) -> Scalar| {
             let ty = &types[0];
             vec![HostArray::from_elements(
@@ -64,7 +89,7 @@ impl Op {
                 ty.bounds().points().map(|index| element(&index)),
             )]
         };
-        match self {
+        Ok(match self {
             Op::Constant(array) => vec![HostArray::clone(array)],
             Op::Iota { ty, dim } => tabulate(&|index| Scalar::from(index[*dim]).cast(ty.dtype)),
             Op::Map(op) => {
@@ -96,16 +121,21 @@ impl Op {
                 })
             }),
             Op::Scatter(op) => vec![scatter(op, args)],
-            Op::Repeat(op) => repeat(op, args),
-            Op::While(op) => while_loop(op, args),
-            Op::If(If { then, otherwise }) => interpret(
-                if is_true(args[0]) { then } else { otherwise },
-                &owned(&args[1..]),
-            ),
+            Op::Repeat(op) => repeat(op, args, closures)?,
+            Op::While(op) => while_loop(op, args, closures)?,
+            Op::If(If { then, otherwise }) => {
+                let arm = if is_true(args[0]) { then } else { otherwise };
+                interpret_with(arm, &owned(&args[1..]), closures)?
+            }
+            Op::Call(call) => {
+                let lanes = IndexBox::of_shape(&call.lane_shape());
+                let operands = owned(args).into_iter().map(Block::from).collect();
+                call.eval(&lanes, operands, types, closures)?
+            }
             Op::Param(_) | Op::Transform(_) => {
                 panic!("a parameter or a transform has no value of its own")
             }
-        }
+        })
     }
 }
 
@@ -165,25 +195,25 @@ fn scatter(op: &Scatter, args: &[&HostArray]) -> HostArray {
     HostArray::from_elements(array.ty().clone(), elements)
 }
 
-fn repeat(op: &Repeat, args: &[&HostArray]) -> Vec<HostArray> {
+fn repeat(op: &Repeat, args: &[&HostArray], closures: &[Closure]) -> Result<Vec<HostArray>> {
     let mut params = owned(args);
     let state = 1..=op.body.results().len();
     for step in 0..args[0].get(0).to_int() as i64 {
         params[0] = Scalar::from(step).into();
-        let next = interpret(&op.body, &params);
+        let next = interpret_with(&op.body, &params, closures)?;
         params.splice(state.clone(), next);
     }
-    params[state].to_vec()
+    Ok(params[state].to_vec())
 }
 
-fn while_loop(op: &While, args: &[&HostArray]) -> Vec<HostArray> {
+fn while_loop(op: &While, args: &[&HostArray], closures: &[Closure]) -> Result<Vec<HostArray>> {
     let mut params = owned(args);
     let state = 0..op.body.results().len();
-    while is_true(&interpret(&op.cond, &params)[0]) {
-        let next = interpret(&op.body, &params);
+    while is_true(&interpret_with(&op.cond, &params, closures)?[0]) {
+        let next = interpret_with(&op.body, &params, closures)?;
         params.splice(state.clone(), next);
     }
-    params[state].to_vec()
+    Ok(params[state].to_vec())
 }
 
 #[cfg(test)]

@@ -1,5 +1,6 @@
 //! The primitives. Every op of the program format and of StableHLO is sugar over these few.
 
+mod call;
 mod control;
 mod indexed;
 mod movement;
@@ -8,6 +9,7 @@ mod transform;
 
 use std::sync::Arc;
 
+pub use call::{Call, CallOperands, CallPartitions, LaneAxis};
 pub use control::{If, Repeat, While};
 pub use indexed::{Gather, Scatter, Subscript};
 use itertools::Itertools;
@@ -44,6 +46,7 @@ pub enum Op {
     Repeat(Repeat),
     While(While),
     If(If),
+    Call(Call),
     /// What the `transform` pass rewrites into the other primitives.
     Transform(Transform),
 }
@@ -80,6 +83,7 @@ impl Op {
             Op::Repeat(repeat) => repeat.result_types(args)?,
             Op::While(looped) => looped.result_types(args)?,
             Op::If(branch) => branch.result_types(args)?,
+            Op::Call(call) => call.signature(args)?.result_types,
             Op::Transform(transform) => transform.result_types(args)?,
         };
         results.iter().try_for_each(ArrayType::check)?;

@@ -86,7 +86,7 @@ impl Transform {
         }
     }
 
-    pub(super) fn body_mut(&mut self) -> Option<&mut Arc<Graph>> {
+    pub(crate) fn body_mut(&mut self) -> Option<&mut Arc<Graph>> {
         match self {
             Self::Vmap { body, .. }
             | Self::Jvp { body, .. }

@@ -1,9 +1,10 @@
 //! For each op, which dimensions of its operands and results are best split alike. It is an einsum
 //! spec, as data.
 
-use irc_ir::op::Subscript;
+use irc_ir::op::{Call, Subscript};
+use irc_ir::routine::Dimension;
 use irc_ir::{Graph, Node, Op};
-use itertools::{Itertools, chain, izip};
+use itertools::{Itertools, chain, iproduct, izip};
 use smallvec::{SmallVec, smallvec};
 
 use crate::regroup::groups;
@@ -115,9 +116,31 @@ pub(super) fn links(graph: &Graph, node: &Node) -> Vec<Link> {
             let indices = (2..count).map(|k| same(k, Port::Operand(1)));
             chain([same(0, result), Link::new(1, result, pairs)], indices).collect_vec()
         }
+        Op::Call(call) => call_links(graph, node, call),
         Op::Param(_) | Op::Constant(_) | Op::Iota { .. } => Vec::new(),
         Op::Repeat(_) | Op::While(_) | Op::If(_) | Op::Transform(_) => Vec::new(),
     }
+}
+
+/// Ties each operand's batch dimensions to those of the results, and of the operand that has the
+/// most. That the whole dimensions are gathered is plain from the routine, and needs no warning.
+fn call_links(graph: &Graph, node: &Node, call: &Call) -> Vec<Link> {
+    let types = node.operands.iter().map(|&x| graph.ty(x)).collect_vec();
+    let signature = call.signature(&types).expect("the node has been checked");
+    let is_free = |dimension| matches!(dimension, Dimension::Batch(batch) if call.is_free(batch));
+    let free_count = |dims: &Vec<Dimension>| dims.iter().filter(|&&dim| is_free(dim)).count();
+    let leader = signature.args.iter().map(free_count).position_max();
+    let leader = leader.map(|k| (Port::Operand(k), &signature.args[k]));
+    let results = izip!((0..).map(Port::Result), &signature.results);
+    let targets = chain(leader, results).collect_vec();
+
+    let mut links = Vec::new();
+    for ((from, source), &(to, target)) in iproduct!(signature.args.iter().enumerate(), &targets) {
+        let pairs = iproduct!(0..source.len(), 0..target.len())
+            .filter(|&(i, j)| source[i] == target[j] && is_free(source[i]));
+        links.push(Link::new(from, to, pairs).in_place());
+    }
+    links
 }
 
 /// Pairs dimensions of an indexed array with those of the domain. A narrow window is better whole

@@ -1,7 +1,8 @@
 //! Moves out of a loop what is the same at every step, where storing it is cheaper than making it
 //! again.
 //!
-//! Every op but `while` is total, so it is safe to run what a loop of no steps would not have.
+//! A `while` may not end and a call may fail, so those stay. Every other op is total, and it is
+//! safe to run one that a loop of no steps would not have.
 
 use irc_ir::{Graph, Op, Result, Value, ValueId};
 use itertools::{Itertools, chain, izip};
@@ -71,7 +72,7 @@ fn worth_hoisting(body: &Graph, first: usize) -> Vec<ValueId> {
         .for_each(|param| varies[param.node.index()] = true);
     for (id, node) in body.nodes() {
         varies[id.index()] |=
-            may_not_end(&node.op) || node.operands.iter().any(|value| varies[value.node.index()]);
+            is_partial(&node.op) || node.operands.iter().any(|value| varies[value.node.index()]);
     }
     let facts = Facts::of_graph(body);
     let mut needed = vec![false; body.node_count()];
@@ -117,10 +118,8 @@ fn is_gathered_from(body: &Graph, value: ValueId) -> bool {
         .any(|(user, position)| position == 0 && matches!(body.node(user).op, Op::Gather(_)))
 }
 
-fn may_not_end(op: &Op) -> bool {
-    matches!(op, Op::While(_))
-        || op
-            .bodies()
-            .iter()
-            .any(|body| body.nodes().any(|(_, node)| may_not_end(&node.op)))
+fn is_partial(op: &Op) -> bool {
+    let is_itself = |op: &Op| matches!(op, Op::While(_) | Op::Call(_));
+    let holds_one = |body: &&Graph| body.contains(&|_, node| is_itself(&node.op));
+    is_itself(op) || op.bodies().iter().any(holds_one)
 }

@@ -100,7 +100,7 @@ fn constant(rw: &Rewriter, array: HostArray) -> Result<Value> {
 
 /// Replaces an op on small constants with its result. Iotas, overlays and broadcasts stay, as their
 /// structure is worth more than their values. So do calls of the maths library, whose bits must all
-/// come from one routine.
+/// come from one routine. Nor is any [`Op::Call`] made while compiling.
 fn fold(rw: &Rewriter, value: Value) -> Result<Value> {
     let node = rw.def(value);
     let ty = rw.ty(value);
@@ -117,7 +117,7 @@ fn fold(rw: &Rewriter, value: Value) -> Result<Value> {
     let Some(args) = constants.collect::<Option<Vec<_>>>() else {
         return Ok(value);
     };
-    let mut results = node.op.eval(&args.iter().collect_vec(), &node.types);
+    let mut results = node.op.eval(&args.iter().collect_vec(), &node.types, &[])?;
     constant(rw, results.swap_remove(node.position(value)))
 }
 
@@ -127,7 +127,7 @@ fn small_constant(rw: &Rewriter, value: Value) -> Option<HostArray> {
         _ if rw.ty(value).len() > SMALL_CONSTANT => None,
         Op::Constant(array) => Some(HostArray::clone(array)),
         Op::View(_) => match &rw.def(node.operands[0]).op {
-            Op::Constant(array) => node.op.eval(&[array], &node.types).pop(),
+            Op::Constant(array) => node.op.eval(&[array], &node.types, &[]).ok()?.pop(),
             _ => None,
         },
         _ => None,

@@ -15,7 +15,7 @@ use irc_ir::op::Transform;
 use irc_ir::{Builder, Graph, Mesh, Module, Node, Op, Result, ScalarOp, Value, bail, ensure};
 use itertools::Itertools;
 
-use self::autodiff::Budget;
+use self::autodiff::{Budget, Mode};
 use self::shard_map::ShardMap;
 use crate::canonicalize::canonicalize_node;
 use crate::rewrite::apply_rules;
@@ -67,6 +67,15 @@ impl Scope<'_> {
             differentiated: true,
             ..self.clone()
         };
+        // A routine's rule knows nothing of the devices around its call.
+        let in_rule = Self {
+            per_device: false,
+            ..under_derivative()
+        };
+        let mode = Mode {
+            apply_transforms: &|rule| in_rule.graph(rule),
+            will_transpose: matches!(transform, Transform::Vjp { .. }),
+        };
         match transform {
             Transform::Vmap { in_axes, body } => {
                 let (batch, _) =
@@ -84,7 +93,7 @@ impl Scope<'_> {
                     ..under_derivative()
                 }
                 .graph(body)?;
-                autodiff::jvp(b, &body, *primals, args)
+                autodiff::jvp(b, mode, &body, *primals, args)
             }
             Transform::Vjp { primals, body } => {
                 // A stencil that is spelled with joined slices has a plain adjoint only once it is
@@ -93,7 +102,7 @@ impl Scope<'_> {
                     &under_derivative().graph(body)?,
                     &[&canonicalize_node, &simplify_node],
                 )?;
-                autodiff::vjp(b, &body, *primals, args, &self.budget, self.warnings)
+                autodiff::vjp(b, mode, &body, *primals, args, &self.budget, self.warnings)
             }
             Transform::ShardMap {
                 sizes,

@@ -4,14 +4,15 @@
 //! ops are also kept as they were written, and get names only if the function is saved as a
 //! program.
 
-use std::cell::RefCell;
+use std::cell::{OnceCell, RefCell};
 use std::sync::Arc;
 
 use itertools::{Itertools, izip};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Arg, Ast, Body, Closure, Desugarer, Input, Literal, Name, Node, Operand, Operation};
-use irc_ir::{ArrayType, DType, Error, Mesh, Module, Result, Scalar, SourceLoc, Value};
+use irc_ir::routine::Routine;
+use irc_ir::{ArrayType, DType, Error, Graph, Mesh, Module, Result, Scalar, SourceLoc, Value};
 
 /// An input, a parameter or a result of a traced op. Several may stand for one [`Value`], since an
 /// op may do nothing.
@@ -42,6 +43,8 @@ pub struct Tracer {
     vars: RefCell<Vec<(Value, bool)>>,
     /// The steps of the innermost open body.
     steps: RefCell<Vec<Step>>,
+    /// Set once the function has done something that the format has no op for.
+    unwritable: OnceCell<Error>,
 }
 
 impl Tracer {
@@ -57,6 +60,7 @@ impl Tracer {
             inputs,
             vars: RefCell::default(),
             steps: RefCell::default(),
+            unwritable: OnceCell::new(),
         };
         let vars = tracer.define(&values);
         Ok((tracer, vars))
@@ -89,17 +93,8 @@ impl Tracer {
         };
         let operands: Vec<_> = args.iter().map(operand).try_collect()?;
         let mut bodies = vec![Block::default(); closures.len()];
-        let recorded = izip!(closures, &mut bodies).map(|(closure, block)| {
-            Closure::new(closure.params, |params| {
-                let first = self.vars.borrow().len();
-                *block = self.record(closure, params)?;
-                let values = self.values(&block.results).map_err(in_op);
-                self.vars.borrow_mut()[first..]
-                    .iter_mut()
-                    .for_each(|(_, open)| *open = false);
-                values
-            })
-        });
+        let recorded = izip!(closures, &mut bodies)
+            .map(|(closure, block)| self.recorded(closure, block, &in_op));
         let results = self.define(&self.desugarer.apply(
             &op,
             &operands,
@@ -115,6 +110,36 @@ impl Tracer {
         };
         self.steps.borrow_mut().push(step);
         Ok(results)
+    }
+
+    /// Calls a routine that the format has no op for, such as a closure.
+    pub fn call(&self, routine: Routine, args: &[Var], loc: &SourceLoc) -> Result<Vec<Var>> {
+        let b = &self.desugarer.b;
+        b.set_loc(loc);
+        let why = "a function with a callback has no program.json, which cannot hold a closure";
+        self.unwritable
+            .get_or_init(|| Error::unsupported(why).at(loc));
+        Ok(self.define(&b.call(routine, &self.values(args)?)?))
+    }
+
+    /// Applies a graph that was read from StableHLO.
+    pub fn inline(&self, graph: &Graph, args: &[Var]) -> Result<Vec<Var>> {
+        let why = "a function that holds StableHLO has no program.json";
+        self.unwritable.get_or_init(|| Error::unsupported(why));
+        Ok(self.define(&self.desugarer.b.inline(graph, &self.values(args)?)?))
+    }
+
+    /// Traces a body that is an attribute of a routine, and so no part of the recording.
+    pub fn body(
+        &self,
+        params: &[ArrayType],
+        closure: Closure<Var>,
+        loc: &SourceLoc,
+    ) -> Result<irc_ir::Body> {
+        self.desugarer.b.set_loc(loc);
+        let mut unused = Block::default();
+        let closure = self.recorded(closure, &mut unused, &|error| error);
+        self.desugarer.body(params, closure)
     }
 
     /// Applies the nodes of a program, to one argument for each of its inputs.
@@ -134,7 +159,7 @@ impl Tracer {
                 .map(|input| input.name.text.clone())
                 .collect(),
             outputs: outputs.clone(),
-            graph: self.desugarer.b.finish(&values)?,
+            graph: self.desugarer.b.finish(&values)?.order_effects()?,
         };
         let params = (0..self.inputs.len() as u32).map(Var).collect();
         let main = Block {
@@ -154,6 +179,7 @@ impl Tracer {
             outputs,
             dtypes,
             main,
+            unwritable: self.unwritable.into_inner(),
         };
         Ok((module, recording))
     }
@@ -191,6 +217,24 @@ impl Tracer {
                 loc,
             )?[0],
         ))
+    }
+
+    /// `closure` as the desugarer takes it. Running it fills in `block`.
+    fn recorded<'a>(
+        &'a self,
+        closure: Closure<'a, Var>,
+        block: &'a mut Block,
+        in_op: &'a dyn Fn(Error) -> Error,
+    ) -> Closure<'a> {
+        Closure::new(closure.params, move |params| {
+            let first = self.vars.borrow().len();
+            *block = self.record(closure, params)?;
+            let values = self.values(&block.results).map_err(in_op);
+            for (_, open) in &mut self.vars.borrow_mut()[first..] {
+                *open = false;
+            }
+            values
+        })
     }
 
     fn record(&self, closure: Closure<Var>, params: &[Value]) -> Result<Block> {
@@ -233,11 +277,15 @@ pub struct Recording {
     /// One for each output.
     dtypes: Vec<DType>,
     main: Block,
+    unwritable: Option<Error>,
 }
 
 impl Recording {
     /// Inputs and outputs share a scope, so one whose name is taken gets `_out` after it.
-    pub fn into_ast(mut self) -> Ast {
+    pub fn into_ast(mut self) -> Result<Ast> {
+        if let Some(error) = self.unwritable {
+            return Err(error);
+        }
         let mut names = Names::default();
         for (input, &var) in izip!(&mut self.inputs, &self.main.params) {
             input.name = names.fresh(&input.name.text);
@@ -270,13 +318,13 @@ impl Recording {
             .into_iter()
             .chain(aliases)
             .collect();
-        Ast {
+        Ok(Ast {
             name: None,
             mesh: self.mesh,
             inputs: self.inputs,
             nodes,
             outputs,
-        }
+        })
     }
 }
 

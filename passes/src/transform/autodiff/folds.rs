@@ -4,7 +4,7 @@ use irc_ir::op::{Reduce, Scan};
 use irc_ir::{Builder, IndexBox, Interval, Result, Shape, Value};
 use itertools::{Itertools, izip};
 
-use super::linearize::{Dual, linearize};
+use super::linearize::{Dual, Mode, linearize};
 
 /// The tangent of a minimum or maximum: the mean of those of the elements that equal it.
 pub(super) fn mean_over_ties(
@@ -21,12 +21,13 @@ pub(super) fn mean_over_ties(
 /// product may hold zeros.
 pub(super) fn by_parts(
     b: &Builder,
+    mode: Mode,
     args: &[Dual],
     expand: impl FnOnce(Vec<Value>) -> Result<Vec<Value>>,
 ) -> Result<Vec<Option<Value>>> {
     let types = args.iter().map(|arg| b.ty(arg.primal)).collect_vec();
     let expanded = b.body(&types, |params| expand(params.to_vec()))?;
-    Ok(linearize(b, &expanded.graph, args)?
+    Ok(linearize(b, mode, &expanded.graph, args)?
         .into_iter()
         .map(|result| result.tangent)
         .collect())

@@ -1,4 +1,4 @@
-//! The transposes of the linear primitives, other than views, loops and branches.
+//! The transposes of the linear primitives, other than views, calls, loops and branches.
 
 use irc_ir::op::{Collective, Gather, Overlay, Scan, Scatter, Subscript, Transform};
 use irc_ir::{
@@ -62,7 +62,9 @@ impl<'a> Pullback<'a> {
             Op::Transform(Transform::Collective { axes, kind }) => {
                 collective(b, axes, kind, cotangent.build()?)?
             }
-            Op::Repeat(_) | Op::While(_) | Op::If(_) => unreachable!("it is only partly linear"),
+            Op::Repeat(_) | Op::While(_) | Op::If(_) | Op::Call(_) => {
+                unreachable!("it is only partly linear")
+            }
             Op::Param(_) | Op::Constant(_) | Op::Iota { .. } | Op::Transform(_) => {
                 unreachable!("it takes no tangent")
             }

@@ -9,7 +9,7 @@ use itertools::{Itertools, chain, izip};
 use rustc_hash::FxHashMap;
 
 use super::flow::active_results;
-use super::{flagged, folds, or_zeros, scalar, spread};
+use super::{call, flagged, folds, or_zeros, scalar, spread};
 
 #[derive(Clone, Copy)]
 pub(super) struct Dual {
@@ -31,9 +31,23 @@ impl Dual {
     }
 }
 
-pub(super) fn linearize(b: &Builder, graph: &Graph, args: &[Dual]) -> Result<Vec<Dual>> {
+/// What the derivative of a call depends on.
+#[derive(Clone, Copy)]
+pub(in crate::transform) struct Mode<'a> {
+    /// Rewrites the transforms in a routine's rule, as those of the body have been.
+    pub apply_transforms: &'a dyn Fn(&Graph) -> Result<Graph>,
+    pub will_transpose: bool,
+}
+
+pub(super) fn linearize(
+    b: &Builder,
+    mode: Mode,
+    graph: &Graph,
+    args: &[Dual],
+) -> Result<Vec<Dual>> {
     let mut linearizer = Linearizer {
         b,
+        mode,
         products: FxHashMap::default(),
     };
     b.rewrite(graph, args, |node, args| linearizer.node(node, args))
@@ -41,6 +55,7 @@ pub(super) fn linearize(b: &Builder, graph: &Graph, args: &[Dual]) -> Result<Vec
 
 struct Linearizer<'a> {
     b: &'a Builder,
+    mode: Mode<'a>,
     /// The two terms of each tangent that the product rule made. They are summed apart, since only
     /// the sum of one product is recognised as a matrix product.
     products: FxHashMap<Value, [Value; 2]>,
@@ -74,7 +89,7 @@ impl Linearizer<'_> {
                         &args[count + 1..],
                     ]
                     .concat();
-                    pairs.pack(&linearize(b, &repeat.body, &args)?)
+                    pairs.pack(&linearize(b, self.mode, &repeat.body, &args)?)
                 },
             )?,
             Op::While(looped) => b.while_loop(
@@ -85,13 +100,14 @@ impl Linearizer<'_> {
                 |state| {
                     pairs.pack(&linearize(
                         b,
+                        self.mode,
                         &looped.body,
                         &[&pairs.unpack(state), &args[count..]].concat(),
                     )?)
                 },
             )?,
             Op::If(branch) => {
-                let arm = |graph| pairs.pack(&linearize(b, graph, &args[1..])?);
+                let arm = |graph| pairs.pack(&linearize(b, self.mode, graph, &args[1..])?);
                 b.branch(
                     primals[0],
                     &[],
@@ -156,11 +172,17 @@ impl Linearizer<'_> {
                     )?;
                     folds::mean_over_ties(b, args[0], extreme, |x| b.sum(x, &reduce.dims))?
                 }
-                _ => return folds::by_parts(b, args, |x| folds::reduce_in_halves(b, reduce, x)),
+                _ => {
+                    return folds::by_parts(b, self.mode, args, |x| {
+                        folds::reduce_in_halves(b, reduce, x)
+                    });
+                }
             },
             Op::Scan(scan) if scan.combiner.as_simple() == Some(Add) => same(0..1)?,
             Op::Scan(scan) => {
-                return folds::by_parts(b, args, |x| folds::scan_by_doubling(b, scan, x));
+                return folds::by_parts(b, self.mode, args, |x| {
+                    folds::scan_by_doubling(b, scan, x)
+                });
             }
             Op::Gather(_) => same(0..1)?,
             Op::Scatter(Scatter { combiner: None, .. }) => same(0..2)?,
@@ -171,7 +193,8 @@ impl Linearizer<'_> {
                 Some(Add) if args[1].tangent.is_none() => args[0].dense(b)?,
                 Some(Add) => same(0..2)?,
                 _ => {
-                    bail!(Unsupported: "cannot differentiate a scatter that combines with {combiner}")
+                    bail!(Unsupported: "cannot differentiate a scatter that combines \
+                                        with {combiner}")
                 }
             },
             Op::Transform(Transform::Collective { axes, kind }) => match *kind {
@@ -189,6 +212,7 @@ impl Linearizer<'_> {
                 }
                 _ => same(0..1)?,
             },
+            Op::Call(call) => return call::tangents(b, self.mode, call, args, results),
             Op::Param(_) | Op::Constant(_) | Op::Iota { .. } => {
                 unreachable!("it has no operand with a tangent")
             }

@@ -3,6 +3,7 @@
 //! is `None`, and is never computed with.
 
 mod budget;
+mod call;
 mod checkpoint;
 mod cotangent;
 mod flow;
@@ -19,13 +20,20 @@ use irc_ir::{Builder, Graph, Op, Result, Value};
 use itertools::{Itertools, chain, izip};
 
 pub(super) use self::budget::Budget;
+pub(super) use self::linearize::Mode;
 use self::linearize::{Dual, linearize};
 use self::transpose::{Argument, Transposer};
 use crate::Warning;
 
 /// `args` are the primals, their tangents, then the captures. Gives the body's results, then their
 /// tangents.
-pub(super) fn jvp(b: &Builder, body: &Graph, primals: usize, args: &[Value]) -> Result<Vec<Value>> {
+pub(super) fn jvp(
+    b: &Builder,
+    mode: Mode,
+    body: &Graph,
+    primals: usize,
+    args: &[Value],
+) -> Result<Vec<Value>> {
     let (seeded, captures) = args.split_at(2 * primals);
     let (primals, tangents) = seeded.split_at(primals);
     let varied = izip!(primals, tangents).map(|(&primal, &tangent)| Dual {
@@ -34,6 +42,7 @@ pub(super) fn jvp(b: &Builder, body: &Graph, primals: usize, args: &[Value]) -> 
     });
     let results = linearize(
         b,
+        mode,
         body,
         &chain(varied, captures.iter().copied().map(Dual::fixed)).collect_vec(),
     )?;
@@ -48,6 +57,7 @@ pub(super) fn jvp(b: &Builder, body: &Graph, primals: usize, args: &[Value]) -> 
 /// then the primals' cotangents.
 pub(super) fn vjp(
     b: &Builder,
+    mode: Mode,
     body: &Graph,
     primals: usize,
     args: &[Value],
@@ -59,6 +69,7 @@ pub(super) fn vjp(
     let linearized = b.body(&b.types(primals), |tangents| {
         jvp(
             b,
+            mode,
             body,
             primals.len(),
             &[primals, tangents, captures].concat(),

@@ -3,7 +3,7 @@
 //!
 //! A loop or branch holds both parts. Forwards it runs with zeros for its tangents, which nothing
 //! reads. Backwards each step or arm is transposed in the same way, and so recomputes its own
-//! primals.
+//! primals. Their effects are then off the chain of tokens, and so do not happen again.
 
 use std::cell::RefCell;
 
@@ -18,6 +18,7 @@ use super::cotangent::Cotangent;
 use super::flow::{self, Marks, both};
 use super::{flagged, spread};
 use crate::Warning;
+use crate::rewrite::prune;
 
 #[derive(Clone, Copy)]
 pub(super) enum Argument {
@@ -234,6 +235,7 @@ impl<'a> Pullback<'a> {
         match &node.op {
             Op::Repeat(_) => self.replay(id, node),
             Op::If(branch) => self.branch(id, node, branch),
+            Op::Call(call) => self.call(id, node, call),
             Op::While(_) => Err(Error::unsupported(
                 "reverse mode (vjp) cannot differentiate through a while loop",
             )
@@ -261,12 +263,12 @@ impl<'a> Pullback<'a> {
         };
         let args = operands.iter().map(argument).collect_vec();
         let arm = |graph| self.transposer.pull(graph, &args, &seeds, &wanted);
-        let pulled = self.b.branch(
-            self.value(node.operands[0])?,
-            &[],
-            |_| arm(&branch.then),
-            |_| arm(&branch.otherwise),
-        )?;
+        let condition = self.value(node.operands[0])?;
+        let pulled = self.recomputing(node, || {
+            let then = |_: &[Value]| arm(&branch.then);
+            self.b
+                .branch(condition, &[], then, |_| arm(&branch.otherwise))
+        })?;
         izip!(flagged(operands, &wanted), pulled)
             .for_each(|(&operand, pulled)| self.add_value(operand, Some(pulled)));
         Ok(())
@@ -356,15 +358,34 @@ impl<'a> Pullback<'a> {
         let last: Vec<_> = flagged(ends, &carried)
             .map(|end| self.take(end).build())
             .try_collect()?;
-        let first = recording.reverse(&last, &|number, state, cotangents| {
-            self.b.inline(
-                &adjoint.graph,
-                &[&[number], state, cotangents, &adjoint.captures].concat(),
-            )
-        })?;
+        let backward = |number, state: &[Value], cotangents: &[Value]| {
+            let args = [&[number], state, cotangents, &adjoint.captures].concat();
+            self.b.inline(&adjoint.graph, &args)
+        };
+        let first = self.recomputing(node, || recording.reverse(&last, &backward))?;
         izip!(flagged(&node.operands, &carried), first)
             .for_each(|(&operand, sum)| self.add_value(operand, Some(sum)));
         Ok(())
+    }
+
+    /// What `build` gives, which computes parts of a loop or branch again. It must not need the
+    /// result of an effect, since that would have to happen twice.
+    fn recomputing(
+        &self,
+        node: &Node,
+        build: impl FnOnce() -> Result<Vec<Value>>,
+    ) -> Result<Vec<Value>> {
+        if !node.op.has_effect() {
+            return build();
+        }
+        let body = self.b.body(&[], |_| build())?;
+        let needed = prune(&body.graph)?;
+        if let Some(loc) = needed.first_effect() {
+            let message = "reverse mode (vjp) would have to repeat this effect to get its result";
+            let help = "move it out of the loop or branch, or make it a pure callback";
+            return Err(Error::unsupported(message).at(loc).with_help(help));
+        }
+        self.b.inline(&needed, &body.captures)
     }
 
     /// The most that a count can be, if that is plain: the loops that checkpointing makes run a

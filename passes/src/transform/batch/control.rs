@@ -204,7 +204,7 @@ impl Batcher<'_> {
     }
 
     /// Whether `mask` holds in any of the lanes that agree along `kept`.
-    fn any_within(&self, mask: Batched, kept: Axes) -> Result<Batched> {
+    pub(super) fn any_within(&self, mask: Batched, kept: Axes) -> Result<Batched> {
         self.fold(ScalarOp::Or, mask, mask.axes.without(kept))
     }
 

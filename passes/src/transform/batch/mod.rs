@@ -5,6 +5,7 @@
 //! it may vary, in the grid's order, and none for the others. Each primitive becomes the same
 //! primitive with more dimensions, so the graph does not grow with the number of lanes.
 
+mod call;
 mod collective;
 mod control;
 
@@ -13,6 +14,8 @@ use std::ops::BitOr;
 use irc_ir::op::{Collective, Gather, Reduce, Scan, Scatter, Subscript, Transform};
 use irc_ir::{Affine, Builder, Graph, IndexBox, MeshAxis, Op, Result, Shape, Sharding, Value};
 use itertools::{Itertools, chain};
+
+pub(super) use self::call::in_lanes_of;
 
 /// A set of axes of the grid of lanes, by position.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -194,6 +197,7 @@ impl<'a> Batcher<'a> {
             Op::Repeat(repeat) => return self.repeat(repeat, args),
             Op::While(looped) => return self.while_loop(looped, args),
             Op::If(branch) => return self.branch(branch, args),
+            Op::Call(call) => return self.call(call, args),
             Op::Transform(Transform::Collective { axes, kind }) if self.lanes == Lanes::Devices => {
                 return Ok(vec![self.collective(axes, kind, args)?]);
             }

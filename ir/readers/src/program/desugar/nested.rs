@@ -81,7 +81,7 @@ impl Desugarer {
         results
     }
 
-    fn body(&self, params: &[ArrayType], body: Closure) -> Result<Body> {
+    pub(crate) fn body(&self, params: &[ArrayType], body: Closure) -> Result<Body> {
         self.b.body(params, |args| self.enter(body, args))
     }
 

@@ -132,7 +132,7 @@ impl<'a> Grouping<'a> {
                 let read = (1..node.operands.len()).filter(|&k| !overwrites(self.graph, node, k));
                 self.place_alone(id, &read.map(|k| node.operands[k]).collect_vec());
             }
-            Op::Reshape(_) | Op::Repeat(_) | Op::While(_) | Op::If(_) => {
+            Op::Reshape(_) | Op::Repeat(_) | Op::While(_) | Op::If(_) | Op::Call(_) => {
                 self.place_alone(id, &node.operands)
             }
             Op::Reduce(reduce) => self.place_reduction(id, reduce),
