@@ -37,33 +37,11 @@ impl Case {
         let mut rng = Rng::with_seed(!seed);
         let tuning = Tuning {
             threads: rng.choice([1, 2, 3, 5]),
-            time_tile: rng
-                .choice([
-                    None,
-                    None,
-                    Some(1),
-                    Some(2),
-                    Some(2),
-                    Some(3),
-                    Some(4),
-                    Some(7),
-                ])
-                .flatten(),
-            cache_bytes: rng
-                .choice([
-                    None,
-                    Some(256),
-                    Some(2 << 10),
-                    Some(8 << 10),
-                    Some(64 << 10),
-                ])
-                .flatten(),
-            checkpoint_memory: rng.choice([None, Some(1), Some(20 << 10)]).flatten(),
+            time_tile: choose(&mut rng, 2, &[1, 2, 2, 3, 4, 7]),
+            cache_bytes: choose(&mut rng, 1, &[256, 2 << 10, 8 << 10, 64 << 10]),
+            checkpoint_memory: choose(&mut rng, 1, &[1, 20 << 10]),
             as_ranks: rng.bool(),
-            x86_level: rng
-                .choice([None, None, None, Some(2), Some(3), Some(3)])
-                .flatten()
-                .filter(|_| has_avx2()),
+            x86_level: choose(&mut rng, 3, &[2, 3, 3]).filter(|_| has_avx2()),
         };
         Self {
             seed,
@@ -81,8 +59,8 @@ impl Case {
     /// The values of an array. They depend on its name, so they stay as the program around it
     /// shrinks.
     pub fn sample(&self, name: &str, ty: &ArrayType) -> HostArray {
-        let mut rng =
-            Rng::with_seed(BuildHasherDefault::<DefaultHasher>::new().hash_one((self.seed, name)));
+        let hasher = BuildHasherDefault::<DefaultHasher>::new();
+        let mut rng = Rng::with_seed(hasher.hash_one((self.seed, name)));
         let has_edges = !self.check_derivatives && rng.u8(..8) == 0;
         let element = |_| {
             if has_edges && rng.u8(..6) == 0 {
@@ -93,6 +71,12 @@ impl Case {
         };
         HostArray::from_elements(ty.clone(), (0..ty.len()).map(element))
     }
+}
+
+/// One of the values, or else the default, which is as likely as `default_weight` of them.
+fn choose<T: Copy>(rng: &mut Rng, default_weight: usize, values: &[T]) -> Option<T> {
+    let drawn = rng.usize(..default_weight + values.len());
+    Some(values[drawn.checked_sub(default_weight)?])
 }
 
 fn has_avx2() -> bool {
@@ -112,26 +96,14 @@ fn ordinary(rng: &mut Rng, dtype: DType) -> Scalar {
 
 fn edge(rng: &mut Rng, dtype: DType) -> Scalar {
     if dtype.is_float() {
-        let values = [
-            0.0,
-            -0.0,
-            1.0,
-            -1.0,
-            2.5,
-            0.5,
-            f64::NAN,
-            f64::INFINITY,
-            f64::NEG_INFINITY,
-            3e9,
-            -1e19,
-            1e-40,
-            1e-310,
-        ];
+        let plain = [0.0, -0.0, 1.0, -1.0, 2.5, 0.5];
+        let not_finite = [f64::NAN, f64::INFINITY, f64::NEG_INFINITY];
+        let past_integers = [3e9, -1e19];
+        let subnormal = [1e-40, 1e-310];
+        let values = [&plain[..], &not_finite, &past_integers, &subnormal].concat();
         return Scalar::from_f64(dtype, values[rng.usize(..values.len())]);
     }
     let (least, greatest) = dtype.integer_range();
-    Scalar::from_int(
-        dtype,
-        [least, greatest, -1, 0, rng.i128(..)][rng.usize(..5)],
-    )
+    let values = [least, greatest, -1, 0, rng.i128(..)];
+    Scalar::from_int(dtype, values[rng.usize(..values.len())])
 }

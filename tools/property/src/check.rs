@@ -59,7 +59,7 @@ pub fn check(case: &Case) -> Verdict {
     };
     let optimized = optimize(module.clone(), &options, &mut Vec::new())
         .map_err(|error| Stop::fault("optimize", error))?;
-    // Products are contracted by now, so a back end must match these to the bit, but for sums and
+    // Multiply-adds are fused by now, so a back end must match these to the bit, but for sums and
     // maths functions.
     let expected = reference(&module.mesh, &optimized.graph, &args, false)?;
     check_passes(&module, &options, &args, &expected)?;
@@ -109,25 +109,15 @@ fn check_passes(
         module.clone()
     };
     let expected = reference(&module.mesh, &written.graph, args, true)?;
-    if compare(
-        "passes",
-        &module.outputs,
-        &expected,
-        optimized.iter().map(|output| &*output.value),
-    )
-    .is_ok()
-    {
+    let values = optimized.iter().map(|output| &*output.value);
+    if compare("passes", &module.outputs, &expected, values).is_ok() {
         return Ok(());
     }
     let blame = |module, name| {
         let module: Module = apply(module, name)?;
-        compare(
-            name,
-            &module.outputs,
-            &expected,
-            &interpret(&module.graph, args),
-        )
-        .map(|()| module)
+        let values = interpret(&module.graph, args);
+        compare(name, &module.outputs, &expected, &values)?;
+        Ok(module)
     };
     pass_names().try_fold(module.clone(), blame).map(drop)
 }
@@ -138,19 +128,18 @@ pub fn compare<'a>(
     expected: &[Estimate],
     got: impl IntoIterator<Item = &'a HostArray>,
 ) -> Result<(), Stop> {
-    let wrong = izip!(names, expected, got)
-        .find_map(|(name, expected, got)| Some(format!("{name}: {}", expected.reject(got)?)));
-    wrong.map_or(Ok(()), |message| Err(Stop::fault(stage, message)))
+    for (name, expected, got) in izip!(names, expected, got) {
+        if let Some(fault) = expected.reject(got) {
+            return Err(Stop::fault(stage, format!("{name}: {fault}")));
+        }
+    }
+    Ok(())
 }
 
 /// Whether any op passes the test, in bodies too.
 pub fn contains(graph: &Graph, test: &impl Fn(&Op) -> bool) -> bool {
     graph.nodes().any(|(_, node)| {
-        test(&node.op)
-            || node
-                .op
-                .bodies()
-                .into_iter()
-                .any(|body| contains(body, test))
+        let mut bodies = node.op.bodies().into_iter();
+        test(&node.op) || bodies.any(|body| contains(body, test))
     })
 }

@@ -2,7 +2,9 @@
 //! finite differences, and reverse mode against forward mode by the dot-product test.
 
 use irc_ir::op::Transform;
-use irc_ir::{ArrayType, Builder, DType, HostArray, Module, Op, Result, Scalar, Value, interpret};
+use irc_ir::{
+    ArrayType, Builder, DType, Graph, HostArray, Module, Op, Result, Scalar, Value, interpret,
+};
 use irc_passes::{Options, run_named};
 use itertools::{Itertools, chain, izip};
 
@@ -49,18 +51,16 @@ pub fn check(
     }
     let primals = tangents.len();
     let results = cotangents.len();
-    let pushed = numbers(
-        &function.differentiate(&tangents, |body| Transform::Jvp {
-            primals,
-            body: body.into(),
-        })?[results..],
-    );
-    let pulled = numbers(
-        &function.differentiate(&cotangents, |body| Transform::Vjp {
-            primals,
-            body: body.into(),
-        })?[results..],
-    );
+    let jvp = |body: Graph| Transform::Jvp {
+        primals,
+        body: body.into(),
+    };
+    let vjp = |body: Graph| Transform::Vjp {
+        primals,
+        body: body.into(),
+    };
+    let pushed = numbers(&function.differentiate(&tangents, jvp)?[results..]);
+    let pulled = numbers(&function.differentiate(&cotangents, vjp)?[results..]);
 
     let terms = chain(
         izip!(&pushed, numbers(&cotangents)).map(|(a, b)| a * b),
@@ -70,14 +70,12 @@ pub fn check(
         (gap + term, scale + term.abs())
     });
     if gap.abs() > DOT_TOLERANCE * scale {
-        return Err(Stop::fault(
-            "vjp",
-            format!("the dot-product test is off by {gap:e} in {scale:e}"),
-        ));
+        let message = format!("the dot-product test is off by {gap:e} in {scale:e}");
+        return Err(Stop::fault("vjp", message));
     }
-    if contains(&module.graph, &|op| {
-        *op == Op::Transform(Transform::StopGradient)
-    }) {
+    // Finite differences see through a `stop_gradient`.
+    let stops_gradient = |op: &Op| *op == Op::Transform(Transform::StopGradient);
+    if contains(&module.graph, &stops_gradient) {
         return Ok(());
     }
     function.check_slopes(&tangents, &pushed)
@@ -93,49 +91,37 @@ impl Function<'_> {
     fn differentiate(
         &self,
         seeds: &[HostArray],
-        transform: impl FnOnce(irc_ir::Graph) -> Transform,
+        transform: impl FnOnce(Graph) -> Transform,
     ) -> Result<Vec<HostArray>, Stop> {
         let graph = Builder::rebuild(&self.module.graph, |b, params| {
-            let primals = params
-                .iter()
-                .copied()
-                .filter(|&x| is_varied(&b.ty(x)))
-                .collect_vec();
+            let only_varied = |mut values: Vec<Value>| {
+                values.retain(|&x| is_varied(&b.ty(x)));
+                values
+            };
+            let primals = only_varied(params.to_vec());
             let body = b.body(&b.types(&primals), |varied| {
                 let own = |x: &Value| {
-                    primals
-                        .iter()
-                        .position(|primal| primal == x)
-                        .map_or(*x, |k| varied[k])
+                    let position = primals.iter().position(|primal| primal == x);
+                    position.map_or(*x, |k| varied[k])
                 };
-                let results =
-                    b.inline(&self.module.graph, &params.iter().map(own).collect_vec())?;
-                Ok(results
-                    .into_iter()
-                    .filter(|&x| is_varied(&b.ty(x)))
-                    .collect())
+                let args = params.iter().map(own).collect_vec();
+                b.inline(&self.module.graph, &args).map(only_varied)
             })?;
             let seeds = seeds
                 .iter()
                 .map(|seed| b.constant(seed.clone()))
                 .try_collect()?;
-            b.node(
-                Op::Transform(transform(body.graph)),
-                &[primals, seeds, body.captures].concat(),
-            )
+            let args = [primals, seeds, body.captures].concat();
+            b.node(Op::Transform(transform(body.graph)), &args)
         });
         let graph = graph.expect("the seeds fit the function");
         let outputs = vec![String::new(); graph.results().len()];
-        Ok(interpret(
-            &self
-                .lower(Module {
-                    graph,
-                    outputs,
-                    ..self.module.clone()
-                })?
-                .graph,
-            self.args,
-        ))
+        let module = self.lower(Module {
+            graph,
+            outputs,
+            ..self.module.clone()
+        })?;
+        Ok(interpret(&module.graph, self.args))
     }
 
     /// Compares tangents with difference quotients, wherever those of several steps agree: not at a
@@ -144,21 +130,17 @@ impl Function<'_> {
         let graph = self.lower(self.module.clone())?.graph;
         let at = |step: f64| {
             let mut tangents = tangents.iter();
-            let moved = |x: &HostArray| match is_varied(x.ty()).then(|| tangents.next()).flatten() {
-                None => x.clone(),
-                Some(tangent) => {
-                    let sums = izip!(x.elements(), tangent.elements())
-                        .map(|(x, t)| x.to_f64() + step * t.to_f64());
-                    HostArray::from_elements(
-                        x.ty().clone(),
-                        sums.map(|x| Scalar::from_f64(DType::F64, x)),
-                    )
+            let moved = |x: &HostArray| {
+                if !is_varied(x.ty()) {
+                    return x.clone();
                 }
+                let tangent = tangents.next().expect("each varied input has a tangent");
+                let sums = izip!(x.elements(), tangent.elements())
+                    .map(|(x, t)| Scalar::from_f64(DType::F64, x.to_f64() + step * t.to_f64()));
+                HostArray::from_elements(x.ty().clone(), sums)
             };
-            numbers(&interpret(
-                &graph,
-                &self.args.iter().map(moved).collect_vec(),
-            ))
+            let args = self.args.iter().map(moved).collect_vec();
+            numbers(&interpret(&graph, &args))
         };
         let centre = at(0.0);
         let steps = [STEP, -STEP, 7.0 * STEP];
@@ -170,10 +152,8 @@ impl Function<'_> {
                 .iter()
                 .all(|slope| slope.abs() < STEEPEST && (slope - slopes[0]).abs() < allowed / 4.0);
             if is_smooth && (tangent - slopes[0]).abs() > allowed {
-                return Err(Stop::fault(
-                    "jvp",
-                    format!("tangent {k} is {tangent}, but differences give {slopes:?}"),
-                ));
+                let message = format!("tangent {k} is {tangent}, but differences give {slopes:?}");
+                return Err(Stop::fault("jvp", message));
             }
         }
         Ok(())

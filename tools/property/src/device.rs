@@ -16,6 +16,19 @@ use crate::reference::same;
 /// What one device holds of an array.
 type Shard = (IndexBox, HostArray);
 
+/// What one process holds of each of several arrays.
+type Held = Vec<Vec<Shard>>;
+
+/// What one process sees of two calls.
+struct Calls {
+    /// The outputs of a call that must keep its arguments.
+    first: Held,
+    /// Those arguments, afterwards.
+    args: Held,
+    /// The outputs of a call that takes them.
+    second: Held,
+}
+
 /// The outputs of a module. It runs as tuned, and again plainly: in one process, with one thread
 /// and no time tiles. All runs and all replicas must have the same bits.
 pub fn run(
@@ -33,16 +46,10 @@ pub fn run(
     let compiled = Arc::new(driver.compile(module, target, None, &mut Vec::new())?);
     let outputs = module.graph.result_types();
     let inputs = module.graph.param_types();
-    let Tuning {
-        threads,
-        time_tile,
-        cache_bytes,
-        ..
-    } = tuning;
     let config = Config {
-        threads,
-        time_tile,
-        cache_bytes,
+        threads: tuning.threads,
+        time_tile: tuning.time_tile,
+        cache_bytes: tuning.cache_bytes,
         ..Config::new(target)
     };
     let processes = if tuning.as_ranks {
@@ -50,55 +57,39 @@ pub fn run(
     } else {
         vec![two_calls(&compiled, config, args)?]
     };
-    let whole = |k: usize, types| join_all(types, processes.iter().map(|seen| &seen[k]));
-    let first = whole(0, &outputs)?;
-    expect_same("the call changed its arguments", args, &whole(1, &inputs)?)?;
-    expect_same("a second call differs", &first, &whole(2, &outputs)?)?;
+    let first = join_all(&outputs, processes.iter().map(|calls| &calls.first))?;
+    let kept = join_all(&inputs, processes.iter().map(|calls| &calls.args))?;
+    let second = join_all(&outputs, processes.iter().map(|calls| &calls.second))?;
+    expect_same("the call changed its arguments", args, &kept)?;
+    expect_same("a second call differs", &first, &second)?;
     if target == Target::Cpu {
-        let [plain, ..] = two_calls(
-            &compiled,
-            Config {
-                threads: Some(1),
-                time_tile: Some(1),
-                ..Config::new(target)
-            },
-            args,
-        )?;
-        expect_same(
-            "the tuning changes the bits",
-            &join_all(&outputs, [&plain])?,
-            &first,
-        )?;
+        let config = Config {
+            threads: Some(1),
+            time_tile: Some(1),
+            ..Config::new(target)
+        };
+        let plain = join_all(&outputs, [&two_calls(&compiled, config, args)?.first])?;
+        expect_same("the tuning changes the bits", &plain, &first)?;
     }
     Ok(first)
 }
 
-/// The outputs of a call that must keep its arguments, those arguments afterwards, and the outputs
-/// of one that takes them.
-fn two_calls(
-    compiled: &Arc<Compiled>,
-    config: Config,
-    args: &[HostArray],
-) -> Result<[Vec<Vec<Shard>>; 3]> {
+fn two_calls(compiled: &Arc<Compiled>, config: Config, args: &[HostArray]) -> Result<Calls> {
     let runtime = Runtime::new(compiled.schedule.mesh.clone(), config)?;
     let loaded = runtime.load(compiled.clone())?;
     let resident: Vec<_> = izip!(loaded.inputs(), args)
         .map(|(decl, arg)| upload(&runtime, decl, arg))
         .try_collect()?;
     let read = |arrays: &[DeviceArray]| arrays.iter().map(download).collect::<Result<Vec<_>>>();
-    Ok([
-        read(&loaded.call(resident.clone())?)?,
-        read(&resident)?,
-        read(&loaded.call(resident)?)?,
-    ])
+    Ok(Calls {
+        first: read(&loaded.call(resident.clone())?)?,
+        args: read(&resident)?,
+        second: read(&loaded.call(resident)?)?,
+    })
 }
 
 /// A failure is a panic, as the other ranks would wait for ever.
-fn as_ranks(
-    compiled: &Arc<Compiled>,
-    config: &Config,
-    args: &[HostArray],
-) -> Vec<[Vec<Vec<Shard>>; 3]> {
+fn as_ranks(compiled: &Arc<Compiled>, config: &Config, args: &[HostArray]) -> Vec<Calls> {
     std::thread::scope(|scope| {
         let start = |member| {
             let config = Config {
@@ -125,11 +116,8 @@ fn upload(runtime: &Runtime, decl: &Arc<ArrayDecl>, whole: &HostArray) -> Result
     for &rank in runtime.ranks() {
         let owned = array.owned(rank);
         let elements = owned.points().map(|index| whole.at(&index));
-        array.write(
-            rank,
-            &owned,
-            HostArray::from_elements(whole.ty().with_shape(&owned.shape()), elements).bytes(),
-        )?;
+        let shard = HostArray::from_elements(whole.ty().with_shape(&owned.shape()), elements);
+        array.write(rank, &owned, shard.bytes())?;
     }
     Ok(array)
 }
@@ -151,23 +139,18 @@ fn download(array: &DeviceArray) -> Result<Vec<Shard>> {
 
 fn join_all<'a>(
     types: &[ArrayType],
-    processes: impl IntoIterator<Item = &'a Vec<Vec<Shard>>> + Clone,
+    processes: impl IntoIterator<Item = &'a Held> + Clone,
 ) -> Result<Vec<HostArray>> {
+    let shards = |k: usize| processes.clone().into_iter().flat_map(move |held| &held[k]);
     izip!(0.., types)
-        .map(|(k, ty)| {
-            join(
-                ty,
-                processes.clone().into_iter().flat_map(|arrays| &arrays[k]),
-            )
-        })
+        .map(|(k, ty)| join(ty, shards(k)))
         .collect()
 }
 
 fn join<'a>(ty: &ArrayType, shards: impl Iterator<Item = &'a Shard>) -> Result<HostArray> {
     let mut elements: Vec<Option<Scalar>> = vec![None; ty.len() as usize];
-    for (index, element) in
-        shards.flat_map(|(owned, values)| izip!(owned.points(), values.elements()))
-    {
+    let held = shards.flat_map(|(owned, values)| izip!(owned.points(), values.elements()));
+    for (index, element) in held {
         let position = izip!(&index, &ty.shape).fold(0, |position, (i, n)| position * n + i);
         let first = *elements[position as usize].get_or_insert(element);
         ensure!(
@@ -175,19 +158,14 @@ fn join<'a>(ty: &ArrayType, shards: impl Iterator<Item = &'a Shard>) -> Result<H
             "replicas of {ty} have {first} and {element} at {index:?}"
         );
     }
-    Ok(HostArray::from_elements(
-        ty.clone(),
-        elements.into_iter().flatten(),
-    ))
+    let elements = elements.into_iter().flatten();
+    Ok(HostArray::from_elements(ty.clone(), elements))
 }
 
 fn expect_same(complaint: &str, expected: &[HostArray], got: &[HostArray]) -> Result<()> {
     for (k, (expected, got)) in izip!(expected, got).enumerate() {
-        for (index, a, b) in izip!(
-            got.ty().bounds().points(),
-            expected.elements(),
-            got.elements()
-        ) {
+        let bounds = got.ty().bounds();
+        for (index, a, b) in izip!(bounds.points(), expected.elements(), got.elements()) {
             ensure!(
                 same(a, b),
                 "{complaint}: array {k} has {b} for {a} at {index:?}"

@@ -13,7 +13,7 @@ mod shrink;
 mod worker;
 
 use std::error::Error;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Instant;
 
@@ -64,6 +64,15 @@ enum Device {
     Cuda,
 }
 
+impl Device {
+    fn target(&self) -> Target {
+        match self {
+            Self::Cpu => Target::Cpu,
+            Self::Cuda => Target::Cuda,
+        }
+    }
+}
+
 #[derive(Default)]
 struct Tally {
     passed: u64,
@@ -89,8 +98,8 @@ fn main() -> Result<ExitCode, Box<dyn Error>> {
     let first = arguments.seed;
     let share = 100.0 * evidence.compared as f64 / evidence.elements.max(1) as f64;
     println!(
-        "seeds {first}..{}: {passed} passed ({with_derivatives} with derivatives), {undecided} undecided, {failed} failed; \
-         {share:.1}% of {} output elements had a bound",
+        "seeds {first}..{}: {passed} passed ({with_derivatives} with derivatives), \
+         {undecided} undecided, {failed} failed; {share:.1}% of {} output elements had a bound",
         first + passed + undecided + failed,
         evidence.elements
     );
@@ -102,34 +111,20 @@ fn main() -> Result<ExitCode, Box<dyn Error>> {
 }
 
 fn campaign(arguments: &Arguments) -> Result<Tally, Box<dyn Error>> {
-    let targets = arguments
-        .target
-        .iter()
-        .map(|device| {
-            if let Device::Cpu = device {
-                Target::Cpu
-            } else {
-                Target::Cuda
-            }
-        })
-        .collect_vec();
-    let given = match &arguments.program {
-        Some(path) => Some((
-            Ast::from_json(&path.to_string_lossy(), &std::fs::read(path)?)?,
-            false,
-        )),
-        None => None,
-    };
+    let targets = arguments.target.iter().map(Device::target).collect_vec();
+    let given = arguments.program.as_deref().map(read).transpose()?;
     let mut tally = Tally::default();
     let mut worker = Worker::default();
     let start = Instant::now();
-    let in_time = |_: &u64| {
-        arguments
-            .seconds
-            .is_none_or(|limit| start.elapsed().as_secs() < limit)
-    };
-    for seed in (arguments.seed..arguments.seed + arguments.count).take_while(in_time) {
-        let (program, is_precise) = given.clone().unwrap_or_else(|| generate::generate(seed));
+    let time_limit = arguments.seconds.unwrap_or(u64::MAX);
+    for seed in arguments.seed..arguments.seed + arguments.count {
+        if start.elapsed().as_secs() >= time_limit {
+            break;
+        }
+        let (program, is_precise) = match &given {
+            Some(program) => (program.clone(), false),
+            None => generate::generate(seed),
+        };
         let case = Case::new(seed, &shrink::pruned(program), is_precise, &targets);
         match worker.check(&case)? {
             Ok(evidence) => {
@@ -148,6 +143,11 @@ fn campaign(arguments: &Arguments) -> Result<Tally, Box<dyn Error>> {
     Ok(tally)
 }
 
+fn read(path: &Path) -> Result<Ast, Box<dyn Error>> {
+    let bytes = std::fs::read(path)?;
+    Ok(Ast::from_json(&path.to_string_lossy(), &bytes)?)
+}
+
 /// Shrinks a failing case, and writes it as a program file that says how it fails.
 fn report(
     arguments: &Arguments,
@@ -156,9 +156,7 @@ fn report(
     stage: &str,
     mut message: String,
 ) -> Result<(), Box<dyn Error>> {
-    let Case {
-        seed, text, tuning, ..
-    } = shrink::shrink(case, arguments.shrink, |case| match worker.check(case)? {
+    let fails_alike = |case: &Case| match worker.check(case)? {
         Err(Stop::Fault {
             stage: same,
             message: latest,
@@ -167,14 +165,13 @@ fn report(
             Ok(true)
         }
         _ => Ok(false),
-    })?;
-    let path = arguments.output_dir.join(format!("{seed}.json"));
+    };
+    let case = shrink::shrink(case, arguments.shrink, fails_alike)?;
+    let path = arguments.output_dir.join(format!("{}.json", case.seed));
     let summary = message.lines().take(2).join(" ");
     std::fs::create_dir_all(&arguments.output_dir)?;
-    std::fs::write(
-        &path,
-        format!("// {stage}: {summary}\n// {tuning:?}\n{text}"),
-    )?;
+    let contents = format!("// {stage}: {summary}\n// {:?}\n{}", case.tuning, case.text);
+    std::fs::write(&path, contents)?;
     println!("{}: {stage}: {summary}", path.display());
     Ok(())
 }

@@ -32,25 +32,19 @@ pub fn job(size: usize) -> Vec<Member> {
 
 impl Member {
     fn next_from(&self, peer: Rank) -> Vec<u8> {
-        self.incoming[peer.0]
-            .lock()
-            .expect("one thread receives")
-            .recv()
-            .expect("the peer sends what is expected")
+        let incoming = self.incoming[peer.0].lock().expect("one thread receives");
+        incoming.recv().expect("the peer sends what is expected")
     }
 
     /// Checks that all members of a collective are in it, and describe it alike.
-    fn meet(&self, members: &[Rank], largest_box: usize) {
+    fn check_agreement(&self, members: &[Rank], largest_box: usize) {
         let description = format!("{members:?} {largest_box}").into_bytes();
-        members
-            .iter()
-            .for_each(|&peer| self.send(peer, &description));
-        assert!(
-            members
-                .iter()
-                .all(|&peer| self.next_from(peer) == description),
-            "a group disagrees"
-        );
+        for &peer in members {
+            self.send(peer, &description);
+        }
+        for &peer in members {
+            assert!(self.next_from(peer) == description, "a group disagrees");
+        }
     }
 }
 
@@ -88,7 +82,7 @@ impl Communicator for Member {
                 members.contains(&parcel.peer) && parcel.offset + parcel.bytes <= route.largest_box
             });
             assert!(fits, "a parcel does not fit its collective");
-            self.meet(members, route.largest_box);
+            self.check_agreement(members, route.largest_box);
         }
         for parcel in &route.sends {
             // SAFETY: the caller vouches that the parcel is in the outbox, and that nothing writes

@@ -37,7 +37,8 @@ pub fn shrink(
             tries -= 1;
             if fails(candidate)? {
                 case = candidate.clone();
-                (candidates, progressed) = (smaller(&case), true);
+                candidates = smaller(&case);
+                progressed = true;
                 continue;
             }
         }
@@ -48,7 +49,7 @@ pub fn shrink(
 
 fn smaller(case: &Case) -> Vec<Case> {
     let program = case.program();
-    let old = case.tuning;
+
     let programs = chain!(
         other_outputs(&program),
         with_inputs(&program),
@@ -59,40 +60,20 @@ fn smaller(case: &Case) -> Vec<Case> {
         text: pruned(program).to_json(),
         ..case.clone()
     });
-    let tunings = [
-        Tuning {
-            threads: Some(1),
-            ..old
-        },
-        Tuning {
-            as_ranks: false,
-            ..old
-        },
-        Tuning {
-            x86_level: None,
-            ..old
-        },
-        Tuning {
-            time_tile: None,
-            ..old
-        },
-        Tuning {
-            cache_bytes: None,
-            ..old
-        },
-        Tuning {
-            checkpoint_memory: None,
-            ..old
-        },
+    let resets: [fn(&mut Tuning); _] = [
+        |tuning| tuning.threads = Some(1),
+        |tuning| tuning.as_ranks = false,
+        |tuning| tuning.x86_level = None,
+        |tuning| tuning.time_tile = None,
+        |tuning| tuning.cache_bytes = None,
+        |tuning| tuning.checkpoint_memory = None,
     ];
-    chain(
-        programs,
-        tunings.map(|tuning| Case {
-            tuning,
-            ..case.clone()
-        }),
-    )
-    .collect()
+    let tunings = resets.map(|reset| {
+        let mut case = case.clone();
+        reset(&mut case.tuning);
+        case
+    });
+    chain(programs, tunings).collect()
 }
 
 /// The program with any one value as its only output.
@@ -109,15 +90,9 @@ fn other_outputs(program: &Ast) -> Vec<Ast> {
 /// The program with inputs in place of one node.
 fn with_inputs(program: &Ast) -> Vec<Ast> {
     let replace = |k: usize| {
-        let outputs = program.nodes[k].names.clone();
-        let types = Ast {
-            outputs,
-            ..program.clone()
-        }
-        .desugar(None)
-        .ok()?
-        .graph
-        .result_types();
+        let mut only_this = program.clone();
+        only_this.outputs = program.nodes[k].names.clone();
+        let types = only_this.desugar(None).ok()?.graph.result_types();
         let mut edited = program.clone();
         for (name, ty) in edited.nodes.remove(k).names.into_iter().zip(types) {
             let alike = program
@@ -153,32 +128,20 @@ fn with_nodes(program: &Ast) -> Vec<Ast> {
 
 fn less_split(program: &Ast) -> Vec<Ast> {
     let mesh = &program.mesh;
-    let fewer = mesh
-        .axes()
-        .cartesian_product([1, 2])
-        .filter(|&(axis, size)| size < mesh.size(axis))
-        .filter_map(|(cut, size)| {
-            let sizes = mesh.axes().map(|axis| {
-                (
-                    mesh.name(axis),
-                    if axis == cut { size } else { mesh.size(axis) },
-                )
-            });
-            Some(Ast {
-                mesh: Mesh::new(sizes).ok()?,
-                ..program.clone()
-            })
-        });
-    let open = program
-        .inputs
-        .iter()
-        .positions(|input| input.sharding.is_some())
-        .map(|k| {
-            let mut edited = program.clone();
-            edited.inputs[k].sharding = None;
-            edited
-        });
-    chain(fewer, open).collect()
+    let mut all = Vec::new();
+    for (cut, size) in mesh.axes().cartesian_product([1, 2]) {
+        if size < mesh.size(cut) {
+            let resized = |axis| if axis == cut { size } else { mesh.size(axis) };
+            let sizes = mesh.axes().map(|axis| (mesh.name(axis), resized(axis)));
+            all.push_mut(program.clone()).mesh = Mesh::new(sizes).expect("it is only smaller");
+        }
+    }
+    for (k, input) in program.inputs.iter().enumerate() {
+        if input.sharding.is_some() {
+            all.push_mut(program.clone()).inputs[k].sharding = None;
+        }
+    }
+    all
 }
 
 /// The body with one edit, at any depth.
@@ -186,11 +149,8 @@ fn simpler(body: &Body) -> Vec<Body> {
     let mut all = Vec::new();
     let mut edit = |change: &dyn Fn(&mut Body)| change(all.push_mut(body.clone()));
     for (k, param) in (0..body.results.len()).cartesian_product(&body.params) {
-        if body
-            .params
-            .iter()
-            .all(|param| param.text != body.results[k].text)
-        {
+        let result = &body.results[k];
+        if body.params.iter().all(|param| param.text != result.text) {
             edit(&|body| body.results[k] = param.clone());
         }
     }
@@ -199,14 +159,13 @@ fn simpler(body: &Body) -> Vec<Body> {
             edit(&|body| rename(body, result, stand_in));
         }
         if let Operation::Repeat {} = node.op {
-            let below = if let Arg::Literal(Literal::Int(count)) = node.args[0] {
-                count
-            } else {
-                5
+            let below = match node.args[0] {
+                Arg::Literal(Literal::Int(count)) => count,
+                _ => 5,
             };
-            (1..below).for_each(|count| {
-                edit(&|body| body.nodes[k].args[0] = Arg::Literal(Literal::Int(count)))
-            });
+            for count in 1..below {
+                edit(&|body| body.nodes[k].args[0] = Arg::Literal(Literal::Int(count)));
+            }
             for member in 0..node.names.len() {
                 edit(&|body| drop_state(&mut body.nodes[k], member));
             }
@@ -215,41 +174,36 @@ fn simpler(body: &Body) -> Vec<Body> {
             edit(&|body| hoist_out(body, k, only));
         }
         for (j, inner) in node.bodies.iter().enumerate() {
-            simpler(inner)
-                .into_iter()
-                .for_each(|inner| edit(&|body| body.nodes[k].bodies[j] = inner.clone()));
+            for inner in simpler(inner) {
+                edit(&|body| body.nodes[k].bodies[j] = inner.clone());
+            }
         }
     }
     all
 }
 
 fn named_args(node: &Node) -> impl Iterator<Item = &Name> + Clone {
-    node.args.iter().filter_map(|arg| {
-        if let Arg::Name(name) = arg {
-            Some(name)
-        } else {
-            None
-        }
+    node.args.iter().filter_map(|arg| match arg {
+        Arg::Name(name) => Some(name),
+        _ => None,
     })
 }
 
 /// The generator never shadows a name, so this need not know of scopes.
 fn rename(body: &mut Body, old: &Name, new: &Name) {
     let args = body.nodes.iter_mut().flat_map(|node| &mut node.args);
-    let uses = args.filter_map(|arg| {
-        if let Arg::Name(name) = arg {
-            Some(name)
-        } else {
-            None
-        }
+    let uses = args.filter_map(|arg| match arg {
+        Arg::Name(name) => Some(name),
+        _ => None,
     });
-    chain(uses, &mut body.results)
-        .filter(|name| name.text == old.text)
-        .for_each(|name| *name = new.clone());
-    body.nodes
-        .iter_mut()
-        .flat_map(|node| &mut node.bodies)
-        .for_each(|inner| rename(inner, old, new));
+    for name in chain(uses, &mut body.results) {
+        if name.text == old.text {
+            *name = new.clone();
+        }
+    }
+    for inner in body.nodes.iter_mut().flat_map(|node| &mut node.bodies) {
+        rename(inner, old, new);
+    }
 }
 
 /// Makes a member of a `repeat`'s state keep its first value.
@@ -257,24 +211,19 @@ fn drop_state(node: &mut Node, member: usize) {
     let body = &mut node.bodies[0];
     node.names.remove(member);
     body.results.remove(member);
-    if let (Arg::Name(initial), param) =
-        (node.args.remove(member + 1), body.params.remove(member + 1))
-    {
+    let param = body.params.remove(member + 1);
+    if let Arg::Name(initial) = node.args.remove(member + 1) {
         rename(body, &param, &initial);
     }
 }
 
 /// Replaces node `k` with the nodes of its body, run once on its arguments.
 fn hoist_out(outer: &mut Body, k: usize, inner: &Body) {
-    let node = outer
-        .nodes
-        .splice(k..=k, inner.nodes.iter().cloned())
-        .next()
-        .expect("one node is replaced");
-    node.names
-        .iter()
-        .zip(inner.results.iter().cycle())
-        .for_each(|(old, new)| rename(outer, old, new));
+    let node = outer.nodes.remove(k);
+    outer.nodes.splice(k..k, inner.nodes.iter().cloned());
+    for (old, new) in node.names.iter().zip(inner.results.iter().cycle()) {
+        rename(outer, old, new);
+    }
     for (param, arg) in inner.params.iter().zip(&node.args) {
         if let Arg::Name(arg) = arg {
             rename(outer, param, arg);
@@ -289,10 +238,9 @@ pub fn pruned(mut program: Ast) -> Ast {
         for k in (0..nodes.len()).rev() {
             if nodes[k].names.iter().any(|name| used.contains(&name.text)) {
                 used.extend(named_args(&nodes[k]).map(|name| name.text.clone()));
-                nodes[k]
-                    .bodies
-                    .iter_mut()
-                    .for_each(|body| prune(&mut body.nodes, &body.results, used));
+                for body in &mut nodes[k].bodies {
+                    prune(&mut body.nodes, &body.results, used);
+                }
             } else {
                 nodes.remove(k);
             }
@@ -300,8 +248,7 @@ pub fn pruned(mut program: Ast) -> Ast {
     }
     let mut used = HashSet::new();
     prune(&mut program.nodes, &program.outputs, &mut used);
-    program
-        .inputs
-        .retain(|input| used.contains(&input.name.text));
+    let is_used = |input: &Input| used.contains(&input.name.text);
+    program.inputs.retain(is_used);
     program
 }

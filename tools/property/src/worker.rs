@@ -18,15 +18,15 @@ pub fn serve() -> io::Result<()> {
         let stage = panic
             .location()
             .map_or("panic".to_owned(), |place| format!("panic at {place}"));
-        let _ = answer(Err(Stop::fault(
-            stage,
-            panic.payload_as_str().unwrap_or_default(),
-        )));
+        let message = panic.payload_as_str().unwrap_or_default();
+        let _ = answer(Err(Stop::fault(stage, message)));
         std::process::abort();
     }));
-    io::stdin()
-        .lines()
-        .try_for_each(|line| answer(check(&serde_json::from_str(&line?)?)))
+    for line in io::stdin().lines() {
+        let case = serde_json::from_str(&line?)?;
+        answer(check(&case))?;
+    }
+    Ok(())
 }
 
 /// The campaign's side.
@@ -41,11 +41,8 @@ struct Process {
 impl Worker {
     pub fn check(&mut self, case: &Case) -> io::Result<Verdict> {
         let mut process = self.0.take().map_or_else(Process::start, Ok)?;
-        writeln!(
-            process.child.stdin.as_mut().expect("it is piped"),
-            "{}",
-            serde_json::json!(case)
-        )?;
+        let requests = process.child.stdin.as_mut().expect("it is piped");
+        writeln!(requests, "{}", serde_json::json!(case))?;
         let verdict: Verdict = match process.answers.recv_timeout(PATIENCE) {
             Ok(line) => serde_json::from_str(&line)?,
             Err(RecvTimeoutError::Timeout) => {

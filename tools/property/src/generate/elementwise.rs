@@ -109,8 +109,16 @@ impl Generator {
     pub(super) fn noise(&mut self, like: &Var, key: Option<&Var>) -> Option<Var> {
         let seed = self.rng.u32(..);
         let distribution = self.pick(&["uniform", "uniform", "normal"]);
-        let ty = Some(&like.ty).filter(|ty| ty.len() <= 300)?;
-        let attributes = json!({"dtype": ty.dtype.name(), "shape": ty.shape, "seed": seed, "distribution": distribution});
+        let ty = &like.ty;
+        if ty.len() > 300 {
+            return None;
+        }
+        let attributes = json!({
+            "dtype": ty.dtype.name(),
+            "shape": ty.shape,
+            "seed": seed,
+            "distribution": distribution,
+        });
         self.try_op("random", key.as_slice(), attributes)
     }
 

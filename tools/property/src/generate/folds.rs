@@ -90,8 +90,8 @@ fn einsum(g: &mut Generator, x: &Var) -> Option<Var> {
             .filter(|_| g.chance(60))
             .collect_vec();
         g.rng.shuffle(&mut term);
-        let ty =
-            x.ty.with_shape(&term.iter().map(|letter| extents[letter]).collect_vec());
+        let shape = term.iter().map(|letter| extents[letter]).collect_vec();
+        let ty = x.ty.with_shape(&shape);
         args.push((ty.len() <= g.largest).then(|| g.value(&ty))?);
         terms.push(term.into_iter().collect());
     }
@@ -119,13 +119,10 @@ pub(super) fn matmul(g: &mut Generator, x: &Var) -> Option<Var> {
 }
 
 fn correlate(g: &mut Generator, x: &Var) -> Option<Var> {
-    let ty = x.ty.with_shape(
-        &x.ty
-            .shape
-            .iter()
-            .map(|&n| g.rng.i64(1..4).min(n))
-            .collect_vec(),
-    );
+    let mut ty = x.ty.clone();
+    for n in &mut ty.shape {
+        *n = g.rng.i64(1..4).min(*n);
+    }
     let window = (ty.len() <= 18).then(|| g.value(&ty))?;
     g.try_op("correlate", &[x, &window], json!({}))
 }

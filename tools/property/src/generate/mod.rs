@@ -14,26 +14,18 @@ use irc_readers::program::Ast;
 use itertools::{Itertools, chain, izip};
 use serde_json::{Value as Json, json};
 
+/// A mesh that is listed twice is twice as likely.
+#[rustfmt::skip]
 const MESHES: &[&[i64]] = &[
-    &[],
-    &[],
-    &[1],
-    &[2],
-    &[2],
-    &[3],
-    &[3],
-    &[4],
-    &[5],
-    &[2, 2],
-    &[2, 2],
-    &[3, 2],
-    &[2, 3],
-    &[1, 3],
-    &[2, 1, 2],
-    &[8],
-    &[2, 2, 2],
+    &[], &[],
+    &[1], &[2], &[2], &[3], &[3], &[4], &[5],
+    &[2, 2], &[2, 2], &[3, 2], &[2, 3], &[1, 3], &[2, 1, 2],
+    &[8], &[2, 2, 2],
 ];
 const MESH_AXES: [&str; 3] = ["x", "y", "z"];
+
+/// The depth of bodies from which a chain has no further ops with bodies.
+const MAX_DEPTH: usize = 3;
 
 /// A named value of the program.
 #[derive(Clone)]
@@ -76,7 +68,7 @@ pub fn generate(seed: u64) -> (Ast, bool) {
     let mut rng = Rng::with_seed(seed);
     let mesh = MESHES[rng.usize(..MESHES.len())];
     let precise = rng.u8(..5) == 0;
-    let (inputs, nodes, visible) = Default::default();
+
     let setting = Setting {
         differentiated: precise,
         ..Setting::default()
@@ -87,9 +79,9 @@ pub fn generate(seed: u64) -> (Ast, bool) {
         precise,
         largest: 4000,
         setting,
-        inputs,
-        nodes,
-        visible,
+        inputs: Vec::new(),
+        nodes: Vec::new(),
+        visible: Vec::new(),
         names: 0,
     };
     let last = match g.rng.u8(..100) {
@@ -117,10 +109,21 @@ pub fn generate(seed: u64) -> (Ast, bool) {
 
 impl Generator {
     fn program(&self, inputs: &[(Var, Json)], nodes: &[Json], outputs: &[String]) -> Ast {
-        let input = |(Var { name, ty }, sharding): &(Var, Json)| json!({"name": name, "dtype": ty.dtype.name(), "shape": ty.shape, "sharding": sharding});
-        let mesh = json!({"axes": self.axes(), "shape": self.mesh});
-        let inputs = inputs.iter().map(input).collect_vec();
-        let document = json!({"version": 1, "mesh": mesh, "inputs": inputs, "nodes": nodes, "outputs": outputs});
+        let input = |(var, sharding): &(Var, Json)| {
+            json!({
+                "name": var.name,
+                "dtype": var.ty.dtype.name(),
+                "shape": var.ty.shape,
+                "sharding": sharding,
+            })
+        };
+        let document = json!({
+            "version": 1,
+            "mesh": {"axes": self.axes(), "shape": self.mesh},
+            "inputs": inputs.iter().map(input).collect_vec(),
+            "nodes": nodes,
+            "outputs": outputs,
+        });
         Ast::from_json("random.json", document.to_string().as_bytes())
             .expect("the generator keeps to the format")
     }
@@ -152,34 +155,35 @@ impl Generator {
     /// Adds a node whose results are known to have these types.
     fn emit(&mut self, op: &str, args: &[&Var], mut node: Json, types: &[ArrayType]) -> Vec<Var> {
         let results = types.iter().map(|ty| self.declare(ty)).collect_vec();
-        (node["op"], node["name"], node["args"]) =
-            (op.into(), names(&results), names(args.iter().copied()));
+        node["op"] = op.into();
+        node["name"] = names(&results);
+        node["args"] = names(args.iter().copied());
         self.nodes.push(node);
         self.visible.extend_from_slice(&results);
         results
     }
 
+    /// As [`emit`](Self::emit), for a node with one result.
+    fn emit_one(&mut self, op: &str, args: &[&Var], node: Json, ty: ArrayType) -> Var {
+        self.emit(op, args, node, &[ty]).remove(0)
+    }
+
     /// Adds a node without a body, if its type rule allows it and its result is not too large.
     fn try_op(&mut self, op: &str, args: &[&Var], attributes: Json) -> Option<Var> {
         let mut node = attributes.clone();
-        (node["op"], node["name"], node["args"]) =
-            (op.into(), "result".into(), names(args.iter().copied()));
+        node["op"] = op.into();
+        node["name"] = "result".into();
+        node["args"] = names(args.iter().copied());
         let inputs = args
             .iter()
             .unique_by(|var| &var.name)
             .map(|&var| (var.clone(), Json::Null))
             .collect_vec();
-        let types = self
-            .program(&inputs, &[node], &["result".into()])
-            .desugar(None)
-            .ok()?
-            .graph
-            .result_types();
-        let allowed = self
-            .largest
-            .max(args.iter().map(|var| var.ty.len()).max().unwrap_or(0) * 5 / 4);
-        (types[0].len() <= allowed && types[0].ndim() <= 5)
-            .then(|| self.emit(op, args, attributes, &types).remove(0))
+        let alone = self.program(&inputs, &[node], &["result".into()]);
+        let ty = alone.desugar(None).ok()?.graph.result_types().remove(0);
+        let largest_arg = args.iter().map(|var| var.ty.len()).max().unwrap_or(0);
+        let fits = ty.len() <= self.largest.max(largest_arg * 5 / 4) && ty.ndim() <= 5;
+        fits.then(|| self.emit_one(op, args, attributes, ty))
     }
 
     /// Adds a node that is known to be valid.
@@ -188,10 +192,8 @@ impl Generator {
         let result = self.try_op(op, args, attributes.clone());
         self.largest = limit;
         result.unwrap_or_else(|| {
-            panic!(
-                "{op} {attributes} does not take {}",
-                args.iter().map(|var| &var.ty).join(", ")
-            )
+            let types = args.iter().map(|var| &var.ty).join(", ");
+            panic!("{op} {attributes} does not take {types}")
         })
     }
 
@@ -219,16 +221,14 @@ impl Generator {
         self.setting = outer;
         self.visible.truncate(scope);
         let nodes = std::mem::replace(&mut self.nodes, around);
-        (
-            json!({"params": names(&params), "nodes": nodes, "results": names(&results)}),
-            types(&results),
-        )
+        let body = json!({"params": names(&params), "nodes": nodes, "results": names(&results)});
+        (body, types(&results))
     }
 
     /// Applies `count` random ops, each to the result of the one before.
     fn chain(&mut self, x: &Var, count: usize) -> Var {
         (0..count).fold(x.clone(), |x, _| {
-            let nests = if self.setting.depth < 3 {
+            let nests = if self.setting.depth < MAX_DEPTH {
                 nested::RULES
             } else {
                 &[]
@@ -260,7 +260,9 @@ impl Generator {
         ];
         let shape: Shape = self.pick(&shapes).into();
         let ty = ArrayType::new(self.number_dtype(), &shape);
-        (self.largest, self.setting.depth) = (ty.len(), 3);
+        self.largest = ty.len();
+        // No bodies: they would be too slow to interpret.
+        self.setting.depth = MAX_DEPTH;
         let x = self.input(&ty);
         let count = self.rng.usize(..2);
         let x = self.chain(&x, count);

@@ -83,15 +83,9 @@ fn strided_window(g: &mut Generator, shape: &[i64]) -> (Vec<i64>, Vec<i64>, Vec<
             g.rng.i64(1..=n - start)
         };
         let step = g.pick(&[1, 1, 1, 1, 1, 1, 2, 3]);
-        (
-            start,
-            if g.chance(1) {
-                0
-            } else {
-                (span + step - 1) / step
-            },
-            step,
-        )
+        let steps = (span + step - 1) / step;
+        let length = if g.chance(1) { 0 } else { steps };
+        (start, length, step)
     };
     shape.iter().map(one).multiunzip()
 }
@@ -101,11 +95,8 @@ fn slice(g: &mut Generator, x: &Var) -> Option<Var> {
     let stop = izip!(&start, lengths, &step, &x.ty.shape)
         .map(|(start, len, step, &n)| n.min(start + len * step))
         .collect_vec();
-    g.try_op(
-        "slice",
-        &[x],
-        json!({"start": start, "stop": stop, "step": step}),
-    )
+    let attributes = json!({"start": start, "stop": stop, "step": step});
+    g.try_op("slice", &[x], attributes)
 }
 
 /// A value of this shape to write into `x`, often a part of `x` itself.
@@ -124,11 +115,8 @@ fn update_for(g: &mut Generator, x: &Var, shape: &[i64]) -> Var {
 fn update_slice(g: &mut Generator, x: &Var) -> Option<Var> {
     let (start, shape, step) = strided_window(g, &x.ty.shape);
     let update = update_for(g, x, &shape);
-    g.try_op(
-        "update_slice",
-        &[x, &update],
-        json!({"start": start, "step": step}),
-    )
+    let attributes = json!({"start": start, "step": step});
+    g.try_op("update_slice", &[x, &update], attributes)
 }
 
 fn concat(g: &mut Generator, x: &Var) -> Option<Var> {
@@ -144,18 +132,12 @@ fn concat(g: &mut Generator, x: &Var) -> Option<Var> {
 }
 
 fn pad(g: &mut Generator, x: &Var) -> Option<Var> {
-    let widths =
-        x.ty.shape
-            .iter()
-            .map(|_| [(); 2].map(|()| g.pick(&[0, 0, 0, 1, 1, 1, 2, 3, 11])))
-            .collect_vec();
+    let mut width = || g.pick(&[0, 0, 0, 1, 1, 1, 2, 3, 11]);
+    let widths = (0..x.ty.ndim()).map(|_| [width(), width()]).collect_vec();
     let mode = g.pick(PAD_MODES);
     let value = matches!(mode, "constant" | "linear_ramp").then(|| g.literal(x.ty.dtype));
-    g.try_op(
-        "pad",
-        &[x],
-        json!({"widths": widths, "mode": mode, "value": value}),
-    )
+    let attributes = json!({"widths": widths, "mode": mode, "value": value});
+    g.try_op("pad", &[x], attributes)
 }
 
 fn roll(g: &mut Generator, x: &Var) -> Option<Var> {
@@ -190,20 +172,12 @@ fn take(g: &mut Generator, x: &Var) -> Option<Var> {
 fn scatter_add(g: &mut Generator, x: &Var) -> Option<Var> {
     let dim = g.dim(x)?;
     let indices = indices_into(g, x, dim);
-    let ty = x.ty.with_shape(
-        &[
-            &x.ty.shape[..dim],
-            &indices.ty.shape,
-            &x.ty.shape[dim + 1..],
-        ]
-        .concat(),
-    );
+    let mut ty = x.ty.clone();
+    ty.shape.remove(dim);
+    ty.shape.insert_from_slice(dim, &indices.ty.shape);
     let updates = (ty.len() <= g.largest).then(|| g.value(&ty))?;
-    g.try_op(
-        "scatter_add",
-        &[x, &indices, &updates],
-        json!({"axis": dim}),
-    )
+    let attributes = json!({"axis": dim});
+    g.try_op("scatter_add", &[x, &indices, &updates], attributes)
 }
 
 fn moving_window(g: &mut Generator, ty: &ArrayType) -> (Shape, Vec<Var>) {
@@ -216,21 +190,15 @@ fn moving_window(g: &mut Generator, ty: &ArrayType) -> (Shape, Vec<Var>) {
 
 fn dynamic_slice(g: &mut Generator, x: &Var) -> Option<Var> {
     let (sizes, starts) = moving_window(g, &x.ty);
-    g.try_op(
-        "dynamic_slice",
-        &chain([x], &starts).collect_vec(),
-        json!({"sizes": sizes}),
-    )
+    let args = chain([x], &starts).collect_vec();
+    g.try_op("dynamic_slice", &args, json!({"sizes": sizes}))
 }
 
 fn dynamic_update_slice(g: &mut Generator, x: &Var) -> Option<Var> {
     let (sizes, starts) = moving_window(g, &x.ty);
     let update = update_for(g, x, &sizes);
-    g.try_op(
-        "dynamic_update_slice",
-        &chain([x, &update], &starts).collect_vec(),
-        json!({}),
-    )
+    let args = chain([x, &update], &starts).collect_vec();
+    g.try_op("dynamic_update_slice", &args, json!({}))
 }
 
 fn shard(g: &mut Generator, x: &Var) -> Option<Var> {
@@ -240,23 +208,16 @@ fn shard(g: &mut Generator, x: &Var) -> Option<Var> {
 
 pub(super) fn halo_exchange(g: &mut Generator, x: &Var) -> Option<Var> {
     let split = (!g.setting.per_device).then(|| g.split(&x.ty.shape, true))?;
-    let widest = izip!(&x.ty.shape, &split)
-        .map(|(n, axes)| (n / g.blocks(axes) / 3).min(3))
-        .collect_vec();
-    let extents = widest
-        .into_iter()
-        .map(|most| {
-            if g.chance(85) {
-                g.rng.i64(most.min(1)..=most)
-            } else {
-                0
-            }
-        })
-        .collect_vec();
+    let mut extents = Vec::new();
+    for (n, axes) in izip!(&x.ty.shape, &split) {
+        let widest = (n / g.blocks(axes) / 3).min(3);
+        extents.push(if g.chance(85) {
+            g.rng.i64(widest.min(1)..=widest)
+        } else {
+            0
+        });
+    }
     let periodic = extents.iter().map(|_| g.chance(55)).collect_vec();
-    g.try_op(
-        "halo_exchange",
-        &[x],
-        json!({"sharding": g.spec(&split), "extents": extents, "periodic": periodic}),
-    )
+    let attributes = json!({"sharding": g.spec(&split), "extents": extents, "periodic": periodic});
+    g.try_op("halo_exchange", &[x], attributes)
 }

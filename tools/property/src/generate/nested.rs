@@ -102,12 +102,8 @@ impl Generator {
         let (body, results) = self.body(setting, &params, |g, params| {
             step(g, &params[0], &params[1..])
         });
-        self.emit(
-            "repeat",
-            &state.iter().collect_vec(),
-            json!({"count": count, "body": body}),
-            &results,
-        )
+        let attributes = json!({"count": count, "body": body});
+        self.emit("repeat", &state.iter().collect_vec(), attributes, &results)
     }
 
     /// Batches `content` over dimension `dim` of `x`.
@@ -119,20 +115,15 @@ impl Generator {
         let key = self.value(&ArrayType::new(DType::I64, &[batch]));
         let limit = self.largest;
         self.largest = (limit / batch.max(1)).max(lane.len());
-        let (body, mut results) = self.body(
-            self.setting,
-            &[lane, ArrayType::scalar(DType::I64)],
-            |g, params| vec![content(g, &params[0])],
-        );
+        let params = [lane, ArrayType::scalar(DType::I64)];
+        let (body, mut results) = self.body(self.setting, &params, |g, params| {
+            vec![content(g, &params[0])]
+        });
         self.largest = limit;
-        results[0].shape.insert(0, batch);
-        self.emit(
-            "vmap",
-            &[x, &key],
-            json!({"in_axes": [dim, 0], "body": body}),
-            &results,
-        )
-        .remove(0)
+        let mut ty = results.remove(0);
+        ty.shape.insert(0, batch);
+        let attributes = json!({"in_axes": [dim, 0], "body": body});
+        self.emit_one("vmap", &[x, &key], attributes, ty)
     }
 
     /// Differentiates `content` with respect to the float `x`, and to another array that it may
@@ -153,12 +144,9 @@ impl Generator {
             (results.clone(), types(&primals))
         };
         let seeds = seeds.iter().map(|ty| self.value(ty)).collect_vec();
-        let all = self.emit(
-            op,
-            &chain(&primals, &seeds).collect_vec(),
-            json!({"body": body}),
-            &[results, derivatives].concat(),
-        );
+        let args = chain(&primals, &seeds).collect_vec();
+        let types = [results, derivatives].concat();
+        let all = self.emit(op, &args, json!({"body": body}), &types);
         merge(self, &all[1..])
     }
 }
@@ -191,18 +179,11 @@ fn while_loop(g: &mut Generator, x: &Var) -> Option<Var> {
     });
     let (body, results) = g.body(setting, &types(&state), |g, state| {
         let stride = g.index(2);
-        [
-            vec![g.map("add", &[&state[0], &stride])],
-            advance(g, &state[1..]),
-        ]
-        .concat()
+        let counter = g.map("add", &[&state[0], &stride]);
+        chain([counter], advance(g, &state[1..])).collect()
     });
-    let results = g.emit(
-        "while",
-        &state.iter().collect_vec(),
-        json!({"cond": cond, "body": body}),
-        &results,
-    );
+    let attributes = json!({"cond": cond, "body": body});
+    let results = g.emit("while", &state.iter().collect_vec(), attributes, &results);
     Some(merge(g, &results[1..]))
 }
 
@@ -215,14 +196,11 @@ fn branch(g: &mut Generator, x: &Var) -> Option<Var> {
         divergent: true,
         ..g.setting
     };
-    let [(then, results), (otherwise, _)] =
-        [(); 2].map(|()| g.body(setting, &types(&args), advance));
-    let results = g.emit(
-        "if",
-        &chain([&condition], &args).collect_vec(),
-        json!({"then": then, "else": otherwise}),
-        &results,
-    );
+    let (then, results) = g.body(setting, &types(&args), advance);
+    let (otherwise, _) = g.body(setting, &types(&args), advance);
+    let args = chain([&condition], &args).collect_vec();
+    let attributes = json!({"then": then, "else": otherwise});
+    let results = g.emit("if", &args, attributes, &results);
     Some(merge(g, &results))
 }
 
@@ -249,42 +227,36 @@ fn shard_map(g: &mut Generator, x: &Var) -> Option<Var> {
     let split = g.split(&x.ty.shape, true);
     let mut joined = Vec::new();
     let limit = g.largest;
-    let block = x.ty.with_shape(
-        &izip!(&x.ty.shape, &split)
-            .map(|(n, axes)| n / g.blocks(axes))
-            .collect_vec(),
-    );
+    let mut block = x.ty.clone();
+    for (n, axes) in izip!(&mut block.shape, &split) {
+        *n /= g.blocks(axes);
+    }
     g.largest = (limit / g.mesh.iter().product::<i64>()).max(block.len());
-    let (body, mut results) = g.body(
-        Setting {
-            per_device: true,
-            divergent: false,
-            ..g.setting
-        },
-        &[block],
-        |g, params| {
-            let axis = g.pick(g.axes());
-            g.emit(
-                "axis_index",
-                &[],
-                json!({"mesh_axis": axis}),
-                &[ArrayType::scalar(DType::I64)],
-            );
-            let result = few_ops(g, &params[0]);
-            joined = g.split(&result.ty.shape, false);
-            let omitted = (0..g.mesh.len())
-                .filter(|axis| !joined.concat().contains(axis))
-                .map(|axis| g.axes()[axis])
-                .collect_vec();
-            vec![if omitted.is_empty() {
-                result
-            } else {
-                all_reduce(g, &result, &omitted)
-            }]
-        },
-    );
+    let setting = Setting {
+        per_device: true,
+        divergent: false,
+        ..g.setting
+    };
+    let (body, mut results) = g.body(setting, &[block], |g, params| {
+        let attributes = json!({"mesh_axis": g.pick(g.axes())});
+        g.emit_one("axis_index", &[], attributes, ArrayType::scalar(DType::I64));
+        let result = few_ops(g, &params[0]);
+        joined = g.split(&result.ty.shape, false);
+        // The result must be the same along every mesh axis that does not split it.
+        let omitted = (0..g.mesh.len())
+            .filter(|axis| !joined.concat().contains(axis))
+            .map(|axis| g.axes()[axis])
+            .collect_vec();
+        if omitted.is_empty() {
+            vec![result]
+        } else {
+            vec![all_reduce(g, &result, &omitted)]
+        }
+    });
     g.largest = limit;
-    izip!(&mut results[0].shape, &joined).for_each(|(n, axes)| *n *= g.blocks(axes));
+    for (n, axes) in izip!(&mut results[0].shape, &joined) {
+        *n *= g.blocks(axes);
+    }
     let attributes =
         json!({"in_specs": [g.spec(&split)], "out_specs": [g.spec(&joined)], "body": body});
     g.emit("shard_map", &[x], attributes, &results).pop()
@@ -297,29 +269,23 @@ fn all_reduce(g: &mut Generator, x: &Var, axes: &[&str]) -> Var {
         x.clone()
     };
     let op = g.pick(&["psum", "psum", "pmin", "pmax"]);
-    g.emit(
-        op,
-        &[&x],
-        json!({"mesh_axes": axes}),
-        std::slice::from_ref(&x.ty),
-    )
-    .remove(0)
+    g.emit_one(op, &[&x], json!({"mesh_axes": axes}), x.ty.clone())
 }
 
 fn collective(g: &mut Generator, x: &Var) -> Option<Var> {
-    let axis = g
-        .rng
-        .choice(0..g.mesh.len())
-        .filter(|_| !g.setting.divergent)?;
+    let axis = g.rng.choice(0..g.mesh.len())?;
+    if g.setting.divergent {
+        return None;
+    }
     let name = g.axes()[axis];
     let size = g.mesh[axis];
     let mut ty = x.ty.clone();
     let (op, attributes) = match g.rng.u8(..5) {
         0 => return Some(all_reduce(g, x, &[name])),
-        1 => (
-            "ppermute",
-            json!({"mesh_axis": name, "shift": g.rng.i64(-3..4)}),
-        ),
+        1 => {
+            let shift = g.rng.i64(-3..4);
+            ("ppermute", json!({"mesh_axis": name, "shift": shift}))
+        }
         2 => {
             let dim = g.dim(x)?;
             ty.shape[dim] *= size;
@@ -330,11 +296,9 @@ fn collective(g: &mut Generator, x: &Var) -> Option<Var> {
             let concat = g.dim(x)?;
             ty.shape[split] /= size;
             ty.shape[concat] *= size;
-            (
-                "all_to_all",
-                json!({"mesh_axis": name, "split_axis": split, "concat_axis": concat}),
-            )
+            let attributes = json!({"mesh_axis": name, "split_axis": split, "concat_axis": concat});
+            ("all_to_all", attributes)
         }
     };
-    g.emit(op, &[x], attributes, &[ty]).pop()
+    Some(g.emit_one(op, &[x], attributes, ty))
 }

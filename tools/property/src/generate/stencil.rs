@@ -9,7 +9,7 @@ use super::movement::halo_exchange;
 use super::{Generator, Var};
 
 /// What one step of a loop can see.
-pub(super) struct Step<'a> {
+pub(super) struct TimeStep<'a> {
     pub number: &'a Var,
     pub count: i64,
     /// For each dimension, how values beyond its ends are made: a mode of `pad`.
@@ -55,7 +55,7 @@ impl Generator {
     }
 }
 
-impl Step<'_> {
+impl TimeStep<'_> {
     /// Every field that the step has read or made, and the next state.
     pub fn advance(&self, g: &mut Generator, state: &[Var]) -> (Vec<Var>, Vec<Var>) {
         let mut seen = state.to_vec();
@@ -88,57 +88,36 @@ impl Step<'_> {
     /// `base` plus a multiple of a stencil of `source`.
     fn stencil(&self, g: &mut Generator, base: &Var, source: &Var) -> Var {
         let shape = &source.ty.shape;
-        let radius = g.pick(&[1, 1, 1, 1, 2, 2, 4]);
-        let boxed = g.chance(30);
-        let offset = |g: &mut Generator| {
-            let axis = g.rng.usize(..shape.len());
+        let offsets = random_offsets(g, shape.len());
+        let reach = |sign: i64| -> Shape {
+            let along = |dim| offsets.iter().map(move |offset| sign * offset[dim]);
             (0..shape.len())
-                .map(|dim| {
-                    if boxed || dim == axis {
-                        g.rng.i64(-radius..=radius)
-                    } else {
-                        0
-                    }
-                })
-                .collect::<Shape>()
+                .map(|dim| along(dim).fold(0, i64::max))
+                .collect()
         };
-        let offsets = (0..g.rng.usize(1..6)).map(|_| offset(g)).collect_vec();
-        let reach = |dim: usize, sign: i64| {
-            offsets
-                .iter()
-                .map(|offset| sign * offset[dim])
-                .fold(0, i64::max)
-        };
-        let (low, high): (Shape, Shape) = (0..shape.len())
-            .map(|dim| (reach(dim, -1), reach(dim, 1)))
-            .unzip();
+        let low = reach(-1);
+        let high = reach(1);
         let inner: Shape = izip!(shape, &low, &high)
             .map(|(n, low, high)| n - low - high)
             .collect();
         let windows = |g: &mut Generator, x: &Var, size: &[i64]| {
-            let start = |offset: &Shape| {
-                izip!(offset, &low)
-                    .map(|(offset, low)| offset + low)
-                    .collect_vec()
+            let window = |offset: &Shape| {
+                let start: Shape = izip!(offset, &low).map(|(by, low)| by + low).collect();
+                g.window(x, &start, size)
             };
-            offsets
-                .iter()
-                .map(|offset| g.window(x, &start(offset), size))
-                .collect_vec()
+            offsets.iter().map(window).collect_vec()
         };
         let is_walled = !self.edges.contains(&"wrap") || g.chance(10);
         if is_walled && inner.iter().all(|&n| n > 0) && g.chance(55) {
             let terms = windows(g, source, &inner);
             let centre = g.window(base, &low, &inner);
             let interior = self.blend(g, &centre, &terms);
-            return match g.chance(80) {
-                true => g.op("update_slice", &[base, &interior], json!({"start": low})),
-                false => g.op(
-                    "pad",
-                    &[&interior],
-                    json!({"widths": izip!(&low, &high).collect_vec(), "mode": self.edges[0]}),
-                ),
-            };
+            if g.chance(80) {
+                return g.op("update_slice", &[base, &interior], json!({"start": low}));
+            }
+            let widths = izip!(&low, &high).collect_vec();
+            let attributes = json!({"widths": widths, "mode": self.edges[0]});
+            return g.op("pad", &[&interior], attributes);
         }
         let terms = if !is_walled && g.chance(60) {
             offsets
@@ -156,11 +135,8 @@ impl Step<'_> {
         self.edges.iter().unique().fold(x.clone(), |x, mode| {
             let widths = izip!(self.edges, low, high)
                 .map(|(edge, &low, &high)| if edge == mode { [low, high] } else { [0, 0] });
-            g.op(
-                "pad",
-                &[&x],
-                json!({"widths": widths.collect_vec(), "mode": mode}),
-            )
+            let attributes = json!({"widths": widths.collect_vec(), "mode": mode});
+            g.op("pad", &[&x], attributes)
         })
     }
 
@@ -177,13 +153,11 @@ impl Step<'_> {
         let dim = g.rng.usize(..ty.ndim());
         let varying = match g.rng.u8(..12) {
             0 | 1 => g.input(ty),
-            2 => g.input(
-                &ty.with_shape(
-                    &(0..ty.ndim())
-                        .map(|d| if d == dim { ty.shape[d] } else { 1 })
-                        .collect_vec(),
-                ),
-            ),
+            2 => {
+                let mut profile = vec![1; ty.ndim()];
+                profile[dim] = ty.shape[dim];
+                g.input(&ty.with_shape(&profile))
+            }
             3 => {
                 let index = g.iota(ty.dtype, &ty.shape, dim);
                 let period = g.constant(ty.dtype, &[], 3);
@@ -227,9 +201,10 @@ impl Step<'_> {
                 let other = g.try_op(op, &[&other], json!({})).unwrap_or(other);
                 g.weighted_sum(&[x.clone(), other])
             }
-            8 => g
-                .noise(x, Some(self.number))
-                .map_or(x.clone(), |noise| g.map("add", &[x, &noise])),
+            8 => match g.noise(x, Some(self.number)) {
+                Some(noise) => g.map("add", &[x, &noise]),
+                None => x.clone(),
+            },
             9 => halo_exchange(g, x).unwrap_or(x.clone()),
             _ => {
                 let changed = g.chain(x, 1);
@@ -252,40 +227,50 @@ impl Step<'_> {
             .iter()
             .map(|_| g.input(&ArrayType::scalar(DType::I32)))
             .collect_vec();
-        let old = g.op(
-            "dynamic_slice",
-            &chain([x], &starts).collect_vec(),
-            json!({"sizes": shape}),
-        );
+        let args = chain([x], &starts).collect_vec();
+        let old = g.op("dynamic_slice", &args, json!({"sizes": shape}));
         let new = g.map("add", &[&old, &signal]);
-        g.map(
-            "dynamic_update_slice",
-            &chain([x, &new], &starts).collect_vec(),
-        )
+        let args = chain([x, &new], &starts).collect_vec();
+        g.map("dynamic_update_slice", &args)
     }
+}
+
+/// The points of a stencil: in a box, or on the axes.
+fn random_offsets(g: &mut Generator, ndim: usize) -> Vec<Shape> {
+    let radius = g.pick(&[1, 1, 1, 1, 2, 2, 4]);
+    let is_box = g.chance(30);
+    let mut offsets = vec![Shape::from_elem(0, ndim); g.rng.usize(1..6)];
+    for offset in &mut offsets {
+        let axis = g.rng.usize(..ndim);
+        for dim in (0..ndim).filter(|&dim| is_box || dim == axis) {
+            offset[dim] = g.rng.i64(-radius..=radius);
+        }
+    }
+    offsets
 }
 
 /// `x` at a periodic offset, as a roll or as two joined slices.
 fn rolled(g: &mut Generator, x: &Var, offset: &[i64]) -> Var {
-    offset
-        .iter()
-        .enumerate()
-        .filter(|&(_, &by)| by != 0)
-        .fold(x.clone(), |x, (dim, &by)| {
-            if g.chance(85) {
-                return g.op("roll", &[&x], json!({"shift": -by, "axis": dim}));
-            }
+    let mut x = x.clone();
+    for (dim, &by) in offset.iter().enumerate().filter(|&(_, &by)| by != 0) {
+        x = if g.chance(85) {
+            g.op("roll", &[&x], json!({"shift": -by, "axis": dim}))
+        } else {
             let n = x.ty.shape[dim];
-            let cut = by.rem_euclid(x.ty.shape[dim]);
-            let [head, tail] = [slab(g, &x, dim, cut, n - cut), slab(g, &x, dim, 0, cut)];
+            let cut = by.rem_euclid(n);
+            let head = slab(g, &x, dim, cut, n - cut);
+            let tail = slab(g, &x, dim, 0, cut);
             g.op("concat", &[&head, &tail], json!({"axis": dim}))
-        })
+        };
+    }
+    x
 }
 
 pub(super) fn slab(g: &mut Generator, x: &Var, dim: usize, at: i64, len: i64) -> Var {
     let mut start = vec![0; x.ty.ndim()];
     let mut shape = x.ty.shape.clone();
-    (start[dim], shape[dim]) = (at, len);
+    start[dim] = at;
+    shape[dim] = len;
     g.window(x, &start, &shape)
 }
 
@@ -299,17 +284,15 @@ fn copy_edges(g: &mut Generator, x: &Var, dim: usize) -> Var {
     } else {
         [(0, far), (last, near)]
     };
-    copies[..g.pick(&[1, 2, 2])]
-        .iter()
-        .fold(x.clone(), |x, &(to, from)| {
-            let face = slab(g, &x, dim, from, 1);
-            let mut start = vec![0; x.ty.ndim()];
-            start[dim] = to;
-            let face = if g.chance(25) {
-                g.map("neg", &[&face])
-            } else {
-                face
-            };
-            g.op("update_slice", &[&x, &face], json!({"start": start}))
-        })
+    let mut x = x.clone();
+    for &(to, from) in &copies[..g.pick(&[1, 2, 2])] {
+        let mut face = slab(g, &x, dim, from, 1);
+        if g.chance(25) {
+            face = g.map("neg", &[&face]);
+        }
+        let mut start = vec![0; x.ty.ndim()];
+        start[dim] = to;
+        x = g.op("update_slice", &[&x, &face], json!({"start": start}));
+    }
+    x
 }

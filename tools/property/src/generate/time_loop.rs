@@ -7,7 +7,7 @@ use serde_json::json;
 
 use super::movement::PAD_MODES;
 use super::nested::merge;
-use super::stencil::{Step, slab};
+use super::stencil::{TimeStep, slab};
 use super::{Generator, Var};
 
 /// What a step records of a field.
@@ -27,16 +27,12 @@ impl Generator {
         let ndim = self.pick(&[1, 2, 2, 2, 3, 3]);
         let longest = [200, 70, 22][ndim - 1];
         let most = self.pick(&[300, 800, 2500]);
+        let mut extent = || {
+            let range = if self.chance(25) { 1..7 } else { 4..longest };
+            self.rng.i64(range)
+        };
         let shape = loop {
-            let shape: Shape = (0..ndim)
-                .map(|_| {
-                    if self.chance(25) {
-                        self.rng.i64(1..7)
-                    } else {
-                        self.rng.i64(4..longest)
-                    }
-                })
-                .collect();
+            let shape: Shape = (0..ndim).map(|_| extent()).collect();
             if shape.iter().product::<i64>() <= most {
                 break shape;
             }
@@ -63,35 +59,28 @@ impl Generator {
         let irregular = self.chance(20);
         let is_stacked = self.chance(15);
         let count = self.rng.i64(2..=(8000 / ty.len()).clamp(5, 13));
-        let boundary = |g: &mut Self| {
-            if g.chance(25) {
-                g.pick(&PAD_MODES[..5])
+        let edges = self.edges(ty.ndim());
+        let mut fields = vec![first.clone()];
+        for _ in 0..self.pick(&[0, 0, 1, 1, 2]) {
+            fields.push(self.value(ty));
+        }
+
+        // The loop's state holds the fields, apart or stacked, then the fluxes, then the histories.
+        let pack = |g: &mut Self, fields: Vec<Var>| {
+            if is_stacked {
+                vec![stack(g, &fields)]
             } else {
-                g.pick(&["wrap", "constant"])
+                fields
             }
         };
-        let common = boundary(self);
-        let edges = ty
-            .shape
-            .iter()
-            .map(|_| {
-                if self.chance(70) {
-                    common
-                } else {
-                    boundary(self)
-                }
-            })
-            .collect_vec();
-        let fields = chain(
-            [first.clone()],
-            (0..self.pick(&[0, 0, 1, 1, 2])).map(|_| self.value(ty)),
-        )
-        .collect_vec();
-        let fields = if is_stacked {
-            vec![stack(self, &fields)]
-        } else {
-            fields
+        let unpack = |g: &mut Self, packed: &[Var]| {
+            if is_stacked {
+                unstack(g, &packed[0])
+            } else {
+                packed.to_vec()
+            }
         };
+        let fields = pack(self, fields);
         let staggered = if self.chance(25) { 0..ty.ndim() } else { 0..0 };
         let fluxes = staggered.map(|dim| self.flux(ty, dim)).collect_vec();
         let probes = (0..self.pick(&[0, 0, 1, 1, 2]))
@@ -101,70 +90,67 @@ impl Generator {
             .iter()
             .map(|probe| probe.history(self, ty, count))
             .collect_vec();
-        let kept = fields.len();
-        let moving = fields.len() + fluxes.len();
+        let first_flux = fields.len();
+        let first_history = first_flux + fluxes.len();
+        let state = [fields, fluxes, histories].concat();
 
-        let results = self.repeat(
-            count,
-            &[fields, fluxes, histories].concat(),
-            |g, number, state| {
-                let step = Step {
-                    number,
-                    count,
-                    edges: &edges,
-                    irregular,
-                };
-                let mut fields = if is_stacked {
-                    unstack(g, &state[0])
-                } else {
-                    state[..kept].to_vec()
-                };
-                let fluxes = izip!(0.., &state[kept..moving])
-                    .map(|(dim, flux)| step.stagger(g, &mut fields[0], flux, dim))
-                    .collect_vec();
-                let (seen, next) = if fluxes.is_empty() || g.chance(40) {
-                    step.advance(g, &fields)
-                } else {
-                    (fields.clone(), fields)
-                };
-                let record = |(probe, history): (&Probe, &Var)| {
-                    let field = g.pick(&seen);
-                    let sample = probe.sample(g, &field);
-                    step.record(g, history, &sample)
-                };
-                let histories = izip!(&probes, &state[moving..]).map(record).collect_vec();
-                [
-                    if is_stacked {
-                        vec![stack(g, &next)]
-                    } else {
-                        next
-                    },
-                    fluxes,
-                    histories,
-                ]
-                .concat()
-            },
-        );
-        let fields = if is_stacked {
-            unstack(self, &results[0])
-        } else {
-            results[..kept].to_vec()
-        };
+        let results = self.repeat(count, &state, |g, number, state| {
+            let step = TimeStep {
+                number,
+                count,
+                edges: &edges,
+                irregular,
+            };
+            let mut fields = unpack(g, &state[..first_flux]);
+            let fluxes = izip!(0.., &state[first_flux..first_history])
+                .map(|(dim, flux)| step.stagger(g, &mut fields[0], flux, dim))
+                .collect_vec();
+            let (seen, next) = if fluxes.is_empty() || g.chance(40) {
+                step.advance(g, &fields)
+            } else {
+                (fields.clone(), fields)
+            };
+            let record = |(probe, history): (&Probe, &Var)| {
+                let field = g.pick(&seen);
+                let sample = probe.sample(g, &field);
+                step.record(g, history, &sample)
+            };
+            let histories = izip!(&probes, &state[first_history..])
+                .map(record)
+                .collect_vec();
+            [pack(g, next), fluxes, histories].concat()
+        });
+        let fields = unpack(self, &results[..first_flux]);
         let last = merge(self, &fields);
-        results[kept..].iter().fold(last, |last, other| {
+        results[first_flux..].iter().fold(last, |last, other| {
             let other = self.coerce(other, ty);
             self.map("add", &[&last, &other])
         })
     }
 
+    /// A mode of `pad` for each dimension, mostly the same one.
+    fn edges(&mut self, ndim: usize) -> Vec<&'static str> {
+        let boundary = |g: &mut Self| {
+            if g.chance(25) {
+                g.pick(&PAD_MODES[..5])
+            } else {
+                g.pick(&["wrap", "constant"])
+            }
+        };
+        let mut edges = vec![boundary(self); ndim];
+        for edge in &mut edges {
+            if !self.chance(70) {
+                *edge = boundary(self);
+            }
+        }
+        edges
+    }
+
     /// A field on the faces between cells along `dim`, with or without the two walls.
     fn flux(&mut self, cells: &ArrayType, dim: usize) -> Var {
         let mut faces = cells.clone();
-        faces.shape[dim] += if cells.shape[dim] > 1 && self.chance(50) {
-            -1
-        } else {
-            1
-        };
+        let without_walls = cells.shape[dim] > 1 && self.chance(50);
+        faces.shape[dim] += if without_walls { -1 } else { 1 };
         self.value(&faces)
     }
 }
@@ -206,18 +192,16 @@ impl Probe {
                 stride,
             } => {
                 let stop = izip!(start, span).map(|(start, n)| start + n).collect_vec();
-                g.op(
-                    "slice",
-                    &[field],
-                    json!({"start": start, "stop": stop, "step": vec![*stride; span.len()]}),
-                )
+                let attributes =
+                    json!({"start": start, "stop": stop, "step": vec![*stride; span.len()]});
+                g.op("slice", &[field], attributes)
             }
             Self::Total(op) => g.map(op, &[field]),
         }
     }
 }
 
-impl Step<'_> {
+impl TimeStep<'_> {
     /// Advances a flux by the differences of `cells` along `dim`, and then `cells` by those of the
     /// new flux.
     fn stagger(&self, g: &mut Generator, cells: &mut Var, flux: &Var, dim: usize) -> Var {
@@ -241,11 +225,8 @@ impl Step<'_> {
     /// Writes a sample into this step's slot of a history.
     fn record(&self, g: &mut Generator, history: &Var, sample: &Var) -> Var {
         if g.chance(20) {
-            return g.op(
-                "scatter_add",
-                &[history, self.number, sample],
-                json!({"axis": 0}),
-            );
+            let args = [history, self.number, sample];
+            return g.op("scatter_add", &args, json!({"axis": 0}));
         }
         let slot = g.reshape(sample, &[&[1], &sample.ty.shape[..]].concat());
         let zero = g.index(0);

@@ -1,7 +1,7 @@
 //! Random types and shardings, and values of a given type.
 
 use irc_ir::{ArrayType, DType, Shape};
-use itertools::{Itertools, izip};
+use itertools::{Itertools, chain, izip};
 use serde_json::{Value as Json, json};
 
 use super::{Generator, Var};
@@ -41,9 +41,10 @@ impl Generator {
     }
 
     pub(super) fn number_dtype(&mut self) -> DType {
-        Some(self.any_dtype())
-            .filter(|&dtype| dtype != DType::Bool)
-            .unwrap_or(DType::F64)
+        match self.any_dtype() {
+            DType::Bool => DType::F64,
+            dtype => dtype,
+        }
     }
 
     pub(super) fn any_type(&mut self) -> ArrayType {
@@ -103,8 +104,7 @@ impl Generator {
 
     pub(super) fn constant(&mut self, dtype: DType, shape: &[i64], value: impl Into<Json>) -> Var {
         let attributes = json!({"dtype": dtype.name(), "shape": shape, "value": value.into()});
-        self.emit("constant", &[], attributes, &[ArrayType::new(dtype, shape)])
-            .remove(0)
+        self.emit_one("constant", &[], attributes, ArrayType::new(dtype, shape))
     }
 
     pub(super) fn index(&mut self, value: i64) -> Var {
@@ -112,11 +112,8 @@ impl Generator {
     }
 
     pub(super) fn iota(&mut self, dtype: DType, shape: &[i64], dim: usize) -> Var {
-        self.op(
-            "iota",
-            &[],
-            json!({"dtype": dtype.name(), "shape": shape, "axis": dim}),
-        )
+        let attributes = json!({"dtype": dtype.name(), "shape": shape, "axis": dim});
+        self.op("iota", &[], attributes)
     }
 
     pub(super) fn cast(&mut self, x: &Var, dtype: DType) -> Var {
@@ -156,19 +153,15 @@ impl Generator {
 
     /// Some value of this type: an old one, or one that is made for the purpose.
     pub(super) fn value(&mut self, ty: &ArrayType) -> Var {
-        let known = self
-            .visible
-            .iter()
-            .chain(self.inputs.iter().map(|(var, _)| var));
-        let known = known
+        let inputs = self.inputs.iter().map(|(var, _)| var);
+        let known = chain(&self.visible, inputs)
             .filter(|var| var.ty.shape == ty.shape)
             .cloned()
             .collect_vec();
-        match (
-            self.rng.u8(..100),
-            self.rng.choice(known),
-            self.rng.choice(0..ty.ndim()),
-        ) {
+        let percent = self.rng.u8(..100);
+        let old = self.rng.choice(known);
+        let dim = self.rng.choice(0..ty.ndim());
+        match (percent, old, dim) {
             (0..50, Some(var), _) => self.cast(&var, ty.dtype),
             (50..58, _, Some(dim)) if ty.dtype != DType::Bool => {
                 self.iota(ty.dtype, &ty.shape, dim)
@@ -202,14 +195,8 @@ impl Generator {
 
     /// Integers that are mostly within `0..extent`.
     pub(super) fn indices(&mut self, shape: &[i64], extent: i64) -> Var {
-        let dtype = self.pick(&[
-            DType::I64,
-            DType::I64,
-            DType::I32,
-            DType::I16,
-            DType::U8,
-            DType::U64,
-        ]);
+        use DType::{I16, I32, I64, U8, U64};
+        let dtype = self.pick(&[I64, I64, I32, I16, U8, U64]);
         let raw = self.value(&ArrayType::new(dtype, shape));
         if self.chance(40) || !(1..128).contains(&extent) {
             return raw;
@@ -227,18 +214,12 @@ impl Generator {
         } else if x.ty.is_empty() {
             return self.value(ty);
         }
-        let (x, wanted) = (
-            self.cast(x, ty.dtype),
-            if x.ty.ndim() == ty.ndim() {
-                ty.shape.to_vec()
-            } else {
-                vec![ty.len()]
-            },
-        );
-        let x = if x.ty.ndim() == ty.ndim() {
-            x
+        let x = self.cast(x, ty.dtype);
+        // Pad and cut it to size: along each dimension, or else as one line.
+        let (x, wanted) = if x.ty.ndim() == ty.ndim() {
+            (x, ty.shape.to_vec())
         } else {
-            self.reshape(&x, &[x.ty.len()])
+            (self.reshape(&x, &[x.ty.len()]), vec![ty.len()])
         };
         let widths = izip!(&wanted, &x.ty.shape)
             .map(|(n, has)| [0, (n - has).max(0)])

@@ -53,14 +53,14 @@ impl Estimate {
 
     /// Describes the elements of `got` that cannot be right, if there are any.
     pub fn reject(&self, got: &HostArray) -> Option<String> {
-        let wrong =
-            izip!(0.., self.value.elements(), got.elements()).filter(|&(position, want, got)| {
-                let radius = self.radius(position);
-                !(same(want, got)
-                    || radius == UNKNOWN
-                    || (radius > 0.0 && (want.to_f64() - got.to_f64()).abs() <= radius))
-            });
-        let wrong = wrong.collect_vec();
+        let is_allowed = |position, want: Scalar, got: Scalar| {
+            let radius = self.radius(position);
+            let is_near = radius > 0.0 && (want.to_f64() - got.to_f64()).abs() <= radius;
+            same(want, got) || radius == UNKNOWN || is_near
+        };
+        let wrong = izip!(0.., self.value.elements(), got.elements())
+            .filter(|&(position, want, got)| !is_allowed(position, want, got))
+            .collect_vec();
         let &(position, want, found) = wrong.first()?;
         let index = got.ty().bounds().points().nth(position)?;
         let radius = self.radius(position);
@@ -73,15 +73,9 @@ impl Estimate {
 
     /// An `f64` array made from each element and its radius.
     fn measure(&self, function: impl Fn(f64, f64) -> f64) -> HostArray {
-        let elements = self
-            .value
-            .elements()
-            .enumerate()
-            .map(|(k, x)| function(x.to_f64(), self.radius(k)));
-        HostArray::from_elements(
-            self.value.ty().with_dtype(DType::F64),
-            elements.map(|x| Scalar::from_f64(DType::F64, x)),
-        )
+        let elements = izip!(0.., self.value.elements())
+            .map(|(k, x)| Scalar::from_f64(DType::F64, function(x.to_f64(), self.radius(k))));
+        HostArray::from_elements(self.value.ty().with_dtype(DType::F64), elements)
     }
 }
 
@@ -90,17 +84,13 @@ pub fn same(a: Scalar, b: Scalar) -> bool {
     a == b || (a.to_f64().is_nan() && b.to_f64().is_nan())
 }
 
-/// The results of a node without bodies. With `contracts`, a product may yet be fused into a sum.
-pub fn evaluate(node: &Node, args: &[Estimate], contracts: bool) -> Vec<Estimate> {
+/// The results of a node without bodies. With `may_fuse`, a product may yet be fused into a sum.
+pub fn evaluate(node: &Node, args: &[Estimate], may_fuse: bool) -> Vec<Estimate> {
     let values = node.eval(&args.iter().map(|arg| &*arg.value).collect_vec());
-    let radii = radii(node, args, &values[0], contracts)
+    let radii = radii(node, args, &values[0], may_fuse)
         .filter(|radii| radii.iter().any(|&radius| radius != 0.0));
-    let radii: Option<Rc<_>> = radii.map(|radii| {
-        radii
-            .into_iter()
-            .map(|r| if r.is_nan() { UNKNOWN } else { r })
-            .collect()
-    });
+    let nan_as_unknown = |radius: f64| if radius.is_nan() { UNKNOWN } else { radius };
+    let radii: Option<Rc<_>> = radii.map(|radii| radii.into_iter().map(nan_as_unknown).collect());
     values
         .into_iter()
         .map(|value| Estimate {
@@ -110,21 +100,16 @@ pub fn evaluate(node: &Node, args: &[Estimate], contracts: bool) -> Vec<Estimate
         .collect()
 }
 
-fn radii(node: &Node, args: &[Estimate], result: &HostArray, contracts: bool) -> Option<Vec<f64>> {
+fn radii(node: &Node, args: &[Estimate], result: &HostArray, may_fuse: bool) -> Option<Vec<f64>> {
     let dtype = result.ty().dtype;
     let exact = args.iter().all(Estimate::is_exact);
     let moved = |data: usize| on_measures(node, args, data, |_, radius| radius);
     match &node.op {
         Op::Map(op) => {
             let own = match op {
-                _ if op.is_library_call() && dtype.is_float() => {
-                    if dtype.is_half() {
-                        1.0
-                    } else {
-                        LIBRARY_ERROR
-                    }
-                }
-                ScalarOp::Mul if contracts && matches!(dtype, DType::F32 | DType::F64) => 1.0,
+                _ if op.is_library_call() && dtype.is_half() => 1.0,
+                _ if op.is_library_call() && dtype.is_float() => LIBRARY_ERROR,
+                ScalarOp::Mul if may_fuse && matches!(dtype, DType::F32 | DType::F64) => 1.0,
                 _ if exact => return None,
                 _ => 0.0,
             };
@@ -138,14 +123,10 @@ fn radii(node: &Node, args: &[Estimate], result: &HostArray, contracts: bool) ->
             Some(result.elements().enumerate().map(element).collect())
         }
         Op::Reduce(op) => folded(node, args, 1, result, &op.combiner, PAIRWISE_ERROR),
-        Op::Scan(op) => folded(
-            node,
-            args,
-            1,
-            result,
-            &op.combiner,
-            result.ty().shape[op.dim] as f64,
-        ),
+        Op::Scan(op) => {
+            let length = result.ty().shape[op.dim];
+            folded(node, args, 1, result, &op.combiner, length as f64)
+        }
         Op::Scatter(_) if !args[2..].iter().all(Estimate::is_exact) => {
             Some(vec![UNKNOWN; result.ty().len() as usize])
         }
@@ -156,11 +137,11 @@ fn radii(node: &Node, args: &[Estimate], result: &HostArray, contracts: bool) ->
         }) => folded(node, args, 2, result, combiner, 4.0 * PAIRWISE_ERROR),
         _ if exact => None,
         Op::Scatter(_) => Some(moved(2)),
-        Op::Gather(_) => Some(
-            izip!(0.., moved(1))
-                .map(|(k, r)| args[1..].iter().fold(r, |r, index| r + index.radius(k)))
-                .collect(),
-        ),
+        Op::Gather(_) => {
+            let with_indices =
+                |(k, own)| args[1..].iter().fold(own, |r, index| r + index.radius(k));
+            Some(izip!(0.., moved(1)).map(with_indices).collect())
+        }
         _ => Some(moved(args.len())),
     }
 }
@@ -183,9 +164,9 @@ fn on_measures(
         Op::Scatter(op) => (op.combiner.as_mut(), &args[data..]),
         _ => (None, &args[data..]),
     };
-    combiner
-        .into_iter()
-        .for_each(|combiner| *combiner = Combiner::simple(ScalarOp::Add, DType::F64));
+    if let Some(combiner) = combiner {
+        *combiner = Combiner::simple(ScalarOp::Add, DType::F64);
+    }
     let measures = args[..data]
         .iter()
         .map(|arg| arg.measure(&measure))
@@ -255,21 +236,15 @@ fn folded(
 }
 
 fn overflow(dtype: DType, magnitude: f64) -> f64 {
-    if Scalar::from_f64(dtype, 2.0 * magnitude)
-        .to_f64()
-        .is_finite()
-    {
-        0.0
-    } else {
-        UNKNOWN
-    }
+    let doubled = Scalar::from_f64(dtype, 2.0 * magnitude).to_f64();
+    if doubled.is_finite() { 0.0 } else { UNKNOWN }
 }
 
 /// The distance from a finite float to the next larger one; zero for anything else.
 fn spacing(x: Scalar) -> f64 {
     let magnitude = ScalarOp::Abs.eval(&[x]);
-    let gap = Scalar::from_bits(x.dtype(), magnitude.bits().wrapping_add(1)).to_f64()
-        - magnitude.to_f64();
+    let next = Scalar::from_bits(x.dtype(), magnitude.bits().wrapping_add(1));
+    let gap = next.to_f64() - magnitude.to_f64();
     if x.dtype().is_float() && gap.is_finite() {
         gap
     } else {
@@ -300,30 +275,22 @@ fn propagated(op: ScalarOp, args: &[(Scalar, f64)], result: Scalar) -> f64 {
         _ => {}
     }
     let deviation = |corner: usize| {
-        let nudge = |(k, &(x, radius)): (usize, &(Scalar, f64))| match radius {
-            0.0 => x,
-            _ => Scalar::from_f64(
-                x.dtype(),
-                x.to_f64()
-                    + if corner >> k & 1 == 1 {
-                        radius
-                    } else {
-                        -radius
-                    },
-            ),
+        let nudge = |(k, &(x, radius)): (usize, &(Scalar, f64))| {
+            if radius == 0.0 {
+                return x;
+            }
+            let sign = if corner >> k & 1 == 1 { 1.0 } else { -1.0 };
+            Scalar::from_f64(x.dtype(), x.to_f64() + sign * radius)
         };
-        let moved = op.eval(
-            &args
-                .iter()
-                .enumerate()
-                .map(nudge)
-                .collect::<SmallVec<[_; 3]>>(),
-        );
+        let nudged: SmallVec<[_; 3]> = args.iter().enumerate().map(nudge).collect();
+        let moved = op.eval(&nudged);
         let distance = (moved.to_f64() - result.to_f64()).abs();
-        match () {
-            _ if same(moved, result) => 0.0,
-            _ if result.dtype().is_float() && distance.is_finite() => distance + spacing(result),
-            _ => UNKNOWN,
+        if same(moved, result) {
+            0.0
+        } else if result.dtype().is_float() && distance.is_finite() {
+            distance + spacing(result)
+        } else {
+            UNKNOWN
         }
     };
     (0..1 << args.len()).map(deviation).fold(0.0, f64::max)

@@ -30,11 +30,8 @@ impl Machine<'_> {
         let join = |(k, ty, spec): (usize, &irc_ir::ArrayType, _)| {
             let partition = Partition::new(mesh, &ty.shape, spec);
             let parts = results.iter().map(|own| own[k].clone());
-            self.assemble(
-                ty,
-                &parts.collect_vec(),
-                mesh.ranks().map(|rank| partition.owned(mesh, rank)),
-            )
+            let regions = mesh.ranks().map(|rank| partition.owned(mesh, rank));
+            self.assemble(ty, &parts.collect_vec(), regions)
         };
         izip!(0.., &node.types, out_specs).map(join).collect()
     }
@@ -60,18 +57,16 @@ impl Machine<'_> {
                     let rows: Vec<_> = all.iter().map(|&x| b.reshape(x, &row)).try_collect()?;
                     b.reduce(op, b.concat(&rows, 0)?, &[0])
                 }
-                Collective::Permute(ref sources) => sources[own as usize]
-                    .map_or_else(|| b.zeros(&b.ty(all[0])), |k| Ok(all[k as usize])),
+                Collective::Permute(ref sources) => match sources[own as usize] {
+                    Some(source) => Ok(all[source as usize]),
+                    None => b.zeros(&b.ty(all[0])),
+                },
                 Collective::AllGather { dim } => b.concat(all, dim),
                 Collective::AllToAll { split, concat } => {
                     let bounds = b.ty(all[0]).bounds();
                     let piece = bounds.with(split, bounds[split].piece(own, size));
-                    b.concat(
-                        &all.iter()
-                            .map(|&x| b.slice(x, &piece))
-                            .collect::<irc_ir::Result<Vec<_>>>()?,
-                        concat,
-                    )
+                    let pieces: Vec<_> = all.iter().map(|&x| b.slice(x, &piece)).try_collect()?;
+                    b.concat(&pieces, concat)
                 }
             });
             Ok(vec![result?])

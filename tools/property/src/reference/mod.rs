@@ -20,16 +20,11 @@ pub struct Undecided;
 type Outcome<T> = Result<T, Undecided>;
 type Tuple = Vec<Estimate>;
 
-/// The results of `graph`. With `contracts`, the passes may yet fuse its products into sums.
-pub fn reference(
-    mesh: &Mesh,
-    graph: &Graph,
-    args: &[HostArray],
-    contracts: bool,
-) -> Outcome<Tuple> {
+/// The results of `graph`. With `may_fuse`, the passes may yet fuse its products into sums.
+pub fn reference(mesh: &Mesh, graph: &Graph, args: &[HostArray], may_fuse: bool) -> Outcome<Tuple> {
     let machine = Machine {
         mesh,
-        contracts,
+        may_fuse,
         fuel: FUEL.into(),
     };
     machine.alone(graph, args.iter().cloned().map(Estimate::exact).collect())
@@ -37,7 +32,7 @@ pub fn reference(
 
 struct Machine<'a> {
     mesh: &'a Mesh,
-    contracts: bool,
+    may_fuse: bool,
     fuel: Cell<i64>,
 }
 
@@ -161,7 +156,7 @@ impl Machine<'_> {
                 .collect(),
             _ => Ok(args
                 .iter()
-                .map(|own| estimate::evaluate(node, own, self.contracts))
+                .map(|own| estimate::evaluate(node, own, self.may_fuse))
                 .collect()),
         }
     }
