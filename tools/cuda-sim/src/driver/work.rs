@@ -101,8 +101,9 @@ impl Driver {
         let Counts { loads, stores } =
             self.executor
                 .run(launch, &mut self.memory, self.devices[device].reachable)?;
+        let shape = format_args!(r#""kernel":"{name}","grid":{grid:?},"block":{block:?}"#);
         let fields = format_args!(
-            r#""kernel":"{name}","grid":{grid:?},"block":{block:?},"load_bytes":{},"load_sectors":{},"store_bytes":{},"store_sectors":{}"#,
+            r#"{shape},"load_bytes":{},"load_sectors":{},"store_bytes":{},"store_sectors":{}"#,
             loads.bytes, loads.sectors, stores.bytes, stores.sectors
         );
         self.report.write("launch", device, from_graph, fields)

@@ -4,7 +4,7 @@
 use std::fmt;
 
 use super::warp::Warp;
-use super::{Block, Fault, Mask, Step, Traffic, little_endian};
+use super::{Block, Fault, LaneResult, Mask, Traffic, little_endian};
 use crate::alu::Scalar;
 use crate::error::{Error, Result, Status, bail, ensure};
 use crate::kernel::{Access, Lanes, Layout, Register, WARP};
@@ -51,7 +51,7 @@ impl Warp {
         access: &Access,
         results: &[Register],
         mask: Mask,
-    ) -> Step {
+    ) -> LaneResult {
         let mut data = [[0; 16]; WARP];
         self.transfer(block, access, Touch::Read, mask, &mut data)?;
         for (index, &result) in results.iter().enumerate() {
@@ -67,7 +67,7 @@ impl Warp {
         access: &Access,
         values: &[Register],
         mask: Mask,
-    ) -> Step {
+    ) -> LaneResult {
         let mut data = [[0; 16]; WARP];
         for (index, &value) in values.iter().enumerate() {
             // What spills past an element is overwritten by the next, or lies past the access.
@@ -90,7 +90,7 @@ impl Warp {
         result: Register,
         [b, c]: [Register; 2],
         mask: Mask,
-    ) -> Step {
+    ) -> LaneResult {
         let addresses = self.addresses(access);
         for lane in mask.lanes() {
             let (space, address) = resolve(access.space, addresses[lane]);
@@ -130,7 +130,7 @@ impl Warp {
         touch: Touch,
         mut mask: Mask,
         data: &mut Data,
-    ) -> Step {
+    ) -> LaneResult {
         let addresses = self.addresses(access);
         // Each round serves the lanes whose addresses, if generic, fall in one space.
         while mask != Mask::NONE {
@@ -166,7 +166,7 @@ impl Warp {
         block: &mut Block,
         request: &Request,
         data: &mut Data,
-    ) -> Step {
+    ) -> LaneResult {
         let &Request {
             space,
             touch,
@@ -242,7 +242,7 @@ struct Request<'a> {
 
 impl Request<'_> {
     #[inline]
-    fn each(&self, mut visit: impl FnMut(usize, u64) -> Result) -> Step {
+    fn each(&self, mut visit: impl FnMut(usize, u64) -> Result) -> LaneResult {
         self.lanes.lanes().try_for_each(|lane| {
             visit(lane, self.addresses[lane])
                 .map_err(|error| fault(lane, self.space, self.touch, error))
@@ -251,7 +251,11 @@ impl Request<'_> {
 }
 
 impl Block<'_> {
-    fn serve_global<const SIZE: usize>(&mut self, request: &Request, data: &mut Data) -> Step {
+    fn serve_global<const SIZE: usize>(
+        &mut self,
+        request: &Request,
+        data: &mut Data,
+    ) -> LaneResult {
         let &Request {
             space,
             touch,

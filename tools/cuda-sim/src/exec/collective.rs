@@ -1,7 +1,7 @@
 //! Shuffles and reductions across a warp, once their lanes have met.
 
 use super::warp::Warp;
-use super::{Block, Fault, Mask, Step};
+use super::{Block, Fault, LaneResult, Mask};
 use crate::error::Status;
 use crate::kernel::{Collective, Shuffle, WARP};
 
@@ -13,7 +13,7 @@ impl Warp {
         kind: &Collective,
         members: &[Mask; WARP],
         present: Mask,
-    ) -> Step {
+    ) -> LaneResult {
         if let Some(lane) = present.lanes().find(|&lane| !members[lane].has(lane)) {
             return Err(Fault::new(
                 lane,

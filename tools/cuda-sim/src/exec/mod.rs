@@ -63,7 +63,8 @@ struct Fault {
     error: Error,
 }
 
-type Step = std::result::Result<(), Fault>;
+/// The outcome of an instruction on a warp: a fault names its lane.
+type LaneResult = std::result::Result<(), Fault>;
 
 impl Executor {
     pub fn run(&mut self, launch: &Launch, memory: &mut Memory, reachable: u64) -> Result<Counts> {
@@ -103,10 +104,9 @@ impl Executor {
 
 impl Block<'_> {
     fn run_together(&mut self, warps: &mut [Warp]) -> Result {
-        warps
-            .iter_mut()
-            .enumerate()
-            .for_each(|(index, warp)| warp.start(self, index));
+        for (index, warp) in warps.iter_mut().enumerate() {
+            warp.start(self, index);
+        }
         loop {
             for index in evens_first(warps.len()) {
                 warps[index].run(self)?;

@@ -7,7 +7,7 @@
 use std::ops::{Index, IndexMut};
 
 use super::access::Local;
-use super::{Block, Fault, Launch, Mask, Step, coordinates};
+use super::{Block, Fault, LaneResult, Launch, Mask, coordinates};
 use crate::error::{Result, Status};
 use crate::kernel::{Collective, Control, Kernel, Label, Lanes, Op, Preset, Register, WARP};
 
@@ -108,7 +108,7 @@ impl Warp {
         self.local.reset(block.launch.kernel.local.size);
         let threads = (extents.iter().product::<u32>() as usize - index * WARP).min(WARP);
         self.paths.clear();
-        self.park(0, Mask(u32::MAX >> (WARP - threads)), State::Ready);
+        self.suspend(0, Mask(u32::MAX >> (WARP - threads)), State::Ready);
     }
 
     /// Runs until every lane has exited or waits at a barrier.
@@ -153,7 +153,7 @@ impl Warp {
             ));
         }
         let mask = self.take(pc, State::AtBarrier);
-        self.park(pc + 1, mask, State::Ready);
+        self.suspend(pc + 1, mask, State::Ready);
         Ok(())
     }
 
@@ -173,7 +173,7 @@ impl Warp {
         found.map_or(Mask::NONE, |index| self.paths.swap_remove(index).mask)
     }
 
-    fn park(&mut self, pc: usize, mask: Mask, state: State) {
+    fn suspend(&mut self, pc: usize, mask: Mask, state: State) {
         if mask != Mask::NONE {
             let mask = mask.with(self.take(pc, state));
             self.paths.push(Path { pc, mask, state });
@@ -181,7 +181,7 @@ impl Warp {
     }
 
     /// Runs a path until it splits, waits, exits, or catches up with another.
-    fn follow(&mut self, path: &mut Path, block: &mut Block) -> Step {
+    fn follow(&mut self, path: &mut Path, block: &mut Block) -> LaneResult {
         let kernel = &*block.launch.kernel;
         let rival = self.first_ready().unwrap_or(usize::MAX);
         let mut out = [0; WARP];
@@ -223,31 +223,45 @@ impl Warp {
                     continue;
                 }
                 Op::Control(control) => {
-                    self.park(path.pc + 1, path.mask.without(mask), State::Ready);
+                    self.suspend(path.pc + 1, path.mask.without(mask), State::Ready);
                     return self.divert(block, control, path.pc, mask);
                 }
             }
             path.pc += 1;
         }
-        self.park(path.pc, path.mask, State::Ready);
+        self.suspend(path.pc, path.mask, State::Ready);
         Ok(())
     }
 
     /// Parks lanes wherever a control instruction sends them.
-    fn divert(&mut self, block: &mut Block, control: &Control, pc: usize, mask: Mask) -> Step {
+    fn divert(
+        &mut self,
+        block: &mut Block,
+        control: &Control,
+        pc: usize,
+        mask: Mask,
+    ) -> LaneResult {
         let kernel = &*block.launch.kernel;
         match control {
-            Control::Branch(label) => self.park(kernel.place(*label), mask, State::Ready),
+            Control::Branch(label) => self.suspend(kernel.place(*label), mask, State::Ready),
             Control::Switch { index, targets } => self.switch(kernel, *index, targets, mask)?,
-            Control::Collective { members, kind } => self.meet(block, pc, *members, kind, mask)?,
-            Control::Barrier => self.park(pc, mask, State::AtBarrier),
+            Control::Collective { members, kind } => {
+                self.arrive(block, pc, *members, kind, mask)?
+            }
+            Control::Barrier => self.suspend(pc, mask, State::AtBarrier),
             Control::Trap => return Err(Fault::new(mask.first(), Status::LaunchFailed, "trap")),
             Control::Exit => self.wake_collectives(),
         }
         Ok(())
     }
 
-    fn switch(&mut self, kernel: &Kernel, index: Register, targets: &[Label], mask: Mask) -> Step {
+    fn switch(
+        &mut self,
+        kernel: &Kernel,
+        index: Register,
+        targets: &[Label],
+        mask: Mask,
+    ) -> LaneResult {
         for lane in mask.lanes() {
             let Some(&label) = targets.get(self.registers[index][lane] as u32 as usize) else {
                 return Err(Fault::new(
@@ -256,7 +270,7 @@ impl Warp {
                     "the branch index is out of range",
                 ));
             };
-            self.park(kernel.place(label), Mask(1 << lane), State::Ready);
+            self.suspend(kernel.place(label), Mask(1 << lane), State::Ready);
         }
         Ok(())
     }
@@ -269,19 +283,19 @@ impl Warp {
             .find(|path| path.state == State::AtCollective)
         {
             let mask = self.take(pc, state);
-            self.park(pc, mask, State::Ready);
+            self.suspend(pc, mask, State::Ready);
         }
     }
 
     /// Performs a collective for the lanes whose members have all arrived or exited.
-    fn meet(
+    fn arrive(
         &mut self,
         block: &mut Block,
         pc: usize,
         members: Register,
         kind: &Collective,
         mask: Mask,
-    ) -> Step {
+    ) -> LaneResult {
         let arrived = mask.with(self.take(pc, State::AtCollective));
         let absent = self
             .paths
@@ -293,8 +307,8 @@ impl Warp {
             .filter(|&lane| members[lane].within(absent) == Mask::NONE);
         let going = complete.fold(Mask::NONE, |all, lane| all.with(Mask(1 << lane)));
         self.perform(block, kind, &members, going)?;
-        self.park(pc, arrived.without(going), State::AtCollective);
-        self.park(pc + 1, going, State::Ready);
+        self.suspend(pc, arrived.without(going), State::AtCollective);
+        self.suspend(pc + 1, going, State::Ready);
         Ok(())
     }
 }

@@ -31,8 +31,11 @@ fn a_product_with_a_transposed_and_a_padded_operand() {
         let b = gpu.upload(&[1_f32, 0., 1., f32::NAN, 0., 2., 0.]);
         let c = gpu.upload(&[1_f32, 2., 3., 4.]);
         let gemm = |ldb: i32| {
-            call!(library, "cublasSgemm_v2", (handle => usize, 1 => u32, 0 => u32, 2 => i32, 2 => i32, 3 => i32,
-                &2. => *const f32, a => u64, 3 => i32, b => u64, ldb => i32, &100. => *const f32, c => u64, 2 => i32) -> u32)
+            call!(library, "cublasSgemm_v2", (
+                handle => usize, 1 => u32, 0 => u32, 2 => i32, 2 => i32, 3 => i32,
+                &2. => *const f32, a => u64, 3 => i32, b => u64, ldb => i32,
+                &100. => *const f32, c => u64, 2 => i32
+            ) -> u32)
         };
         assert_eq!([2, 5, 4].map(gemm), [INVALID_VALUE, INVALID_VALUE, 0]);
         assert_eq!(gpu.download::<f32>(c, 4), [108., 220., 308., 420.]);
@@ -64,9 +67,11 @@ fn a_batch_shares_an_operand_and_does_not_read_its_result() {
         let b = gpu.upload(&[1., 0., 0., 1., 1., 1.]);
         let c = gpu.allocate(48);
         let gemm = |batches: i32| {
-            call!(library, "cublasDgemmStridedBatched", (handle => usize, 0 => u32, 0 => u32, 2 => i32, 1 => i32, 2 => i32,
+            call!(library, "cublasDgemmStridedBatched", (
+                handle => usize, 0 => u32, 0 => u32, 2 => i32, 1 => i32, 2 => i32,
                 &1. => *const f64, a => u64, 2 => i32, 0 => i64, b => u64, 2 => i32, 2 => i64,
-                &0. => *const f64, c => u64, 2 => i32, 2 => i64, batches => i32) -> u32)
+                &0. => *const f64, c => u64, 2 => i32, 2 => i64, batches => i32
+            ) -> u32)
         };
         assert_eq!([4, 3].map(gemm), [INVALID_VALUE, 0]);
         assert_eq!(gpu.download::<f64>(c, 6), [1., 2., 3., 4., 4., 6.]);

@@ -21,7 +21,8 @@ fn installed(path: &str) -> PathBuf {
 /// `KERNEL` declares a kernel whose name is not mangled, and `I` is a thread's index along x in the
 /// grid.
 pub fn cuda_c(source: &str) -> String {
-    let prelude = "#define KERNEL extern \"C\" __global__ void\n#define I (blockIdx.x * blockDim.x + threadIdx.x)\n";
+    let prelude = "#define KERNEL extern \"C\" __global__ void\n\
+                   #define I (blockIdx.x * blockDim.x + threadIdx.x)\n";
     crate::ffi::nvrtc(
         &installed("cuda_nvrtc/lib/libnvrtc.so.12"),
         &format!("{prelude}{source}"),
@@ -39,17 +40,11 @@ pub fn llvm_ir(source: &str, chip: &str) -> String {
             .current_dir(&folder)
             .output()
             .unwrap();
-        assert!(
-            output.status.success(),
-            "{}",
-            String::from_utf8_lossy(&output.stderr)
-        );
+        let stderr = String::from_utf8_lossy(&output.stderr);
+        assert!(output.status.success(), "{stderr}");
     };
-    std::fs::write(
-        folder.path().join("in.ll"),
-        format!("target triple = \"nvptx64-nvidia-cuda\"\n{source}"),
-    )
-    .unwrap();
+    let module = format!("target triple = \"nvptx64-nvidia-cuda\"\n{source}");
+    std::fs::write(folder.path().join("in.ll"), module).unwrap();
     let libdevice = installed("cuda_nvcc/nvvm/libdevice/libdevice.10.bc");
     let chip = format!("-mcpu={chip}");
     run(

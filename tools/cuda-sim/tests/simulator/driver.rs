@@ -382,7 +382,9 @@ fn a_failed_load_fills_the_log() {
             CUjit_option::CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES,
         ];
         let mut values = [log.as_mut_ptr().cast(), log.len() as _];
-        let module = cu!(cuModuleLoadDataEx(out, c"x".as_ptr().cast(), 2, options.as_mut_ptr(), values.as_mut_ptr()) => out);
+        let image = c"x".as_ptr().cast();
+        let (options, values) = (options.as_mut_ptr(), values.as_mut_ptr());
+        let module = cu!(cuModuleLoadDataEx(out, image, 2, options, values) => out);
         assert_eq!(
             (module, &log),
             (Err(CUDA_ERROR_INVALID_PTX), b"PTX line 1: expecte\0")

@@ -38,36 +38,65 @@ macro_rules! planted {
 }
 
 planted! {
-    load_past_the_end: "out[i] = in[i + 1];"
-        => CUDA_ERROR_ILLEGAL_ADDRESS, ["thread [63, 0, 0]", "global load", "offset 256 of a 256-byte"];
-    store_before_the_start: "out[i - 1] = 0;" => CUDA_ERROR_ILLEGAL_ADDRESS, ["thread [0, 0, 0]", "store", "offset -4"];
-    misaligned_vector: "*(int4*)out = *(int4*)(in + 2);" => CUDA_ERROR_MISALIGNED_ADDRESS, ["16 bytes", "misaligned"];
-    uninitialised_global: "in[i] = out[i];" => CUDA_ERROR_ILLEGAL_ADDRESS, ["global load", "uninitialised"];
-    uninitialised_atomic: "atomicAdd(out, 1);" => CUDA_ERROR_ILLEGAL_ADDRESS, ["global atomic", "uninitialised"];
-    uninitialised_shared: "if (i) s[i] = i; __syncthreads(); out[i] = s[63 - i];"
+    load_past_the_end:
+        "out[i] = in[i + 1];"
+        => CUDA_ERROR_ILLEGAL_ADDRESS,
+        ["thread [63, 0, 0]", "global load", "offset 256 of a 256-byte"];
+    store_before_the_start:
+        "out[i - 1] = 0;"
+        => CUDA_ERROR_ILLEGAL_ADDRESS, ["thread [0, 0, 0]", "store", "offset -4"];
+    misaligned_vector:
+        "*(int4*)out = *(int4*)(in + 2);"
+        => CUDA_ERROR_MISALIGNED_ADDRESS, ["16 bytes", "misaligned"];
+    uninitialised_global:
+        "in[i] = out[i];"
+        => CUDA_ERROR_ILLEGAL_ADDRESS, ["global load", "uninitialised"];
+    uninitialised_atomic:
+        "atomicAdd(out, 1);"
+        => CUDA_ERROR_ILLEGAL_ADDRESS, ["global atomic", "uninitialised"];
+    uninitialised_shared:
+        "if (i) s[i] = i; __syncthreads(); out[i] = s[63 - i];"
         => CUDA_ERROR_ILLEGAL_ADDRESS, ["thread [63, 0, 0]", "shared load", "uninitialised"];
-    uninitialised_local: "int own[9]; own[in[i]] = i; out[i] = own[in[63 - i] + 1];"
+    uninitialised_local:
+        "int own[9]; own[in[i]] = i; out[i] = own[in[63 - i] + 1];"
         => CUDA_ERROR_ILLEGAL_ADDRESS, ["local load", "uninitialised"];
-    shared_past_the_end: "s[i + 1] = i; __syncthreads(); out[i] = s[i];"
+    shared_past_the_end:
+        "s[i + 1] = i; __syncthreads(); out[i] = s[i];"
         => CUDA_ERROR_ILLEGAL_ADDRESS, ["shared store", "offset 256 is out of bounds"];
-    local_past_the_end: "int own[9]; own[in[i] + 9] = i; out[i] = own[in[63 - i]];"
+    local_past_the_end:
+        "int own[9]; own[in[i] + 9] = i; out[i] = own[in[63 - i]];"
         => CUDA_ERROR_ILLEGAL_ADDRESS, ["local store", "out of bounds"];
-    read_after_write_race: "s[i] = in[i]; out[i] = s[i ^ 1];" => CUDA_ERROR_LAUNCH_FAILED, ["shared load", "race with a store"];
-    write_after_read_race: "s[i] = i; __syncthreads(); int v = s[63 - i]; s[i] = v; __syncthreads(); out[i] = s[in[i]];"
+    read_after_write_race:
+        "s[i] = in[i]; out[i] = s[i ^ 1];"
+        => CUDA_ERROR_LAUNCH_FAILED, ["shared load", "race with a store"];
+    write_after_read_race:
+        "s[i] = i; __syncthreads(); int v = s[63 - i]; s[i] = v; __syncthreads(); out[i] = s[in[i]];"
         => CUDA_ERROR_LAUNCH_FAILED, ["race with a"];
-    write_after_broadcast_race: "s[i] = i; __syncthreads(); out[i] = s[in[i]]; if (i == 63) s[in[1]] = 1;"
+    write_after_broadcast_race:
+        "s[i] = i; __syncthreads(); out[i] = s[in[i]]; if (i == 63) s[in[1]] = 1;"
         => CUDA_ERROR_LAUNCH_FAILED, ["shared store", "race with a load"];
-    write_write_race: "s[i / 2] = i; __syncthreads(); out[i] = s[in[i]];" => CUDA_ERROR_LAUNCH_FAILED, ["race with a store"];
-    warp_barrier_between_warps: "s[i] = i; __syncwarp(); if (i >= 32) out[i] = s[i - 32];"
+    write_write_race:
+        "s[i / 2] = i; __syncthreads(); out[i] = s[in[i]];"
         => CUDA_ERROR_LAUNCH_FAILED, ["race with a store"];
-    divergent_barrier: "if (i < 5) { out[i] = 1; __syncthreads(); out[i] += in[i]; } else { asm volatile(\"bar.sync 0;\"); }"
+    warp_barrier_between_warps:
+        "s[i] = i; __syncwarp(); if (i >= 32) out[i] = s[i - 32];"
+        => CUDA_ERROR_LAUNCH_FAILED, ["race with a store"];
+    divergent_barrier:
+        "if (i < 5) { out[i] = 1; __syncthreads(); out[i] += in[i]; } \
+         else { asm volatile(\"bar.sync 0;\"); }"
         => CUDA_ERROR_LAUNCH_FAILED, ["divergent barrier"];
-    shuffle_from_an_exited_lane: "if (i < 20) out[i] = __shfl_down_sync(~0u, i, 1);"
+    shuffle_from_an_exited_lane:
+        "if (i < 20) out[i] = __shfl_down_sync(~0u, i, 1);"
         => CUDA_ERROR_LAUNCH_FAILED, ["thread [19, 0, 0]", "lane 20, which is absent"];
-    shuffle_outside_its_mask: "out[i] = __shfl_sync(1, i, 0);" => CUDA_ERROR_ILLEGAL_INSTRUCTION, ["not in its own mask"];
-    shuffle_that_lanes_miss: "if (i % 2) out[i] = __shfl_sync(~0u, i, 1); __syncthreads(); in[i] = 1;"
+    shuffle_outside_its_mask:
+        "out[i] = __shfl_sync(1, i, 0);"
+        => CUDA_ERROR_ILLEGAL_INSTRUCTION, ["not in its own mask"];
+    shuffle_that_lanes_miss:
+        "if (i % 2) out[i] = __shfl_sync(~0u, i, 1); __syncthreads(); in[i] = 1;"
         => CUDA_ERROR_LAUNCH_FAILED, ["deadlock"];
-    trap: "if (i == 33 + in[0]) __trap();" => CUDA_ERROR_LAUNCH_FAILED, ["thread [33, 0, 0]", "trap"];
+    trap:
+        "if (i == 33 + in[0]) __trap();"
+        => CUDA_ERROR_LAUNCH_FAILED, ["thread [33, 0, 0]", "trap"];
 }
 
 #[test]

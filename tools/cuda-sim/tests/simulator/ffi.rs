@@ -138,7 +138,10 @@ pub fn line(blocks: u32, threads: u32) -> Shape {
 macro_rules! call {
     ($library:expr, $name:expr, ($($argument:expr => $ty:ty),*) -> $result:ty) => {{
         // SAFETY: the signature is the one in the library's manual, and pointers outlive the call.
-        unsafe { $library.get::<unsafe extern "C" fn($($ty),*) -> $result>($name).unwrap()($($argument),*) }
+        unsafe {
+            let function = $library.get::<unsafe extern "C" fn($($ty),*) -> $result>($name);
+            function.unwrap()($($argument),*)
+        }
     }};
 }
 pub(crate) use call;
@@ -154,10 +157,14 @@ pub fn nvrtc(library: &Path, source: &str) -> String {
     let source = CString::new(source).unwrap();
     let options = [c"-arch=compute_80".as_ptr()];
     let mut program = 0_usize;
-    let created = call!(library, "nvrtcCreateProgram", (&mut program => *mut usize, source.as_ptr() => *const c_char,
-        null() => *const c_char, 0 => i32, 0 => usize, 0 => usize) -> u32);
+    let created = call!(library, "nvrtcCreateProgram", (
+        &mut program => *mut usize, source.as_ptr() => *const c_char, null() => *const c_char,
+        0 => i32, 0 => usize, 0 => usize
+    ) -> u32);
     assert_eq!(created, 0);
-    let compiled = call!(library, "nvrtcCompileProgram", (program => usize, 1 => i32, options.as_ptr() => *const *const c_char) -> u32);
+    let compiled = call!(library, "nvrtcCompileProgram", (
+        program => usize, 1 => i32, options.as_ptr() => *const *const c_char
+    ) -> u32);
     let fetch = |name: &str| {
         let mut size = 0_usize;
         call!(library, format!("{name}Size"), (program => usize, &mut size => *mut usize) -> u32);

@@ -108,7 +108,8 @@ fn words() {
                 9,
             ),
             (
-                "t: .branchtargets a, b; mov.u32 %r0, 1; brx.idx %r0, t; a: mov.u32 %r0, 7; b: add.u32 %r0, %r0, 1",
+                "t: .branchtargets a, b; mov.u32 %r0, 1; brx.idx %r0, t; \
+                 a: mov.u32 %r0, 7; b: add.u32 %r0, %r0, 1",
                 2,
             ),
             (

@@ -25,7 +25,8 @@ fn check(source: &str, shape: Shape, count: i32, expected: impl Fn(i32) -> i32) 
 fn every_thread_of_a_3d_launch_knows_its_place() {
     let source = "KERNEL k(const int* in, int* out) {
         int block = (blockIdx.z * gridDim.y + blockIdx.y) * gridDim.x + blockIdx.x;
-        int i = ((block * blockDim.z + threadIdx.z) * blockDim.y + threadIdx.y) * blockDim.x + threadIdx.x;
+        int row = (block * blockDim.z + threadIdx.z) * blockDim.y + threadIdx.y;
+        int i = row * blockDim.x + threadIdx.x;
         out[i] += in[i] + 1;
     }";
     check(
@@ -45,7 +46,12 @@ fn divergent_loops_and_switches() {
     let source = "KERNEL k(const int* in, int* out) {
         int steps = 0;
         for (long long n = in[I] + 1; n != 1; ++steps) n = n % 2 ? 3 * n + 1 : n / 2;
-        switch (in[I] % 7) { case 0: return; case 1: steps *= 2; break; case 2: steps /= 3; case 5: steps = -steps; }
+        switch (in[I] % 7) {
+            case 0: return;
+            case 1: steps *= 2; break;
+            case 2: steps /= 3;
+            case 5: steps = -steps;
+        }
         out[I] = steps;
     }";
     check(source, line(3, 50), 150, |i| {
@@ -167,7 +173,8 @@ fn calls_tables_local_arrays_and_generic_pointers() {
         int own[8];
         for (int n = 0; n < 8; ++n) own[n] = in[n] * 10;
         staged[I] = -in[I];
-        Pair first = read(I % 3 == 0 ? in + I : I % 3 == 1 ? staged + I : own + I % 8, {primes[I % 4], 1.5});
+        const int* any_space = I % 3 == 0 ? in + I : I % 3 == 1 ? staged + I : own + I % 8;
+        Pair first = read(any_space, {primes[I % 4], 1.5});
         Pair second = read(in + 1, first);
         out[I] = second.a + second.b + squares[I % 4];
     }";
@@ -193,7 +200,9 @@ fn vectors_and_narrow_types() {
 fn parameters_of_every_size() {
     simulate(&[], || {
         let source = "struct Shorts { short at[4]; };
-        KERNEL k(signed char a, double b, Shorts c, float d, double* out) { out[I] = a + b + c.at[I] + d; }";
+        KERNEL k(signed char a, double b, Shorts c, float d, double* out) {
+            out[I] = a + b + c.at[I] + d;
+        }";
         let gpu = Gpu::open(0);
         let module = gpu.load(&cuda_c(source)).unwrap();
         let out = gpu.allocate(32);
@@ -213,7 +222,9 @@ fn parameters_of_every_size() {
 fn the_report_counts_bytes_and_sectors() {
     let outcome = simulate(&[("CUDA_SIM_GPUS", "2")], || {
         let gpu = Gpu::open(1);
-        let source = "KERNEL k(const int* in, int* out, int first, int step) { out[I] = in[first + step * (int)I]; }";
+        let source = "KERNEL k(const int* in, int* out, int first, int step) {
+            out[I] = in[first + step * (int)I];
+        }";
         let module = gpu.load(&cuda_c(source)).unwrap();
         let input = gpu.upload(&[0; 1024]);
         let output = gpu.allocate(256);

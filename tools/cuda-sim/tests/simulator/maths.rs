@@ -99,8 +99,10 @@ impl Width {
         let ty = self.pick("f32", "f64");
         let operands = ["a", "b", "c"][..arity].join(", ");
         let body = format!(
-            ".reg .{ty} a, b, c; mad.lo.u32 %r0, %ctaid.x, %ntid.x, %tid.x; mad.wide.u32 %d0, %r0, 32, %out;
-            ld.{ty} a, [%d0]; ld.{ty} b, [%d0+8]; ld.{ty} c, [%d0+16]; {opcode}.{ty} a, {operands}; st.{ty} [%d0+24], a;"
+            ".reg .{ty} a, b, c;
+            mad.lo.u32 %r0, %ctaid.x, %ntid.x, %tid.x; mad.wide.u32 %d0, %r0, 32, %out;
+            ld.{ty} a, [%d0]; ld.{ty} b, [%d0+8]; ld.{ty} c, [%d0+16];
+            {opcode}.{ty} a, {operands}; st.{ty} [%d0+24], a;"
         );
         self.map(gpu, gpu.load(&ptx(&body)).unwrap(), "k")
     }
@@ -257,7 +259,10 @@ fn libdevice_through_nvrtc() {
     let kernel = |name: &str, ty: &str, is_binary| {
         let arguments = if is_binary { "at(0), at(1)" } else { "at(0)" };
         format!(
-            "KERNEL k_{name}(double* rows) {{ auto at = [&](int n) -> {ty}& {{ return *({ty}*)(rows + 4 * I + n); }}; at(3) = {name}({arguments}); }}\n"
+            "KERNEL k_{name}(double* rows) {{
+                auto at = [&](int n) -> {ty}& {{ return *({ty}*)(rows + 4 * I + n); }};
+                at(3) = {name}({arguments});
+            }}\n"
         )
     };
     check_libdevice(kernel, cuda_c);
@@ -276,7 +281,8 @@ fn libdevice_through_llvm() {
             define ptx_kernel void @k_{name}(ptr addrspace(1) noalias %rows) {{
                 %thread = call i32 @llvm.nvvm.read.ptx.sreg.tid.x()
                 %block = call i32 @llvm.nvvm.read.ptx.sreg.ctaid.x()
-                %at_a = getelementptr [128 x [4 x i64]], ptr addrspace(1) %rows, i32 %block, i32 %thread
+                %at_a = getelementptr [128 x [4 x i64]],
+                    ptr addrspace(1) %rows, i32 %block, i32 %thread
                 %at_b = getelementptr i64, ptr addrspace(1) %at_a, i32 1
                 %at_result = getelementptr i64, ptr addrspace(1) %at_a, i32 3
                 %a = load {ty}, ptr addrspace(1) %at_a
