@@ -48,9 +48,8 @@ fn main() -> irc::Result<()> {
         let peak = result["peak"].to_scalar::<f64>()?;
         if compiler.is_root() {
             let graphs = compiler.cache_stats().memory_misses;
-            println!(
-                "depth {depth}, gain {gain}: mean {mean:.3}, peak {peak:.3}; graphs so far: {graphs}"
-            );
+            print!("depth {depth}, gain {gain}: mean {mean:.3}, peak {peak:.3}; ");
+            println!("graphs so far: {graphs}");
         }
     }
     if compiler.is_root() {

@@ -90,7 +90,8 @@ fn every_spelling_of_an_array_gives_the_same_result() {
 fn ranks_read_and_write_their_own_parts() {
     let sandbox = Sandbox::new();
     let array = random(&ArrayType::new(DType::I64, &[3, 601, 1001]), 1);
-    let program = r#"{"version": 1, "mesh": {"axes": ["x", "y"], "shape": [2, 2]}, "nodes": [], "outputs": ["u"],
+    let program = r#"{"version": 1, "mesh": {"axes": ["x", "y"], "shape": [2, 2]},
+        "nodes": [], "outputs": ["u"],
         "inputs": [{"name": "u", "dtype": "i64", "shape": [3, 601, 1001], "sharding": SHARDING}]}"#;
     let plain = to_npy(&array);
     let fortran = npy(2, "<i8", true, "(3, 601, 1001)", &column_major(&array));

@@ -9,11 +9,9 @@ use crate::support::sample::{FILES, PROGRAM, assert_result, sandbox};
 use crate::support::{NO_LINKER, Sandbox, wait_for};
 
 fn entries(sandbox: &Sandbox) -> Vec<String> {
-    sandbox
-        .list("cache/programs")
-        .into_iter()
-        .filter(|name| name.ends_with(".entry"))
-        .collect()
+    let mut names = sandbox.list("cache/programs");
+    names.retain(|name| name.ends_with(".entry"));
+    names
 }
 
 #[test]
@@ -43,41 +41,25 @@ fn a_renamed_program_is_not_compiled_again() {
 fn info_counts_and_clear_empties() {
     let sandbox = sandbox();
     sandbox.ok("for x in 1 2; do irc compile program.json --target cpu --mesh x=$x; done");
-    assert!(
-        sandbox
-            .ok("IRC_CACHE_SIZE=1GiB irc cache info")
-            .contains("cache: 2 programs")
-    );
-    assert!(
-        sandbox
-            .ok("irc cache clear")
-            .contains("0 programs, 0 B of 256.0 MiB")
-    );
+    sandbox.prints("IRC_CACHE_SIZE=1GiB irc cache info", "cache: 2 programs");
+    sandbox.prints("irc cache clear", "0 programs, 0 B of 256.0 MiB");
     sandbox.refused(
         "IRC_CACHE_SIZE=ample irc cache info",
         &["IRC_CACHE_SIZE", "ample"],
     );
-    assert!(
-        sandbox
-            .ok("IRC_CACHE_DIR= XDG_CACHE_HOME=/a irc cache info")
-            .starts_with("/a/irc:")
-    );
+    let info = sandbox.ok("IRC_CACHE_DIR= XDG_CACHE_HOME=/a irc cache info");
+    assert!(info.starts_with("/a/irc:"), "{info}");
 }
 
 #[test]
 fn a_damaged_or_unwritable_cache_does_not_stop_a_run() {
     let sandbox = sandbox();
-    sandbox.ok(&format!(
-        "irc run program.json {FILES}; truncate -s -100 cache/programs/*.entry"
-    ));
-    sandbox.ok(&format!(
-        "irc run program.json {FILES}; {NO_LINKER} irc run program.json {FILES}"
-    ));
+    let run = format!("irc run program.json {FILES}");
+    sandbox.ok(&format!("{run}; truncate -s -100 cache/programs/*.entry"));
+    sandbox.ok(&format!("{run}; {NO_LINKER} {run}"));
     assert_result(&sandbox, "out");
 
-    let outcome = sandbox.run(&format!(
-        "IRC_CACHE_DIR=program.json/cache irc run program.json {FILES}"
-    ));
+    let outcome = sandbox.run(&format!("IRC_CACHE_DIR=program.json/cache {run}"));
     assert!(
         outcome.stderr.contains("warning: cannot use the cache"),
         "{outcome}"
@@ -112,10 +94,9 @@ fn eight_processes_fill_one_cache_and_one_is_killed_midway() {
     let others = (1..8).map(|k| start(k, "")).collect_vec();
     for k in 1..8 {
         // Each says where it runs just before it turns to the cache.
+        let log = sandbox.path(format!("log{k}"));
         wait_for("a note", || {
-            fs::metadata(sandbox.path(format!("log{k}")))
-                .ok()
-                .filter(|log| log.size() > 0)
+            fs::metadata(&log).ok().filter(|log| log.size() > 0)
         });
     }
     victim.signal(libc::SIGKILL);
@@ -126,8 +107,6 @@ fn eight_processes_fill_one_cache_and_one_is_killed_midway() {
         assert_result(&sandbox, &format!("out{k}"));
     }
     assert!(!victim.finish().status.success());
-    assert_eq!(
-        (sandbox.read("links"), entries(&sandbox).len()),
-        (b"linked\nlinked\n".into(), 1)
-    );
+    assert_eq!(sandbox.read("links"), b"linked\nlinked\n");
+    assert_eq!(entries(&sandbox).len(), 1);
 }

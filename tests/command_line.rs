@@ -36,13 +36,9 @@ fn each_kind_of_output_is_summarised() {
         constant("f", "f64", "[]"),
     ];
     let outputs = r#"["a", "b", "c", "d", "e", "f"]"#;
-    sandbox.write(
-        "p.json",
-        format!(
-            r#"{{"version": 1, "nodes": [{}], "outputs": {outputs}}}"#,
-            nodes.join(",")
-        ),
-    );
+    let nodes = nodes.join(",");
+    let program = format!(r#"{{"version": 1, "nodes": [{nodes}], "outputs": {outputs}}}"#);
+    sandbox.write("p.json", program);
     let wanted = [
         "a: u64[2] from 3 to 18446744073709551615",
         "b: i8[2] from -128 to 5",
@@ -136,17 +132,13 @@ fn mistakes_are_named_and_leave_no_output() {
 #[test]
 fn programs_are_read_as_people_save_and_pass_them() {
     let sandbox = sandbox();
-    sandbox.write(
-        "utf16.JSON",
-        format!("\u{feff}{PROGRAM}")
-            .encode_utf16()
-            .flat_map(u16::to_le_bytes)
-            .collect::<Vec<_>>(),
-    );
-    sandbox.write(
-        "my program.txt",
-        format!("\u{feff}// A title\r\n{}", PROGRAM.replace('\n', "\r\n")),
-    );
+    let utf16: Vec<_> = format!("\u{feff}{PROGRAM}")
+        .encode_utf16()
+        .flat_map(u16::to_le_bytes)
+        .collect();
+    sandbox.write("utf16.JSON", utf16);
+    let crlf = format!("\u{feff}// A title\n{PROGRAM}").replace('\n', "\r\n");
+    sandbox.write("my program.txt", crlf);
     for program in ["utf16.JSON", "'my program.txt'", "<(cat program.json)"] {
         sandbox.ok(&format!("irc run {program} {FILES}"));
         assert_result(&sandbox, "out");
@@ -175,24 +167,19 @@ fn stablehlo_is_recognised_with_any_extension() {
 fn names_stay_text_at_every_stage() {
     let sandbox = sandbox();
     let name = r#"θ \"%0\" @{x} \\ */ \u001b[2J"#;
-    sandbox.write(
-        "a \"b\".json",
-        PROGRAM
-            .replace("field", name)
-            .replace("\"x\"", "\"x\\\" }\""),
-    );
+    let program = PROGRAM
+        .replace("field", name)
+        .replace(r#""x""#, r#""x\" }""#);
+    sandbox.write("a \"b\".json", program);
     for stage in [
         "graph", "dot", "schedule", "mlir", "llvm", "asm", "nvvm", "ptx",
     ] {
-        assert!(
-            !sandbox
-                .ok(&format!("irc compile a*.json --emit {stage}"))
-                .contains('\u{1b}'),
-            "{stage}"
-        );
+        let text = sandbox.ok(&format!("irc compile a*.json --emit {stage}"));
+        assert!(!text.contains('\u{1b}'), "{stage}");
     }
     assert!(!sandbox.ok("irc explain a*.json").contains('\u{1b}'));
-    sandbox.ok("irc compile a*.json --emit ptx -o k.ptx; ptxas -arch sm_80 k.ptx; irc run a*.json -i field.npy -o out");
+    sandbox.ok("irc compile a*.json --emit ptx -o k.ptx; ptxas -arch sm_80 k.ptx");
+    sandbox.ok("irc run a*.json -i field.npy -o out");
     assert_result(&sandbox, "out");
 }
 
@@ -217,7 +204,9 @@ fn compiling_refuses_a_wrong_destination_or_stage() {
 #[test]
 fn pipes_and_open_files_are_written_to_and_never_replaced() {
     let sandbox = sandbox();
-    sandbox.ok("mkfifo pipe.png; irc compile program.json --target cpu -o pipe.png & cat pipe.png > a.ircx; wait $!");
+    sandbox.ok("mkfifo pipe.png");
+    sandbox
+        .ok("irc compile program.json --target cpu -o pipe.png & cat pipe.png > a.ircx; wait $!");
     sandbox.ok("irc compile program.json --target cpu -o /dev/fd/1 > b.ircx; cmp a.ircx b.ircx");
     sandbox.refused(
         "irc run a.ircx -i field=1 --plot pipe.png",
@@ -238,10 +227,9 @@ fn opt_names_the_nearest_pass_and_keeps_plan_passes_last() {
         "irc opt program.json --passes optimize,fuse,simplify",
         &["cannot follow \"fuse\""],
     );
-    assert!(
-        sandbox
-            .ok("irc opt program.json --passes optimize,fuse,insert-halos")
-            .contains("exchange")
+    sandbox.prints(
+        "irc opt program.json --passes optimize,fuse,insert-halos",
+        "exchange",
     );
 }
 
@@ -252,28 +240,23 @@ fn a_reader_that_leaves_early_is_no_failure() {
 
 #[test]
 fn completions_are_a_script_that_knows_the_options() {
-    let script = Sandbox::new().ok("irc completions bash > c; . ./c; COMP_WORDS=(irc run --outp); COMP_CWORD=2; _irc irc --outp run; echo $COMPREPLY");
-    assert_eq!(script, "--output-dir\n");
+    let script = "irc completions bash > completions; . ./completions
+        COMP_WORDS=(irc run --outp); COMP_CWORD=2
+        _irc irc --outp run; echo $COMPREPLY";
+    assert_eq!(Sandbox::new().ok(script), "--output-dir\n");
 }
 
 #[test]
 fn the_doctor_says_what_is_missing() {
     let sandbox = Sandbox::new();
     let report = sandbox.ok("irc doctor");
-    assert!(
-        ["ok       MPI", "ok       linker", "ok       cache"]
-            .iter()
-            .all(|line| report.contains(line)),
-        "{report}"
-    );
+    for line in ["ok       MPI", "ok       linker", "ok       cache"] {
+        assert!(report.contains(line), "{report}");
+    }
     let outcome =
         sandbox.run("irc=$(type -P irc); PATH=/nowhere IRC_CACHE_DIR=/dev/null $irc doctor");
-    assert!(
-        outcome.status.success() && outcome.stdout.contains("missing  cache"),
-        "{outcome}"
-    );
-    assert!(
-        outcome.stdout.contains("missing  launcher") && outcome.stdout.contains("help: install"),
-        "{outcome}"
-    );
+    assert!(outcome.status.success(), "{outcome}");
+    for line in ["missing  cache", "missing  launcher", "help: install"] {
+        assert!(outcome.stdout.contains(line), "{outcome}");
+    }
 }

@@ -11,11 +11,8 @@ use itertools::Itertools;
 use crate::support::{IRC, Sandbox, check_each, files_in, root};
 
 fn commands(page: &str) -> String {
-    let blocks = page
-        .split("```")
-        .skip(1)
-        .step_by(2)
-        .filter_map(|block| block.strip_prefix("sh\n"));
+    let fenced = page.split("```").skip(1).step_by(2);
+    let blocks = fenced.filter_map(|block| block.strip_prefix("sh\n"));
     let builds = |line: &str| {
         line.split_whitespace()
             .any(|word| ["make", "cargo", "git", "cd"].contains(&word))
@@ -30,10 +27,10 @@ fn commands(page: &str) -> String {
 
 #[test]
 fn the_manuals_commands_succeed() {
-    let pages = files_in("docs")
-        .into_iter()
-        .filter(|file| file.extension().is_some_and(|extension| extension == "md"));
-    check_each(pages.chain([root().join("README.md")]).collect(), |page| {
+    let mut pages = files_in("docs");
+    pages.retain(|file| file.extension() == Some("md".as_ref()));
+    pages.push(root().join("README.md"));
+    check_each(pages, |page| {
         let script = commands(&fs::read_to_string(page).unwrap());
         let script = script
             .replace("target/release/irc", IRC)
@@ -59,10 +56,8 @@ fn the_manual_names_every_command_and_option() {
             "irc {command} is not in the manual"
         );
         let help = sandbox.ok(&format!("irc {command} -h"));
-        for option in help
-            .split(|c: char| !c.is_alphanumeric() && c != '-')
-            .filter(|word| word.starts_with("--"))
-        {
+        let words = help.split(|c: char| !c.is_alphanumeric() && c != '-');
+        for option in words.filter(|word| word.starts_with("--")) {
             assert!(
                 page.contains(option),
                 "irc {command} {option} is not in the manual"

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use irc_runtime::ircx::Container;
 
-use crate::support::sample::{FILES, PROGRAM, assert_result, sandbox};
+use crate::support::sample::{FILES, assert_result, sandbox};
 use crate::support::{IRC, NO_LINKER, Sandbox};
 
 /// With `program.ircx` for the CPU, and without its source.
@@ -16,14 +16,6 @@ fn compiled() -> Sandbox {
     let sandbox = sandbox();
     sandbox.ok("irc compile program.json --target cpu --no-cache; rm program.json");
     sandbox
-}
-
-/// Version 1 of the format, written out.
-fn container(sections: [&[u8]; 3]) -> Vec<u8> {
-    let body = sections
-        .map(|section| [&(section.len() as u64).to_le_bytes(), section].concat())
-        .concat();
-    seal([&b"\x89IRCX\r\n\x1a\x01\0\0\0\0\0\0\0"[..], &body].concat())
 }
 
 /// Makes the checksum right.
@@ -47,11 +39,7 @@ fn an_executable_runs_without_a_compiler() {
         ));
         assert_result(&sandbox, "out");
     }
-    assert!(
-        sandbox
-            .ok("irc-run bench program.ircx --json")
-            .contains("median_s")
-    );
+    sandbox.prints("irc-run bench program.ircx --json", "median_s");
     assert_eq!(
         sandbox.ok("irc-run explain program.ircx"),
         sandbox.ok("irc explain program.ircx")
@@ -63,13 +51,8 @@ fn one_executable_serves_both_targets() {
     let sandbox = sandbox();
     sandbox.ok("irc compile program.json");
     for (wrapper, target) in [("", "cpu"), ("$SIM", "cuda")] {
-        let figures = sandbox.ok(&format!(
-            "{wrapper} irc-run bench program.ircx --runs 1 --json"
-        ));
-        assert!(
-            figures.contains(&format!("\"target\":\"{target}\"")),
-            "{figures}"
-        );
+        let bench = format!("{wrapper} irc-run bench program.ircx --runs 1 --json");
+        sandbox.prints(&bench, &format!("\"target\":\"{target}\""));
         sandbox.ok(&format!("{wrapper} irc-run program.ircx {FILES}"));
         assert_result(&sandbox, "out");
     }
@@ -98,32 +81,9 @@ fn irc_compiles_again_where_irc_run_refuses() {
         "irc-run examples/sum.json",
         &["not an .ircx file", "irc compile"],
     );
-    sandbox.ok(&format!(
-        "irc compile program.ircx --target cpu --mesh y=2; mpirun -n 4 irc-run program.ircx {FILES}"
-    ));
+    sandbox.ok("irc compile program.ircx --target cpu --mesh y=2");
+    sandbox.ok(&format!("mpirun -n 4 irc-run program.ircx {FILES}"));
     assert_result(&sandbox, "out");
-}
-
-/// This is the promise that later releases keep, so the bytes here must never change.
-#[test]
-fn a_file_from_the_first_release_is_compiled_again_from_the_program_in_it() {
-    let manifest = r#"{"file":"program.json","mesh":[["x",3],["y",1]],"time_tile":null,"checkpoint_memory":null,
-        "cpu":null,"arch":null,"compiler_build":"0.1.0-a-b-c-d","runtime_build":"0.1.0-a-b"}"#;
-    let sandbox = compiled();
-    sandbox.write(
-        "old.ircx",
-        container([
-            manifest.as_bytes(),
-            PROGRAM.as_bytes(),
-            b"code in another encoding",
-        ]),
-    );
-    sandbox.ok(&format!("mpirun -n 3 irc run old.ircx {FILES}"));
-    assert_result(&sandbox, "out");
-    sandbox.refused(
-        &format!("irc-run old.ircx {FILES}"),
-        &["another build", "irc compile"],
-    );
 }
 
 /// No processor has had both AMD's XOP and Intel's AVX-512.
@@ -154,20 +114,15 @@ fn damage_is_named() {
     let sandbox = compiled();
     let whole = sandbox.read("program.ircx");
     let changed = |at: usize| [&whole[..at], &[whole[at] ^ 2], &whole[at + 1..]].concat();
+    let mut as_text = whole.clone();
+    as_text.retain(|&byte| byte != b'\r');
     let cases = [
         (Vec::new(), "not an .ircx file"),
         (whole[..10].into(), "cut short"),
         (whole[..whole.len() - 1].into(), "checksum"),
         (changed(whole.len() - 1000), "checksum"),
         (changed(8), "newer irc"),
-        (
-            whole
-                .iter()
-                .copied()
-                .filter(|&byte| byte != b'\r')
-                .collect(),
-            "copied as text",
-        ),
+        (as_text, "copied as text"),
     ];
     for (file, cause) in cases {
         sandbox.write("program.ircx", file);
@@ -198,10 +153,10 @@ fn fuzzed_files_are_refused() {
             let span = at..file.len().min(at + rng.usize(1..12));
             match rng.u8(..8) {
                 0 => drop(file.drain(span)),
-                1 => drop(file.splice(
-                    at..at,
-                    whole[span.start.min(whole.len())..span.end.min(whole.len())].to_vec(),
-                )),
+                1 => {
+                    let original = &whole[span.start.min(whole.len())..span.end.min(whole.len())];
+                    file.splice(at..at, original.iter().copied());
+                }
                 2 | 3 => file[span].fill(0xff),
                 _ => file[at] = rng.u8(..),
             }

@@ -130,11 +130,11 @@ fn one_rank_that_is_killed_ends_the_job() {
 fn a_full_disk_leaves_earlier_files_whole() {
     let sandbox = with_earlier_outputs();
     for launcher in ["", "mpirun -n 2"] {
-        let line = format!(
-            "{launcher} bash -c 'ulimit -f 200000; exec irc run large.json -i small=1 -o out --plot'"
-        );
+        let run = "irc run large.json -i small=1 -o out --plot";
+        let line = format!("{launcher} bash -c 'ulimit -f 200000; exec {run}'");
         sandbox.refused(&line, &["cannot write out/large.npy"]);
-        assert!(has_earlier_outputs(&sandbox) && sandbox.list("out") == ["large.npy", "small.npy"]);
+        assert!(has_earlier_outputs(&sandbox));
+        assert_eq!(sandbox.list("out"), ["large.npy", "small.npy"]);
     }
 }
 
@@ -162,13 +162,8 @@ fn interrupt_output(signal: i32) -> Vec<String> {
         let size = |name: &String| {
             fs::metadata(sandbox.path("out").join(name)).map_or(0, |file| file.len())
         };
-        wait_for("output", || {
-            sandbox
-                .list("out")
-                .iter()
-                .find(|name| size(name) > 1 << 20)
-                .map(drop)
-        });
+        let is_being_written = || sandbox.list("out").iter().any(|name| size(name) > 1 << 20);
+        wait_for("output", || is_being_written().then_some(()));
         run.signal(signal);
         let outcome = run.finish();
         if has_earlier_outputs(&sandbox) {

@@ -13,10 +13,11 @@ use crate::support::Sandbox;
 fn indices_pass_2_to_the_32() {
     let sandbox = Sandbox::new();
     let count = (1u128 << 32) + 5;
-    let program = r#"{"version": 1, "mesh": {"axes": ["x"], "shape": [3]}, "outputs": ["total"], "nodes": [
+    let program = r#"{"version": 1, "mesh": {"axes": ["x"], "shape": [3]}, "nodes": [
         {"name": "all", "op": "iota", "dtype": "u64", "shape": [COUNT]},
         {"name": "split", "op": "shard", "args": ["all"], "sharding": ["x"]},
-        {"name": "total", "op": "sum", "args": ["split"]}]}"#;
+        {"name": "total", "op": "sum", "args": ["split"]}],
+        "outputs": ["total"]}"#;
     sandbox.write("program.json", program.replace("COUNT", &count.to_string()));
     for mesh in ["x=1", "x=3"] {
         let printed = sandbox.ok(&format!("irc run program.json --mesh {mesh}"));
@@ -34,7 +35,8 @@ fn an_array_of_over_2_gib_is_read_computed_and_written() {
     let sandbox = Sandbox::new();
     let header = encode_header(&ArrayType::new(DType::U8, &[LENGTH as i64]));
     let program = r#"{"version": 1, "outputs": ["raised", "picked"],
-        "inputs": [{"name": "u", "dtype": "u8", "shape": [LENGTH]}, {"name": "at", "dtype": "i64", "shape": []}],
+        "inputs": [{"name": "u", "dtype": "u8", "shape": [LENGTH]},
+                   {"name": "at", "dtype": "i64", "shape": []}],
         "nodes": [{"name": "picked", "op": "dynamic_slice", "args": ["u", "at"], "sizes": [1]},
                   {"name": "raised", "op": "add", "args": ["u", 1]}]}"#;
     sandbox.write(
@@ -50,18 +52,16 @@ fn an_array_of_over_2_gib_is_read_computed_and_written() {
         (LENGTH - 1, 40),
     ];
     input.write_all_at(&header, 0).unwrap();
-    marks
-        .iter()
-        .for_each(|&(index, value)| input.write_all_at(&[value], start + index).unwrap());
+    for (index, value) in marks {
+        input.write_all_at(&[value], start + index).unwrap();
+    }
 
+    let last = LENGTH - 1;
     let printed = sandbox.ok(&format!(
-        "irc run program.json -i u=u.npy -i at={} -o out",
-        LENGTH - 1
+        "irc run program.json -i u=u.npy -i at={last} -o out"
     ));
-    assert_eq!(
-        printed,
-        format!("raised: u8[{LENGTH}] from 1 to 41\npicked: u8[1] = 40\n")
-    );
+    let wanted = format!("raised: u8[{LENGTH}] from 1 to 41\npicked: u8[1] = 40\n");
+    assert_eq!(printed, wanted);
     let output = File::open(sandbox.path("out/raised.npy")).unwrap();
     let mut found = [0];
     assert_eq!(output.metadata().unwrap().len(), start + LENGTH);

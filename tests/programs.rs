@@ -17,46 +17,27 @@ use crate::support::arrays::{Match, compare, from_npy, random, to_npy};
 use crate::support::{Sandbox, check_each, files_in, root};
 
 /// The examples are too large for the interpreter and the simulator. These edits shrink them.
-const SHRUNK: &[(&str, &[(&str, &str)])] = &[
-    (
-        "heat3d",
-        &[
-            ("96, 96, 96", "13, 10, 19"),
-            ("\"count\": 100", "\"count\": 9"),
-        ],
-    ),
-    (
-        "wave3d",
-        &[
-            ("96", "16"),
-            ("94", "14"),
-            ("47.5", "7.5"),
-            ("60]", "9]"),
-            ("\"count\": 120", "\"count\": 9"),
-        ],
-    ),
-    (
-        "shallow_water",
-        &[
-            ("256", "24"),
-            ("127.5", "11.5"),
-            ("\"count\": 300", "\"count\": 9"),
-        ],
-    ),
-    ("sum", &[("10000000", "100003")]),
+const SHRUNK: &[(&str, &str, &str)] = &[
+    ("heat3d", "96, 96, 96", "13, 10, 19"),
+    ("heat3d", "\"count\": 100", "\"count\": 9"),
+    ("wave3d", "96", "16"),
+    ("wave3d", "94", "14"),
+    ("wave3d", "47.5", "7.5"),
+    ("wave3d", "60]", "9]"),
+    ("wave3d", "\"count\": 120", "\"count\": 9"),
+    ("shallow_water", "256", "24"),
+    ("shallow_water", "127.5", "11.5"),
+    ("shallow_water", "\"count\": 300", "\"count\": 9"),
+    ("sum", "10000000", "100003"),
 ];
 
 #[test]
 fn on_the_cpu() {
     check_each(programs(), |file| {
-        let options = ["", "--threads 1", "--threads 3", "--time-tile 3"]
-            .into_iter()
-            .cycle();
+        let options = ["", "--threads 1", "--threads 3", "--time-tile 3"];
+        let commands = options.map(|options| format!("irc run --target cpu {options}"));
         let case = Case::new(file);
-        case.check_all(
-            izip!(&case.meshes, options)
-                .map(|(mesh, options)| (mesh, format!("irc run --target cpu {options}"))),
-        );
+        case.check_all(izip!(&case.meshes, commands.into_iter().cycle()));
     });
 }
 
@@ -71,12 +52,9 @@ fn on_the_cpu_under_mpi() {
 fn on_simulated_gpus() {
     check_each(programs(), |file| {
         let case = Case::new(file);
-        case.check_all(case.meshes.iter().take(3).map(|mesh| {
-            (
-                mesh,
-                "IRC_CUDA_ARENA=0 CUDA_SIM_GPUS=2 $SIM irc run --target cuda".into(),
-            )
-        }));
+        let command = "IRC_CUDA_ARENA=0 CUDA_SIM_GPUS=2 $SIM irc run --target cuda";
+        let meshes = case.meshes.iter().take(3);
+        case.check_all(meshes.map(|mesh| (mesh, command.into())));
     });
 }
 
@@ -88,15 +66,9 @@ fn on_simulated_gpus_under_mpi() {
 }
 
 pub fn programs() -> Vec<PathBuf> {
-    let files = files_in("tests/programs")
-        .into_iter()
-        .chain(files_in("examples"));
+    let mut files = [files_in("tests/programs"), files_in("examples")].concat();
+    files.retain(|file| file.extension() == Some("json".as_ref()));
     files
-        .filter(|file| {
-            file.extension()
-                .is_some_and(|extension| extension == "json")
-        })
-        .collect()
 }
 
 /// A program, saved in a sandbox with its inputs.
@@ -109,16 +81,11 @@ struct Case {
 impl Case {
     fn new(file: &Path) -> Self {
         let mut text = fs::read_to_string(file).unwrap();
-        let edits = SHRUNK
-            .iter()
-            .filter(|(name, _)| file.ends_with(format!("examples/{name}.json")));
-        for (from, to) in edits.flat_map(|(_, edits)| *edits) {
-            assert!(
-                text.contains(from),
-                "{} no longer holds {from}",
-                file.display()
-            );
-            text = text.replace(from, to);
+        for (name, from, to) in SHRUNK {
+            if file.ends_with(format!("examples/{name}.json")) {
+                assert!(text.contains(from), "{name} no longer holds {from}");
+                text = text.replace(from, to);
+            }
         }
         let program = Ast::from_json("program.json", text.as_bytes()).unwrap();
         let sandbox = Sandbox::new();
@@ -141,18 +108,11 @@ impl Case {
     }
 
     fn check_under_mpi(&self, wrapper: &str, target: &str) {
-        let mesh = self
-            .meshes
-            .iter()
-            .find(|mesh| mesh.devices() > 1)
-            .unwrap_or(&self.meshes[0]);
-        self.check_all([(
-            mesh,
-            format!(
-                "{wrapper} mpirun -n {} irc run --target {target}",
-                mesh.devices()
-            ),
-        )]);
+        let split = self.meshes.iter().find(|mesh| mesh.devices() > 1);
+        let mesh = split.unwrap_or(&self.meshes[0]);
+        let ranks = mesh.devices();
+        let command = format!("{wrapper} mpirun -n {ranks} irc run --target {target}");
+        self.check_all([(mesh, command)]);
     }
 
     /// Runs each command on its mesh. Where irc promises the same bits on any mesh, the runs must
@@ -224,15 +184,11 @@ fn meshes(own: &Mesh, text: &str) -> Vec<Mesh> {
         return listed.split_whitespace().map(resize).collect();
     }
     let resized = |sizes: &[i64]| {
-        Mesh::new(izip!(
-            own.axes().map(|axis| own.name(axis)),
-            sizes.iter().copied().chain([1; 32])
-        ))
+        let names = own.axes().map(|axis| own.name(axis));
+        let sizes = sizes.iter().copied().chain(std::iter::repeat(1));
+        Mesh::new(izip!(names, sizes)).unwrap()
     };
-    [own.clone()]
-        .into_iter()
-        .chain([&[][..], &[3], &[2, 3]].map(|sizes| resized(sizes).unwrap()))
-        .collect()
+    vec![own.clone(), resized(&[]), resized(&[3]), resized(&[2, 3])]
 }
 
 /// Whether the mesh may change the order in which floats are combined, and so how they round.

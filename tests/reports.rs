@@ -6,8 +6,8 @@ use std::io::Cursor;
 use itertools::Itertools;
 use serde_json::{Value, json};
 
-use crate::support::Sandbox;
 use crate::support::sample::{FILES, PROGRAM, sandbox};
+use crate::support::{Sandbox, wait_for};
 
 fn json_of(sandbox: &Sandbox, line: &str) -> Value {
     serde_json::from_str(&sandbox.ok(line)).unwrap()
@@ -36,12 +36,8 @@ fn explain_counts_the_faces_of_a_block_on_a_mesh_that_is_not_there() {
         report["outputs"][0]["largest_shard"],
         json!([128, 128, 8192])
     );
-    let halo = report["steps"]
-        .as_array()
-        .unwrap()
-        .iter()
-        .find(|step| step["kind"] == "exchange")
-        .unwrap();
+    let mut steps = report["steps"].as_array().unwrap().iter();
+    let halo = steps.find(|step| step["kind"] == "exchange").unwrap();
     assert_eq!(
         [&halo["bytes"], &halo["messages"], &halo["times"]],
         [4 * face, 4, 100]
@@ -54,11 +50,8 @@ fn explain_counts_the_faces_of_a_block_on_a_mesh_that_is_not_there() {
 #[test]
 fn an_automatic_mesh_has_the_least_traffic_that_shares_the_work() {
     let chosen = |sandbox: Sandbox, program| {
-        json_of(
-            &sandbox,
-            &format!("irc explain {program} --mesh auto:16 --json"),
-        )["mesh"]
-            .clone()
+        let line = format!("irc explain {program} --mesh auto:16 --json");
+        json_of(&sandbox, &line)["mesh"].take()
     };
     assert_eq!(chosen(heat("512, 512, 64"), "heat.json"), "x=4,y=4");
     assert_eq!(chosen(heat("64, 4096, 64"), "heat.json"), "x=1,y=16");
@@ -77,13 +70,8 @@ fn an_automatic_mesh_has_the_least_traffic_that_shares_the_work() {
 fn an_automatic_mesh_fits_the_devices_at_hand() {
     let sandbox = sandbox();
     for (prefix, devices) in [("", 1), ("mpirun -n 3", 3), ("CUDA_SIM_GPUS=4 $SIM", 4)] {
-        assert_eq!(
-            json_of(
-                &sandbox,
-                &format!("{prefix} irc bench program.json --mesh auto --json")
-            )["devices"],
-            devices
-        );
+        let line = format!("{prefix} irc bench program.json --mesh auto --json");
+        assert_eq!(json_of(&sandbox, &line)["devices"], devices);
     }
 }
 
@@ -109,21 +97,14 @@ fn a_profile_and_its_trace_cover_every_step_of_every_rank() {
     let in_loop = table
         .lines()
         .filter(|row| row.split_whitespace().contains(&"100") && row.contains("heat.json:"));
-    assert_eq!(
-        in_loop
-            .map(|row| row.split(' ').next().unwrap())
-            .collect_vec(),
-        ["exchange", "kernel"],
-        "{table}"
-    );
+    let kinds = in_loop.map(|row| row.split(' ').next().unwrap());
+    assert_eq!(kinds.collect_vec(), ["exchange", "kernel"], "{table}");
 
     let trace: Value = serde_json::from_slice(&sandbox.read("t/trace.json")).unwrap();
-    let halos = trace["traceEvents"]
-        .as_array()
-        .unwrap()
+    let events = trace["traceEvents"].as_array().unwrap();
+    let by_rank = events
         .iter()
-        .filter(|event| event["name"] == "exchange");
-    let by_rank = halos
+        .filter(|event| event["name"] == "exchange")
         .filter(|event| event["args"]["bytes"].as_u64() >= Some(2 * 16 * 16 * 8))
         .counts_by(|event| event["pid"].as_u64());
     assert_eq!(by_rank, [(Some(0), 100), (Some(1), 100)].into());
@@ -144,9 +125,9 @@ fn decode(file: Vec<u8>) -> (usize, usize, Vec<[u8; 3]>) {
 #[test]
 fn a_plot_shows_the_field_the_same_on_any_mesh() {
     let sandbox = sandbox();
-    sandbox.ok(&format!(
-        "irc run program.json {FILES} --plot; mpirun -n 4 irc run program.json {FILES} --mesh y=2 --plot result=a.png"
-    ));
+    let run = format!("irc run program.json {FILES}");
+    sandbox.ok(&format!("{run} --plot"));
+    sandbox.ok(&format!("mpirun -n 4 {run} --mesh y=2 --plot result=a.png"));
     assert_eq!(sandbox.read("out/result.png"), sandbox.read("a.png"));
     let (width, height, pixels) = decode(sandbox.read("a.png"));
     assert_eq!(width * 5, height * 7);
@@ -172,11 +153,9 @@ fn a_plot_takes_the_middle_slice_of_a_volume_and_draws_a_line_as_a_curve() {
     sandbox.write("program.json", program);
     sandbox.ok("irc run program.json --plot");
     let (width, height, pixels) = decode(sandbox.read("volume.png"));
-    assert!(
-        width / 2 == height
-            && pixels[0] != pixels[width - 1]
-            && pixels[..width] == pixels[width..2 * width]
-    );
+    assert_eq!(width / 2, height);
+    assert_ne!(pixels[0], pixels[width - 1]);
+    assert_eq!(pixels[..width], pixels[width..2 * width]);
     let (width, height, pixels) = decode(sandbox.read("line.png"));
     let filled = |x: usize| {
         (0..height)
@@ -193,11 +172,8 @@ fn a_long_loop_shows_its_progress_on_a_terminal() {
     let _run = sandbox.start(
         "TERM=xterm exec script --quiet --flush --command 'exec irc run endless.json' screen",
     );
-    let screen = || {
-        String::from_utf8_lossy(&std::fs::read(sandbox.path("screen")).unwrap_or_default())
-            .into_owned()
-    };
-    crate::support::wait_for("a progress bar", || {
-        screen().contains(" of 1000000000, ").then_some(())
+    wait_for("a progress bar", || {
+        let screen = std::fs::read(sandbox.path("screen")).ok()?;
+        String::from_utf8_lossy(&screen).find(" of 1000000000, ")
     });
 }

@@ -17,34 +17,19 @@ use crate::support::{check_each, files_in};
 #[test]
 fn solvers_are_tiled_in_time() {
     check_each(files_in("tests/programs/solvers"), |file| {
-        let text = fs::read_to_string(file)
-            .unwrap()
-            .replace("37, 45]", "2037, 1045]");
-        let program = Ast::from_json("solver.json", text.as_bytes()).unwrap();
-        let module = program
-            .desugar(Some(&Mesh::new([("x", 1), ("y", 1)]).unwrap()))
-            .unwrap();
-        let compiled = Arc::new(
-            Driver::default()
-                .compile(&module, Target::Cpu, None, &mut Vec::new())
-                .unwrap(),
-        );
-        let (want, untiled) = run(
-            &compiled,
-            Config {
-                time_tile: Some(1),
-                ..Config::new(Target::Cpu)
-            },
-        );
+        let text = fs::read_to_string(file).unwrap();
+        let one_device = Mesh::new([("x", 1), ("y", 1)]).unwrap();
+        let compiled = compile(&text.replace("37, 45]", "2037, 1045]"), Some(&one_device));
+        let config = Config {
+            time_tile: Some(1),
+            ..Config::new(Target::Cpu)
+        };
+        let (want, untiled) = run(&compiled, config);
         assert_eq!(untiled.count, 0);
 
         // A `while` has just one launch on the grid.
-        let repeats = compiled
-            .schedule
-            .main
-            .steps
-            .iter()
-            .filter(|step| matches!(step.action, Action::Repeat { .. }));
+        let steps = compiled.schedule.main.steps.iter();
+        let repeats = steps.filter(|step| matches!(step.action, Action::Repeat { .. }));
         let launches_a_step = repeats
             .flat_map(|step| step.blocks())
             .map(|body| body.steps.len() as u64)
@@ -67,6 +52,13 @@ fn solvers_are_tiled_in_time() {
     });
 }
 
+fn compile(text: &str, mesh: Option<&Mesh>) -> Arc<Compiled> {
+    let program = Ast::from_json("program.json", text.as_bytes()).unwrap();
+    let module = program.desugar(mesh).unwrap();
+    let compiled = Driver::default().compile(&module, Target::Cpu, None, &mut Vec::new());
+    Arc::new(compiled.unwrap())
+}
+
 fn run(compiled: &Arc<Compiled>, config: Config) -> (Vec<Vec<u8>>, Sweeps) {
     let runtime = Runtime::new(compiled.schedule.mesh.clone(), config).unwrap();
     (run_on(&runtime, compiled), runtime.sweeps())
@@ -76,16 +68,16 @@ fn run_on(runtime: &Runtime, compiled: &Arc<Compiled>) -> Vec<Vec<u8>> {
     let loaded = runtime.load(compiled.clone()).unwrap();
     let args = izip!(loaded.inputs(), 0..).map(|(decl, seed)| {
         let mut array = runtime.allocate(decl.clone()).unwrap();
+        let values = random(&decl.ty, seed);
         array
-            .write(Rank(0), &decl.ty.bounds(), random(&decl.ty, seed).bytes())
+            .write(Rank(0), &decl.ty.bounds(), values.bytes())
             .unwrap();
         array
     });
     let bytes = |array: &DeviceArray| {
-        let mut bytes = vec![0; array.ty().len() as usize * array.ty().dtype.size()];
-        array
-            .read(Rank(0), &array.ty().bounds(), &mut bytes)
-            .unwrap();
+        let ty = array.ty();
+        let mut bytes = vec![0; ty.bytes() as usize];
+        array.read(Rank(0), &ty.bounds(), &mut bytes).unwrap();
         bytes
     };
     loaded.call(args).unwrap().iter().map(bytes).collect_vec()
@@ -96,32 +88,28 @@ fn run_on(runtime: &Runtime, compiled: &Arc<Compiled>) -> Vec<Vec<u8>> {
 #[test]
 fn dead_fields_do_not_pile_up_behind_a_larger_launch() {
     let text = r#"{"version": 1, "outputs": ["raised", "end"],
-        "inputs": [{"name": "large", "dtype": "f64", "shape": [256, 256]}, {"name": "u", "dtype": "f64", "shape": [64, 64]}],
-        "nodes": [{"name": "raised", "op": "add", "args": ["large", 1]},
-                  {"name": "end", "op": "repeat", "args": ["u"], "count": 500, "body": {"params": ["step", "v"],
-                   "nodes": [{"name": "next", "op": "roll", "args": ["v"], "shift": 1, "axis": 0}], "results": ["next"]}}]}"#;
-    let module = Ast::from_json("piles.json", text.as_bytes())
-        .unwrap()
-        .desugar(None)
-        .unwrap();
-    let compiled = Arc::new(
-        Driver::default()
-            .compile(&module, Target::Cpu, None, &mut Vec::new())
-            .unwrap(),
-    );
+        "inputs": [{"name": "large", "dtype": "f64", "shape": [256, 256]},
+                   {"name": "u", "dtype": "f64", "shape": [64, 64]}],
+        "nodes": [
+          {"name": "raised", "op": "add", "args": ["large", 1]},
+          {"name": "end", "op": "repeat", "args": ["u"], "count": 500, "body": {
+            "params": ["step", "v"],
+            "nodes": [{"name": "next", "op": "roll", "args": ["v"], "shift": 1, "axis": 0}],
+            "results": ["next"]}}]}"#;
+    let compiled = compile(text, None);
     let config = Config {
         threads: Some(1),
         cache_bytes: Some(256 << 10),
         ..Config::new(Target::Cpu)
     };
-    let runtime = Runtime::new(module.mesh.clone(), config).unwrap();
+    let runtime = Runtime::new(compiled.schedule.mesh.clone(), config).unwrap();
     run_on(&runtime, &compiled);
     // All that the run allocated is now idle: the large array, a quarter as much again, and a few
     // fields.
     let large = 256 * 256 * 8;
+    let idle = runtime.idle_bytes();
     assert!(
-        (large..2 * large).contains(&runtime.idle_bytes()),
-        "{} bytes were allocated",
-        runtime.idle_bytes()
+        (large..2 * large).contains(&idle),
+        "{idle} bytes were allocated"
     );
 }

@@ -2,6 +2,7 @@
 
 use irc_ir::{ArrayType, DType, HostArray, Scalar};
 use irc_runtime::npy::encode_header;
+use itertools::izip;
 
 /// Floats in [0.1, 1), integers in [1, 100), and fair booleans.
 pub fn random(ty: &ArrayType, seed: u64) -> HostArray {
@@ -21,13 +22,11 @@ pub fn to_npy(array: &HostArray) -> Vec<u8> {
 /// Reads a file that irc wrote, and that must hold an array of this type.
 #[track_caller]
 pub fn from_npy(ty: &ArrayType, file: &[u8]) -> HostArray {
-    let data = file.strip_prefix(&encode_header(ty)[..]);
-    let header = || String::from_utf8_lossy(&file[..file.len().min(128)]);
-    HostArray::from_bytes(
-        ty.clone(),
-        data.unwrap_or_else(|| panic!("expected {ty}, found {}", header()))
-            .into(),
-    )
+    let Some(data) = file.strip_prefix(&encode_header(ty)[..]) else {
+        let header = String::from_utf8_lossy(&file[..file.len().min(128)]);
+        panic!("expected {ty}, found {header}");
+    };
+    HostArray::from_bytes(ty.clone(), data.into())
 }
 
 /// How nearly two floats must agree. Other dtypes must always be equal.
@@ -35,24 +34,16 @@ pub fn from_npy(ty: &ArrayType, file: &[u8]) -> HostArray {
 pub enum Match {
     /// To the bit, but for the payload of a NaN.
     Bits,
-    /// As after contracted multiply-adds, reordered sums or another maths library: within some
+    /// As after fused multiply-adds, reordered sums or another maths library: within some
     /// roundings of the value's size plus the array's typical size.
     Rounding,
 }
 
 /// Describes the first element that differs.
 pub fn compare(got: &HostArray, want: &HostArray, how: Match) -> Result<(), String> {
+    assert_eq!(got.ty(), want.ty());
     let dtype = want.ty().dtype;
-    let mut sizes: Vec<_> = want
-        .elements()
-        .map(|x| x.to_f64().abs())
-        .filter(|x| x.is_normal())
-        .collect();
-    sizes.sort_by(f64::total_cmp);
-    let typical = sizes
-        .get(sizes.len().saturating_sub(1) / 2)
-        .copied()
-        .unwrap_or(0.0);
+    let typical = typical_size(want);
     let tolerance = match dtype {
         DType::F64 => 1e-11,
         DType::F32 => 2e-5,
@@ -66,17 +57,19 @@ pub fn compare(got: &HostArray, want: &HostArray, how: Match) -> Result<(), Stri
             && (a - b).abs() <= tolerance * (b.abs() + typical);
         got == want || (dtype.is_float() && (is_near || (a.is_nan() && b.is_nan())))
     };
-    match want
-        .ty()
-        .bounds()
-        .points()
-        .find(|index| !agrees(got.at(index), want.at(index)))
-    {
-        Some(index) => Err(format!(
-            "at {index:?} is {}, not {}",
-            got.at(&index),
-            want.at(&index)
-        )),
-        None => Ok(()),
+    for (index, got, want) in izip!(want.ty().bounds().points(), got.elements(), want.elements()) {
+        if !agrees(got, want) {
+            return Err(format!("at {index:?} is {got}, not {want}"));
+        }
     }
+    Ok(())
+}
+
+/// The median magnitude of the elements that are normal numbers.
+fn typical_size(array: &HostArray) -> f64 {
+    let sizes = array.elements().map(|x| x.to_f64().abs());
+    let mut sizes: Vec<_> = sizes.filter(|size| size.is_normal()).collect();
+    sizes.sort_by(f64::total_cmp);
+    let middle = sizes.len().saturating_sub(1) / 2;
+    sizes.get(middle).copied().unwrap_or(0.0)
 }

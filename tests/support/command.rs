@@ -1,5 +1,6 @@
 //! Runs shell commands as a user would, in a folder of their own.
 
+use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io::{Read, Seek};
 use std::os::unix::fs::symlink;
@@ -21,6 +22,15 @@ pub const RANK: &str = "${OMPI_COMM_WORLD_RANK:-$PMI_RANK}";
 
 /// Before a command: it fails if it compiles for the CPU.
 pub const NO_LINKER: &str = "BEFORE_LINKING='exit 1'";
+
+/// Lets Open MPI run as root, and with more ranks than cores. Other launchers ignore these.
+const OPEN_MPI: [(&str, &str); 5] = [
+    ("OMPI_ALLOW_RUN_AS_ROOT", "1"),
+    ("OMPI_ALLOW_RUN_AS_ROOT_CONFIRM", "1"),
+    ("OMPI_MCA_rmaps_base_oversubscribe", "1"),
+    ("OMPI_MCA_mpi_yield_when_idle", "1"),
+    ("OMPI_MCA_hwloc_base_binding_policy", "none"),
+];
 
 /// Only a hang takes this long, even on a busy machine.
 const PATIENCE: Duration = Duration::from_secs(300);
@@ -62,69 +72,51 @@ impl Sandbox {
         outcome.stdout
     }
 
+    /// As [`ok`](Self::ok), for a line whose standard output must hold `text`.
+    #[track_caller]
+    pub fn prints(&self, line: &str, text: &str) {
+        let stdout = self.ok(line);
+        assert!(stdout.contains(text), "$ {line}\nno {text:?} in:\n{stdout}");
+    }
+
     /// As [`run`](Self::run), for a line that must fail with status 1, say all these things, and
     /// not panic.
     #[track_caller]
     pub fn refused(&self, line: &str, words: &[&str]) -> Outcome {
         let outcome = self.run(line);
-        assert!(
-            outcome.status.code() == Some(1) && !outcome.stderr.contains("panicked"),
-            "{outcome}"
-        );
-        words
-            .iter()
-            .for_each(|word| assert!(outcome.stderr.contains(word), "no {word:?} in:\n{outcome}"));
+        assert_eq!(outcome.status.code(), Some(1), "{outcome}");
+        assert!(!outcome.stderr.contains("panicked"), "{outcome}");
+        for word in words {
+            assert!(outcome.stderr.contains(word), "no {word:?} in:\n{outcome}");
+        }
         outcome
     }
 
     /// The names in a folder, hidden ones too, in order. A folder that is not there is empty.
     pub fn list(&self, folder: &str) -> Vec<String> {
-        let entries = fs::read_dir(self.path(folder))
-            .into_iter()
-            .flatten()
-            .flatten();
+        let Ok(entries) = fs::read_dir(self.path(folder)) else {
+            return Vec::new();
+        };
         entries
+            .flatten()
             .map(|entry| entry.file_name().into_string().unwrap())
             .sorted()
             .collect()
     }
 
     pub fn start(&self, line: &str) -> Running {
-        let llvm = Path::new(env!("MLIR_SYS_220_PREFIX"));
-        let ours = [
-            root().join("tests/support/bin"),
-            Path::new(IRC).with_file_name(""),
-            llvm.join("bin"),
-            root().join(".tools/wheels/nvidia/cuda_nvcc/bin"),
-        ];
-        let path = env::join_paths(
-            ours.into_iter()
-                .chain(env::split_paths(&env::var_os("PATH").unwrap())),
-        )
-        .unwrap();
         let streams = [(); 2].map(|()| tempfile::tempfile().unwrap());
         let child = Command::new("bash")
             .args(["-e", "-o", "pipefail", "-c", line])
             .current_dir(self.0.path())
-            .env("PATH", path)
+            .env("PATH", search_path())
             .env("SIM", root().join("tools/cuda-sim/run"))
             .env("IRC_CACHE_DIR", self.path("cache"))
             .env_remove("IRC_CACHE_SIZE")
             .env("LINK_LOG", self.path("links"))
             // A real GPU would change what `--target auto` means.
             .env("CUDA_VISIBLE_DEVICES", "")
-            .envs(
-                ["OMPI_ALLOW_RUN_AS_ROOT", "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM"]
-                    .map(|name| (name, "1")),
-            )
-            .envs(
-                [
-                    "OMPI_MCA_rmaps_base_oversubscribe",
-                    "OMPI_MCA_mpi_yield_when_idle",
-                ]
-                .map(|name| (name, "1")),
-            )
-            .env("OMPI_MCA_hwloc_base_binding_policy", "none")
+            .envs(OPEN_MPI)
             // Launchers that start at once race for a shared session folder.
             .env("OMPI_MCA_orte_tmpdir_base", self.0.path())
             .stdin(Stdio::null())
@@ -139,6 +131,17 @@ impl Sandbox {
             streams,
         }
     }
+}
+
+fn search_path() -> OsString {
+    let mut folders = vec![
+        root().join("tests/support/bin"),
+        Path::new(IRC).with_file_name(""),
+        Path::new(env!("MLIR_SYS_220_PREFIX")).join("bin"),
+        root().join(".tools/wheels/nvidia/cuda_nvcc/bin"),
+    ];
+    folders.extend(env::split_paths(&env::var_os("PATH").unwrap()));
+    env::join_paths(folders).unwrap()
 }
 
 /// A command under way. Dropping it ends it.
@@ -165,9 +168,8 @@ impl Running {
         });
         let [stdout, stderr] = self.streams.each_mut().map(|file| {
             let mut bytes = Vec::new();
-            file.rewind()
-                .and_then(|()| file.read_to_end(&mut bytes))
-                .unwrap();
+            file.rewind().unwrap();
+            file.read_to_end(&mut bytes).unwrap();
             String::from_utf8_lossy(&bytes).into_owned()
         });
         Outcome {
@@ -218,10 +220,7 @@ pub struct Outcome {
 
 impl std::fmt::Display for Outcome {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        write!(
-            f,
-            "$ {}\n{}{}{}",
-            self.line, self.stdout, self.stderr, self.status
-        )
+        writeln!(f, "$ {}", self.line)?;
+        write!(f, "{}{}{}", self.stdout, self.stderr, self.status)
     }
 }

@@ -16,10 +16,8 @@ pub const FILES: &str = "--input field=field.npy --output-dir out";
 
 /// 0, 1, 2… in row-major order.
 pub fn field(dtype: DType) -> HostArray {
-    HostArray::from_elements(
-        ArrayType::new(dtype, &[5, 7]),
-        (0..35).map(|k| Scalar::from(k).cast(dtype)),
-    )
+    let elements = (0..35).map(|k| Scalar::from(k).cast(dtype));
+    HostArray::from_elements(ArrayType::new(dtype, &[5, 7]), elements)
 }
 
 /// With `program.json` and `field.npy`.
@@ -33,14 +31,10 @@ pub fn sandbox() -> Sandbox {
 /// Checks the output in `folder`, and removes it.
 #[track_caller]
 pub fn assert_result(sandbox: &Sandbox, folder: &str) {
-    let result = from_npy(
-        field(DType::F64).ty(),
-        &sandbox.read(&format!("{folder}/result.npy")),
-    );
+    let file = sandbox.read(&format!("{folder}/result.npy"));
+    let result = from_npy(field(DType::F64).ty(), &file);
+    let got: Vec<_> = result.elements().map(Scalar::to_f64).collect();
     let wanted: Vec<_> = (0..35).map(|k| f64::from(2 * ((k + 28) % 35))).collect();
-    assert_eq!(
-        result.elements().map(Scalar::to_f64).collect::<Vec<_>>(),
-        wanted
-    );
+    assert_eq!(got, wanted);
     std::fs::remove_dir_all(sandbox.path(folder)).unwrap();
 }
