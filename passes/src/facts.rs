@@ -1,10 +1,11 @@
 //! What a forward walk can tell about each value cheaply: where it varies, what it reads, and what
 //! it costs.
 
+use irc_ir::schedule::OpCost;
 use irc_ir::{ArrayType, Builder, DType, Graph, Op, Scalar, ScalarOp, Value, ValueId};
 
 /// The work an element, in additions, from which storing a value beats computing it again.
-const COSTLY: u32 = 12;
+const COSTLY: u32 = OpCost::DIVISION.time;
 
 /// A view with this many times its operand's elements reads next to nothing for its size.
 const BROADCAST: i64 = 4;
@@ -170,9 +171,9 @@ fn work(op: ScalarOp, dtype: DType) -> u32 {
     match op {
         _ if dtype == DType::Bool => 0,
         Cast(_) | Bitcast(_) => 0,
-        Div | Rem | Sqrt | Rsqrt if dtype.is_float() => COSTLY,
-        _ if op.is_library_call() => COSTLY,
-        _ => 1,
+        // Index arithmetic, whose divisors are mostly constants.
+        Div | Rem if !dtype.is_float() => OpCost::SIMPLE.time,
+        _ => OpCost::of(op).time,
     }
 }
 

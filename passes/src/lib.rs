@@ -16,11 +16,12 @@ mod rewrite;
 mod sharding;
 mod simplify;
 mod split_scans;
+pub mod timing;
 mod transform;
 mod unroll_reductions;
 
-pub use pipeline::{Context, Options, Warning, optimize, pass_names, run_named};
-pub use plan::{PLAN_PASSES, plan, plan_until};
+pub use pipeline::{Context, Options, Warning, current_name, optimize, pass_names, run_named};
+pub use plan::{plan, plan_pass_names, plan_until};
 
 /// A digest of this crate's sources.
 pub const FINGERPRINT: &str = env!("IRC_FINGERPRINT");

@@ -12,10 +12,11 @@ use crate::fuse_multiply_add::fuse_multiply_add;
 use crate::sharding::propagate_sharding;
 use crate::simplify::simplify;
 use crate::split_scans::split_scans;
+use crate::timing::{VERIFICATION, timed};
 use crate::transform::transform;
 use crate::unroll_reductions::unroll_reductions;
 
-/// A pass is a plain function that never calls another pass.
+/// A pass is a plain function. It may borrow the rules of another, but only the driver runs passes.
 struct Pass {
     name: &'static str,
     run: fn(&Module, &mut Context) -> Result<Module>,
@@ -78,6 +79,13 @@ const PIPELINE: &[Pass] = &[
     },
 ];
 
+/// Former names of passes, graph and planning, which still work: `(former, current)`.
+const ALIASES: [(&str, &str); 3] = [
+    ("desugar", "canonicalize"),
+    ("contract", "fuse-multiply-add"),
+    ("schedule", "merge-kernels"),
+];
+
 /// The choices that a user may make for the compiler. None changes a result.
 #[derive(Clone, Debug, Default, Hash)]
 pub struct Options {
@@ -115,6 +123,12 @@ pub fn pass_names() -> impl Iterator<Item = &'static str> {
     PIPELINE.iter().map(|pass| pass.name)
 }
 
+/// The name that a pass now has, given that or a former one.
+pub fn current_name(name: &str) -> &str {
+    let alias = ALIASES.iter().find(|&&(former, _)| former == name);
+    alias.map_or(name, |&(_, current)| current)
+}
+
 /// Runs every graph pass. Each value of the result has a sharding.
 pub fn optimize(module: Module, options: &Options, warnings: &mut Vec<Warning>) -> Result<Module> {
     run(PIPELINE, module, &mut Context { options, warnings })
@@ -134,7 +148,7 @@ pub fn run_named(
 fn find(name: &str) -> Result<&'static Pass> {
     PIPELINE
         .iter()
-        .find(|pass| pass.name == name)
+        .find(|pass| pass.name == current_name(name))
         .ok_or_else(|| unknown("pass", name, pass_names()))
 }
 
@@ -155,15 +169,14 @@ fn run(
                 pass.name
             )));
         }
-        module = (pass.run)(&module, context)?;
+        module = timed(pass.name, || (pass.run)(&module, context))?;
         stage = pass.leaves;
-        verify(&module, stage).map_err(|faults| {
-            Error::new(format!(
-                "the pass {:?} left a faulty graph:\n{}\n{module}",
-                pass.name,
-                faults.join("\n")
+        timed(VERIFICATION, || verify(&module, stage)).map_err(|faults| {
+            let name = pass.name;
+            let faults = faults.join("\n");
+            Error::internal(format!(
+                "the pass {name:?} left a faulty graph:\n{faults}\n{module}"
             ))
-            .with_help("this is a fault in irc, not in the program")
         })?;
     }
     Ok(module)

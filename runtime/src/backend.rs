@@ -11,7 +11,7 @@
 use std::any::Any;
 use std::sync::Arc;
 
-use irc_ir::schedule::KernelId;
+use irc_ir::schedule::{KernelId, PerOperand};
 use irc_ir::{DType, Result, Shape};
 
 use crate::Compiled;
@@ -82,8 +82,7 @@ pub(crate) struct Dispatch<'a> {
     pub kernel: KernelId,
     /// As [`irc_ir::schedule::Kernel`]'s calling convention says.
     pub words: &'a [i64],
-    /// One for each operand.
-    pub frames: &'a [Frame],
+    pub frames: &'a Arc<PerOperand<Frame>>,
 }
 
 /// How an operand's indices relate to its buffer, for a backend that works out which calls touch

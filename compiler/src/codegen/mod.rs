@@ -1,9 +1,8 @@
 //! Turns a schedule's kernels into machine code, through MLIR.
 //!
-//! One emitter of a kernel's arithmetic serves both targets, and so do the analyses of what may be
-//! hoisted and where boundaries fold away. Only the loops and the memory accesses around it differ.
+//! One emitter of a kernel's arithmetic serves both targets, and so does the folding away of
+//! boundaries. Only the loops and the memory accesses around it differ.
 
-mod analysis;
 mod arithmetic;
 pub mod cpu;
 pub mod cuda;

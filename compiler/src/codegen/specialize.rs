@@ -1,21 +1,15 @@
 //! Folds a kernel's boundaries away in a part of its domain where they are decided.
 //!
-//! The *conditions* of a kernel are its `Within`s, the guards of its loads, and the turn that each
-//! wrapped index is on.
+//! The *conditions* of a kernel are its `Within`s, the guards of its loads, and the period that
+//! each wrapped index is in.
 
-use irc_ir::schedule::{Access, Expr, ExprId, Kernel};
-use irc_ir::{Affine, DType, IndexBox, Interval, Scalar, ScalarOp};
+use irc_ir::schedule::{Access, Expr, ExprId, Kernel, KernelBuilder};
+use irc_ir::{Affine, IndexBox, Interval, Scalar};
 use itertools::Itertools;
-use rustc_hash::FxHashMap;
-
-use super::analysis::{needed, store_inputs};
 
 /// An index that wraps more often than this is no boundary but a pattern, as in a tiling, and stays
 /// a modulo.
-const MOST_TURNS: i64 = 4;
-
-/// Where an expression that is dropped goes.
-const DEAD: ExprId = ExprId(u32::MAX);
+const MOST_WRAPS: i64 = 4;
 
 /// A part of a domain: the points whose index in each dimension lies in one of that dimension's
 /// intervals.
@@ -29,6 +23,13 @@ impl From<&IndexBox> for Zone {
 }
 
 impl Zone {
+    /// The part of a kernel's domain whose index along `dim` lies in `pieces`.
+    pub fn slab(kernel: &Kernel, dim: usize, pieces: Vec<Interval>) -> Self {
+        let mut zone = Self::from(&kernel.bounds());
+        zone.0[dim] = pieces;
+        zone
+    }
+
     /// Whether `i[dim]` lies in `range`, if that is the same throughout.
     fn decide(&self, dim: usize, range: Interval) -> Option<bool> {
         let pieces = || self.0[dim].iter();
@@ -42,27 +43,25 @@ impl Zone {
     }
 
     fn hull(&self) -> IndexBox {
-        self.0
-            .iter()
-            .map(|pieces| {
-                pieces
-                    .iter()
-                    .copied()
-                    .fold(Interval::default(), Interval::hull)
-            })
-            .collect()
+        let hull = |pieces: &Vec<Interval>| {
+            pieces
+                .iter()
+                .copied()
+                .fold(Interval::default(), Interval::hull)
+        };
+        self.0.iter().map(hull).collect()
     }
 }
 
 /// The ranges of `i[dim]` at whose ends some condition changes.
 fn conditions(kernel: &Kernel, dim: usize) -> Vec<Interval> {
     let bounds = kernel.bounds();
-    let turns = |index: &Affine| match index.period {
+    let periods = |index: &Affine| match index.period {
         Some(period)
-            if index.dim == Some(dim) && index.image(&bounds).len() / period < MOST_TURNS =>
+            if index.dim == Some(dim) && index.image(&bounds).len() / period < MOST_WRAPS =>
         {
-            let turns = index.image(&bounds).unwrap(period);
-            turns
+            let periods = index.image(&bounds).unwrap(period);
+            periods
                 .map(|(piece, moved)| index.preimage(piece.shift(moved)))
                 .collect()
         }
@@ -70,11 +69,11 @@ fn conditions(kernel: &Kernel, dim: usize) -> Vec<Interval> {
     };
     let ranges = kernel.exprs.iter().flat_map(|(expr, _)| match expr {
         Expr::Within { dim: along, range } if *along == dim => vec![*range],
-        Expr::Index(index) => turns(index),
+        Expr::Index(index) => periods(index),
         Expr::Load(access) => access
             .map
             .iter()
-            .flat_map(turns)
+            .flat_map(periods)
             .chain([access.guard[dim]])
             .collect(),
         _ => vec![],
@@ -139,168 +138,50 @@ pub(crate) fn specialize(kernel: &Kernel, zone: &Zone) -> Kernel {
 
 /// Also tells where each expression went, if it is still needed.
 pub(crate) fn specialize_and_trace(kernel: &Kernel, zone: &Zone) -> (Kernel, Vec<Option<ExprId>>) {
-    let mut folder = Folder {
-        zone,
-        hull: zone.hull(),
-        bounds: kernel.bounds(),
-        exprs: Vec::new(),
-        ids: FxHashMap::default(),
-    };
-    let mut moved = Vec::with_capacity(kernel.exprs.len());
-    for (expr, dtype) in &kernel.exprs {
-        moved.push(folder.fold(renumbered(expr, &moved), *dtype));
-    }
-    let (kernel, kept) = without_dead(&with_exprs(kernel, folder.exprs, &moved));
-    (
-        kernel,
-        moved
-            .iter()
-            .map(|id| Some(kept[id.index()]).filter(|&id| id != DEAD))
-            .collect(),
-    )
-}
-
-struct Folder<'a> {
-    zone: &'a Zone,
-    hull: IndexBox,
-    bounds: IndexBox,
-    exprs: Vec<(Expr, DType)>,
-    ids: FxHashMap<Expr, ExprId>,
-}
-
-impl Folder<'_> {
-    fn fold(&mut self, expr: Expr, dtype: DType) -> ExprId {
-        let expr = match expr {
-            Expr::Within { dim, range } => self
-                .zone
-                .decide(dim, range)
-                .map_or(expr, |it| Expr::Constant(it.into())),
-            Expr::Index(index) => Expr::Index(index.simplified(&self.hull)),
-            Expr::Load(access) => self
-                .access(access)
-                .map_or(Expr::Constant(Scalar::zero(dtype)), Expr::Load),
-            Expr::Apply(op, args) => match (self.shortcut(op, &args), self.constants(&args)) {
-                (Some(id), _) => return id,
-                // A library function folded here would differ in its last bits from the one that
-                // runs elsewhere.
-                (_, Some(values)) if !op.is_library_call() => Expr::Constant(op.eval(&values)),
-                _ => Expr::Apply(op, args),
+    let hull = zone.hull();
+    let bounds = kernel.bounds();
+    let mut builder = KernelBuilder::like(kernel);
+    let mut moved: Vec<ExprId> = Vec::with_capacity(kernel.exprs.len());
+    for id in kernel.expr_ids() {
+        let dtype = kernel.dtype(id);
+        builder.set_loc(kernel.source.of(id));
+        moved.push(
+            match kernel.expr(id).map_inputs(|input| moved[input.index()]) {
+                Expr::Within { dim, range } if let Some(holds) = zone.decide(dim, range) => {
+                    builder.constant(holds.into())
+                }
+                Expr::Index(index) => builder.intern(Expr::Index(index.simplified(&hull)), dtype),
+                Expr::Load(load) => match specialize_load(load, zone, &hull, &bounds) {
+                    Some(load) => builder.intern(Expr::Load(load), dtype),
+                    None => builder.constant(Scalar::zero(dtype)),
+                },
+                Expr::Apply(op, args) => builder.apply(op, &args, dtype),
+                expr => builder.intern(expr, dtype),
             },
-            Expr::Constant(_) | Expr::Step | Expr::Folded { .. } => expr,
-        };
-        *self.ids.entry(expr).or_insert_with_key(|expr| {
-            self.exprs.push((expr.clone(), dtype));
-            ExprId(self.exprs.len() as u32 - 1)
-        })
-    }
-
-    /// `None` if its guard holds nowhere.
-    fn access(&self, mut access: Access) -> Option<Access> {
-        let reading = self.hull.intersect(&access.guard);
-        access.map = access
-            .map
-            .iter()
-            .map(|index| index.simplified(&reading))
-            .collect();
-        for (dim, range) in access.guard.iter_mut().enumerate() {
-            match self.zone.decide(dim, *range) {
-                Some(true) => *range = self.bounds[dim],
-                Some(false) => return None,
-                None => {}
-            }
-        }
-        Some(access)
-    }
-
-    /// The argument that is the result, whatever the others are.
-    fn shortcut(&self, op: ScalarOp, args: &[ExprId]) -> Option<ExprId> {
-        let truth = |id| {
-            self.constant(id)
-                .filter(|it| it.dtype() == DType::Bool)
-                .map(|it| it.bits() != 0)
-        };
-        match op {
-            ScalarOp::Select if args[1] == args[2] => Some(args[1]),
-            ScalarOp::Select => truth(args[0]).map(|holds| args[if holds { 1 } else { 2 }]),
-            ScalarOp::And | ScalarOp::Or => {
-                let pick = |known: ExprId, other| {
-                    Some(if truth(known)? == (op == ScalarOp::Or) {
-                        known
-                    } else {
-                        other
-                    })
-                };
-                pick(args[0], args[1]).or_else(|| pick(args[1], args[0]))
-            }
-            _ => None,
-        }
-    }
-
-    fn constant(&self, id: ExprId) -> Option<Scalar> {
-        if let Expr::Constant(value) = self.exprs[id.index()].0 {
-            Some(value)
-        } else {
-            None
-        }
-    }
-
-    fn constants(&self, ids: &[ExprId]) -> Option<Vec<Scalar>> {
-        ids.iter().map(|&id| self.constant(id)).collect()
-    }
-}
-
-fn without_dead(kernel: &Kernel) -> (Kernel, Vec<ExprId>) {
-    let folded = kernel
-        .folds
-        .iter()
-        .flat_map(|fold| fold.inputs.iter().copied());
-    let mut moved = vec![DEAD; kernel.exprs.len()];
-    let mut exprs = Vec::new();
-    for id in needed(
-        kernel,
-        folded.chain(kernel.stores.iter().flat_map(store_inputs)),
-    ) {
-        moved[id.index()] = ExprId(exprs.len() as u32);
-        exprs.push((renumbered(kernel.expr(id), &moved), kernel.dtype(id)));
-    }
-    (with_exprs(kernel, exprs, &moved), moved)
-}
-
-pub(crate) fn renumbered(expr: &Expr, moved: &[ExprId]) -> Expr {
-    let mut expr = expr.clone();
-    match &mut expr {
-        Expr::Apply(_, args) => renumber(args.iter_mut(), moved),
-        Expr::Load(access) => renumber(access.shifts.iter_mut().map(|(_, shift)| shift), moved),
-        _ => {}
-    }
-    expr
-}
-
-/// `kernel` with other expressions, given where each of its own went.
-pub(crate) fn with_exprs(kernel: &Kernel, exprs: Vec<(Expr, DType)>, moved: &[ExprId]) -> Kernel {
-    let mut kernel = Kernel {
-        exprs,
-        product: None,
-        ..kernel.clone()
-    };
-    renumber(
-        kernel.folds.iter_mut().flat_map(|fold| &mut fold.inputs),
-        moved,
-    );
-    for store in &mut kernel.stores {
-        renumber(
-            store
-                .access
-                .shifts
-                .iter_mut()
-                .map(|(_, shift)| shift)
-                .chain([&mut store.value]),
-            moved,
         );
     }
-    kernel
+    builder.copy_roots(kernel, &moved);
+    let (special, kept) = builder.finish_live();
+    (special, moved.iter().map(|id| kept[id.index()]).collect())
 }
 
-fn renumber<'a>(ids: impl Iterator<Item = &'a mut ExprId>, moved: &[ExprId]) {
-    ids.for_each(|id| *id = moved[id.index()]);
+/// `None` if its guard holds nowhere in the zone, whose hull is `hull`.
+fn specialize_load(
+    mut load: Access,
+    zone: &Zone,
+    hull: &IndexBox,
+    bounds: &IndexBox,
+) -> Option<Access> {
+    let reading = hull.intersect(&load.guard);
+    for index in load.map.iter_mut() {
+        *index = index.simplified(&reading);
+    }
+    for (dim, range) in load.guard.iter_mut().enumerate() {
+        match zone.decide(dim, *range) {
+            Some(true) => *range = bounds[dim],
+            Some(false) => return None,
+            None => {}
+        }
+    }
+    Some(load)
 }

@@ -154,7 +154,7 @@ impl Driver {
         warnings: &mut Vec<Warning>,
     ) -> Result<Schedule> {
         let optimized = irc_passes::optimize(module.clone(), &self.options_for(module), warnings)?;
-        irc_passes::plan(&optimized, target, &self.options)
+        irc_passes::plan(&optimized, target, &self.options, warnings)
     }
 
     /// The schedule's kernels as text.

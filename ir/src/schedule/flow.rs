@@ -69,7 +69,7 @@ impl Flow<'_> {
             runs.multi_cartesian_product().map(|runs| Piece {
                 owner: owner(&runs),
                 from: runs.iter().map(|run| run.range).collect(),
-                to: runs.iter().map(|run| run.range.shift(run.turn)).collect(),
+                to: runs.iter().map(|run| run.range.shift(run.wrap)).collect(),
             })
         };
         self.wanted(reader)
@@ -158,17 +158,17 @@ impl Flow<'_> {
         } else {
             wanted.intersect(source)
         };
-        let by_block = |(range, turn): (Interval, i64)| {
+        let by_block = |(range, wrap): (Interval, i64)| {
             let blocks = cut.block_of(self.mesh, range.lo)..=cut.block_of(self.mesh, range.hi - 1);
             blocks.map(move |block| Run {
                 block,
                 range: range.intersect(cut.block(self.mesh, block)),
-                turn,
+                wrap,
             })
         };
         let images = wanted
             .unwrap(cut.extent)
-            .map(|(range, turn)| (range.intersect(source), turn));
+            .map(|(range, wrap)| (range.intersect(source), wrap));
         images
             .filter(|(range, _)| !range.is_empty())
             .flat_map(by_block)
@@ -176,12 +176,13 @@ impl Flow<'_> {
     }
 }
 
-/// Indices of one block of a dimension, wanted `turn` away from where they lie.
+/// Indices of one block of a dimension, wanted `wrap` away from where they lie: a whole number of
+/// periods.
 #[derive(Clone)]
 struct Run {
     block: i64,
     range: Interval,
-    turn: i64,
+    wrap: i64,
 }
 
 #[cfg(test)]

@@ -3,20 +3,24 @@
 //! # Calling convention
 //!
 //! A kernel takes 64-bit words: `lo` and `hi` for each dimension of the box; the step number of the
-//! enclosing `repeat`; for each operand, the address where its global index 0 would lie, which may
-//! be outside the buffer; and for each of its [`bounded`](Kernel::bounded) dimensions, `lo` and
-//! `hi` of the indices that the device holds. Everything else is a constant, so one binary serves
-//! every device, thread and cache tile.
+//! enclosing `repeat`; for each operand, loaded ones first, the address where its global index 0
+//! would lie, which may be outside the buffer; and for each of its [`bounded`](Kernel::bounded)
+//! dimensions, `lo` and `hi` of the indices that the device holds. Everything else is a constant,
+//! so one binary serves every device, thread and cache tile.
 //!
 //! The box lies within the domain. Only a reduction is called on an empty box, and then only
 //! reduced dimensions are empty.
+
+use std::hash::{Hash, Hasher};
 
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
-use super::Layout;
-use crate::{Affine, Combiner, DType, IndexBox, IndexMap, Interval, Scalar, ScalarOp, Shape};
+use super::{Alias, Layout, OperandId, PerOperand};
+use crate::{
+    Affine, Combiner, DType, IndexBox, IndexMap, Interval, Scalar, ScalarOp, Shape, SourceLoc,
+};
 
 /// A position in [`Kernel::exprs`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
@@ -31,9 +35,8 @@ impl ExprId {
 /// An element of an operand, as a function of `i`.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Access {
-    /// A position in [`Kernel::operands`].
-    pub operand: usize,
-    /// An index that keeps a period wraps in the kernel; those served by ghost cells have lost
+    pub operand: OperandId,
+    /// An index that keeps a period wraps in the kernel; those that read ghost cells have lost
     /// theirs.
     pub map: IndexMap,
     /// `i64` values added, wrapping on overflow, to some of those indices. If a sum falls outside
@@ -42,6 +45,23 @@ pub struct Access {
     /// For `i` outside this box of the domain, memory must not be touched, and a load may give
     /// anything.
     pub guard: IndexBox,
+}
+
+impl Access {
+    /// One that every point of `guard` makes, at an index known before the kernel runs.
+    pub fn new(operand: OperandId, map: IndexMap, guard: IndexBox) -> Self {
+        Self {
+            operand,
+            map,
+            shifts: Vec::new(),
+            guard,
+        }
+    }
+
+    /// Whether the index along `dim` of the operand is known only at run time.
+    pub fn is_shifted(&self, dim: usize) -> bool {
+        self.shifts.iter().any(|&(shifted, _)| shifted == dim)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -83,6 +103,25 @@ impl Expr {
             | Expr::Folded { .. } => SmallVec::new(),
         }
     }
+
+    /// The same expression of other inputs.
+    pub fn map_inputs(&self, replace: impl Fn(ExprId) -> ExprId) -> Self {
+        let mut expr = self.clone();
+        match &mut expr {
+            Expr::Apply(_, args) => args.iter_mut().for_each(|arg| *arg = replace(*arg)),
+            Expr::Load(access) => {
+                for (_, shift) in &mut access.shifts {
+                    *shift = replace(*shift);
+                }
+            }
+            Expr::Constant(_)
+            | Expr::Step
+            | Expr::Index(_)
+            | Expr::Within { .. }
+            | Expr::Folded { .. } => {}
+        }
+        expr
+    }
 }
 
 /// A tuple of expressions, combined along the dimensions that the kernel's [`Walk`] names.
@@ -102,6 +141,18 @@ pub struct Store {
     /// In a reduction: made once for each *row*, the points that differ only in reduced dimensions.
     /// Neither its place nor its value then depends on those.
     pub per_row: bool,
+}
+
+impl Store {
+    /// The same store of other expressions.
+    pub fn map_inputs(&self, replace: impl Fn(ExprId) -> ExprId) -> Self {
+        let mut store = self.clone();
+        store.value = replace(store.value);
+        for (_, shift) in &mut store.access.shifts {
+            *shift = replace(*shift);
+        }
+        store
+    }
 }
 
 /// How the points of the box depend on each other.
@@ -140,6 +191,35 @@ pub struct Product {
     pub k: usize,
 }
 
+/// The lines of the user's source that a kernel comes from. They change nothing that it computes,
+/// so all maps compare and hash as equal.
+#[derive(Clone, Debug, Default)]
+pub struct SourceMap {
+    /// The op that the kernel was made for.
+    pub kernel: SourceLoc,
+    pub(super) exprs: Vec<SourceLoc>,
+}
+
+impl SourceMap {
+    /// The place of an expression, or the kernel's if it has none of its own.
+    pub fn of(&self, id: ExprId) -> &SourceLoc {
+        let own = self.exprs.get(id.index()).filter(|loc| loc.is_known());
+        own.unwrap_or(&self.kernel)
+    }
+}
+
+impl PartialEq for SourceMap {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
+}
+
+impl Eq for SourceMap {}
+
+impl Hash for SourceMap {
+    fn hash<H: Hasher>(&self, _: &mut H) {}
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Kernel {
     /// The domain's extents. It may have no dimensions.
@@ -147,12 +227,10 @@ pub struct Kernel {
     /// The extents of the largest shard, as a hint: a box is usually smaller, and with deep halos a
     /// little larger.
     pub shard: Shape,
-    /// Those that it loads, then those that it stores. None is both, and none overlaps another but
-    /// as `aliases` say. Several stores may go to disjoint parts of one operand.
-    pub operands: Vec<Layout>,
-    /// `(loaded, stored)` operands that may be one buffer. Each point then loads only the element
-    /// that it stores, and must do so first, and once.
-    pub aliases: Vec<(usize, usize)>,
+    /// Empty until the `merge-kernels` pass. No operand overlaps another but as `aliases` say.
+    /// Several stores may go to disjoint parts of one operand.
+    pub operands: PerOperand<Layout>,
+    pub aliases: Vec<Alias>,
     /// Each after those that it reads, with their dtypes. All are live.
     pub exprs: Vec<(Expr, DType)>,
     pub folds: Vec<Fold>,
@@ -160,9 +238,32 @@ pub struct Kernel {
     pub walk: Walk,
     /// If set, the runtime calls a library in place of the kernel where it has one.
     pub product: Option<Product>,
+    /// Only code generation reads it, so it is not saved.
+    #[serde(skip)]
+    pub source: SourceMap,
 }
 
 impl Kernel {
+    /// One that computes nothing yet.
+    pub fn new(shape: Shape, shard: Shape, walk: Walk) -> Self {
+        Self {
+            shape,
+            shard,
+            operands: PerOperand::default(),
+            aliases: Vec::new(),
+            exprs: Vec::new(),
+            folds: Vec::new(),
+            stores: Vec::new(),
+            walk,
+            product: None,
+            source: SourceMap::default(),
+        }
+    }
+
+    pub fn expr_ids(&self) -> impl Iterator<Item = ExprId> + use<> {
+        (0..self.exprs.len() as u32).map(ExprId)
+    }
+
     pub fn expr(&self, id: ExprId) -> &Expr {
         &self.exprs[id.index()].0
     }
@@ -176,13 +277,30 @@ impl Kernel {
     }
 
     pub fn loads(&self) -> impl Iterator<Item = &Access> + Clone {
-        self.exprs.iter().filter_map(|(expr, _)| {
-            if let Expr::Load(access) = expr {
-                Some(access)
-            } else {
-                None
-            }
+        self.exprs.iter().filter_map(|(expr, _)| match expr {
+            Expr::Load(access) => Some(access),
+            _ => None,
         })
+    }
+
+    pub fn loads_mut(&mut self) -> impl Iterator<Item = &mut Access> {
+        self.exprs.iter_mut().filter_map(|(expr, _)| match expr {
+            Expr::Load(access) => Some(access),
+            _ => None,
+        })
+    }
+
+    /// Gives the kernel one loaded operand for each distinct answer of `source_of`, which may also
+    /// change the load. Returns the answers, in the order of those operands.
+    pub fn rebind_loads<T: PartialEq>(
+        &mut self,
+        mut source_of: impl FnMut(&mut Access) -> T,
+    ) -> Vec<T> {
+        let mut sources = PerOperand::default();
+        for load in self.loads_mut() {
+            load.operand = sources.intern_loaded(source_of(load));
+        }
+        sources.loaded
     }
 
     /// Loads, then stores.
@@ -191,18 +309,12 @@ impl Kernel {
             .chain(self.stores.iter().map(|store| &store.access))
     }
 
-    pub fn writes(&self, operand: usize) -> bool {
-        self.stores
-            .iter()
-            .any(|store| store.access.operand == operand)
-    }
-
     pub fn reads_step(&self) -> bool {
         self.exprs.iter().any(|(expr, _)| *expr == Expr::Step)
     }
 
     /// Each `(operand, dimension)` that some access shifts, in increasing order.
-    pub fn bounded(&self) -> Vec<(usize, usize)> {
+    pub fn bounded(&self) -> Vec<(OperandId, usize)> {
         let shifted = self
             .accesses()
             .flat_map(|access| access.shifts.iter().map(|&(dim, _)| (access.operand, dim)));
@@ -215,12 +327,23 @@ impl Kernel {
         2 * self.shape.len()
     }
 
-    /// The position of an operand's address among the argument words. The bounds follow the last.
-    pub fn address_word(&self, operand: usize) -> usize {
-        self.step_word() + 1 + operand
+    /// The position of an operand's address among the argument words.
+    pub fn address_word(&self, operand: OperandId) -> usize {
+        self.step_word() + 1 + self.operands.position(operand)
+    }
+
+    /// The position of `lo` of what the device holds along a [`bounded`](Self::bounded) dimension.
+    /// `hi` follows it.
+    pub fn bounds_word(&self, operand: OperandId, dim: usize) -> usize {
+        let position = self.bounded().binary_search(&(operand, dim));
+        self.first_bounds_word() + 2 * position.expect("an access shifts the dimension")
+    }
+
+    fn first_bounds_word(&self) -> usize {
+        self.step_word() + 1 + self.operands.len()
     }
 
     pub fn word_count(&self) -> usize {
-        self.address_word(self.operands.len()) + 2 * self.bounded().len()
+        self.first_bounds_word() + 2 * self.bounded().len()
     }
 }

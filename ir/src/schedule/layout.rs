@@ -24,6 +24,11 @@ impl Margins {
         izip!(&mut self.0, &other.0).for_each(|(a, b)| *a = (a.0.max(b.0), a.1.max(b.1)));
     }
 
+    /// Whether each side is at least as wide as `other`'s.
+    pub fn covers(&self, other: &Self) -> bool {
+        izip!(&self.0, &other.0).all(|(a, b)| a.0 >= b.0 && a.1 >= b.1)
+    }
+
     /// `self + times · other`.
     pub fn plus(&self, times: i64, other: &Self) -> Self {
         Self(
@@ -87,10 +92,8 @@ impl Layout {
                 index
             }
         };
-        -(0..held.len())
-            .map(|dim| first(dim) * self.strides[dim])
-            .sum::<i64>()
-            * self.dtype.size() as i64
+        let start: Shape = (0..held.len()).map(first).collect();
+        -self.offset(&start)
     }
 
     /// The bytes from global index 0 to `index`.
@@ -177,7 +180,10 @@ impl ArrayDecl {
         } = &self.layout;
         let theirs = &other.layout;
         let rows_start_at_zero = || {
-            matches!(&self.placement, Placement::Owned(cuts) if cuts.0.last().is_none_or(|cut| !cut.is_split()))
+            let Placement::Owned(cuts) = &self.placement else {
+                return false;
+            };
+            cuts.0.last().is_none_or(|cut| !cut.is_split())
                 && margins.0.last().is_none_or(|&(low, _)| low == 0)
         };
         (&self.ty, &self.placement) == (&other.ty, &other.placement)

@@ -1,6 +1,6 @@
 //! How much memory a schedule needs.
 
-use super::{Action, ArrayId, Block, Buffering, Rounds, Schedule, Step};
+use super::{Action, ArrayId, Block, Buffering, Output, Schedule, Step};
 
 impl Schedule {
     /// The most bytes of arrays that one device holds at once, if the caller gives up the inputs.
@@ -21,30 +21,32 @@ impl Schedule {
         let mut peak = live;
         for step in &block.steps {
             let made = self.bytes(&step.defines());
-            let peaks = step.blocks().into_iter().map(|inner| self.peak_in(inner));
-            let inner = match &step.action {
-                Action::Repeat {
-                    rounds:
-                        Some(Rounds {
-                            depth,
-                            tail: Some(tail),
-                        }),
-                    ..
-                } => Some(peaks.fold(
-                    self.bytes(&tail.handed).saturating_mul(*depth as u64),
-                    u64::saturating_add,
-                )),
-                _ => peaks.max(),
-            };
-            peak = peak.max(
-                live.saturating_sub(self.bytes(&taken_over(step)))
-                    .saturating_add(inner.unwrap_or(made)),
-            );
+            let untouched = live.saturating_sub(self.bytes(&taken_over(step)));
+            let working = self.peak_within(step).unwrap_or(made);
+            peak = peak.max(untouched.saturating_add(working));
             live = live
                 .saturating_add(made)
                 .saturating_sub(self.bytes(&step.last_uses));
         }
         peak
+    }
+
+    /// The peak while the step's blocks run, if it has any.
+    fn peak_within(&self, step: &Step) -> Option<u64> {
+        let peaks = step.blocks().into_iter().map(|inner| self.peak_in(inner));
+        if let Action::Repeat {
+            rounds: Some(rounds),
+            ..
+        } = &step.action
+            && let Some(tail) = &rounds.tail
+        {
+            // The live-outs of every step of a round wait for the tail.
+            let waiting = self
+                .bytes(&tail.live_outs)
+                .saturating_mul(rounds.depth as u64);
+            return Some(peaks.fold(waiting, u64::saturating_add));
+        }
+        peaks.max()
     }
 }
 
@@ -52,18 +54,11 @@ impl Schedule {
 fn taken_over(step: &Step) -> Vec<ArrayId> {
     let mut arrays = match &step.action {
         Action::Launch(launch) => {
-            let source = |buffer| {
-                if let Buffering::Reuse(array) | Buffering::Update(array) = buffer {
-                    Some(array)
-                } else {
-                    None
-                }
+            let source = |output: &Output| match output.buffer {
+                Buffering::Reuse(array) | Buffering::Update(array) => Some(array),
+                Buffering::Fresh | Buffering::Partial => None,
             };
-            launch
-                .outputs
-                .iter()
-                .filter_map(|output| source(output.buffer))
-                .collect()
+            launch.outputs.iter().filter_map(source).collect()
         }
         Action::Exchange(_) => Vec::new(),
         Action::Reshape { from, .. } => vec![*from],

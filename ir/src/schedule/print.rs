@@ -6,7 +6,7 @@ use itertools::Itertools;
 
 use super::{
     Access, Action, ArrayId, Block, Buffering, Count, Exchange, Expr, ExprId, Kernel, KernelId,
-    Launch, Margins, Placement, Schedule, Step, Transfer, Walk,
+    Launch, Margins, OperandId, Placement, Schedule, Step, Transfer, Walk,
 };
 use crate::{Mesh, Partition};
 
@@ -19,6 +19,15 @@ impl Display for ArrayId {
 impl Display for ExprId {
     fn fmt(&self, f: &mut Formatter) -> fmt::Result {
         write!(f, "e{}", self.0)
+    }
+}
+
+impl Display for OperandId {
+    fn fmt(&self, f: &mut Formatter) -> fmt::Result {
+        match self {
+            Self::Loaded(position) => write!(f, "in{position}"),
+            Self::Stored(position) => write!(f, "out{position}"),
+        }
     }
 }
 
@@ -178,9 +187,10 @@ impl Schedule {
                 Buffering::Update(array) => format!(" updating {array}"),
             };
         }
-        text + &launch
-            .served
-            .map_or(String::new(), |array| format!(" serving {array}"))
+        if let Some(array) = launch.owner_masked {
+            text += &format!(" owner-masked {array}");
+        }
+        text
     }
 
     fn exchange_lines(&self, exchange: &Exchange) -> Vec<String> {
@@ -200,13 +210,8 @@ impl Schedule {
                 }
                 Transfer::Halo { array, halo } => {
                     let corners = if halo.corners { " corners" } else { "" };
-                    for (dim, (low, high)) in halo
-                        .widths
-                        .0
-                        .iter()
-                        .enumerate()
-                        .filter(|(_, widths)| **widths != (0, 0))
-                    {
+                    let widths = halo.widths.0.iter().enumerate();
+                    for (dim, (low, high)) in widths.filter(|(_, widths)| **widths != (0, 0)) {
                         let ends = if halo.periodic[dim] {
                             "periodic"
                         } else {
@@ -236,7 +241,7 @@ impl Kernel {
             format!(" if in {}", access.guard)
         };
         format!(
-            "#{}[{}]{guard}",
+            "{}[{}]{guard}",
             access.operand,
             access.map.iter().enumerate().map(index).format(", ")
         )
@@ -261,10 +266,10 @@ impl Display for Kernel {
             (_, Walk::Ordered { dims }) => write!(f, "ordered dims={dims:?}"),
         }?;
         writeln!(f, " {:?} {{", self.shape)?;
-        for (k, layout) in self.operands.iter().enumerate() {
+        for (operand, layout) in self.operands.ids().zip(self.operands.iter()) {
             writeln!(
                 f,
-                "  #{k}: {} strides={:?} align={}",
+                "  {operand}: {} strides={:?} align={}",
                 layout.dtype, layout.strides, layout.align
             )?;
         }

@@ -1,14 +1,11 @@
 //! Finds each array's last use, and the launches that can write over an operand.
 
 use irc_ir::schedule::{
-    Action, ArrayId, Block, Buffering, Exchange, Expr, Kernel, Launch, Schedule, Step, Transfer,
-    Walk,
+    Action, Alias, ArrayId, Block, Buffering, Exchange, Expr, Hazard, Kernel, Launch, OperandId,
+    Schedule, Step, Walk,
 };
-use itertools::{Itertools, izip};
+use itertools::izip;
 use rustc_hash::FxHashSet;
-
-use super::declare;
-use super::updates::{Hazard, hazard};
 
 pub(super) fn assign_buffers(schedule: &mut Schedule) {
     let mut main = std::mem::take(&mut schedule.main);
@@ -18,29 +15,26 @@ pub(super) fn assign_buffers(schedule: &mut Schedule) {
 
 /// Returns the arrays of enclosing blocks that this one reads.
 fn assign_in(schedule: &mut Schedule, block: &mut Block) -> FxHashSet<ArrayId> {
-    block.steps = std::mem::take(&mut block.steps)
-        .into_iter()
-        .flat_map(|step| protect_update(schedule, step))
-        .collect();
-    let own: FxHashSet<_> = block
-        .steps
-        .iter()
-        .flat_map(Step::defines)
-        .chain(block.params.iter().copied())
-        .collect();
+    for mut step in std::mem::take(&mut block.steps) {
+        if let Action::Launch(launch) = &mut step.action
+            && let Some(copy) = protect_update(schedule, launch)
+        {
+            block
+                .steps
+                .push(Step::new(Action::Exchange(copy), &step.loc));
+        }
+        block.steps.push(step);
+    }
+    let own: FxHashSet<_> = block.own_arrays().collect();
     let mut live: FxHashSet<_> = block.results.iter().copied().collect();
     for step in block.steps.iter_mut().rev() {
-        let nested = step
-            .blocks_mut()
-            .into_iter()
-            .flat_map(|inner| assign_in(schedule, inner))
-            .collect_vec();
-        let touched = [step.reads(), step.defines(), nested].concat();
-        step.last_uses = touched
-            .into_iter()
-            .filter(|&array| live.insert(array) && own.contains(&array))
-            .sorted()
-            .collect();
+        let mut touched = [step.reads(), step.defines()].concat();
+        for inner in step.blocks_mut() {
+            touched.extend(assign_in(schedule, inner));
+        }
+        touched.retain(|&array| live.insert(array) && own.contains(&array));
+        touched.sort();
+        step.last_uses = touched;
         if let Action::Launch(launch) = &mut step.action {
             reuse_inputs(schedule, launch, &step.last_uses);
         }
@@ -49,29 +43,20 @@ fn assign_in(schedule: &mut Schedule, block: &mut Block) -> FxHashSet<ArrayId> {
 }
 
 /// An update in place must not change what its own kernel has yet to read. If it might, it works on
-/// a copy.
-fn protect_update(schedule: &mut Schedule, mut step: Step) -> Vec<Step> {
-    let Action::Launch(launch) = &mut step.action else {
-        return vec![step];
-    };
-    let from = match hazard(schedule, launch) {
-        None => return vec![step],
-        Some(Hazard::OwnElement(input)) => {
-            let kernel = &mut schedule.kernels[launch.kernel.0];
-            kernel
-                .aliases
-                .push((input, kernel.stores[0].access.operand));
-            return vec![step];
+/// a copy, and this returns the exchange that makes it.
+fn protect_update(schedule: &mut Schedule, launch: &mut Launch) -> Option<Exchange> {
+    match schedule.hazard(launch)? {
+        Hazard::OwnElement(alias) => {
+            schedule.kernels[launch.kernel.0].aliases.push(alias);
+            None
         }
-        Some(Hazard::NeedsCopy(base)) => base,
-    };
-    let to = declare(schedule, schedule.array(from).clone());
-    launch.outputs[0].buffer = Buffering::Update(to);
-    let copy = Exchange {
-        transfers: vec![Transfer::Copy { from, to }],
-        group: None,
-    };
-    vec![Step::new(Action::Exchange(copy), &step.loc), step]
+        Hazard::NeedsCopy(base) => {
+            let decl = schedule.array(base).clone();
+            let copy = schedule.add_array(decl.ty, decl.placement);
+            launch.outputs[0].buffer = Buffering::Update(copy);
+            Some(Exchange::copy(base, copy))
+        }
+    }
 }
 
 /// Writing over a line that was just read spares the cache from fetching another.
@@ -80,26 +65,21 @@ fn reuse_inputs(schedule: &mut Schedule, launch: &mut Launch, last_uses: &[Array
     if !is_one_sweep(kernel) || kernel.stores.len() != launch.outputs.len() {
         return;
     }
-    for (store, output) in izip!(&kernel.stores, &mut launch.outputs)
-        .filter(|(store, output)| output.buffer == Buffering::Fresh && !store.per_row)
-    {
-        let suits = |&(input, array): &(usize, &ArrayId)| {
-            let loads = kernel.exprs.iter().filter_map(|(expr, _)| {
-                if let Expr::Load(load) = expr {
-                    Some(load)
-                } else {
-                    None
-                }
-            });
+    for (store, output) in izip!(&kernel.stores, &mut launch.outputs) {
+        if output.buffer != Buffering::Fresh || store.per_row {
+            continue;
+        }
+        let suits = |&(operand, array): &(OperandId, &ArrayId)| {
+            let mut loads = kernel.loads().filter(|load| load.operand == operand);
             last_uses.contains(array)
                 && schedule.arrays[array.index()] == schedule.arrays[output.array.index()]
-                && kernel.aliases.iter().all(|&(taken, _)| taken != input)
-                && loads
-                    .filter(|load| load.operand == input)
-                    .all(|load| load.map.is_identity() && load.shifts.is_empty())
+                && kernel.aliases.iter().all(|alias| alias.loaded != operand)
+                && loads.all(|load| load.map.is_identity() && load.shifts.is_empty())
         };
-        if let Some((input, &array)) = launch.inputs.iter().enumerate().find(suits) {
-            kernel.aliases.push((input, store.access.operand));
+        let mut inputs = izip!((0..).map(OperandId::Loaded), &launch.inputs);
+        if let Some((loaded, &array)) = inputs.find(suits) {
+            let stored = store.access.operand;
+            kernel.aliases.push(Alias { loaded, stored });
             output.buffer = Buffering::Reuse(array);
         }
     }
@@ -107,20 +87,16 @@ fn reuse_inputs(schedule: &mut Schedule, launch: &mut Launch, last_uses: &[Array
 
 /// Whether each point is visited once.
 fn is_one_sweep(kernel: &Kernel) -> bool {
-    let is_folded = |id| matches!(kernel.expr(id), Expr::Folded { .. });
-    let mut used = kernel
-        .exprs
-        .iter()
-        .flat_map(|(expr, _)| expr.inputs())
-        .chain(kernel.folds.iter().flat_map(|fold| fold.inputs.clone()));
     match kernel.walk {
         Walk::Parallel => true,
         Walk::Reduce { .. } => {
-            !used.any(is_folded)
-                && kernel
-                    .stores
-                    .iter()
-                    .all(|store| store.per_row || !is_folded(store.value))
+            let computed = kernel.exprs.iter().flat_map(|(expr, _)| expr.inputs());
+            let folded = kernel.folds.iter().flat_map(|fold| &fold.inputs).copied();
+            let at_points = kernel.stores.iter().filter(|store| !store.per_row);
+            let mut used = computed
+                .chain(folded)
+                .chain(at_points.map(|store| store.value));
+            !used.any(|id| matches!(kernel.expr(id), Expr::Folded { .. }))
         }
         Walk::Scan { .. } | Walk::Ordered { .. } => false,
     }

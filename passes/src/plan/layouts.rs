@@ -1,156 +1,143 @@
-//! Lays arrays out in memory, and gives each kernel its operands' strides.
+//! Lays arrays out in memory.
 //!
-//! All arrays of one dtype and partition get one layout. So loop state swaps buffers freely, and a
+//! All arrays of one dtype and placement get one layout. So loop state swaps buffers freely, and a
 //! result can be passed back as the argument that it replaces without a copy.
 
 use irc_ir::schedule::{
-    Action, ArrayDecl, ArrayId, Block, Kernel, KernelId, Layout, Margins, Placement, Schedule,
-    Target, Transfer,
+    Action, ArrayDecl, ArrayId, Block, Launch, Layout, Margins, Placement, Schedule, TargetInfo,
+    Transfer,
 };
 use irc_ir::{DType, Mesh};
-use itertools::izip;
+use itertools::{Itertools, izip};
 use rustc_hash::FxHashMap;
-
-const CACHE_LINE: i64 = 64;
 
 /// Rows shorter than this many aligned units are not padded.
 const SHORTEST_PADDED_ROW: i64 = 4;
 
-struct Wishes {
+const PAGE: i64 = 4096;
+
+pub(super) fn assign_layouts(schedule: &mut Schedule) {
+    let mut survey = Survey {
+        schedule,
+        classes: FxHashMap::default(),
+    };
+    survey.block(&schedule.main, 1);
+    let mut classes = survey.classes;
+    for decl in &mut schedule.arrays {
+        let needs = Needs::of(&mut classes, decl);
+        decl.layout = lay_out(schedule.target.info(), &schedule.mesh, decl, needs);
+    }
+}
+
+/// What the steps ask of the layout that a class of arrays shares.
+struct Needs {
     margins: Margins,
     /// A reshape is free only without gaps.
     is_reshaped: bool,
 }
 
-pub(super) fn assign_layouts(schedule: &mut Schedule) {
-    let class = |decl: &ArrayDecl| (decl.ty.dtype, decl.placement.clone());
-    let none = |decl: &ArrayDecl| {
-        (
-            class(decl),
-            Wishes {
-                margins: Margins::none(decl.ty.ndim()),
-                is_reshaped: false,
-            },
-        )
-    };
-    let mut wishes: FxHashMap<(DType, Placement), Wishes> =
-        schedule.arrays.iter().map(none).collect();
-    gather_wishes(
-        schedule,
-        &schedule.main,
-        1,
-        &mut |array, margins, is_reshaped| {
-            let wishes = wishes
-                .get_mut(&class(schedule.array(array)))
-                .expect("every array has a class");
-            margins
-                .iter()
-                .for_each(|margins| wishes.margins.include(margins));
-            wishes.is_reshaped |= is_reshaped;
-        },
-    );
-    for decl in &mut schedule.arrays {
-        decl.layout = lay_out(schedule.target, &schedule.mesh, decl, &wishes[&class(decl)]);
+type Classes = FxHashMap<(DType, Placement), Needs>;
+
+impl Needs {
+    fn of<'a>(classes: &'a mut Classes, decl: &ArrayDecl) -> &'a mut Self {
+        let class = (decl.ty.dtype, decl.placement.clone());
+        classes.entry(class).or_insert_with(|| Self {
+            margins: Margins::none(decl.ty.ndim()),
+            is_reshaped: false,
+        })
     }
 }
 
-fn gather_wishes(
-    schedule: &Schedule,
-    block: &Block,
-    depth: i64,
-    note: &mut impl FnMut(ArrayId, Option<&Margins>, bool),
-) {
-    for step in &block.steps {
-        match &step.action {
-            Action::Exchange(exchange) => {
-                for transfer in &exchange.transfers {
-                    if let Transfer::Halo { array, halo } = transfer {
-                        note(*array, Some(&halo.widths), false);
+struct Survey<'a> {
+    schedule: &'a Schedule,
+    classes: Classes,
+}
+
+impl Survey<'_> {
+    fn needs(&mut self, array: ArrayId) -> &mut Needs {
+        Needs::of(&mut self.classes, self.schedule.array(array))
+    }
+
+    /// `depth` is the number of steps in a round of the loop whose body this is.
+    fn block(&mut self, block: &Block, depth: i64) {
+        for step in &block.steps {
+            let mut inner_depth = 1;
+            match &step.action {
+                Action::Exchange(exchange) => {
+                    for transfer in &exchange.transfers {
+                        if let Transfer::Halo { array, halo } = transfer {
+                            self.needs(*array).margins.include(&halo.widths);
+                        }
                     }
                 }
-            }
-            Action::Launch(launch) => {
-                let Some(overlap) = &launch.overlap else {
-                    continue;
-                };
-                let widest = overlap.margins.plus(depth - 1, &overlap.growth);
-                for store in &schedule.kernel(launch.kernel).stores {
-                    let output = launch.operand(store.access.operand);
-                    let margins = store
-                        .access
-                        .map
-                        .iter()
-                        .map(|index| index.dim.map_or((0, 0), |dim| widest.0[dim]));
-                    note(output, Some(&Margins(margins.collect())), false);
+                Action::Launch(launch) => self.computed_ghosts(launch, depth),
+                Action::Reshape { from, to } => {
+                    self.needs(*from).is_reshaped = true;
+                    self.needs(*to).is_reshaped = true;
                 }
+                Action::Repeat { rounds, .. } => {
+                    inner_depth = rounds.as_ref().map_or(1, |rounds| rounds.depth)
+                }
+                Action::While { .. } | Action::If { .. } => {}
             }
-            Action::Reshape { from, to } => [from, to]
-                .into_iter()
-                .for_each(|&array| note(array, None, true)),
-            Action::Repeat { rounds, .. } => {
-                let depth = rounds.as_ref().map_or(1, |rounds| rounds.depth);
-                step.blocks()
-                    .into_iter()
-                    .for_each(|inner| gather_wishes(schedule, inner, depth, note))
+            for inner in step.blocks() {
+                self.block(inner, inner_depth);
             }
-            Action::While { .. } | Action::If { .. } => step
-                .blocks()
-                .into_iter()
-                .for_each(|inner| gather_wishes(schedule, inner, 1, note)),
+        }
+    }
+
+    fn computed_ghosts(&mut self, launch: &Launch, depth: i64) {
+        let Some(overlap) = &launch.overlap else {
+            return;
+        };
+        let widest = overlap.margins.plus(depth - 1, &overlap.growth);
+        for store in &self.schedule.kernel(launch.kernel).stores {
+            let indices = store.access.map.iter();
+            let margins = indices.map(|index| index.dim.map_or((0, 0), |dim| widest.0[dim]));
+            let output = launch.operand(store.access.operand);
+            self.needs(output)
+                .margins
+                .include(&Margins(margins.collect()));
         }
     }
 }
 
-fn lay_out(target: Target, mesh: &Mesh, decl: &ArrayDecl, wishes: &Wishes) -> Layout {
-    let dtype = decl.ty.dtype;
+fn lay_out(target: &TargetInfo, mesh: &Mesh, decl: &ArrayDecl, needs: &Needs) -> Layout {
     let size = decl.ty.dtype.size() as i64;
-    let extents: Vec<_> = izip!(decl.placement.largest(mesh), &wishes.margins.0)
+    let extents = izip!(decl.placement.largest(mesh), &needs.margins.0)
         .map(|(n, (low, high))| n + low + high)
-        .collect();
+        .collect_vec();
     let mut layout = Layout {
-        margins: wishes.margins.clone(),
-        ..Layout::dense(dtype, &extents)
+        margins: needs.margins.clone(),
+        ..Layout::dense(decl.ty.dtype, &extents)
     };
     let (Some(&row), Placement::Owned(partition)) = (extents.last(), &decl.placement) else {
         return layout;
     };
-    let last = &partition.0[extents.len() - 1];
-    let unit = if target == Target::Cpu {
-        CACHE_LINE
-    } else {
-        2 * CACHE_LINE
-    } / size;
-    if row < SHORTEST_PADDED_ROW * unit || (wishes.is_reshaped && wishes.margins.is_none()) {
-        layout.align = if !last.is_split() && row > 0 {
-            unit.min(1 << row.trailing_zeros())
-        } else {
-            1
-        };
+    let last = extents.len() - 1;
+    let cut = &partition.0[last];
+    let unit = target.row_alignment / size;
+    let unit_dividing = |length: i64| unit.min(1 << length.trailing_zeros());
+
+    if row < SHORTEST_PADDED_ROW * unit || (needs.is_reshaped && needs.margins.is_none()) {
+        if !cut.is_split() && row > 0 {
+            layout.align = unit_dividing(row);
+        }
         return layout;
     }
-    // A launch on a periodic image moves addresses by the extent, and a GPU relies on what `align`
-    // promises.
-    let has_images = target == Target::Cuda && wishes.margins.0[extents.len() - 1] != (0, 0);
-    layout.align = if has_images {
-        unit.min(1 << last.extent.trailing_zeros())
+    // A launch on a periodic image moves addresses by the extent.
+    let has_images = needs.margins.0[last] != (0, 0);
+    layout.align = if has_images && target.needs_alignment {
+        unit_dividing(cut.extent)
     } else {
         unit
     };
     // Where the row is split, a shard may start anywhere in an aligned unit.
-    let slack = if last.is_split() { unit - 1 } else { 0 };
+    let slack = if cut.is_split() { unit - 1 } else { 0 };
     layout.len = (row + slack + unit - 1) / unit * unit;
-    for dim in (0..extents.len() - 1).rev() {
-        // Neighbours a multiple of half a page apart would compete for the same cache sets.
-        if target == Target::Cpu
-            && layout.len * size % 2048 == 0
-            && layout.len * size >= 4096
-            && extents[dim] > 1
-        {
-            layout.len += if layout.len * size >= 1 << 15 {
-                5 * unit
-            } else {
-                unit
-            };
+    for dim in (0..last).rev() {
+        if target.avoids_cache_sets && extents[dim] > 1 {
+            layout.len += unit * units_of_padding(layout.len * size);
         }
         layout.strides[dim] = layout.len;
         layout.len *= extents[dim];
@@ -158,28 +145,13 @@ fn lay_out(target: Target, mesh: &Mesh, decl: &ArrayDecl, wishes: &Wishes) -> La
     layout
 }
 
-/// Completes each launch's kernel with its layouts, and keeps one of each set of equal kernels.
-pub(super) fn finish_kernels(schedule: &mut Schedule) {
-    let mut distinct = FxHashMap::<Kernel, KernelId>::default();
-    let drafts = std::mem::take(&mut schedule.kernels);
-    let mut blocks = vec![&mut schedule.main];
-    while let Some(block) = blocks.pop() {
-        for step in &mut block.steps {
-            if let Action::Launch(launch) = &mut step.action {
-                let operands = launch
-                    .operands()
-                    .map(|array| schedule.arrays[array.index()].layout.clone())
-                    .collect();
-                let kernel = Kernel {
-                    operands,
-                    ..drafts[launch.kernel.0].clone()
-                };
-                launch.kernel = *distinct.entry(kernel).or_insert_with_key(|kernel| {
-                    schedule.kernels.push(kernel.clone());
-                    KernelId(schedule.kernels.len() - 1)
-                });
-            }
-            blocks.extend(step.blocks_mut());
-        }
+/// Neighbours a multiple of half a page apart would compete for the same cache sets.
+fn units_of_padding(stride_bytes: i64) -> i64 {
+    if stride_bytes < PAGE || stride_bytes % (PAGE / 2) != 0 {
+        0
+    } else if stride_bytes < 8 * PAGE {
+        1
+    } else {
+        5
     }
 }

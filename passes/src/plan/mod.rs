@@ -1,63 +1,108 @@
-//! From a sharded graph to a schedule for one target.
+//! From a sharded graph to a schedule for one target: the planning passes in order, and the driver
+//! that verifies the schedule after each.
 
 mod buffers;
 mod fuse;
 mod halos;
 mod layouts;
+mod merge;
 mod updates;
 
-use irc_ir::schedule::{ArrayDecl, ArrayId, Schedule, Target};
-use irc_ir::{Error, Module, Result, Stage, verify};
+use irc_ir::schedule::{PlanStage, Schedule, Target};
+use irc_ir::{Error, Module, Result, Stage, unknown, verify};
 
-use crate::Options;
+use crate::timing::{VERIFICATION, timed};
+use crate::{Context, Options, Warning, current_name};
 
-/// The passes that follow those of [`optimize`](crate::optimize), in order.
-pub const PLAN_PASSES: [&str; 3] = ["fuse", "insert-halos", "schedule"];
-
-/// Plans a module that [`optimize`](crate::optimize) has made.
-pub fn plan(module: &Module, target: Target, options: &Options) -> Result<Schedule> {
-    plan_until(module, target, options, "schedule")
+/// A pass is a plain function that never calls another pass. The first one fills an empty schedule
+/// from the module.
+struct Pass {
+    name: &'static str,
+    run: fn(&mut Schedule, &Module, &mut Context),
+    /// What it promises of its result.
+    leaves: PlanStage,
 }
 
-/// Stops after the pass named `last`, one of [`PLAN_PASSES`].
-pub fn plan_until(
+const PIPELINE: &[Pass] = &[
+    Pass {
+        name: "fuse",
+        run: |schedule, module, _| fuse::fuse(schedule, &module.graph),
+        leaves: PlanStage::Fused,
+    },
+    // Only after fusion is it known how far each kernel reads.
+    Pass {
+        name: "insert-halos",
+        run: |schedule, _, context| halos::insert_halos(schedule, context),
+        leaves: PlanStage::Local,
+    },
+    Pass {
+        name: "assign-buffers",
+        run: |schedule, _, _| buffers::assign_buffers(schedule),
+        leaves: PlanStage::Buffered,
+    },
+    Pass {
+        name: "assign-layouts",
+        run: |schedule, _, _| layouts::assign_layouts(schedule),
+        leaves: PlanStage::LaidOut,
+    },
+    // Strides and aliases are part of a kernel's code, so they must be settled first.
+    Pass {
+        name: "merge-kernels",
+        run: |schedule, _, _| merge::merge_kernels(schedule),
+        leaves: PlanStage::Merged,
+    },
+];
+
+/// The names of the planning passes, in the order in which [`plan`] runs them.
+pub fn plan_pass_names() -> impl Iterator<Item = &'static str> {
+    PIPELINE.iter().map(|pass| pass.name)
+}
+
+/// Plans a module that [`optimize`](crate::optimize) has made.
+pub fn plan(
     module: &Module,
     target: Target,
     options: &Options,
-    last: &str,
+    warnings: &mut Vec<Warning>,
 ) -> Result<Schedule> {
-    verify(module, Stage::Sharded).map_err(|faults| {
-        Error::new(format!(
+    run(PIPELINE, module, target, &mut Context { options, warnings })
+}
+
+/// Stops after the pass named `last`.
+pub fn plan_until(
+    module: &Module,
+    target: Target,
+    last: &str,
+    options: &Options,
+    warnings: &mut Vec<Warning>,
+) -> Result<Schedule> {
+    let position = plan_pass_names().position(|name| name == current_name(last));
+    let position = position.ok_or_else(|| unknown("planning pass", last, plan_pass_names()))?;
+    run(
+        &PIPELINE[..=position],
+        module,
+        target,
+        &mut Context { options, warnings },
+    )
+}
+
+fn run(
+    passes: &[Pass],
+    module: &Module,
+    target: Target,
+    context: &mut Context,
+) -> Result<Schedule> {
+    if let Err(faults) = timed(VERIFICATION, || verify(module, Stage::Sharded)) {
+        return Err(Error::new(format!(
             "fuse needs propagate-sharding first: {}",
             faults[0]
-        ))
-    })?;
-    let mut schedule = fuse::fuse(module, target);
-    if last != "fuse" {
-        halos::insert_halos(&mut schedule, options.time_tile);
+        )));
     }
-    if last == "schedule" {
-        buffers::assign_buffers(&mut schedule);
-        layouts::assign_layouts(&mut schedule);
-        layouts::finish_kernels(&mut schedule);
+    let mut schedule = Schedule::new(target, module.mesh.clone());
+    for Pass { name, run, leaves } in passes {
+        timed(name, || run(&mut schedule, module, context));
+        timed(VERIFICATION, || schedule.verify(*leaves))
+            .map_err(|fault| fault.context(format!("the pass {name:?} left a faulty schedule")))?;
     }
-    schedule
-        .verify()
-        .map_err(|error| error.context(format!("compiler bug in {last}")))?;
     Ok(schedule)
-}
-
-fn declare(schedule: &mut Schedule, decl: ArrayDecl) -> ArrayId {
-    schedule.arrays.push(decl);
-    ArrayId(schedule.arrays.len() as u32 - 1)
-}
-
-/// The position of `item` in `list`, to which it is added if need be.
-fn intern<T: PartialEq>(list: &mut Vec<T>, item: T) -> usize {
-    list.iter()
-        .position(|known| *known == item)
-        .unwrap_or_else(|| {
-            list.push(item);
-            list.len() - 1
-        })
 }

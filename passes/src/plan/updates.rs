@@ -1,9 +1,9 @@
-//! An update works in place only if nothing reads the old array afterwards. This arranges that
-//! where it can.
+//! An update works in place only if nothing reads the old array, its *base*, afterwards. This
+//! arranges that where it can.
 
 use irc_ir::IndexBox;
-use irc_ir::schedule::{Access, Action, ArrayId, Buffering, Launch, Schedule, Step, Walk};
-use itertools::Itertools;
+use irc_ir::schedule::{Access, Action, ArrayId, OperandId, Schedule, Step};
+use itertools::{Itertools, izip};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 pub(super) fn free_bases(schedule: &Schedule, mut steps: Vec<Step>) -> Vec<Step> {
@@ -11,151 +11,91 @@ pub(super) fn free_bases(schedule: &Schedule, mut steps: Vec<Step>) -> Vec<Step>
     delay_updates(steps)
 }
 
-/// How a launch that updates an array in place also reads what it writes.
-pub(super) enum Hazard {
-    /// Each point reads only the element that it writes, from this input.
-    OwnElement(usize),
-    /// A point may read what another writes, so the update must work on a copy of this array.
-    NeedsCopy(ArrayId),
-}
-
-pub(super) fn hazard(schedule: &Schedule, launch: &Launch) -> Option<Hazard> {
-    let Buffering::Update(base) = launch.outputs.first()?.buffer else {
-        return None;
-    };
-    let input = launch.inputs.iter().position(|&array| array == base)?;
-    let kernel = schedule.kernel(launch.kernel);
-    let shape = &schedule.array(base).ty.shape;
-    let store = &kernel.stores[0].access;
-    let loads = kernel
-        .loads()
-        .filter(|load| load.operand == input)
-        .collect_vec();
-    let misses = |load: &Access| misses(load, store, &launch.region, shape);
-    if loads.iter().all(|load| misses(load)) {
-        return None;
-    }
-    let is_pointwise = kernel.walk == Walk::Parallel
-        && store.shifts.is_empty()
-        && loads
-            .iter()
-            .all(|load| load.shifts.is_empty() && (load.map == store.map || misses(load)));
-    Some(if is_pointwise {
-        Hazard::OwnElement(input)
-    } else {
-        Hazard::NeedsCopy(base)
-    })
-}
-
-/// Whether a load reads nothing that a store writes over `region`, in an array of `shape`.
-fn misses(load: &Access, store: &Access, region: &IndexBox, shape: &[i64]) -> bool {
-    let apart = |dim: usize| {
-        let written = store.map[dim].image(region);
-        // Ghost cells stand for the cells that they are images of.
-        load.map[dim]
-            .image(&load.guard)
-            .unwrap(shape[dim].max(1))
-            .all(|(read, _)| read.intersect(written).is_empty())
-    };
-    (0..shape.len()).any(|dim| {
-        load.shifts
-            .iter()
-            .chain(&store.shifts)
-            .all(|&(shifted, _)| shifted != dim)
-            && apart(dim)
-    })
+/// The array that an update makes of its base, and where the two differ.
+struct Successor<'a> {
+    array: ArrayId,
+    store: &'a Access,
+    region: IndexBox,
 }
 
 /// A later launch that reads only what an update leaves alone reads the new array.
 fn redirect_readers(schedule: &Schedule, steps: &mut [Step]) {
-    let mut successors = FxHashMap::<ArrayId, (ArrayId, &Access, IndexBox)>::default();
+    let mut successors = FxHashMap::<ArrayId, Successor>::default();
     for step in steps {
-        let base = updated(step);
         let Action::Launch(launch) = &mut step.action else {
             continue;
         };
         let kernel = schedule.kernel(launch.kernel);
-        for (operand, input) in launch
-            .inputs
-            .iter_mut()
-            .enumerate()
-            .filter(|_| launch.served.is_none())
-        {
-            while let Some((next, store, region)) = successors.get(input)
-                && kernel.loads().all(|load| {
-                    load.operand != operand
-                        || misses(load, store, region, &schedule.array(*input).ty.shape)
-                })
-            {
-                *input = *next;
+        if launch.owner_masked.is_none() {
+            for (operand, input) in izip!((0..).map(OperandId::Loaded), &mut launch.inputs) {
+                let shape = &schedule.array(*input).ty.shape;
+                let reads_the_same = |next: &&Successor| {
+                    let mut loads = kernel.loads().filter(|load| load.operand == operand);
+                    loads.all(|load| load.misses(next.store, &next.region, shape))
+                };
+                while let Some(next) = successors.get(input).filter(reads_the_same) {
+                    *input = next.array;
+                }
             }
         }
-        successors.extend(base.map(|base| {
-            (
-                base,
-                (
-                    launch.outputs[0].array,
-                    &kernel.stores[0].access,
-                    launch.region.clone(),
-                ),
-            )
-        }));
+        if let Some(base) = launch.updated() {
+            let successor = Successor {
+                array: launch.outputs[0].array,
+                store: &kernel.stores[0].access,
+                region: launch.region.clone(),
+            };
+            successors.insert(base, successor);
+        }
     }
 }
 
-/// An update, with all that follows from it, moves behind the old array's other readers.
+/// A step, and all that it and its blocks read.
+struct Reader {
+    step: Step,
+    reads: FxHashSet<ArrayId>,
+}
+
+/// An update, with all that follows from it, moves behind its base's other readers.
 fn delay_updates(steps: Vec<Step>) -> Vec<Step> {
-    let mut steps = steps
-        .into_iter()
-        .map(|step| (step.all_reads(), step))
-        .collect_vec();
-    let mut readers = FxHashMap::<ArrayId, usize>::default();
+    let reader = |step: Step| Reader {
+        reads: step.all_reads(),
+        step,
+    };
+    let mut steps = steps.into_iter().map(reader).collect_vec();
+    let mut later_readers = FxHashMap::<ArrayId, usize>::default();
     for position in (0..steps.len()).rev() {
-        let (reads, step) = &steps[position];
-        let rivals = updated(step).and_then(|base| Some((base, *readers.get(&base)?)));
-        reads
-            .iter()
-            .for_each(|&array| *readers.entry(array).or_default() += 1);
-        let Some((base, count)) = rivals else {
+        let Reader { step, reads } = &steps[position];
+        let base = step.as_launch().and_then(|launch| launch.updated());
+        let rivals = base.and_then(|base| later_readers.get(&base).copied());
+        for &array in reads {
+            *later_readers.entry(array).or_default() += 1;
+        }
+        let (Some(base), Some(rivals)) = (base, rivals) else {
             continue;
         };
-        let mut later = (position + 1..steps.len()).filter(|&k| steps[k].0.contains(&base));
-        let last = later.nth(count - 1).expect("they were counted");
+        let mut later = (position + 1..steps.len()).filter(|&k| steps[k].reads.contains(&base));
+        let last = later.nth(rivals - 1).expect("they were counted");
 
-        let mut delayed: FxHashSet<_> = step.defines().into_iter().collect();
-        let mut follows = |(reads, step): &(FxHashSet<ArrayId>, Step)| {
-            let follows = !reads.is_disjoint(&delayed);
-            delayed.extend(step.defines().into_iter().filter(|_| follows));
-            follows
-        };
-        let follows = std::iter::once(true)
-            .chain(steps[position + 1..=last].iter().map(&mut follows))
-            .collect_vec();
-        let moved = &steps[position + 1..=last];
-        if moved
-            .iter()
-            .zip(&follows[1..])
-            .all(|((reads, _), follows)| !follows || !reads.contains(&base))
-        {
-            let sorted = steps
-                .drain(position..=last)
-                .zip(follows)
-                .sorted_by_key(|(_, follows)| *follows);
-            steps.splice(position..position, sorted.map(|(step, _)| step));
+        let span = position..=last;
+        let is_delayed = dependents_of_first(&steps[span.clone()]);
+        let mut others = izip!(&steps[span.clone()], &is_delayed).skip(1);
+        if !others.any(|(other, &is_delayed)| is_delayed && other.reads.contains(&base)) {
+            let moved = izip!(steps.drain(span), is_delayed).sorted_by_key(|(_, late)| *late);
+            steps.splice(position..position, moved.map(|(step, _)| step));
         }
     }
-    steps.into_iter().map(|(_, step)| step).collect()
+    steps.into_iter().map(|reader| reader.step).collect()
 }
 
-fn updated(step: &Step) -> Option<ArrayId> {
-    let Action::Launch(launch) = &step.action else {
-        return None;
-    };
-    launch.outputs.iter().find_map(|output| {
-        if let Buffering::Update(base) = output.buffer {
-            Some(base)
-        } else {
-            None
+/// For each step, whether it is the first or depends on it.
+fn dependents_of_first(steps: &[Reader]) -> Vec<bool> {
+    let mut tainted = FxHashSet::default();
+    let depends = |(position, Reader { step, reads }): (usize, &Reader)| {
+        let depends = position == 0 || !reads.is_disjoint(&tainted);
+        if depends {
+            tainted.extend(step.defines());
         }
-    })
+        depends
+    };
+    steps.iter().enumerate().map(depends).collect()
 }

@@ -5,8 +5,8 @@ use std::io::Write;
 use std::os::fd::{AsRawFd, FromRawFd};
 use std::sync::Arc;
 
-use irc_ir::schedule::{Expr, ExprId, Kernel, KernelId, Schedule};
-use irc_ir::{Error, IndexBox, Interval, Result, ScalarOp};
+use irc_ir::schedule::{Expr, ExprId, Kernel, KernelId, OpCost, OperandId, PerOperand, Schedule};
+use irc_ir::{Error, IndexBox, Interval, Result};
 use itertools::Itertools;
 use libloading::Library;
 use smallvec::SmallVec;
@@ -98,11 +98,10 @@ fn anonymous_file(bytes: &[u8]) -> std::io::Result<File> {
 fn weigh(kernel: &Kernel) -> i64 {
     let instructions = |expr: &Expr| match expr {
         Expr::Constant(_) | Expr::Step | Expr::Within { .. } => 0,
-        Expr::Apply(op, _) if op.is_library_call() => 40,
-        Expr::Apply(ScalarOp::Div | ScalarOp::Rem | ScalarOp::Sqrt | ScalarOp::Rsqrt, _) => 12,
+        Expr::Apply(op, _) => i64::from(OpCost::of(*op).time),
         Expr::Load(access) if !access.shifts.is_empty() => 16,
         Expr::Load(_) => 2,
-        Expr::Index(_) | Expr::Apply(..) | Expr::Folded { .. } => 1,
+        Expr::Index(_) | Expr::Folded { .. } => 1,
     };
     let stores = kernel
         .stores
@@ -118,8 +117,8 @@ fn weigh(kernel: &Kernel) -> i64 {
 
 impl Function {
     pub fn call(&self, words: &[i64]) {
-        // SAFETY: the words are those of a `Dispatch`, whose accesses the executor checked against live
-        // buffers, with the same box or a part of it. Calls that run at once touch no common
+        // SAFETY: the words are those of a `Dispatch`, whose accesses the executor checked against
+        // live buffers, with the same box or a part of it. Calls that run at once touch no common
         // element, unless both only read it.
         unsafe { (self.entry)(words.as_ptr()) }
     }
@@ -153,7 +152,7 @@ pub(super) fn narrow(words: &mut [i64], dim: usize, range: Interval) {
 pub(super) struct Job {
     pub function: Arc<Function>,
     pub words: Words,
-    pub frames: Vec<Frame>,
+    pub frames: Arc<PerOperand<Frame>>,
     /// The values of the kernel's run-time indices, if they are known and the same at all its
     /// points.
     pub shifts: Vec<(ExprId, i64)>,
@@ -164,7 +163,7 @@ impl Job {
         Self {
             function: function.clone(),
             words: dispatch.words.into(),
-            frames: dispatch.frames.to_vec(),
+            frames: dispatch.frames.clone(),
             shifts: Vec::new(),
         }
     }
@@ -174,19 +173,14 @@ impl Job {
     }
 
     /// Where the operand's buffer starts.
-    pub fn buffer(&self, operand: usize) -> Address {
+    pub fn buffer(&self, operand: OperandId) -> Address {
         Address(self.words[self.function.kernel.address_word(operand)] as u64)
             .offset(-self.frames[operand].offset)
     }
 
     /// The indices that the device holds, along a dimension that the kernel indexes at run time.
-    pub fn bounds(&self, operand: usize, dim: usize) -> Interval {
-        let kernel = &self.function.kernel;
-        let position = kernel
-            .bounded()
-            .binary_search(&(operand, dim))
-            .expect("an access shifts it");
-        let word = kernel.address_word(kernel.operands.len()) + 2 * position;
+    pub fn bounds(&self, operand: OperandId, dim: usize) -> Interval {
+        let word = self.function.kernel.bounds_word(operand, dim);
         Interval::new(self.words[word], self.words[word + 1])
     }
 

@@ -1,6 +1,6 @@
 //! Runs one call: cuts its box into blocks that suit the cache, and shares them among the threads.
 
-use irc_ir::schedule::{Kernel, Walk};
+use irc_ir::schedule::{Kernel, OperandId, Walk};
 use irc_ir::{IndexBox, Interval, Shape};
 use itertools::{Itertools, MinMaxResult};
 
@@ -188,8 +188,10 @@ fn block_counts(
         .find(|&dim| extents[dim] > 1 && planes(kernel, dim) > 1)
     {
         // A stencil reads each plane several times, so those in between should stay in cache.
-        let size = |operand: usize| kernel.operands[operand].dtype.size() as i64;
-        let point: i64 = (0..kernel.operands.len())
+        let size = |operand: OperandId| kernel.operands[operand].dtype.size() as i64;
+        let point: i64 = kernel
+            .operands
+            .ids()
             .map(|operand| size(operand) * planes_of(kernel, operand, outer))
             .sum();
         let line = point * extents[outer + 2..].iter().product::<i64>();
@@ -212,13 +214,15 @@ fn block_counts(
 
 /// How many neighbouring indices along `dim` one point reads, in the operand where they are most.
 fn planes(kernel: &Kernel, dim: usize) -> i64 {
-    (0..kernel.operands.len())
+    kernel
+        .operands
+        .ids()
         .map(|operand| planes_of(kernel, operand, dim))
         .max()
         .unwrap_or(1)
 }
 
-fn planes_of(kernel: &Kernel, operand: usize, dim: usize) -> i64 {
+fn planes_of(kernel: &Kernel, operand: OperandId, dim: usize) -> i64 {
     // What only the edges read does not count.
     let inner = kernel.accesses().filter(|access| {
         access.operand == operand && 2 * access.guard[dim].len() > kernel.shape[dim]

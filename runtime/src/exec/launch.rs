@@ -1,8 +1,11 @@
 //! The calls that make up a launch on each device: their boxes, and where their operands lie in the
 //! buffers.
 
+use std::sync::Arc;
+
 use irc_ir::schedule::{
-    Access, ArrayId, Buffering, Exchange, Kernel, KernelId, Launch, Placement, Transfer, Walk,
+    Access, ArrayId, Buffering, Exchange, Kernel, KernelId, Launch, OperandId, PerOperand,
+    Placement, Transfer, Walk,
 };
 use irc_ir::{IndexBox, Interval, Result, Shape, ensure};
 use itertools::{Itertools, izip};
@@ -31,7 +34,7 @@ struct Part {
     is_image: bool,
     /// The last of the kernel's words.
     bounds: Vec<i64>,
-    frames: Vec<Frame>,
+    frames: Arc<PerOperand<Frame>>,
 }
 
 /// Where a loop has got to.
@@ -111,7 +114,7 @@ impl LaunchPlan {
                         .offset(frame.offset)
                         .0 as i64
                 };
-                words.extend(izip!(&self.operands, &part.frames).map(address));
+                words.extend(izip!(&self.operands, part.frames.iter()).map(address));
                 words.extend_from_slice(&part.bounds);
                 if kernel.product.is_some()
                     && product::multiply(backend, part.member.device, kernel, region, &words)?
@@ -142,7 +145,7 @@ impl LaunchPlan {
 
     /// The bytes that it reads and writes, each once.
     pub fn bytes(&self, kernel: &Kernel, time: Time) -> u64 {
-        let touched = |(part, operand): (&Part, usize)| {
+        let touched = |(part, operand): (&Part, OperandId)| {
             let accesses = kernel.accesses().filter(|access| access.operand == operand);
             let hull = accesses
                 .filter_map(|access| image(access, &part.region))
@@ -154,7 +157,7 @@ impl LaunchPlan {
         };
         self.parts_at(time)
             .iter()
-            .cartesian_product(0..self.operands.len())
+            .cartesian_product(kernel.operands.ids())
             .map(touched)
             .sum()
     }
@@ -185,7 +188,7 @@ impl Site<'_> {
             .owned(self.planner.runtime.mesh(), self.member.rank)
     }
 
-    fn held(&self, operand: usize) -> IndexBox {
+    fn held(&self, operand: OperandId) -> IndexBox {
         self.planner
             .schedule
             .array(self.launch.operand(operand))
@@ -237,9 +240,10 @@ impl Site<'_> {
 
     /// The call for `region`, which stands for the cells `wrap` away.
     fn part(&self, region: IndexBox, wrap: &[i64]) -> Result<Part> {
-        let frames = (0..self.kernel.operands.len())
-            .map(|operand| self.frame(operand, wrap))
-            .collect_vec();
+        let frames = self
+            .kernel
+            .operands
+            .map(|operand, _| self.frame(operand, wrap));
         self.kernel
             .accesses()
             .try_for_each(|access| self.check(access, &region, &frames[access.operand]))?;
@@ -254,11 +258,11 @@ impl Site<'_> {
             region,
             is_image: wrap.iter().any(|&by| by != 0),
             bounds,
-            frames,
+            frames: Arc::new(frames),
         })
     }
 
-    fn frame(&self, operand: usize, domain_wrap: &[i64]) -> Frame {
+    fn frame(&self, operand: OperandId, domain_wrap: &[i64]) -> Frame {
         let array = self.launch.operand(operand);
         let held = self.held(operand);
         let decl = self.planner.schedule.array(array);

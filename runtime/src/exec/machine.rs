@@ -342,7 +342,7 @@ impl<'a, 'o> Machine<'a, 'o> {
             if let Some(tail) = tail {
                 let mut live_out = live_out.drain(..);
                 for step in first..end {
-                    izip!(&tail.handed, &mut live_out)
+                    izip!(&tail.live_outs, &mut live_out)
                         .for_each(|(&array, shards)| self.slots.set(array, shards));
                     tail_state = self.block(
                         &tail.block,
@@ -351,7 +351,7 @@ impl<'a, 'o> Machine<'a, 'o> {
                         Time { step, remaining: 0 },
                         true,
                     )?;
-                    self.release(&tail.handed)?;
+                    self.release(&tail.live_outs)?;
                 }
             }
             self.backend.end_iteration()?;

@@ -2,7 +2,7 @@
 
 use irc_ir::Result;
 use irc_ir::schedule::{
-    Action, ArrayDecl, ArrayId, Block, Exchange, Layout, Rounds, Schedule, Step, Target,
+    Action, ArrayDecl, ArrayId, Block, Exchange, Layout, Rounds, Schedule, Step,
 };
 use itertools::Itertools;
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -165,10 +165,10 @@ impl<'a> Planner<'a> {
         })
     }
 
-    /// Whether to compute a launch's interior while messages travel. A CPU gains more by keeping
-    /// the launches of a round whole, and tiling them together.
+    /// Whether to compute a launch's interior while messages travel.
     fn may_hide(&self, rounds: Option<&Rounds>) -> bool {
-        self.runtime.world().is_some() && (self.schedule.target != Target::Cpu || rounds.is_none())
+        self.runtime.world().is_some()
+            && (rounds.is_none() || self.schedule.target.info().overlaps_rounds)
     }
 
     fn exchange(&self, exchange: &Exchange) -> ExchangePlan {

@@ -2,7 +2,7 @@
 
 use clap::Args;
 use irc_ir::{Result, ensure, unknown};
-use irc_passes::{PLAN_PASSES, pass_names, plan_until, run_named};
+use irc_passes::{current_name, pass_names, plan_pass_names, plan_until, run_named};
 use irc_run::{Job, Program, ProgramArgs, devices_at_hand};
 use itertools::Itertools;
 
@@ -25,10 +25,11 @@ pub struct OptArgs {
 }
 
 fn passes_help() -> String {
+    let graph = pass_names().join(", ");
+    let planning = plan_pass_names().join(", ");
     format!(
-        "Graph passes in any order ({}; {ALL_GRAPH_PASSES} is all of these), then perhaps a plan pass, which implies those before it ({})",
-        pass_names().join(", "),
-        PLAN_PASSES.join(", ")
+        "Graph passes in any order ({graph}; {ALL_GRAPH_PASSES} is all of these), then perhaps a \
+         planning pass, which implies those before it ({planning})"
     )
 }
 
@@ -40,43 +41,39 @@ impl OptArgs {
         let module = source.warning(job, |warnings| {
             run_named(source.module.clone(), &graph_passes, options, warnings)
         })?;
-        match last_plan_pass {
-            Some(last) => job.print(plan_until(&module, self.target.into(), options, last)?),
-            None => job.print(module),
-        }
+        let Some(last) = last_plan_pass else {
+            return job.print(module);
+        };
+        job.print(source.warning(job, |warnings| {
+            plan_until(&module, self.target.into(), last, options, warnings)
+        })?)
     }
 
+    /// The graph passes to run, and the last planning pass if there is one.
     fn passes(&self) -> Result<(Vec<&str>, Option<&str>)> {
         let mut graph_passes = Vec::new();
-        let mut planned = None;
-        for name in self
-            .passes
-            .iter()
-            .map(|name| name.trim())
-            .filter(|name| !name.is_empty())
-        {
-            let position = PLAN_PASSES.iter().position(|&known| known == name);
-            match name {
-                _ if position.is_some() => {}
-                ALL_GRAPH_PASSES => graph_passes.extend(pass_names().map(|name| name as &str)),
-                _ if pass_names().contains(name) => graph_passes.push(name),
-                _ => {
-                    return Err(unknown(
-                        "pass",
-                        name,
-                        pass_names().chain(PLAN_PASSES).chain([ALL_GRAPH_PASSES]),
-                    ));
-                }
+        let mut last_planning = None;
+        let plan_position = |name| plan_pass_names().position(|known| known == current_name(name));
+        let names = self.passes.iter().map(|name| name.trim());
+        for name in names.filter(|name| !name.is_empty()) {
+            if name == ALL_GRAPH_PASSES {
+                graph_passes.extend(pass_names().map(|name| name as &str));
+            } else if pass_names().contains(current_name(name)) {
+                graph_passes.push(name);
+            } else if plan_position(name).is_none() {
+                let known = pass_names()
+                    .chain(plan_pass_names())
+                    .chain([ALL_GRAPH_PASSES]);
+                return Err(unknown("pass", name, known));
             }
-            if let Some(planned) = planned {
+            if let Some(last) = last_planning {
                 ensure!(
-                    position > Some(planned),
-                    "the pass {name:?} cannot follow {:?}",
-                    PLAN_PASSES[planned]
+                    plan_position(name) > plan_position(last),
+                    "the pass {name:?} cannot follow {last:?}"
                 );
             }
-            planned = position;
+            last_planning = plan_position(name).map(|_| name);
         }
-        Ok((graph_passes, planned.map(|position| PLAN_PASSES[position])))
+        Ok((graph_passes, last_planning))
     }
 }

@@ -67,7 +67,8 @@ pub fn check(case: &Case) -> Verdict {
         derivatives::check(case, &module, &options, &args)?;
     }
     for target in [Target::Cpu, Target::Cuda] {
-        plan(&optimized, target, &options).map_err(|error| Stop::fault("plan", error))?;
+        plan(&optimized, target, &options, &mut Vec::new())
+            .map_err(|error| Stop::fault("plan", error))?;
     }
     for &target in &case.targets {
         let stage = format!("{target:?}").to_lowercase();

@@ -1,80 +1,30 @@
 //! The function of one kernel: reads its argument words, and starts the walk over its box.
 
+use irc_ir::schedule::analysis::store_inputs;
 use irc_ir::schedule::{Kernel, Walk};
 use itertools::Itertools;
-use rustc_hash::FxHashMap;
 
+use super::frame::{Frame, span};
 use super::machine::Machine;
 use super::nest::{Loop, Nest};
 use super::plan::{Merge, Plan};
-use super::point::{Point, Span};
+use super::point::Point;
 use super::{reduce, scan};
-use crate::codegen::analysis::store_inputs;
-use crate::codegen::arithmetic::Arithmetic;
-use crate::codegen::mlir::{Builder, Cmp, Elem, Val};
+
+use crate::codegen::mlir::{Builder, Cmp, Elem, Span};
 
 /// A case of MLIR's `AtomicOrdering`.
 const SEQUENTIALLY_CONSISTENT: i64 = 7;
 
-/// What stays the same throughout a call.
-pub(super) struct Frame<'a, 'b> {
-    pub plan: &'a Plan<'a>,
-    pub machine: &'a Machine,
-    pub arithmetic: Arithmetic<'a, 'b>,
-    pub step: Val<'b>,
-    /// For each operand, the address of its global index 0.
-    pub origins: Vec<Val<'b>>,
-    /// What the device holds of each `(operand, dimension)` that is shifted.
-    pub held: FxHashMap<(usize, usize), Span<'b>>,
-    /// The type that the indices of lanes are compared in.
-    pub lane_index: Elem,
-}
-
 pub(super) fn emit<'b>(b: &'b Builder<'b>, machine: &Machine, plan: &Plan) {
     b.function(&plan.id.to_string(), &[Elem::PTR.into()], |args| {
-        let kernel = plan.original;
-        let word = |position: usize, elem: Elem| {
-            args[0]
-                .offset(Elem::I64, b.i64(position as i64))
-                .load(elem, 8)
-        };
-        let span = |first: usize| Span {
-            lo: word(first, Elem::I64),
-            hi: word(first + 1, Elem::I64),
-        };
-        let first_bound = kernel.address_word(kernel.operands.len());
-        let is_narrow = |dim: usize, count: usize| {
-            plan.kernel.shape[dim] < 1 << 30 && 8 * count > machine.vector_bytes
-        };
-        let origins =
-            (0..kernel.operands.len()).map(|operand| word(kernel.address_word(operand), Elem::PTR));
-        let stashes = plan.kernel.operands[kernel.operands.len()..]
-            .iter()
-            .map(|layout| b.stack(layout.bytes() as i64));
-        let frame = Frame {
-            plan,
-            machine,
-            arithmetic: Arithmetic { b, maths: machine },
-            step: word(kernel.step_word(), Elem::I64),
-            origins: origins.chain(stashes).collect(),
-            held: kernel
-                .bounded()
-                .into_iter()
-                .zip((first_bound..).step_by(2))
-                .map(|(key, at)| (key, span(at)))
-                .collect(),
-            lane_index: if plan.lanes.is_some_and(|it| is_narrow(it.dim, it.count)) {
-                Elem::I32
-            } else {
-                Elem::I64
-            },
-        };
-        let mut spans = (0..kernel.shape.len())
-            .map(|dim| span(2 * dim))
-            .collect_vec();
-        plan.merges
-            .iter()
-            .for_each(|&merge| merge_spans(&mut spans, merge));
+        let words = args[0];
+        let frame = Frame::new(plan, machine, words);
+        let dims = 0..plan.kernel.shape.len();
+        let mut spans = dims.map(|dim| span(words, 2 * dim)).collect_vec();
+        for &merge in &plan.merges {
+            merge_spans(&mut spans, merge);
+        }
         walk(Point::new(&frame, spans));
         if !plan.tuning.streamed.is_empty() {
             // Nothing weaker orders streaming stores before whatever tells another thread that the
@@ -88,14 +38,12 @@ pub(super) fn emit<'b>(b: &'b Builder<'b>, machine: &Machine, plan: &Plan) {
     });
 }
 
-fn merge_spans(
-    spans: &mut [Span],
-    Merge {
+fn merge_spans(spans: &mut [Span], merge: Merge) {
+    let Merge {
         outer,
         inner,
         extent,
-    }: Merge,
-) {
+    } = merge;
     let rows = spans[outer];
     let row = spans[inner];
     let covers = (row.hi - row.lo).cmp(Cmp::Eq, extent);
@@ -117,13 +65,9 @@ fn walk(point: Point) {
             let nest = Nest {
                 roots: &|kernel: &Kernel| kernel.stores.iter().flat_map(store_inputs).collect(),
                 body: &|mut point, _| {
-                    point
-                        .frame
-                        .plan
-                        .tuning
-                        .lookahead
-                        .into_iter()
-                        .for_each(|ahead| point.prefetch(ahead));
+                    if let Some(lookahead) = point.frame.plan.tuning.lookahead {
+                        point.prefetch(lookahead);
+                    }
                     point.store(&(0..point.kernel.stores.len()).collect_vec());
                     vec![]
                 },
@@ -132,7 +76,7 @@ fn walk(point: Point) {
                 .frame
                 .plan
                 .lanes
-                .and_then(|lanes| Some(vec![lanes.dim, lanes.turned?]))
+                .and_then(|lanes| Some(vec![lanes.dim, lanes.transposed?]))
                 .unwrap_or_default();
             let loops = [
                 Loop::all_but(kernel, &innermost),

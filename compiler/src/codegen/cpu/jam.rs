@@ -2,42 +2,36 @@
 //! traffic from the second-level cache. Neighbouring rows are already in the first level, so
 //! jamming those gains nothing.
 
-use irc_ir::schedule::{Access, Expr, ExprId, Kernel};
-use irc_ir::{Affine, DType};
+use irc_ir::Affine;
+use irc_ir::schedule::{Access, Expr, ExprId, Kernel, KernelBuilder};
 use itertools::Itertools;
-use rustc_hash::FxHashMap;
-
-use crate::codegen::specialize::{renumbered, with_exprs};
 
 /// A kernel that does the work of `i[dim]` and `i[dim] + 1`, and where each expression of the first
 /// went. No condition of `kernel` may change along `dim`.
 pub(super) fn jam(kernel: &Kernel, dim: usize) -> (Kernel, Vec<Option<ExprId>>) {
-    let mut exprs = Vec::new();
-    let mut ids = FxHashMap::default();
-    let mut intern = |expr: Expr, dtype: DType| {
-        *ids.entry(expr).or_insert_with_key(|expr| {
-            exprs.push((expr.clone(), dtype));
-            ExprId(exprs.len() as u32 - 1)
-        })
-    };
+    let mut builder = KernelBuilder::like(kernel);
     // In step with each other, so that what they share is in a register only briefly.
-    let mut first = Vec::new();
-    let mut second = Vec::new();
-    for (expr, dtype) in &kernel.exprs {
-        first.push(intern(renumbered(expr, &first), *dtype));
-        let mut next = renumbered(expr, &second);
+    let mut first: Vec<ExprId> = Vec::new();
+    let mut second: Vec<ExprId> = Vec::new();
+    for id in kernel.expr_ids() {
+        let this = kernel.expr(id).map_inputs(|input| first[input.index()]);
+        let mut next = kernel.expr(id).map_inputs(|input| second[input.index()]);
         match &mut next {
             Expr::Index(index) => advance(index, dim),
             Expr::Load(access) => advance_all(access, dim),
             _ => {}
         }
-        second.push(intern(next, *dtype));
+        builder.set_loc(kernel.source.of(id));
+        first.push(builder.intern(this, kernel.dtype(id)));
+        second.push(builder.intern(next, kernel.dtype(id)));
     }
-    let mut next_stores = with_exprs(kernel, vec![], &second).stores;
-    next_stores
-        .iter_mut()
-        .for_each(|store| advance_all(&mut store.access, dim));
-    let mut jammed = with_exprs(kernel, exprs, &first);
+    builder.copy_roots(kernel, &first);
+    let next_stores = kernel.stores.iter().map(|store| {
+        let mut next = store.map_inputs(|input| second[input.index()]);
+        advance_all(&mut next.access, dim);
+        next
+    });
+    let mut jammed = builder.finish();
     jammed.stores = jammed.stores.into_iter().interleave(next_stores).collect();
     (jammed, first.into_iter().map(Some).collect())
 }

@@ -2,14 +2,13 @@
 
 use std::sync::LazyLock;
 
-use irc_ir::{DType, Error, Result};
+use irc_ir::{DType, Error, Result, ScalarOp};
 use melior::ir::Module;
 
 use super::maths::Library;
+use crate::codegen::arithmetic::Maths;
 use crate::codegen::llvm;
-use crate::codegen::mlir::{Session, Ty};
-
-pub(super) const CACHE_LINE: usize = 64;
+use crate::codegen::mlir::{Session, Ty, Val};
 
 /// A processor of the host's architecture.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -61,8 +60,10 @@ impl CpuOptions {
             "+neon"
         };
         if !features.iter().any(|feature| feature == baseline) {
-            return Err(Error::new(format!("`{cpu}` is not a 64-bit processor that LLVM knows")).with_help(
-                "use `native`, a level such as x86-64-v3, or a name from `llc -mcpu=help`, such as znver4",
+            let error = Error::new(format!("`{cpu}` is not a 64-bit processor that LLVM knows"));
+            return Err(error.with_help(
+                "use `native`, a level such as x86-64-v3, or a name from `llc -mcpu=help`, such \
+                 as znver4",
             ));
         }
         Ok(Self {
@@ -143,5 +144,15 @@ impl Machine {
     /// from two such vectors.
     pub fn realigns(&self, ty: Ty) -> bool {
         self.vector_bytes == 64 && ty.bytes() == 64 && ty.elem.bytes() >= 4
+    }
+}
+
+impl Maths for Machine {
+    fn call<'b>(&self, op: ScalarOp, args: &[Val<'b>]) -> Val<'b> {
+        self.library.call(op, args, self.vector_bytes)
+    }
+
+    fn converts_f16(&self) -> bool {
+        self.converts_f16
     }
 }

@@ -9,8 +9,7 @@ use itertools::Itertools;
 use rustc_hash::FxHashMap;
 
 use super::ffi;
-use super::machine::Machine;
-use crate::codegen::arithmetic::Maths;
+
 use crate::codegen::mlir::{Elem, Val};
 
 const SCALAR_FILE: &str = "libm.so.6";
@@ -69,12 +68,13 @@ fn scalar_name(op: ScalarOp, elem: Elem) -> String {
     if elem == Elem::F32 { stem + "f" } else { stem }
 }
 
-impl Maths for Machine {
-    fn call<'b>(&self, op: ScalarOp, args: &[Val<'b>]) -> Val<'b> {
+impl Library {
+    /// `vector_bytes` is the width that the library was found for.
+    pub fn call<'b>(&self, op: ScalarOp, args: &[Val<'b>], vector_bytes: usize) -> Val<'b> {
         let b = args[0].b;
         let elem = args[0].elem();
         let lanes = args[0].lanes();
-        let Some(name) = self.library.0.get(&(op, elem)) else {
+        let Some(name) = self.0.get(&(op, elem)) else {
             let name = scalar_name(op, elem);
             let call = |lane| {
                 b.call(
@@ -85,7 +85,7 @@ impl Maths for Machine {
             };
             return Val::from_lanes(&(0..lanes).map(call).collect_vec());
         };
-        let width = self.vector_bytes / elem.bytes() as usize;
+        let width = vector_bytes / elem.bytes() as usize;
         // Spare lanes repeat real ones, as a zero might take the routine's slow path.
         let piece = |arg: &Val<'b>, first: usize| match lanes {
             1 => arg.splat(width),
@@ -104,9 +104,5 @@ impl Maths for Machine {
             .map(call)
             .tree_reduce(|a, b| a.shuffle(b, 0..2 * a.lanes()));
         joined.expect("there is a lane").slice(0, lanes)
-    }
-
-    fn converts_f16(&self) -> bool {
-        self.converts_f16
     }
 }

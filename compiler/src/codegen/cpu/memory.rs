@@ -3,16 +3,14 @@
 //! A lane that is masked off, or outside what the device holds, never touches memory. It loads
 //! zero.
 
-use irc_ir::schedule::{Access, Store};
+use irc_ir::schedule::analysis::guarded_dims;
+use irc_ir::schedule::{Access, OperandId, Store};
 use irc_ir::{Affine, DType};
 use itertools::{Itertools, izip};
 
-use super::point::{Point, Shared, Span};
-use crate::codegen::analysis::guarded_dims;
-use crate::codegen::mlir::{Cmp, Elem, Ty, Val};
-
-/// Up to this stride, whole vectors and shuffles beat a gather or a scatter.
-pub(super) const WIDEST_SHUFFLED_STRIDE: i64 = 4;
+use super::plan::WIDEST_SHUFFLED_STRIDE;
+use super::point::{Point, Shared};
+use crate::codegen::mlir::{Cmp, Elem, Span, Ty, Val};
 
 #[derive(Clone, Copy)]
 enum Addresses<'b> {
@@ -101,16 +99,11 @@ impl<'b> Point<'_, 'b> {
             )[0];
         }
         let value = arithmetic.encode(dtype, value).splat(place.ty.lanes);
+        let operand = store.access.operand;
+        let is_streamed = self.frame.plan.tuning.streamed.contains(&operand);
         match (place.addresses, place.condition) {
-            (Addresses::Run { first, stride: 1 }, None)
-                if self
-                    .frame
-                    .plan
-                    .tuning
-                    .streamed
-                    .contains(&store.access.operand) =>
-            {
-                self.stream(store.access.operand, first, value);
+            (Addresses::Run { first, stride: 1 }, None) if is_streamed => {
+                self.stream(operand, first, value)
             }
             _ => place.store(value),
         }
@@ -118,16 +111,16 @@ impl<'b> Point<'_, 'b> {
 
     /// A streaming store must be aligned, and gains nothing in place, where the line has just been
     /// loaded.
-    fn stream(&self, operand: usize, at: Val<'b>, value: Val<'b>) {
-        let origin = |operand: usize| self.frame.origins[operand].address();
+    fn stream(&self, operand: OperandId, at: Val<'b>, value: Val<'b>) {
+        let origin = |operand: OperandId| self.frame.origins[operand].address();
         let is_aligned = (at.address() & (value.ty.bytes().min(64) - 1)).cmp(Cmp::Eq, 0);
         let aliases = self
             .kernel
             .aliases
             .iter()
-            .filter(|alias| alias.1 == operand);
+            .filter(|alias| alias.stored == operand);
         let pays = aliases.fold(is_aligned, |pays, alias| {
-            pays & origin(alias.0).cmp(Cmp::Ne, origin(operand))
+            pays & origin(alias.loaded).cmp(Cmp::Ne, origin(operand))
         });
         at.b.either(
             pays,
@@ -249,7 +242,7 @@ impl<'b> Point<'_, 'b> {
     }
 
     /// Each partial sum is shared, so that those of outer loops can leave the inner ones.
-    fn address(&mut self, operand: usize, terms: &[(Affine, i64)]) -> Val<'b> {
+    fn address(&mut self, operand: OperandId, terms: &[(Affine, i64)]) -> Val<'b> {
         let Some((&(index, stride), outer)) = terms.split_last() else {
             return self.frame.origins[operand];
         };

@@ -5,6 +5,7 @@
 //! runtime's business. `docs/cpu-kernels.md` describes the code that comes out.
 
 mod ffi;
+mod frame;
 mod function;
 mod jam;
 mod link;

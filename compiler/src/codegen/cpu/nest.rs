@@ -7,9 +7,9 @@ use irc_ir::schedule::{ExprId, Kernel};
 use itertools::Itertools;
 
 use super::jam::jam;
-use super::point::{Point, Span};
+use super::point::{Carried, Point};
 use super::row::Row;
-use crate::codegen::mlir::{Cmp, Val};
+use crate::codegen::mlir::{Cmp, Span, Val};
 use crate::codegen::specialize::{Zone, longest_stretch, specialize, stretches, typical};
 
 /// Limits on the cases of one dimension, and on their expressions in all.
@@ -39,9 +39,6 @@ impl Loop {
     }
 }
 
-/// Values that pass from each point to the next.
-pub(super) type Carried<'b> = Vec<Val<'b>>;
-
 /// The work at each point. It may be emitted several times, for versions of the kernel.
 pub(super) struct Nest<'n, 'a, 'b> {
     /// What the body will evaluate. Each part of that is emitted in the outermost loop that it can
@@ -60,7 +57,7 @@ impl<'a, 'b> Nest<'_, 'a, 'b> {
             return self.run_loop(point, this, inner, carried);
         };
         cases.iter().fold(carried.to_vec(), |carried, &case| {
-            let mut point = point.knowing(&slab(&point.kernel, this.dim, vec![case]));
+            let mut point = point.knowing(&Zone::slab(&point.kernel, this.dim, vec![case]));
             point.narrow(this.dim, point.spans[this.dim].clamp(case));
             point.versions *= cases.len();
             let b = point.b();
@@ -73,7 +70,7 @@ impl<'a, 'b> Nest<'_, 'a, 'b> {
         })
     }
 
-    pub fn hoisted(&self, mut point: Point<'a, 'b>) -> Point<'a, 'b> {
+    fn hoisted(&self, mut point: Point<'a, 'b>) -> Point<'a, 'b> {
         point.hoist((self.roots)(&point.kernel));
         point
     }
@@ -93,39 +90,36 @@ impl<'a, 'b> Nest<'_, 'a, 'b> {
         }
         let point = self.hoisted(point);
         match point.lanes_along(dim) {
-            Some(lanes) if this.reverse => Row {
-                nest: self,
-                lanes,
-                inner,
+            Some(lanes) => {
+                let row = Row {
+                    lanes,
+                    is_innermost: inner.is_empty(),
+                    hoisted: &|point| self.hoisted(point),
+                    inside: &|point, carried| self.run(point, inner, carried),
+                };
+                if this.reverse {
+                    row.backwards(&point, carried)
+                } else {
+                    row.forwards(&point, carried)
+                }
             }
-            .backwards(&point, carried),
-            Some(lanes) => Row {
-                nest: self,
-                lanes,
-                inner,
-            }
-            .forwards(&point, carried),
             None if point.frame.plan.tuning.jammed == Some(dim) && point.versions == 1 => {
                 self.pairs(&point, dim, inner)
             }
-            None if point.lanes().is_some_and(|lanes| lanes.turned == Some(dim))
+            None if point
+                .lanes()
+                .is_some_and(|lanes| lanes.transposed == Some(dim))
                 && point.mask.is_none() =>
             {
                 self.tiles(&point, dim, carried)
             }
             None => b.for_loop([lo, hi, b.i64(1)], carried, |index, carried| {
-                self.run(
-                    point.at(
-                        dim,
-                        if this.reverse {
-                            lo + hi - index - 1
-                        } else {
-                            index
-                        },
-                    ),
-                    inner,
-                    carried,
-                )
+                let index = if this.reverse {
+                    lo + hi - index - 1
+                } else {
+                    index
+                };
+                self.run(point.at(dim, index), inner, carried)
             }),
         }
     }
@@ -135,9 +129,10 @@ impl<'a, 'b> Nest<'_, 'a, 'b> {
         let b = point.b();
         let span = point.spans[dim];
         let stretch = longest_stretch(&point.kernel, dim);
-        let inside = point.knowing(&slab(&point.kernel, dim, vec![stretch]));
+        let inside = point.knowing(&Zone::slab(&point.kernel, dim, vec![stretch]));
         let mut pair = inside.becoming(jam(&inside.kernel, dim));
-        (pair.planes, pair.has_whole_rows) = (2, true);
+        pair.planes = 2;
+        pair.has_whole_rows = true;
         let mut single = point.clone();
         single.is_rare = true;
         let clean = span.clamp(stretch);
@@ -177,19 +172,12 @@ impl<'a, 'b> Nest<'_, 'a, 'b> {
                 hi: (first + side).min(hi),
             };
             tile.narrow(dim, span);
-            tile.turn_tiles(lanes, dim, first);
+            tile.transpose_tiles(lanes, dim, first);
             b.for_loop([span.lo, span.hi, b.i64(1)], carried, |index, carried| {
                 (self.body)(tile.at(dim, index), carried)
             })
         })
     }
-}
-
-/// The part of the domain whose index along `dim` lies in `pieces`.
-pub(super) fn slab(kernel: &Kernel, dim: usize, pieces: Vec<Interval>) -> Zone {
-    let mut zone = Zone::from(&kernel.bounds());
-    zone.0[dim] = pieces;
-    zone
 }
 
 /// The stretches of a loop, if no kind of them dominates and each needs only a part of the kernel.
@@ -210,7 +198,7 @@ fn cases(point: &Point, Loop { dim, reverse }: Loop) -> Option<Vec<Interval>> {
     let sizes = cases
         .iter()
         .map(|&case| {
-            specialize(kernel, &slab(kernel, dim, vec![case]))
+            specialize(kernel, &Zone::slab(kernel, dim, vec![case]))
                 .exprs
                 .len()
         })

@@ -2,48 +2,29 @@
 
 use std::rc::Rc;
 
-use irc_ir::schedule::{Access, Expr, ExprId, Kernel};
+use irc_ir::schedule::analysis::{guarded_dims, needed, store_inputs};
+use irc_ir::schedule::{Access, Expr, ExprId, Kernel, OperandId};
 use irc_ir::{Affine, Interval};
 use itertools::{Itertools, izip};
 use rustc_hash::FxHashMap;
 
-use super::function::Frame;
+use super::frame::Frame;
 use super::plan::Lanes;
-use super::transpose::Tile;
-use crate::codegen::analysis::{guarded_dims, needed, store_inputs};
+
 use crate::codegen::arithmetic::Values;
-use crate::codegen::mlir::{Builder, Cmp, Elem, Val};
+use crate::codegen::mlir::{Builder, Cmp, Elem, Span, Val};
 use crate::codegen::specialize::{Zone, specialize_and_trace};
 
-/// The indices `lo..hi`, known at run time.
-#[derive(Clone, Copy)]
-pub(super) struct Span<'b> {
-    pub lo: Val<'b>,
-    pub hi: Val<'b>,
-}
+/// Values that pass from each point to the next.
+pub(super) type Carried<'b> = Vec<Val<'b>>;
 
-impl<'b> Span<'b> {
-    pub fn constant(b: &'b Builder<'b>, range: Interval) -> Self {
-        Self {
-            lo: b.i64(range.lo),
-            hi: b.i64(range.hi),
-        }
-    }
-
-    pub fn is_inhabited(self) -> Val<'b> {
-        self.lo.cmp(Cmp::Lt, self.hi)
-    }
-
-    pub fn clamp(self, range: Interval) -> Self {
-        Self {
-            lo: self.lo.max(range.lo),
-            hi: self.hi.min(range.hi),
-        }
-    }
-
-    pub fn contains(self, index: Val<'b>) -> Val<'b> {
-        index.cmp(Cmp::Ge, self.lo) & index.cmp(Cmp::Lt, self.hi)
-    }
+/// A transposed tile of a load: one vector for each index along `dim`, from `first` on.
+#[derive(Clone)]
+pub(super) struct Tile<'b> {
+    pub access: Access,
+    pub dim: usize,
+    pub first: Val<'b>,
+    pub vectors: Val<'b>,
 }
 
 /// Something other than an expression that is emitted once.
@@ -54,7 +35,7 @@ pub(super) enum Shared {
     /// The value of an index at the first lane.
     First(Affine),
     /// An operand's origin, moved by a stride for each of some indices.
-    Address(usize, Vec<(Affine, i64)>),
+    Address(OperandId, Vec<(Affine, i64)>),
     /// Some lanes of an aligned vector.
     Aligned(Box<Access>, Interval),
 }
@@ -169,7 +150,7 @@ impl<'a, 'b> Point<'a, 'b> {
     /// The same place in another kernel, given where each expression went.
     pub fn becoming(&self, (kernel, moved): (Kernel, Vec<Option<ExprId>>)) -> Self {
         let mut values = Values::new(&kernel);
-        for (old, new) in izip!((0..).map(ExprId), moved) {
+        for (old, new) in izip!(self.kernel.expr_ids(), moved) {
             if let (Some(value), Some(new)) = (self.values.get(old), new)
                 && !matches!(kernel.expr(new), Expr::Constant(_))
             {

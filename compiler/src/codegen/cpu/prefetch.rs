@@ -3,34 +3,20 @@
 //! The processor does so by itself only within a page, and in few places at once.
 
 use irc_ir::Affine;
-use irc_ir::schedule::{Access, Kernel};
+use irc_ir::schedule::analysis::stride;
+use irc_ir::schedule::{Access, CACHE_LINE, Kernel};
 use itertools::Itertools;
 
-use super::machine::CACHE_LINE;
-use super::memory::WIDEST_SHUFFLED_STRIDE;
+use super::plan::{Lookahead, WIDEST_SHUFFLED_STRIDE};
 use super::point::Point;
-use crate::codegen::analysis::stride;
 use crate::codegen::mlir::Elem;
-
-/// How far ahead to ask.
-#[derive(Clone, Copy)]
-pub(crate) enum Lookahead {
-    /// The next row, which is one step along this dimension.
-    Row(usize),
-    /// Further on in memory.
-    Bytes(i64),
-}
-
-impl Lookahead {
-    /// Enough to cover the latency of memory at one core's bandwidth.
-    pub const FAR: Self = Self::Bytes(4096);
-}
 
 impl Point<'_, '_> {
     pub fn prefetch(&mut self, lookahead: Lookahead) {
-        let (kernel, Some(lanes), None) = (self.kernel.clone(), self.lanes(), self.mask) else {
+        let Some(lanes) = self.lanes().filter(|_| self.mask.is_none()) else {
             return;
         };
+        let kernel = self.kernel.clone();
         let size = |access: &Access| kernel.operands[access.operand].dtype.size() as i64;
         let stride = |access: &Access, dim| stride(&kernel, access, dim);
         let distance = |access: &Access| match lookahead {
@@ -42,7 +28,10 @@ impl Point<'_, '_> {
                 && access.map.iter().all(|index| index.period.is_none())
                 && (1..=WIDEST_SHUFFLED_STRIDE).contains(&stride(access, lanes.dim))
                 && distance(access) != 0
-                && kernel.aliases.iter().all(|alias| alias.1 != access.operand)
+                && kernel
+                    .aliases
+                    .iter()
+                    .all(|alias| alias.stored != access.operand)
                 && !self.frame.plan.tuning.streamed.contains(&access.operand)
         };
         for access in leading(&kernel, kernel.accesses().filter(is_fetched), self.planes) {

@@ -4,12 +4,11 @@
 //! of radius 4 would make eight such loads, where three aligned ones will do.
 
 use irc_ir::Interval;
-use irc_ir::schedule::Access;
+use irc_ir::schedule::analysis::guarded_dims;
+use irc_ir::schedule::{Access, CACHE_LINE};
 use itertools::Itertools;
 
-use super::machine::CACHE_LINE;
 use super::point::{Point, Shared};
-use crate::codegen::analysis::guarded_dims;
 use crate::codegen::mlir::{Elem, Val};
 
 impl<'b> Point<'_, 'b> {

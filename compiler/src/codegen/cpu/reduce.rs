@@ -4,15 +4,15 @@
 //! a binary tree.
 
 use irc_ir::schedule::Kernel;
+use irc_ir::schedule::analysis::{Sweep, store_inputs};
 use irc_ir::{Combiner, ScalarOp};
 use itertools::{Itertools, izip};
 
-use super::nest::{Carried, Loop, Nest};
-use super::point::{Point, Span};
-use super::prefetch::Lookahead;
-use crate::codegen::analysis::{Sweep, store_inputs};
+use super::nest::{Loop, Nest};
+use super::plan::Lookahead;
+use super::point::{Carried, Point};
 use crate::codegen::arithmetic::Arithmetic;
-use crate::codegen::mlir::{Cmp, Elem, Val};
+use crate::codegen::mlir::{Cmp, Elem, Span, Val};
 
 /// How many terms one accumulator takes in turn.
 const BLOCK: i64 = 32;

@@ -1,20 +1,19 @@
 //! The loop over vectors, split so that most of them run code with no mask, select or modulo.
 //!
 //! The *interior* takes whole vectors where every condition is decided. The vectors at the two ends
-//! of such a row are *fringes*, which compute their masks. A row that is itself on a boundary is
-//! all fringe. Short rows are nearly always whole, and have too few vectors to hide that work, so
-//! their ends get code for those very indices.
+//! of such a row are *masked*: they compute which of their lanes count. So is all of a row that is
+//! itself on a boundary. Short rows are nearly always whole, and have too few vectors to hide that
+//! work, so their ends get code for those very indices.
 
 use irc_ir::Interval;
 
-use super::nest::{Carried, Loop, Nest, slab};
 use super::plan::Lanes;
-use super::point::{Point, Span};
-use crate::codegen::mlir::{Cmp, Val};
+use super::point::{Carried, Point};
+use crate::codegen::mlir::{Cmp, Span, Val};
 use crate::codegen::specialize::{Zone, longest_stretch, typical};
 
-/// Above this many expressions in all its versions, a kernel has one fringe for all rows.
-const LARGEST_WITH_FRINGES: usize = 400;
+/// Above this many expressions in all its versions, a kernel has one masked vector for all rows.
+const LARGEST_WITH_VERSIONS: usize = 400;
 
 /// The most vectors, at both ends together, that get code of their own.
 const MOST_ENDS: usize = 3;
@@ -22,9 +21,13 @@ const MOST_ENDS: usize = 3;
 /// A loop over vectors, and what lies inside it.
 #[derive(Clone, Copy)]
 pub(super) struct Row<'n, 'a, 'b> {
-    pub nest: &'n Nest<'n, 'a, 'b>,
     pub lanes: Lanes,
-    pub inner: &'n [Loop],
+    /// Whether no loop lies inside it.
+    pub is_innermost: bool,
+    /// Emits all that the indices bound at a point allow.
+    pub hoisted: &'n dyn Fn(Point<'a, 'b>) -> Point<'a, 'b>,
+    /// Emits the work for one vector.
+    pub inside: &'n dyn Fn(Point<'a, 'b>, &[Val<'b>]) -> Carried<'b>,
 }
 
 /// The part of a typical row in which no condition changes.
@@ -47,9 +50,9 @@ impl<'a, 'b> Row<'_, 'a, 'b> {
         }
         let interior = Interior {
             stretch,
-            point: rows.knowing(&slab(&rows.kernel, dim, vec![stretch])),
+            point: rows.knowing(&Zone::slab(&rows.kernel, dim, vec![stretch])),
         };
-        if point.is_rare || point.kernel.exprs.len() * point.versions > LARGEST_WITH_FRINGES {
+        if point.is_rare || point.kernel.exprs.len() * point.versions > LARGEST_WITH_VERSIONS {
             return self.split(point, interior, is_typical, carried);
         }
         let (is_favoured, ends) = match self.ends(point, stretch) {
@@ -64,8 +67,8 @@ impl<'a, 'b> Row<'_, 'a, 'b> {
             None => (is_typical, None),
         };
         let favoured = || match &ends {
-            Some(ends) => self.whole(&self.nest.hoisted(rows), interior.clone(), ends, carried),
-            None => self.split(&self.nest.hoisted(rows), interior.clone(), None, carried),
+            Some(ends) => self.whole(&(self.hoisted)(rows), interior.clone(), ends, carried),
+            None => self.split(&(self.hoisted)(rows), interior.clone(), None, carried),
         };
         let other = || match ends.is_some() && !point.has_whole_rows {
             true => self.split(point, interior.clone(), is_typical, carried),
@@ -82,13 +85,17 @@ impl<'a, 'b> Row<'_, 'a, 'b> {
         let Span { lo, hi } = point.spans[self.lanes.dim];
         let count = self.lanes.count as i64;
         b.for_loop([lo, hi, b.i64(count)], carried, |index, carried| {
-            self.fringe(point, lo + hi - index - count, carried)
+            self.masked_vector(point, lo + hi - index - count, carried)
         })
     }
 
-    fn fringe(self, point: &Point<'a, 'b>, index: Val<'b>, carried: &[Val<'b>]) -> Carried<'b> {
-        self.nest
-            .run(point.at_masked(self.lanes.dim, index), self.inner, carried)
+    fn masked_vector(
+        self,
+        point: &Point<'a, 'b>,
+        index: Val<'b>,
+        carried: &[Val<'b>],
+    ) -> Carried<'b> {
+        (self.inside)(point.at_masked(self.lanes.dim, index), carried)
     }
 
     fn masked(self, point: &Point<'a, 'b>, carried: &[Val<'b>]) -> Carried<'b> {
@@ -100,7 +107,7 @@ impl<'a, 'b> Row<'_, 'a, 'b> {
             b.i64(self.lanes.count as i64),
         ];
         b.for_loop(bounds, carried, |index, carried| {
-            self.fringe(point, index, carried)
+            self.masked_vector(point, index, carried)
         })
     }
 
@@ -111,18 +118,17 @@ impl<'a, 'b> Row<'_, 'a, 'b> {
         span: Span<'b>,
         carried: &[Val<'b>],
     ) -> Carried<'b> {
-        let point = self.nest.hoisted(interior.point);
+        let point = (self.hoisted)(interior.point);
         let step = span.lo.b.i64(self.lanes.count as i64);
         point
             .b()
             .for_loop([span.lo, span.hi, step], carried, |index, carried| {
-                self.nest
-                    .run(point.at(self.lanes.dim, index), self.inner, carried)
+                (self.inside)(point.at(self.lanes.dim, index), carried)
             })
     }
 
-    /// One loop takes the fringes at both ends of the row, and runs the interior when it comes to
-    /// it.
+    /// One loop takes the masked vectors at both ends of the row, and runs the interior when it
+    /// comes to it.
     fn split(
         self,
         point: &Point<'a, 'b>,
@@ -149,7 +155,13 @@ impl<'a, 'b> Row<'_, 'a, 'b> {
             b.if_else(
                 index.cmp(Cmp::Eq, entry),
                 || [vec![whole.hi], self.interior(interior, whole, carried)].concat(),
-                || [vec![index + count], self.fringe(point, index, carried)].concat(),
+                || {
+                    [
+                        vec![index + count],
+                        self.masked_vector(point, index, carried),
+                    ]
+                    .concat()
+                },
             )
         };
         b.while_loop(
@@ -164,7 +176,7 @@ impl<'a, 'b> Row<'_, 'a, 'b> {
     fn ends(self, point: &Point, stretch: Interval) -> Option<Ends> {
         let plan = point.frame.plan;
         let count = self.lanes.count as i64;
-        if !plan.tuning.has_fixed_ends || !self.inner.is_empty() {
+        if !plan.tuning.has_fixed_ends || !self.is_innermost {
             return None;
         }
         let firsts = (-self.lanes.phase.unwrap_or(0).rem_euclid(count)
@@ -190,15 +202,15 @@ impl<'a, 'b> Row<'_, 'a, 'b> {
         let row = point.kernel.bounds()[dim];
         let end = |carried: Carried<'b>, &first: &i64| {
             let vector = Interval::new(first, first + self.lanes.count as i64);
-            let mut point = point.knowing(&slab(&point.kernel, dim, vec![vector.intersect(row)]));
+            let mut point =
+                point.knowing(&Zone::slab(&point.kernel, dim, vec![vector.intersect(row)]));
             point.spans[dim] = Span::constant(b, row);
             let at = if row.covers(vector) {
                 Point::at
             } else {
                 Point::at_masked
             };
-            self.nest
-                .run(at(&point, dim, b.i64(first)), self.inner, &carried)
+            (self.inside)(at(&point, dim, b.i64(first)), &carried)
         };
         let (before, after) = ends.outside.split_at(
             ends.outside

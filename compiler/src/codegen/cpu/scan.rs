@@ -4,11 +4,11 @@ use std::rc::Rc;
 
 use irc_ir::Combiner;
 use irc_ir::schedule::Kernel;
+use irc_ir::schedule::analysis::store_inputs;
 use itertools::{Itertools, izip};
 
-use super::nest::{Carried, Loop, Nest};
-use super::point::Point;
-use crate::codegen::analysis::store_inputs;
+use super::nest::{Loop, Nest};
+use super::point::{Carried, Point};
 use crate::codegen::mlir::Val;
 
 pub(super) fn walk(point: Point, dim: usize, reverse: bool) {

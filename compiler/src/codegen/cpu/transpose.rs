@@ -1,40 +1,21 @@
-//! Loads that run across the vectors: square tiles of them are read along their own rows, turned
-//! with shuffles, and left on the stack for the loop that follows.
+//! Loads that run across the vectors: square tiles of them are read along their own rows,
+//! transposed with shuffles, and left on the stack for the loop that follows.
 
-use irc_ir::schedule::{Access, Kernel};
+use irc_ir::schedule::Access;
+use irc_ir::schedule::analysis::guarded_dims;
 use itertools::Itertools;
 
-use super::memory::WIDEST_SHUFFLED_STRIDE;
-use super::plan::Lanes;
-use super::point::{Point, Span};
-use crate::codegen::analysis::{guarded_dims, stride};
-use crate::codegen::mlir::{Elem, Val};
+use super::plan::{Lanes, row_dim};
+use super::point::{Point, Tile};
+use crate::codegen::mlir::{Elem, Span, Val};
 
-/// The most loads of one kernel that are turned.
+/// The most loads of one kernel that are transposed.
 const MOST_TILES: usize = 8;
 
-/// A turned tile of a load: one vector for each index along `dim`, from `first` on.
-#[derive(Clone)]
-pub(super) struct Tile<'b> {
-    pub access: Access,
-    pub dim: usize,
-    pub first: Val<'b>,
-    pub vectors: Val<'b>,
-}
-
-/// The dimension that a load's rows lie along, if vectors along `lanes` would have to gather it.
-pub(super) fn row_dim(kernel: &Kernel, access: &Access, lanes: usize) -> Option<usize> {
-    let stride = |dim| stride(kernel, access, dim);
-    let is_plain =
-        access.shifts.is_empty() && access.map.iter().all(|index| index.period.is_none());
-    let dim = access.map.last()?.dim?;
-    (is_plain && stride(dim) == 1 && stride(lanes).abs() > WIDEST_SHUFFLED_STRIDE).then_some(dim)
-}
-
 impl<'b> Point<'_, 'b> {
-    /// Turns the tiles that start at `first` along `dim`. All other dimensions are bound, and no
-    /// lane is masked off.
-    pub fn turn_tiles(&mut self, lanes: Lanes, dim: usize, first: Val<'b>) {
+    /// Transposes the tiles that start at `first` along `dim`. All other dimensions are bound, and
+    /// no lane is masked off.
+    pub fn transpose_tiles(&mut self, lanes: Lanes, dim: usize, first: Val<'b>) {
         let b = self.b();
         let kernel = self.kernel.clone();
         let count = lanes.count as i64;

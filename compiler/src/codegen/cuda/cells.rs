@@ -1,6 +1,7 @@
 //! A kernel's expressions and stores for the cells of one tile at one spot.
 
-use irc_ir::schedule::{Expr, ExprId, Kernel};
+use irc_ir::schedule::analysis::{needed, store_inputs};
+use irc_ir::schedule::{Expr, ExprId, Kernel, OperandId};
 use itertools::{Itertools, izip};
 
 use super::condition::{Condition, Reader, Uncut, within};
@@ -8,7 +9,6 @@ use super::footprint::{Chunk, Footprint};
 use super::frame::{Frame, Spot};
 use super::memory::Memory;
 use super::tile::{Cell, Tile};
-use crate::codegen::analysis::{needed, store_inputs};
 use crate::codegen::arithmetic::Values;
 use crate::codegen::mlir::{Elem, Val};
 
@@ -215,7 +215,7 @@ impl<'a, 'b> Cells<'a, 'b> {
     }
 
     /// Likewise, at the addresses that `moved` makes of each operand's.
-    pub fn store_moved(&mut self, stores: &[usize], moved: impl Fn(usize, Val<'b>) -> Val<'b>) {
+    pub fn store_moved(&mut self, stores: &[usize], moved: impl Fn(OperandId, Val<'b>) -> Val<'b>) {
         if stores.is_empty() {
             return;
         }

@@ -4,7 +4,8 @@
 //! No access touches an element that no cell needs: padding and stale ghost cells may never have
 //! been written.
 
-use irc_ir::schedule::{Access, ExprId, Kernel};
+use irc_ir::schedule::analysis::{Dependence, Dims};
+use irc_ir::schedule::{Access, ExprId, Kernel, OperandId};
 use irc_ir::{Affine, IndexBox, IndexMap, Interval};
 use itertools::{Itertools, izip};
 use rustc_hash::FxHashMap;
@@ -12,12 +13,11 @@ use rustc_hash::FxHashMap;
 use super::condition::{Condition, Reader, Uncut};
 use super::thread::WIDEST_ACCESS;
 use super::tile::{Cell, Tile};
-use crate::codegen::analysis::{Dependence, Dims};
 
 /// Where an element lies, as a function of the spot.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Place {
-    pub operand: usize,
+    pub operand: OperandId,
     /// Without periods, which only the accesses that can cross a seam have.
     pub map: IndexMap,
     pub shifts: Vec<(usize, ExprId)>,

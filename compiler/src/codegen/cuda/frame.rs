@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 
-use irc_ir::schedule::{Expr, Kernel, KernelId};
+use irc_ir::schedule::{Expr, Kernel, KernelId, OperandId};
 use irc_ir::{Affine, IndexBox, Interval};
 use irc_runtime::cuda::{Axis, Geometry, globals};
 use itertools::{Itertools, chain, izip};
@@ -11,40 +11,10 @@ use super::libdevice::Libdevice;
 use super::service;
 use super::thread::{SHARED, Shared, coordinate, divide, global_pointer, variable};
 use crate::codegen::arithmetic::Arithmetic;
-use crate::codegen::mlir::{Builder, Cmp, Elem, Ty, Val};
+use crate::codegen::mlir::{Builder, Cmp, Elem, Span, Ty, Val};
 
 /// Indices below this fit in 32 bits, with room for the threads that overhang a box.
 const NARROW: i64 = 1 << 30;
-
-/// The indices `lo..hi`.
-#[derive(Clone, Copy)]
-pub(super) struct Span<'b> {
-    pub lo: Val<'b>,
-    pub hi: Val<'b>,
-}
-
-impl<'b> Span<'b> {
-    pub fn contains(self, index: Val<'b>) -> Val<'b> {
-        index.cmp(Cmp::Ge, self.lo) & index.cmp(Cmp::Lt, self.hi)
-    }
-
-    /// The last index up to `lo` that is `phase` modulo `width`, a power of two.
-    pub fn aligned_start(self, width: i64, phase: i64) -> Val<'b> {
-        if width == 1 {
-            self.lo
-        } else {
-            self.lo - ((self.lo - phase) & (width - 1))
-        }
-    }
-
-    /// The same where `condition` holds, else empty.
-    pub fn only_if(self, condition: Val<'b>) -> Self {
-        Self {
-            hi: condition.select(self.hi, self.lo),
-            ..self
-        }
-    }
-}
 
 /// A point from which a thread's cells are counted, and the box outside which they do not count.
 #[derive(Clone)]
@@ -197,18 +167,13 @@ impl<'a, 'b> Frame<'a, 'b> {
     }
 
     /// Where an operand's global index 0 would lie.
-    pub fn origin(&self, operand: usize) -> Val<'b> {
+    pub fn origin(&self, operand: OperandId) -> Val<'b> {
         global_pointer(self.words[self.kernel.address_word(operand)])
     }
 
     /// What the device holds of a dimension that some access shifts, as `i64`.
-    pub fn held(&self, operand: usize, dim: usize) -> Span<'b> {
-        let position = self
-            .kernel
-            .bounded()
-            .binary_search(&(operand, dim))
-            .expect("a shifted dimension is bounded");
-        let word = self.kernel.address_word(self.kernel.operands.len()) + 2 * position;
+    pub fn held(&self, operand: OperandId, dim: usize) -> Span<'b> {
+        let word = self.kernel.bounds_word(operand, dim);
         Span {
             lo: self.words[word],
             hi: self.words[word + 1],

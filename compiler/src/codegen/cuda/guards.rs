@@ -4,7 +4,7 @@
 //! row down the element-by-element path, with its whole warp waiting.
 
 use irc_ir::Interval;
-use irc_ir::schedule::{Action, Expr, Kernel, KernelId, Placement, Schedule, Walk};
+use irc_ir::schedule::{Action, Expr, Kernel, KernelId, PerOperand, Placement, Schedule, Walk};
 use itertools::Itertools;
 
 use super::parallel;
@@ -23,18 +23,20 @@ pub(super) fn widened(schedule: &Schedule) -> Vec<Kernel> {
 
 /// For each kernel and each of its operands, how many elements of each row every launch finds on
 /// every device.
-fn whole_rows(schedule: &Schedule) -> Vec<Vec<i64>> {
+fn whole_rows(schedule: &Schedule) -> Vec<PerOperand<i64>> {
     let mut rows = schedule
         .kernels
         .iter()
-        .map(|kernel| vec![i64::from(i32::MAX); kernel.operands.len()])
+        .map(|kernel| kernel.operands.map(|_, _| i64::from(i32::MAX)))
         .collect_vec();
     for step in schedule.main.all_steps() {
         let Action::Launch(launch) = &step.action else {
             continue;
         };
         let KernelId(kernel) = launch.kernel;
-        for (row, array) in rows[kernel].iter_mut().zip(launch.operands()) {
+        for operand in rows[kernel].ids() {
+            let row = &mut rows[kernel][operand];
+            let array = launch.operand(operand);
             let whole = match &schedule.array(array).placement {
                 Placement::Owned(partition) => partition
                     .0
@@ -49,7 +51,7 @@ fn whole_rows(schedule: &Schedule) -> Vec<Vec<i64>> {
     rows
 }
 
-fn widen(kernel: &mut Kernel, vector: Vector, rows: &[i64]) {
+fn widen(kernel: &mut Kernel, vector: Vector, rows: &PerOperand<i64>) {
     let dim = vector.dim;
     let domain = kernel.bounds()[vector.dim];
     for (expr, _) in &mut kernel.exprs {

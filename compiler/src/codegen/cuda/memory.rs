@@ -33,7 +33,7 @@ impl<'b> Memory<'_, 'b> {
             let ty = self.ty(chunk);
             let operand = self.footprint.elements[chunk[0]].place.operand;
             let align = ty.elem.bytes() * chunk.len() as i64;
-            let is_overwritten = kernel.aliases.iter().any(|&(loaded, _)| loaded == operand);
+            let is_overwritten = kernel.aliases.iter().any(|alias| alias.loaded == operand);
             let loaded = if is_overwritten {
                 pointer.load(ty, align)
             } else {

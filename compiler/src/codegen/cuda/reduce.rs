@@ -5,6 +5,7 @@
 //! ones take adjacent rows. A row that takes several sweeps stays in registers between them if it
 //! fits.
 
+use irc_ir::schedule::analysis::{Sweep, sweeps};
 use irc_ir::schedule::{ExprId, Kernel};
 use irc_ir::{Combiner, Interval, ScalarOp};
 use irc_runtime::cuda::Geometry;
@@ -12,12 +13,11 @@ use itertools::{Itertools, izip};
 
 use super::Strategy;
 use super::cells::{Cells, Reads, store_roots};
-use super::frame::{Frame, Span, Spot};
+use super::frame::{Frame, Spot};
 use super::team::Team;
 use super::thread::{BLOCK, WARP, pieces, round_up};
 use super::tile::{Tile, Vector, affordable_cells, contiguous_dim, spread_dims};
-use crate::codegen::analysis::{Sweep, sweeps};
-use crate::codegen::mlir::{Cmp, Elem, Val};
+use crate::codegen::mlir::{Cmp, Elem, Span, Val};
 
 /// The runs that a thread loads at once, to keep memory busy…
 const RUNS: i64 = 4;

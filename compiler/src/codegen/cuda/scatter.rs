@@ -6,6 +6,7 @@
 //! repeats bit for bit.
 
 use irc_ir::ScalarOp;
+use irc_ir::schedule::analysis::Dependence;
 use irc_ir::schedule::{Kernel, Store};
 use irc_runtime::cuda::{Axis, Geometry};
 use itertools::Itertools;
@@ -16,7 +17,6 @@ use super::footprint::Footprint;
 use super::frame::{Frame, Spot};
 use super::thread::{BLOCK, WARP, ballot, pieces, round_down};
 use super::tile::{Tile, contiguous_dim, spread_dims};
-use crate::codegen::analysis::Dependence;
 use crate::codegen::mlir::{Cmp, Elem, Val};
 
 /// More warps than this would only read the indices more often.

@@ -1,12 +1,12 @@
 //! The cells that a thread handles at once, and how many of them suit a kernel.
 
-use irc_ir::schedule::{Access, Expr, Kernel};
-use irc_ir::{Interval, ScalarOp, Shape};
+use irc_ir::schedule::analysis::Dims;
+use irc_ir::schedule::{Access, Expr, Kernel, OpCost};
+use irc_ir::{Interval, Shape};
 use irc_runtime::cuda::Axis;
 use itertools::{Itertools, iproduct};
 
 use super::thread::{WIDEST_ACCESS, round_down};
-use crate::codegen::analysis::Dims;
 
 /// A tile repeats a kernel's code for each cell. Past about this many instructions, that costs
 /// registers and compile time, and the kernel is not waiting for memory anyway.
@@ -161,8 +161,7 @@ impl Tile {
 pub(super) fn affordable_cells(kernel: &Kernel) -> i64 {
     let instructions = |expr: &Expr| match expr {
         Expr::Constant(_) => 0,
-        Expr::Apply(op, _) if op.is_library_call() || *op == ScalarOp::Rem => 30,
-        Expr::Apply(ScalarOp::Div | ScalarOp::Sqrt | ScalarOp::Rsqrt, _) => 8,
+        Expr::Apply(op, _) => i64::from(OpCost::of(*op).size),
         _ => 1,
     };
     (TILE_INSTRUCTIONS

@@ -2,6 +2,7 @@
 //! overload operators.
 
 mod builder;
+mod span;
 mod types;
 mod value;
 
@@ -19,6 +20,7 @@ use melior::utility::{
 };
 
 pub(crate) use builder::Builder;
+pub(crate) use span::Span;
 pub(crate) use types::{Elem, Ty};
 pub(crate) use value::{Cmp, Val};
 

@@ -8,9 +8,14 @@ use irc_readers::program::Ast;
 use crate::{optimized, read};
 
 fn schedule(module: Module, target: Target) -> String {
-    plan(&optimized(module).unwrap(), target, &Options::default())
-        .unwrap()
-        .to_string()
+    plan(
+        &optimized(module).unwrap(),
+        target,
+        &Options::default(),
+        &mut Vec::new(),
+    )
+    .unwrap()
+    .to_string()
 }
 
 #[track_caller]

@@ -1,8 +1,8 @@
-//! What a value costs to compute again, against keeping it in memory. The unit is one vector
-//! instruction.
+//! What a value costs to compute again, against keeping it in memory. The unit is the time of an
+//! addition, as in [`OpCost`].
 
 use irc_ir::op::Overlay;
-use irc_ir::schedule::Target;
+use irc_ir::schedule::{OpCost, TargetInfo};
 use irc_ir::{DType, Graph, IndexBox, IndexMap, Node, NodeId, Op, ScalarOp, ValueId};
 use itertools::Itertools;
 
@@ -13,52 +13,25 @@ const LOAD: f64 = 1.0;
 /// no more than this.
 const BROADCAST: f64 = 7.0;
 
+/// The cost of a load at an index that is known only at run time.
+const GATHER: f64 = 8.0;
+
 /// However thin a read is, its copy of the code runs in every vector that touches a boundary.
 const THINNEST_READ: f64 = 0.25;
 
-/// A target's limits on fusion.
-#[derive(Clone, Copy)]
-pub(super) struct Budget {
-    /// The work that writing an element and reading it back is worth. A CPU keeps it in cache; a
-    /// GPU does not.
-    round_trip: f64,
-    /// A kernel stops growing at about this many expressions, which bounds compile time and
-    /// register spills.
-    pub expressions: usize,
-    /// Unrelated results share a kernel up to this many.
-    pub stores: usize,
-}
-
-impl Budget {
-    pub fn of(target: Target) -> Self {
-        match target {
-            Target::Cpu => Self {
-                round_trip: 24.0,
-                expressions: 1500,
-                stores: 32,
-            },
-            Target::Cuda => Self {
-                round_trip: 36.0,
-                expressions: 1000,
-                stores: 32,
-            },
-        }
-    }
-}
-
 /// For each node, the cost of an element, counting the producers that would be fused with it.
 pub(super) struct Costs {
-    budget: Budget,
+    round_trip: f64,
     cone: Vec<f64>,
 }
 
 impl Costs {
     /// Fusion decides consumers before producers, so this guesses from the offsets at which each
     /// value is read which producers will end up in memory.
-    pub fn estimate(graph: &Graph, budget: Budget) -> Self {
+    pub fn estimate(graph: &Graph, target: &TargetInfo) -> Self {
         let offsets = count_offsets(graph);
         let mut costs = Self {
-            budget,
+            round_trip: target.round_trip,
             cone: Vec::with_capacity(graph.node_count()),
         };
         let mut as_operand = Vec::with_capacity(graph.node_count());
@@ -74,7 +47,7 @@ impl Costs {
             let operands = node.operands.iter().enumerate().map(cost).collect_vec();
             let cone = cone_cost(graph, node, &operands);
             costs.cone.push(cone);
-            let repeated = (offsets[id.index()] - 1.0) * (cone - LOAD) > budget.round_trip;
+            let repeated = (offsets[id.index()] - 1.0) * (cone - LOAD) > target.round_trip;
             let stored = cone > 0.0 && graph.results().iter().any(|value| value.node == id);
             as_operand.push(if stored || (repeated && !costs.only_moves(node)) {
                 LOAD
@@ -124,8 +97,7 @@ impl Costs {
             (total + n, n.max(most), count + 1.0)
         });
         let repeats = (total - len).max((count - 1.0) * THINNEST_READ * most);
-        repeats * (self.cone[id.index()] - LOAD)
-            > (self.budget.round_trip * len).max(BROADCAST * most)
+        repeats * (self.cone[id.index()] - LOAD) > (self.round_trip * len).max(BROADCAST * most)
     }
 }
 
@@ -147,24 +119,15 @@ fn cone_cost(graph: &Graph, node: &Node, operands: &[f64]) -> f64 {
             0.0
         }
         Op::Map(ScalarOp::Select) if operands[0] == 0.0 => most,
-        Op::Map(op) => sum + instruction_cost(*op),
+        Op::Map(op) => sum + f64::from(OpCost::of(*op).time),
         Op::View(_) if node.types[0].len() > 2 * graph.ty(node.operands[0]).len() => {
             sum.min(BROADCAST)
         }
         Op::View(_) | Op::Shard(_) => sum,
         Op::Overlay(overlay) if is_update(overlay) && operands[0] > 0.0 => most + 1.0,
         Op::Overlay(_) => most,
-        Op::Gather(_) => sum - operands[0] + 8.0,
+        Op::Gather(_) => sum - operands[0] + GATHER,
         _ => LOAD,
-    }
-}
-
-fn instruction_cost(op: ScalarOp) -> f64 {
-    match op {
-        _ if op.is_library_call() => 30.0,
-        ScalarOp::Rem => 30.0,
-        ScalarOp::Div | ScalarOp::Sqrt | ScalarOp::Rsqrt => 12.0,
-        _ => 1.0,
     }
 }
 
@@ -175,10 +138,9 @@ fn count_offsets(graph: &Graph) -> Vec<f64> {
     let mut read_directly = vec![false; graph.node_count()];
     for (id, node) in graph.nodes().rev() {
         offsets[id.index()] += f64::from(u8::from(read_directly[id.index()]));
+        let len = node.types.first().map_or(0, |ty| ty.len());
         for operand in &node.operands {
-            let share = (node.types.first().map_or(0, |ty| ty.len()) as f64
-                / graph.ty(*operand).len().max(1) as f64)
-                .min(1.0);
+            let share = (len as f64 / graph.ty(*operand).len().max(1) as f64).min(1.0);
             match node.op {
                 Op::View(_) | Op::Overlay(_) | Op::Shard(_) => {
                     offsets[operand.node.index()] += share * offsets[id.index()].max(1.0)

@@ -4,61 +4,37 @@
 //! only exchanges so far are those that bring an array to the partition that a loop, a branch, a
 //! reshape or the caller expects.
 
+mod control;
 mod cost;
-mod formula;
+mod draft;
 mod grouping;
 mod history;
 mod launch;
+mod masks;
+mod partials;
 mod reads;
 mod reduction;
 mod reshape;
 
-use irc_ir::schedule::{
-    Action, ArrayDecl, ArrayId, Block, Count, Exchange, Placement, Schedule, Step, Target, Transfer,
-};
-use irc_ir::{
-    ArrayType, DType, Graph, Mesh, Module, Node, NodeId, Op, Partition, SourceLoc, ValueId,
-};
+use irc_ir::schedule::{Action, ArrayId, Block, Exchange, Placement, Schedule, Step};
+use irc_ir::{ArrayType, DType, Graph, Mesh, Node, NodeId, Op, Partition, SourceLoc, ValueId};
 use itertools::{Itertools, izip};
 use rustc_hash::FxHashMap;
 
 use self::grouping::{Group, GroupId, Grouping};
 
-pub(super) fn fuse(module: &Module, target: Target) -> Schedule {
-    let mesh = module.mesh.clone();
-    let graph = &module.graph;
-    let mut schedule = Schedule {
-        target,
-        mesh,
-        arrays: Vec::new(),
-        kernels: Vec::new(),
-        constants: Vec::new(),
-        main: Block::default(),
-    };
-    let partitions = |values: &[ValueId]| {
-        values
-            .iter()
-            .map(|&value| partition_of(graph, &module.mesh, value))
-            .collect_vec()
-    };
-    let builder = BlockBuilder::new(&mut schedule, graph);
-    schedule.main = builder.build(
-        None,
-        &partitions(graph.params()),
-        &[],
-        &partitions(graph.results()),
-    );
-    schedule
+pub(super) fn fuse(schedule: &mut Schedule, graph: &Graph) {
+    let builder = BlockBuilder::new(schedule, graph);
+    let params = builder.partitions(graph.params());
+    let results = builder.partitions(graph.results());
+    schedule.main = builder.build(None, &params, &[], &results);
 }
 
 fn partition_of(graph: &Graph, mesh: &Mesh, value: ValueId) -> Partition {
-    Partition::new(
-        mesh,
-        &graph.ty(value).shape,
-        graph
-            .sharding(value)
-            .expect("shardings have been propagated"),
-    )
+    let sharding = graph
+        .sharding(value)
+        .expect("shardings have been propagated");
+    Partition::new(mesh, &graph.ty(value).shape, sharding)
 }
 
 /// The count of a `repeat`, if it is a constant.
@@ -106,10 +82,8 @@ impl<'a> BlockBuilder<'a> {
         let params = izip!(values, own)
             .map(|(&value, cuts)| self.declare(graph.ty(value).dtype, cuts.clone()))
             .collect_vec();
-        self.arrays.extend(izip!(
-            values.iter().copied(),
-            params.iter().chain(outer).copied()
-        ));
+        let arrays = params.iter().chain(outer).copied();
+        self.arrays.extend(izip!(values.iter().copied(), arrays));
 
         let grouping = Grouping::of(graph, &mesh, self.schedule.target, step);
         for (index, group) in grouping.groups.iter().enumerate().rev() {
@@ -134,19 +108,17 @@ impl<'a> BlockBuilder<'a> {
         partition_of(self.graph, &self.schedule.mesh, value)
     }
 
+    fn partitions(&self, values: &[ValueId]) -> Vec<Partition> {
+        values.iter().map(|&value| self.partition(value)).collect()
+    }
+
     fn push(&mut self, action: Action) {
         self.steps.push(Step::new(action, &self.loc));
     }
 
     fn declare(&mut self, dtype: DType, partition: Partition) -> ArrayId {
-        super::declare(
-            self.schedule,
-            ArrayDecl::new(
-                &self.schedule.mesh.clone(),
-                ArrayType::new(dtype, &partition.shape()),
-                Placement::Owned(partition),
-            ),
-        )
+        let ty = ArrayType::new(dtype, &partition.shape());
+        self.schedule.add_array(ty, Placement::Owned(partition))
     }
 
     /// The same values under `partition`.
@@ -155,10 +127,7 @@ impl<'a> BlockBuilder<'a> {
             return from;
         }
         let to = self.declare(self.schedule.array(from).ty.dtype, partition.clone());
-        self.push(Action::Exchange(Exchange {
-            transfers: vec![Transfer::Copy { from, to }],
-            group: None,
-        }));
+        self.push(Action::Exchange(Exchange::copy(from, to)));
         to
     }
 
@@ -188,11 +157,8 @@ impl<'a> BlockBuilder<'a> {
     }
 
     fn reshape(&mut self, array: ArrayId, shape: &[i64]) -> ArrayId {
-        let route = reshape::route(
-            &self.schedule.mesh,
-            self.schedule.array(array).partition(),
-            shape,
-        );
+        let from = self.schedule.array(array).partition();
+        let route = reshape::route(&self.schedule.mesh, from, shape);
         let mut array = self.conform(array, &route.source);
         if route.merged_as_source != route.merged_as_result {
             array = self.relabel(array, route.merged_as_source);
@@ -208,98 +174,5 @@ impl<'a> BlockBuilder<'a> {
         let to = self.declare(self.schedule.array(from).ty.dtype, partition);
         self.push(Action::Reshape { from, to });
         to
-    }
-
-    fn control_flow(&mut self, id: NodeId) -> Vec<ArrayId> {
-        let node = self.graph.node(id);
-        let mesh = self.schedule.mesh.clone();
-        let cuts = self
-            .graph
-            .values(id)
-            .map(|value| self.partition(value))
-            .collect_vec();
-        let results = izip!(&node.types, &cuts)
-            .map(|(ty, cuts)| self.declare(ty.dtype, cuts.clone()))
-            .collect_vec();
-        let wanted = |body: &Graph, skip: usize| {
-            body.params()[skip..]
-                .iter()
-                .map(|&param| partition_of(body, &mesh, param))
-                .collect_vec()
-        };
-        let action = match &node.op {
-            Op::Repeat(repeat) => {
-                let count = fixed_count(self.graph, node).map_or_else(
-                    || Count::Array(self.arrays[&node.operands[0]]),
-                    Count::Fixed,
-                );
-                let initial = |(k, cuts)| match history::overwrites(self.graph, node, k) {
-                    true => self.blank(node.types[k - 1].dtype, cuts),
-                    false => self.array_as(node.operands[k], cuts),
-                };
-                let state = izip!(1.., &cuts).map(initial).collect();
-                let outer = self.arrays_as(
-                    &node.operands[1 + cuts.len()..],
-                    &wanted(&repeat.body, 1 + cuts.len()),
-                );
-                let body = BlockBuilder::new(self.schedule, &repeat.body).build(
-                    Some(repeat.body.params()[0]),
-                    &cuts,
-                    &outer,
-                    &cuts,
-                );
-                Action::Repeat {
-                    count,
-                    state,
-                    body,
-                    results: results.clone(),
-                    rounds: None,
-                }
-            }
-            Op::While(looped) => {
-                let state = self.arrays_as(&node.operands, &cuts);
-                let outer = self.arrays_as(
-                    &node.operands[cuts.len()..],
-                    &wanted(&looped.body, cuts.len()),
-                );
-                let cond = BlockBuilder::new(self.schedule, &looped.cond).build(
-                    None,
-                    &cuts,
-                    &outer,
-                    &[Partition::default()],
-                );
-                let body = BlockBuilder::new(self.schedule, &looped.body)
-                    .build(None, &cuts, &outer, &cuts);
-                Action::While {
-                    state,
-                    cond,
-                    body,
-                    results: results.clone(),
-                }
-            }
-            Op::If(branch) => {
-                let args = node.operands[1..]
-                    .iter()
-                    .map(|operand| self.arrays[operand])
-                    .collect_vec();
-                let own = args
-                    .iter()
-                    .map(|&arg| self.schedule.array(arg).partition().clone())
-                    .collect_vec();
-                let [then, otherwise] = [&branch.then, &branch.otherwise].map(|body| {
-                    BlockBuilder::new(self.schedule, body).build(None, &own, &[], &cuts)
-                });
-                Action::If {
-                    condition: self.arrays[&node.operands[0]],
-                    args,
-                    then,
-                    otherwise,
-                    results: results.clone(),
-                }
-            }
-            op => unreachable!("{op:?} belongs in a kernel"),
-        };
-        self.push(action);
-        results
     }
 }

@@ -185,11 +185,8 @@ impl Reads {
             .map(|place| landing_in(place, map, guard))
             .collect_vec();
         let mut layers = Vec::new();
-        for (k, landing) in boxes
-            .iter()
-            .enumerate()
-            .filter_map(|(k, landing)| Some((k, landing.as_ref()?)))
-        {
+        for (k, landing) in boxes.iter().enumerate() {
+            let Some(landing) = landing else { continue };
             let visible = landing.subtract_all(boxes[k + 1..].iter().flatten());
             if let Some(needed) = visible.into_iter().reduce(|a, b| a.hull(&b)) {
                 let inner = izip!(map.iter(), overlay.boxes[k].iter())
@@ -242,12 +239,8 @@ pub(super) fn subscripted<T>(
         .iter()
         .map(|subscript| subscript.dim().map_or(Affine::fixed(0), |dim| map[dim]))
         .collect();
-    (
-        fixed,
-        subscripts
-            .iter()
-            .positions(|subscript| subscript.takes_index())
-            .zip(indices)
-            .collect(),
-    )
+    let indexed = subscripts
+        .iter()
+        .positions(|subscript| subscript.takes_index());
+    (fixed, indexed.zip(indices).collect())
 }

@@ -4,7 +4,7 @@
 //! The parts depend on shapes alone, never on the number of threads, so a sum repeats bit for bit.
 
 use irc_ir::op::Reduce;
-use irc_ir::schedule::Target;
+use irc_ir::schedule::{Expr, Kernel, Parts, Product, Target};
 use irc_ir::{DType, Graph, IndexMap, Mesh, MeshAxis, NodeId, Op, Partition, ScalarOp, ValueId};
 
 /// A row that is swept several times should stay in cache meanwhile.
@@ -16,7 +16,7 @@ const THINNEST_PRODUCT: i64 = 8;
 const SMALLEST_PRODUCT: i64 = 1 << 14;
 
 #[derive(Clone, PartialEq, Eq)]
-pub(super) struct Folding {
+pub(super) struct ReductionPlan {
     pub dims: Vec<usize>,
     pub parts: i64,
     pub product: Option<MatrixProduct>,
@@ -31,7 +31,30 @@ pub(super) struct MatrixProduct {
     pub k: usize,
 }
 
-impl Folding {
+impl MatrixProduct {
+    /// Checks that the kernel has come out in the form that a library takes.
+    pub fn locate(&self, kernel: &Kernel) -> Option<Product> {
+        let &Self { m, n, k, .. } = self;
+        let Expr::Apply(ScalarOp::Mul, factors) = kernel.expr(kernel.folds[0].inputs[0]) else {
+            return None;
+        };
+        let moves = |id, with, without| match kernel.expr(id) {
+            Expr::Load(load) => load.map.uses(with) && !load.map.uses(without),
+            _ => false,
+        };
+        let left = factors[0];
+        let right = factors[1];
+        (moves(left, m, n) && moves(right, n, m)).then_some(Product {
+            left,
+            right,
+            m,
+            n,
+            k,
+        })
+    }
+}
+
+impl ReductionPlan {
     pub fn loops(mesh: &Mesh, target: Target, domain: &Partition, dims: &[usize]) -> Self {
         Self {
             dims: dims.to_vec(),
@@ -75,14 +98,14 @@ pub(super) fn plan(
     id: NodeId,
     reduce: &Reduce,
     domain: &Partition,
-) -> Folding {
+) -> ReductionPlan {
     match find_product(graph, id, reduce, &domain.largest(mesh)) {
-        Some(product) => Folding {
+        Some(product) => ReductionPlan {
             dims: reduce.dims.clone(),
             parts: 1,
             product: Some(product),
         },
-        None => Folding::loops(mesh, target, domain, &reduce.dims),
+        None => ReductionPlan::loops(mesh, target, domain, &reduce.dims),
     }
 }
 
@@ -97,18 +120,15 @@ fn choose_parts(target: Target, shard: &[i64], dims: &[usize]) -> i64 {
         .iter()
         .rposition(|&extent| extent > 1)
         .is_some_and(|dim| dims.contains(&dim));
-    let (wanted, shortest) = match (target, along_rows) {
-        // Enough to share among threads.
-        (Target::Cpu, true) => (256 / rows, 1 << 15),
-        // A walk down columns is prefetched only if it keeps to a few rows at a time.
-        (Target::Cpu, false) if rows >= 512 => (row, 32),
-        (Target::Cpu, false) => (row, (1 << 14) / rows),
-        // Enough blocks, or threads, to fill the largest GPU.
-        (Target::Cuda, true) => (1024 / rows, 1 << 13),
-        (Target::Cuda, false) => ((1 << 18) / rows, 64),
+    let info = target.info();
+    let limits = if along_rows {
+        info.row_parts
+    } else {
+        info.column_parts
     };
+    let Parts { most, shortest } = limits(rows);
     let longest_dim = dims.iter().map(|&dim| shard[dim]).max().unwrap_or(1);
-    wanted.min(row / shortest).min(longest_dim).max(1)
+    most.min(row / shortest).min(longest_dim).max(1)
 }
 
 fn find_product(

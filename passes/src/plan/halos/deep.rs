@@ -4,10 +4,10 @@
 //! This suits a body whose loads all stay near their device's shard, and in which whatever feeds a
 //! later stencil is computed point by point.
 
-use irc_ir::schedule::{ArrayId, Block, Halo, Launch, Margins, Overlap, Schedule, Target};
+use irc_ir::schedule::{Block, Halo, Launch, Margins, Overlap, Schedule, Transfer};
 use itertools::{Itertools, izip};
 
-use super::needs::Grid;
+use super::needs::Stages;
 
 /// The share of extra cells that is worth computing to merge the exchanges of a step's stages…
 const STAGE_OVERHEAD: f64 = 0.35;
@@ -15,27 +15,27 @@ const STAGE_OVERHEAD: f64 = 0.35;
 const STEP_OVERHEAD: f64 = 0.1;
 
 /// Halos deeper than this many steps would cost far more than any exchange.
-const DEEPEST_FORCED: i64 = 256;
+pub(super) const DEEPEST_FORCED: i64 = 256;
 
 pub(super) struct DeepHalos {
     /// The steps that one exchange serves.
     pub depth: i64,
     /// What each round starts by exchanging.
-    pub halos: Vec<(ArrayId, Halo)>,
+    pub halos: Vec<Transfer>,
     /// One for each step of the body.
     pub overlaps: Vec<Option<Overlap>>,
 }
 
-/// `forced` is the depth that the user asked for, and `count` the number of steps if it is known.
+/// `forced` is the depth that the user asked for, and `most_steps` a bound on the loop's count.
 pub(super) fn plan(
     schedule: &Schedule,
     body: &Block,
-    count: Option<i64>,
+    most_steps: i64,
     forced: Option<u32>,
 ) -> Option<DeepHalos> {
-    let grid = Grid::of(schedule, body)?;
-    let (needs, computed) = grid.needs(body)?;
-    let mut growth = grid.nothing().margins;
+    let stages = Stages::of(schedule, body)?;
+    let (needs, computed) = stages.needs(body)?;
+    let mut growth = stages.nothing().margins;
     body.params
         .iter()
         .filter_map(|param| needs.get(param))
@@ -43,29 +43,23 @@ pub(super) fn plan(
     if growth.is_none() {
         return None;
     }
-    let stage_overhead = computed
-        .iter()
-        .map(|need| grid.overhead(&need.margins))
-        .sum::<f64>()
-        / computed.len() as f64;
+    let overheads = computed.iter().map(|need| stages.overhead(&need.margins));
+    let stage_overhead = overheads.sum::<f64>() / computed.len() as f64;
     let depth = match forced {
         Some(depth) => i64::from(depth).min(DEEPEST_FORCED),
         None if stage_overhead > STAGE_OVERHEAD => return None,
         None => {
-            let deepest = if schedule.target == Target::Cpu {
-                16
-            } else {
-                4
-            };
-            (1 + (2.0 * STEP_OVERHEAD / grid.overhead(&growth)) as i64).min(deepest)
+            // On average, a round's steps compute half the ghost cells of its first.
+            let further_steps = (2.0 * STEP_OVERHEAD / stages.overhead(&growth)) as i64;
+            (1 + further_steps).min(schedule.target.info().deepest_round)
         }
     };
-    let depth = depth.min(count.unwrap_or(depth)).max(1);
+    let depth = depth.min(most_steps).max(1);
     if depth == 1 && stage_overhead == 0.0 {
         return None;
     }
 
-    let made = grid
+    let made = stages
         .launches
         .iter()
         .flat_map(|launch| &launch.outputs)
@@ -77,33 +71,24 @@ pub(super) fn plan(
         .sorted_by_key(|(array, _)| **array);
     let halos = incoming.filter_map(|(&array, need)| {
         let partition = schedule.array(array).partition();
-        let widths = grid.along(
-            partition,
-            &need
-                .margins
-                .plus(if need.grows { depth - 1 } else { 0 }, &growth),
-        );
-        (!widths.is_none()).then(|| {
-            (
-                array,
-                Halo {
-                    widths,
-                    periodic: grid.wraps(partition),
-                    corners: true,
-                },
-            )
-        })
+        let later_steps = if need.grows { depth - 1 } else { 0 };
+        let halo = Halo {
+            widths: stages.along(partition, &need.margins.plus(later_steps, &growth)),
+            periodic: stages.wraps(partition),
+            corners: true,
+        };
+        (!halo.widths.is_none()).then_some(Transfer::Halo { array, halo })
     });
-    let overlaps = izip!(&grid.launches, &computed).map(|(Launch { domain, .. }, need)| {
+    let overlaps = izip!(&stages.launches, &computed).map(|(Launch { domain, .. }, need)| {
         let growth = if need.grows {
-            grid.along(domain, &growth)
+            stages.along(domain, &growth)
         } else {
             Margins::none(domain.ndim())
         };
         (need.is_some() && domain.is_split()).then(|| Overlap {
-            margins: grid.along(domain, &need.margins),
+            margins: stages.along(domain, &need.margins),
             growth,
-            periodic: grid.wraps(domain),
+            periodic: stages.wraps(domain),
         })
     });
     Some(DeepHalos {

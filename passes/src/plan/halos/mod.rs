@@ -1,34 +1,38 @@
-//! Makes every load local. What a kernel reads near its device's shard is served by ghost cells;
+//! Makes every load local. What a kernel reads near its device's shard comes from ghost cells;
 //! anything else is first fetched into a copy. Each array is exchanged once, as early as any other
 //! is, and outside the loops that do not change it.
 
 mod deep;
+mod excerpt;
+mod loads;
 mod needs;
 mod reach;
 mod tail;
 
 use irc_ir::schedule::{
-    Action, ArrayDecl, ArrayId, Block, Count, Exchange, Expr, Halo, Launch, Placement, Rounds,
-    Schedule, Step, Transfer, Window,
+    Action, ArrayId, Block, Count, Exchange, Halo, Placement, Rounds, Schedule, Step, Transfer,
+    Window,
 };
-use irc_ir::{IndexMap, MeshAxis, Shape};
+use irc_ir::{IndexMap, MeshAxis, Shape, SourceLoc};
 use itertools::{Itertools, izip};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{declare, intern};
+use self::deep::{DEEPEST_FORCED, DeepHalos};
+use crate::{Context, Warning};
 
-pub(super) fn insert_halos(schedule: &mut Schedule, time_tile: Option<u32>) {
+pub(super) fn insert_halos(schedule: &mut Schedule, context: &mut Context) {
     let mut main = std::mem::take(&mut schedule.main);
     let constants = schedule
         .constants
         .iter()
         .map(|&(array, _)| array)
         .collect_vec();
-    let left = Inserter {
+    let mut inserter = Inserter {
         schedule,
-        time_tile,
-    }
-    .block(&mut main, &constants, Vec::new());
+        time_tile: context.options.time_tile,
+        warnings: context.warnings,
+    };
+    let left = inserter.block(&mut main, &constants, Vec::new());
     debug_assert!(left.is_empty(), "every array is defined in some block");
     schedule.main = main;
 }
@@ -36,17 +40,18 @@ pub(super) fn insert_halos(schedule: &mut Schedule, time_tile: Option<u32>) {
 struct Inserter<'a> {
     schedule: &'a mut Schedule,
     time_tile: Option<u32>,
+    warnings: &'a mut Vec<Warning>,
 }
 
 impl Inserter<'_> {
     /// Returns the transfers from arrays of enclosing blocks, which are to be made before this one
-    /// is entered. `deep` is what a loop with deep halos needs at its start, in place of its
-    /// kernels' own halos.
+    /// is entered. `given` are arrays that count as its own, and `deep` is what a loop with deep
+    /// halos needs at its start, in place of its kernels' own halos.
     fn block(
         &mut self,
         block: &mut Block,
         given: &[ArrayId],
-        deep: Vec<(ArrayId, Halo)>,
+        deep: Vec<Transfer>,
     ) -> Vec<Transfer> {
         let mut needs = block
             .steps
@@ -55,23 +60,21 @@ impl Inserter<'_> {
             .collect_vec();
         if !deep.is_empty() {
             needs.iter_mut().for_each(Vec::clear);
-            needs[0] = deep
-                .into_iter()
-                .map(|(array, halo)| Transfer::Halo { array, halo })
-                .collect();
+            needs[0] = deep;
         }
-        let mut ready: FxHashSet<_> = block.params.iter().chain(given).copied().collect();
-        let local: FxHashSet<_> = block
-            .steps
-            .iter()
-            .flat_map(Step::defines)
-            .chain(ready.iter().copied())
-            .collect();
+        let own: FxHashSet<_> = block.own_arrays().chain(given.iter().copied()).collect();
+        let is_outer = |transfer: &mut Transfer| !own.contains(&transfer.ends().0);
         let outer = needs
             .iter_mut()
-            .flat_map(|own| own.extract_if(.., |transfer| !local.contains(&transfer.ends().0)))
+            .flat_map(|transfers| transfers.extract_if(.., is_outer))
             .collect();
+        self.insert_exchanges(block, given, needs);
+        outer
+    }
 
+    /// Puts an exchange before each step that still lacks one of its `needs`. The first exchange of
+    /// any halo also brings all halos of the other arrays that exist by then.
+    fn insert_exchanges(&self, block: &mut Block, given: &[ArrayId], needs: Vec<Vec<Transfer>>) {
         let mut pending = FxHashMap::<ArrayId, Halo>::default();
         for transfer in needs.iter().flatten() {
             if let Transfer::Halo { array, halo } = transfer {
@@ -81,41 +84,34 @@ impl Inserter<'_> {
                     .or_insert_with(|| halo.clone());
             }
         }
-        for (step, own) in izip!(std::mem::take(&mut block.steps), needs) {
-            let (halos, mut transfers): (Vec<_>, Vec<_>) = own
-                .into_iter()
-                .partition(|transfer| matches!(transfer, Transfer::Halo { .. }));
+        let mut ready: FxHashSet<_> = block.params.iter().chain(given).copied().collect();
+        for (step, needs) in izip!(std::mem::take(&mut block.steps), needs) {
+            let is_halo = |transfer: &Transfer| matches!(transfer, Transfer::Halo { .. });
+            let (halos, mut transfers): (Vec<_>, Vec<_>) = needs.into_iter().partition(is_halo);
             if halos
                 .iter()
                 .any(|halo| pending.contains_key(&halo.ends().0))
             {
-                let due = ready.drain().sorted().filter_map(|array| {
-                    Some(Transfer::Halo {
-                        array,
-                        halo: pending.remove(&array)?,
-                    })
-                });
-                transfers.extend(due);
+                let due = ready
+                    .drain()
+                    .sorted()
+                    .filter_map(|array| pending.remove_entry(&array));
+                transfers.extend(due.map(|(array, halo)| Transfer::Halo { array, halo }));
             }
             if !transfers.is_empty() {
-                block.steps.push(Step::new(
-                    Action::Exchange(Exchange {
-                        group: self.group(&transfers),
-                        transfers,
-                    }),
-                    &step.loc,
-                ));
+                let group = self.group(&transfers);
+                let exchange = Action::Exchange(Exchange { transfers, group });
+                block.steps.push(Step::new(exchange, &step.loc));
             }
             ready.extend(step.defines());
             block.steps.push(step);
         }
-        outer
     }
 
     /// Returns the transfers that must come before the step.
     fn step(&mut self, step: &mut Step) -> Vec<Transfer> {
         match &mut step.action {
-            Action::Launch(launch) => self.localise(launch),
+            Action::Launch(launch) => loads::localise(self.schedule, launch),
             Action::Exchange(exchange) => {
                 exchange.group = self.group(&exchange.transfers);
                 Vec::new()
@@ -127,110 +123,71 @@ impl Inserter<'_> {
                 results,
                 rounds,
             } => {
-                let count = if let Count::Fixed(count) = *count {
-                    Some(count)
-                } else {
-                    None
-                };
-                let mut tail = None;
-                let mut plan = deep::plan(self.schedule, body, count, self.time_tile);
-                if plan.is_none()
-                    && let Some(split) = tail::split(self.schedule, body)
-                    && let Some(deep) =
-                        deep::plan(self.schedule, &split.body, count, self.time_tile)
+                if let Some(deep) = self.deep_halos(body, *count, &step.loc) {
+                    *rounds = Some(Rounds {
+                        depth: deep.depth,
+                        tail: None,
+                    });
+                    return self.round(body, deep);
+                }
+                // The steps that stand in the way may be able to wait for the end of a round.
+                if let Some(split) = tail::split(self.schedule, body)
+                    && let Some(deep) = self.deep_halos(&split.body, *count, &step.loc)
                 {
                     for arrays in [state, results] {
                         *arrays = split.order.iter().map(|&k| arrays[k]).collect();
                     }
-                    (*body, tail, plan) = (split.body, Some(split.tail), Some(deep));
+                    *body = split.body;
+                    let mut tail = split.tail;
+                    let depth = deep.depth;
+                    let mut outer = self.round(body, deep);
+                    outer.extend(self.block(&mut tail.block, &tail.live_outs, Vec::new()));
+                    *rounds = Some(Rounds {
+                        depth,
+                        tail: Some(tail),
+                    });
+                    return outer;
                 }
-                let Some(deep) = plan else {
-                    return self.block(body, &[], Vec::new());
-                };
-                for (step, overlap) in izip!(&mut body.steps, deep.overlaps) {
-                    if let Action::Launch(launch) = &mut step.action {
-                        launch.overlap = overlap;
-                    }
-                }
-                let mut outer = self.block(body, &[], deep.halos);
-                outer.extend(
-                    tail.iter_mut()
-                        .flat_map(|tail| self.block(&mut tail.block, &tail.handed, Vec::new())),
-                );
-                *rounds = Some(Rounds {
-                    depth: deep.depth,
-                    tail,
-                });
-                outer
+                self.block(body, &[], Vec::new())
             }
-            Action::Reshape { .. } | Action::While { .. } | Action::If { .. } => step
-                .blocks_mut()
-                .into_iter()
-                .flat_map(|block| self.block(block, &[], Vec::new()))
-                .collect(),
+            Action::Reshape { .. } | Action::While { .. } | Action::If { .. } => {
+                let blocks = step.blocks_mut().into_iter();
+                blocks
+                    .flat_map(|block| self.block(block, &[], Vec::new()))
+                    .collect()
+            }
         }
     }
 
-    /// Points each load at a buffer that will hold what it reads, and returns the transfers that
-    /// fill them.
-    fn localise(&mut self, launch: &mut Launch) -> Vec<Transfer> {
-        let mut kernel = self.schedule.kernel(launch.kernel).clone();
-        let mut transfers = Vec::new();
-        let mut windows: Vec<(ArrayId, Window)> = Vec::new();
-        // An array, or a position in `windows`.
-        let mut sources: Vec<Result<ArrayId, usize>> = Vec::new();
-        for (expr, _) in &mut kernel.exprs {
-            let Expr::Load(access) = expr else { continue };
-            let array = launch.inputs[access.operand];
-            let partition = self.schedule.array(array).partition();
-            // An excerpt has no room for ghost cells.
-            let has_room = |halo: &Halo| {
-                halo.widths.is_none()
-                    || matches!(self.schedule.array(array).placement, Placement::Owned(_))
-            };
-            let source = if launch.serves(access) || access.guard.is_empty() {
-                Ok(array)
-            } else if let Some(halo) =
-                reach::halo_for(&self.schedule.mesh, &launch.domain, access, partition)
-                    .filter(has_room)
-            {
-                izip!(access.map.iter_mut(), &partition.0)
-                    .filter(|(_, cut)| cut.is_split())
-                    .for_each(|(index, _)| index.period = None);
-                transfers
-                    .extend((!halo.widths.is_none()).then_some(Transfer::Halo { array, halo }));
-                Ok(array)
-            } else {
-                let window = reach::window_for(&launch.domain, access, &partition.shape());
-                access.map.iter_mut().for_each(|index| index.period = None);
-                let shared = windows
-                    .iter_mut()
-                    .position(|(from, known)| *from == array && reach::absorb(known, &window));
-                Err(shared.unwrap_or_else(|| intern(&mut windows, (array, window))))
-            };
-            access.operand = intern(&mut sources, source);
-        }
-        kernel.stores.iter_mut().for_each(|store| {
-            store.access.operand = store.access.operand - launch.inputs.len() + sources.len()
-        });
-        self.schedule.kernels[launch.kernel.0] = kernel;
-
-        let copies = windows.into_iter().map(|(from, window)| {
-            let decl = ArrayDecl::new(
-                &self.schedule.mesh,
-                self.schedule.array(from).ty.clone(),
-                Placement::Fetched(window),
+    fn deep_halos(&mut self, body: &Block, count: Count, loc: &SourceLoc) -> Option<DeepHalos> {
+        let most_steps = match count {
+            Count::Fixed(count) => count,
+            Count::Array(_) => i64::MAX,
+        };
+        let deep = deep::plan(self.schedule, body, most_steps, self.time_tile)?;
+        if let Some(forced) = self.time_tile
+            && most_steps.min(forced.into()) > DEEPEST_FORCED
+        {
+            let message = format!(
+                "halos are exchanged every {DEEPEST_FORCED} steps, the most that they can serve, \
+                 although the time tile is {forced}"
             );
-            let to = declare(self.schedule, decl);
-            transfers.push(Transfer::Copy { from, to });
-            to
-        });
-        let copies = copies.collect_vec();
-        launch.inputs = sources
-            .into_iter()
-            .map(|source| source.unwrap_or_else(|window| copies[window]))
-            .collect();
-        transfers
+            self.warnings.push(Warning {
+                message,
+                loc: loc.clone(),
+            });
+        }
+        Some(deep)
+    }
+
+    /// As [`block`](Self::block), for the body of a loop that runs in rounds.
+    fn round(&mut self, body: &mut Block, deep: DeepHalos) -> Vec<Transfer> {
+        for (step, overlap) in izip!(&mut body.steps, deep.overlaps) {
+            if let Action::Launch(launch) = &mut step.action {
+                launch.overlap = overlap;
+            }
+        }
+        self.block(body, &[], deep.halos)
     }
 
     /// The axes of the collective that serves all these transfers, if one does.
@@ -252,11 +209,8 @@ impl Inserter<'_> {
                     }
                 }
             };
-            reach::dense_axes(
-                &self.schedule.mesh,
-                &window,
-                self.schedule.array(from).partition(),
-            )
+            let source = self.schedule.array(from).partition();
+            reach::dense_axes(&self.schedule.mesh, &window, source)
         };
         transfers.iter().map(axes).all_equal_value().ok().flatten()
     }

@@ -5,15 +5,12 @@
 //! Staggered fields of slightly different extents are cut differently, but along the same
 //! directions.
 
-use irc_ir::schedule::{
-    Access, Action, ArrayId, Block, Buffering, Launch, Margins, Schedule, Walk,
-};
+use irc_ir::schedule::{Access, ArrayId, Block, Hazard, Launch, Margins, Schedule, Step, Walk};
 use irc_ir::{Affine, Cut, IndexBox, MeshAxis, Partition};
 use itertools::{Itertools, izip};
 use rustc_hash::FxHashMap;
 
 use super::reach::{halo_for, split_alike};
-use crate::plan::updates::{Hazard, hazard};
 
 /// The ghost cells of an array that must be right, or that a launch computes.
 #[derive(Clone)]
@@ -44,51 +41,50 @@ struct Direction<'a> {
     periodic: bool,
 }
 
-pub(super) struct Grid<'a> {
+/// The launches of a loop's body, and the directions that their arrays are split along.
+pub(super) struct Stages<'a> {
     schedule: &'a Schedule,
     pub launches: Vec<&'a Launch>,
     directions: Vec<Direction<'a>>,
 }
 
-impl<'a> Grid<'a> {
+impl<'a> Stages<'a> {
     /// The body must have only launches. None may need a copy of what it updates, as that would be
     /// an exchange.
     pub fn of(schedule: &'a Schedule, body: &'a Block) -> Option<Self> {
-        let launches = body.steps.iter().map(|step| {
-            if let Action::Launch(launch) = &step.action {
-                Some(launch)
-            } else {
-                None
-            }
-        });
-        let mut grid = Self {
+        let launches: Option<Vec<_>> = body.steps.iter().map(Step::as_launch).collect();
+        let mut stages = Self {
             schedule,
-            launches: launches.collect::<Option<_>>()?,
+            launches: launches?,
             directions: Vec::new(),
         };
-        for launch in grid.launches.clone() {
-            if let Some(Hazard::NeedsCopy(_)) = hazard(schedule, launch) {
+        for launch in stages.launches.clone() {
+            if let Some(Hazard::NeedsCopy(_)) = schedule.hazard(launch) {
                 return None;
             }
             for access in schedule.kernel(launch.kernel).accesses() {
-                for (cut, index) in izip!(&grid.partition(launch, access).0, access.map.iter())
-                    .filter(|(cut, _)| cut.is_split())
-                {
-                    let position = grid.position(cut).unwrap_or_else(|| {
-                        grid.directions.push(Direction {
-                            axes: &cut.axes,
-                            shard: 1,
-                            periodic: false,
-                        });
-                        grid.directions.len() - 1
-                    });
-                    let direction = &mut grid.directions[position];
-                    direction.shard = direction.shard.max(cut.block(&schedule.mesh, 0).len());
-                    direction.periodic |= index.period.is_some();
+                for (cut, index) in izip!(&stages.partition(launch, access).0, access.map.iter()) {
+                    if cut.is_split() {
+                        stages.add_direction(cut, index.period.is_some());
+                    }
                 }
             }
         }
-        Some(grid)
+        Some(stages)
+    }
+
+    fn add_direction(&mut self, cut: &'a Cut, periodic: bool) {
+        let position = self.position(cut).unwrap_or_else(|| {
+            self.directions.push(Direction {
+                axes: &cut.axes,
+                shard: 1,
+                periodic: false,
+            });
+            self.directions.len() - 1
+        });
+        let direction = &mut self.directions[position];
+        direction.shard = direction.shard.max(cut.block(&self.schedule.mesh, 0).len());
+        direction.periodic |= periodic;
     }
 
     fn partition(&self, launch: &Launch, access: &Access) -> &'a Partition {
@@ -112,13 +108,8 @@ impl<'a> Grid<'a> {
 
     /// Margins along the directions, as margins along a partition's dimensions.
     pub fn along(&self, partition: &Partition, margins: &Margins) -> Margins {
-        Margins(
-            partition
-                .0
-                .iter()
-                .map(|cut| self.position(cut).map_or((0, 0), |k| margins.0[k]))
-                .collect(),
-        )
+        let widths = |cut| self.position(cut).map_or((0, 0), |k| margins.0[k]);
+        Margins(partition.0.iter().map(widths).collect())
     }
 
     pub fn wraps(&self, partition: &Partition) -> Vec<bool> {
@@ -145,17 +136,13 @@ impl<'a> Grid<'a> {
     pub fn needs(&self, body: &Block) -> Option<(Needs, Vec<Need>)> {
         let mut carried = Vec::new();
         loop {
+            let growing = Need {
+                grows: true,
+                ..self.nothing()
+            };
             let mut needs: Needs = carried
                 .iter()
-                .map(|&result| {
-                    (
-                        result,
-                        Need {
-                            grows: true,
-                            ..self.nothing()
-                        },
-                    )
-                })
+                .map(|&result| (result, growing.clone()))
                 .collect();
             let computed = self
                 .launches
@@ -189,29 +176,7 @@ impl<'a> Grid<'a> {
         split
             .filter_map(|output| needs.get(&output.array))
             .for_each(|need| computed.include(need));
-        let is_pointwise = |access: &Access| {
-            let lands = |(dim, cut): (usize, &Cut)| {
-                let is_shifted = access.shifts.iter().any(|&(shifted, _)| shifted == dim);
-                !cut.is_split()
-                    || (!is_shifted
-                        && access.map[dim].dim.is_some_and(|along| {
-                            access.map[dim] == Affine::along(along)
-                                && launch.domain.0[along] == *cut
-                        }))
-            };
-            self.partition(launch, access)
-                .0
-                .iter()
-                .enumerate()
-                .all(lands)
-        };
-        if computed.is_some()
-            && (kernel.walk != Walk::Parallel
-                || !kernel
-                    .stores
-                    .iter()
-                    .all(|store| is_pointwise(&store.access)))
-        {
+        if computed.is_some() && !self.can_compute_ghosts(launch) {
             return None;
         }
         let mut require = |array: ArrayId, need: &Need| {
@@ -220,14 +185,12 @@ impl<'a> Grid<'a> {
                 .or_insert_with(|| self.nothing())
                 .include(need)
         };
-        for output in &launch.outputs {
-            if let Buffering::Update(array) = output.buffer {
-                require(array, &computed);
-            }
+        if let Some(base) = launch.updated() {
+            require(base, &computed);
         }
         for access in kernel
             .loads()
-            .filter(|access| computed.is_some() || !launch.serves(access))
+            .filter(|access| computed.is_some() || !launch.is_owner_masked(access))
         {
             let array = self.partition(launch, access);
             let halo = halo_for(&self.schedule.mesh, &launch.domain, access, array)?;
@@ -247,9 +210,29 @@ impl<'a> Grid<'a> {
                     widths
                 };
             }
-            require(launch.inputs[access.operand], &need);
+            require(launch.operand(access.operand), &need);
         }
         Some(computed)
+    }
+
+    /// Whether each point stores to its own cell, along the dimensions that are split.
+    fn can_compute_ghosts(&self, launch: &Launch) -> bool {
+        let kernel = self.schedule.kernel(launch.kernel);
+        let is_pointwise = |store: &Access| {
+            let follows_domain = |dim: usize, cut: &Cut| {
+                let index = store.map[dim];
+                let is_cut_alike =
+                    |along| index == Affine::along(along) && launch.domain.0[along] == *cut;
+                !store.is_shifted(dim) && index.dim.is_some_and(is_cut_alike)
+            };
+            let mut cuts = self.partition(launch, store).0.iter().enumerate();
+            cuts.all(|(dim, cut)| !cut.is_split() || follows_domain(dim, cut))
+        };
+        kernel.walk == Walk::Parallel
+            && kernel
+                .stores
+                .iter()
+                .all(|store| is_pointwise(&store.access))
     }
 
     /// How much further than a launch's margins its load reaches, beyond the array's shard. Any

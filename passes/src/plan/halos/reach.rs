@@ -17,7 +17,7 @@ pub(super) fn halo_for(
 ) -> Option<Halo> {
     let mut halo = no_halo(array.ndim());
     for (dim, cut) in array.0.iter().enumerate().filter(|(_, cut)| cut.is_split()) {
-        if access.shifts.iter().any(|&(shifted, _)| shifted == dim) {
+        if access.is_shifted(dim) {
             return None;
         }
         let (low, high) = overhang(mesh, domain, &access.guard, access.map[dim], cut)?;
@@ -33,17 +33,12 @@ pub(super) fn halo_for(
         halo.widths.0[dim] = (low, high);
         halo.periodic[dim] = access.map[dim].period.is_some();
     }
-    halo.corners = halo
-        .widths
-        .0
-        .iter()
-        .filter(|&&widths| widths != (0, 0))
-        .count()
-        > 1;
+    let widened = halo.widths.0.iter().filter(|&&widths| widths != (0, 0));
+    halo.corners = widened.count() > 1;
     Some(halo)
 }
 
-pub(super) fn no_halo(ndim: usize) -> Halo {
+fn no_halo(ndim: usize) -> Halo {
     Halo {
         widths: Margins::none(ndim),
         periodic: vec![false; ndim],
@@ -99,7 +94,8 @@ pub(super) fn window_for(domain: &Partition, access: &Access, extents: &[i64]) -
     let mut map = access.map.clone();
     let mut spread = Shape::from_elem(0, extents.len());
     for &(dim, _) in &access.shifts {
-        (map[dim], spread[dim]) = (Affine::fixed(0), extents[dim] - 1);
+        map[dim] = Affine::fixed(0);
+        spread[dim] = extents[dim] - 1;
     }
     Window {
         domain: domain.clone(),
@@ -117,15 +113,11 @@ pub(super) fn absorb(window: &mut Window, other: &Window) -> bool {
     if !izip!(window.map.iter(), other.map.iter()).all(is_near) {
         return false;
     }
-    for (index, spread, more, more_spread) in izip!(
-        window.map.iter_mut(),
-        &mut window.spread,
-        other.map.iter(),
-        &other.spread
-    ) {
-        let both = Interval::new(index.offset, index.offset + *spread + 1)
-            .hull(Interval::new(more.offset, more.offset + more_spread + 1));
-        (index.offset, *spread) = (both.lo, both.len() - 1);
+    for dim in 0..window.map.len() {
+        let offsets = |of: &Window| Interval::new(0, of.spread[dim] + 1).shift(of.map[dim].offset);
+        let both = offsets(window).hull(offsets(other));
+        window.map[dim].offset = both.lo;
+        window.spread[dim] = both.len() - 1;
     }
     window.guard = window.guard.hull(&other.guard);
     true
@@ -135,19 +127,18 @@ pub(super) fn absorb(window: &mut Window, other: &Window) -> bool {
 /// along the others.
 pub(super) fn dense_axes(mesh: &Mesh, window: &Window, array: &Partition) -> Option<Vec<MeshAxis>> {
     let mut axes = Vec::new();
-    for (cut, &index, &spread) in
-        izip!(&array.0, window.map.iter(), &window.spread).filter(|(cut, ..)| cut.is_split())
-    {
-        match index
+    for (cut, &index, &spread) in izip!(&array.0, window.map.iter(), &window.spread) {
+        if !cut.is_split() {
+            continue;
+        }
+        let is_split_alike = index
             .dim
-            .filter(|&dim| window.domain.0[dim].axes == cut.axes)
-        {
-            None => axes.extend(&cut.axes),
-            Some(_)
-                if spread == 0
-                    && overhang(mesh, &window.domain, &window.guard, index, cut)
-                        == Some((0, 0)) => {}
-            Some(_) => return None,
+            .is_some_and(|dim| window.domain.0[dim].axes == cut.axes);
+        let overhang = || overhang(mesh, &window.domain, &window.guard, index, cut);
+        if !is_split_alike {
+            axes.extend(&cut.axes);
+        } else if spread != 0 || overhang() != Some((0, 0)) {
+            return None;
         }
     }
     (mesh.blocks(&axes) > 2).then(|| axes.into_iter().sorted().collect())

@@ -2,19 +2,14 @@
 //! diagnostics such as a total energy. They can wait for the end of a round, so they need not stop
 //! deep halos or time tiling.
 //!
-//! The body hands over what they read. Of a large array it copies out just the cells that they
-//! need.
+//! What they read of the body are its *live-outs*. Of a large array, only an excerpt is kept.
 
-use irc_ir::schedule::{
-    Access, Action, ArrayDecl, ArrayId, Block, Buffering, Expr, ExprId, Kernel, KernelId, Launch,
-    Output, Placement, Schedule, Step, Store, Tail, Walk,
-};
-use irc_ir::{IndexBox, IndexMap, Interval, SourceLoc};
+use irc_ir::schedule::{ArrayId, Block, Schedule, Step, Tail};
 use itertools::{Itertools, izip};
 use rustc_hash::FxHashSet;
 
+use super::excerpt::excerpt_for;
 use super::reach::halo_for;
-use crate::plan::{declare, intern};
 
 /// What is kept for each step of a round may have one element for this many of the loop's largest
 /// array.
@@ -51,17 +46,9 @@ pub(super) fn split(schedule: &mut Schedule, whole: &Block) -> Option<Split> {
     let mut body = block(body_steps, &early_state);
     let mut tail = block(tail_steps, &late_state);
 
-    let early = body
-        .params
-        .iter()
-        .copied()
-        .chain(body.steps.iter().flat_map(Step::defines))
-        .collect_vec();
-    let limit = early
-        .iter()
-        .map(|&array| schedule.array(array).ty.len())
-        .max()?
-        / SMALL;
+    let early = body.own_arrays().collect_vec();
+    let lengths = early.iter().map(|&array| schedule.array(array).ty.len());
+    let limit = lengths.max()? / SMALL;
     let read = tail.all_reads();
     for &array in early.iter().filter(|&array| read.contains(array)) {
         if schedule.array(array).ty.len() > limit {
@@ -75,18 +62,15 @@ pub(super) fn split(schedule: &mut Schedule, whole: &Block) -> Option<Split> {
         }
     }
     let read = tail.all_reads();
-    let handed = body
-        .params
-        .iter()
-        .copied()
-        .chain(body.steps.iter().flat_map(Step::defines))
+    let live_outs = body
+        .own_arrays()
         .filter(|array| read.contains(array))
         .collect_vec();
-    body.results.extend(&handed);
+    body.results.extend(&live_outs);
     Some(Split {
         body,
         tail: Tail {
-            handed,
+            live_outs,
             block: tail,
         },
         order: [early_state, late_state].concat(),
@@ -96,18 +80,13 @@ pub(super) fn split(schedule: &mut Schedule, whole: &Block) -> Option<Split> {
 /// The arrays that depend on a message other than a halo, in this step or an earlier one.
 fn late_arrays(schedule: &Schedule, body: &Block) -> FxHashSet<ArrayId> {
     let is_local = |step: &Step| {
-        let Action::Launch(launch) = &step.action else {
+        let Some(launch) = step.as_launch() else {
             return false;
         };
         schedule.kernel(launch.kernel).loads().all(|load| {
-            launch.serves(load)
-                || halo_for(
-                    &schedule.mesh,
-                    &launch.domain,
-                    load,
-                    schedule.array(launch.inputs[load.operand]).partition(),
-                )
-                .is_some()
+            let array = schedule.array(launch.operand(load.operand)).partition();
+            launch.is_owner_masked(load)
+                || halo_for(&schedule.mesh, &launch.domain, load, array).is_some()
         })
     };
     let mut late: FxHashSet<_> = body
@@ -132,132 +111,4 @@ fn late_arrays(schedule: &Schedule, body: &Block) -> FxHashSet<ArrayId> {
             return late;
         }
     }
-}
-
-/// Makes the tail read excerpts of `array` in its place, and returns the launches that copy them
-/// out.
-fn excerpt_for(
-    schedule: &mut Schedule,
-    tail: &mut Block,
-    array: ArrayId,
-    limit: i64,
-) -> Option<Vec<Step>> {
-    let shape = schedule.array(array).ty.shape.clone();
-    let touched = |load: &Access| -> IndexBox {
-        let is_anywhere = |dim: usize| {
-            load.map[dim].period.is_some() || load.shifts.iter().any(|&(shifted, _)| shifted == dim)
-        };
-        let range = |dim: usize| {
-            if is_anywhere(dim) {
-                Interval::new(0, shape[dim])
-            } else {
-                load.map[dim].image(&load.guard)
-            }
-        };
-        (0..shape.len())
-            .map(range)
-            .collect::<IndexBox>()
-            .intersect(&IndexBox::of_shape(&shape))
-    };
-    let mut copies = Vec::new();
-    let mut total = 0;
-    for step in &mut tail.steps {
-        let Action::Launch(launch) = &mut step.action else {
-            continue;
-        };
-        let Some(operand) = launch.inputs.iter().position(|&input| input == array) else {
-            continue;
-        };
-        if launch.served == Some(array) {
-            return None;
-        }
-        let mut kernel = schedule.kernel(launch.kernel).clone();
-        let mut regions: Vec<IndexBox> = Vec::new();
-        let is_of_array = |load: &Access| launch.inputs[load.operand] == launch.inputs[operand];
-        for region in kernel.loads().filter(|load| is_of_array(load)).map(touched) {
-            match regions.iter_mut().find(|known| {
-                known.hull(&region).volume() <= 4 * (known.volume() + region.volume())
-            }) {
-                Some(known) => *known = known.hull(&region),
-                None => regions.push(region),
-            }
-        }
-        total += regions.iter().map(IndexBox::volume).sum::<i64>();
-        let excerpts = regions
-            .iter()
-            .map(|region| copy_out(schedule, array, region, &step.loc))
-            .collect_vec();
-
-        let mut inputs = Vec::new();
-        for (expr, _) in &mut kernel.exprs {
-            let Expr::Load(load) = expr else { continue };
-            let excerpt = izip!(&regions, &excerpts)
-                .find(|(region, _)| is_of_array(load) && region.covers(&touched(load)));
-            load.operand = intern(
-                &mut inputs,
-                excerpt.map_or(launch.inputs[load.operand], |(_, copy)| copy.defines()[0]),
-            );
-        }
-        kernel.stores.iter_mut().for_each(|store| {
-            store.access.operand = store.access.operand - launch.inputs.len() + inputs.len()
-        });
-        (launch.kernel, launch.inputs) = (add_kernel(schedule, kernel), inputs);
-        copies.extend(excerpts);
-    }
-    (total <= limit && !tail.all_reads().contains(&array)).then_some(copies)
-}
-
-fn copy_out(schedule: &mut Schedule, array: ArrayId, region: &IndexBox, loc: &SourceLoc) -> Step {
-    let ty = schedule.array(array).ty.clone();
-    let domain = schedule.array(array).partition().clone();
-    let access = |operand, guard| Access {
-        operand,
-        map: IndexMap::identity(ty.ndim()),
-        shifts: Vec::new(),
-        guard,
-    };
-    let kernel = Kernel {
-        shape: ty.shape.clone(),
-        shard: domain.largest(&schedule.mesh),
-        operands: Vec::new(),
-        aliases: Vec::new(),
-        exprs: vec![(Expr::Load(access(0, region.clone())), ty.dtype)],
-        folds: Vec::new(),
-        stores: vec![Store {
-            access: access(1, ty.bounds()),
-            value: ExprId(0),
-            combiner: None,
-            per_row: false,
-        }],
-        walk: Walk::Parallel,
-        product: None,
-    };
-    let decl = ArrayDecl::new(
-        &schedule.mesh,
-        ty,
-        Placement::Excerpt(domain.clone(), region.clone()),
-    );
-    let outputs = vec![Output {
-        array: declare(schedule, decl),
-        buffer: Buffering::Fresh,
-    }];
-    let kernel = add_kernel(schedule, kernel);
-    let region = region.clone();
-    Step::new(
-        Action::Launch(Launch {
-            kernel,
-            domain,
-            region,
-            served: None,
-            overlap: None,
-            inputs: vec![array],
-            outputs,
-        }),
-        loc,
-    )
-}
-
-fn add_kernel(schedule: &mut Schedule, kernel: Kernel) -> KernelId {
-    schedule.kernels.push(kernel);
-    KernelId(schedule.kernels.len() - 1)
 }

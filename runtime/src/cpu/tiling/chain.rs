@@ -1,5 +1,6 @@
 //! The jobs that one device holds back, and the buffers that they tie up.
 
+use irc_ir::schedule::OperandId;
 use rustc_hash::FxHashMap;
 
 use crate::backend::Address;
@@ -26,11 +27,13 @@ impl Chain {
     pub fn push(&mut self, job: Job) {
         let kernel = &job.function.kernel;
         let points = job.function.points(&job.words);
-        for (operand, layout) in kernel.operands.iter().enumerate() {
+        for operand in kernel.operands.ids() {
+            let bytes = kernel.operands[operand].bytes();
             let written = self.buffers.entry(job.buffer(operand)).or_default();
-            *written = kernel.writes(operand).then(|| layout.bytes()).max(*written);
+            *written = operand.is_stored().then_some(bytes).max(*written);
         }
-        (self.points, self.most_points) = (self.points + points, self.most_points.max(points));
+        self.points += points;
+        self.most_points = self.most_points.max(points);
         self.jobs.push(job);
     }
 
@@ -53,12 +56,12 @@ impl Chain {
     /// its fields, and a branch on it need not wait for them.
     pub fn lets_pass(&self, job: &Job) -> bool {
         let kernel = &job.function.kernel;
-        let is_free = |operand| {
+        let is_free = |operand: OperandId| {
             self.buffers
                 .get(&job.buffer(operand))
-                .is_none_or(|written| written.is_none() && !kernel.writes(operand))
+                .is_none_or(|written| written.is_none() && !operand.is_stored())
         };
         SMALL * job.function.points(&job.words) <= self.most_points
-            && (0..kernel.operands.len()).all(is_free)
+            && kernel.operands.ids().all(is_free)
     }
 }

@@ -2,7 +2,8 @@
 //! element depends on every tile, and would end a sweep; one that is known to touch a few is placed
 //! among them.
 
-use irc_ir::schedule::{Access, Expr, ExprId, Kernel, Walk};
+use irc_ir::schedule::analysis::{Dependence, Dims};
+use irc_ir::schedule::{Access, Expr, ExprId, PerOperand, Walk};
 use irc_ir::{Interval, Scalar, ScalarOp};
 use itertools::Itertools;
 
@@ -30,8 +31,13 @@ pub(super) fn localise(job: Job, pending: &Chain, most: i64) -> Vec<Job> {
             .filter(is_receiver)
             .any(|access| access.guard[dim].len() == 1)
     };
+    let varying = if shifts.is_empty() {
+        Dims::default()
+    } else {
+        Dependence::of(kernel).union(shifts.iter().copied())
+    };
     let mut dims = (0..region.len())
-        .filter(|&dim| is_lone(dim) || varies(kernel, &shifts, dim))
+        .filter(|&dim| is_lone(dim) || varying.contains(dim))
         .collect_vec();
     match &kernel.walk {
         Walk::Parallel => {}
@@ -55,24 +61,20 @@ pub(super) fn localise(job: Job, pending: &Chain, most: i64) -> Vec<Job> {
                 .iter()
                 .any(|store| job.buffer(store.access.operand) == buffer)
     };
-    let settled = (0..kernel.operands.len())
-        .map(|operand| !shifts.is_empty() && !is_written(job.buffer(operand)))
-        .collect_vec();
+    let settled = kernel
+        .operands
+        .map(|operand, _| !shifts.is_empty() && !is_written(job.buffer(operand)));
+    let count = shifts.iter().max().map_or(0, |last| last.index() + 1);
     let parts = firsts.points().map(|index| {
-        let values = evaluate(
-            &job,
-            &index,
-            shifts.iter().max().map_or(0, |last| last.index() + 1),
-            &settled,
-        );
+        let values = evaluate(&job, &index, count, &settled);
         let mut part = job.clone();
-        dims.iter().for_each(|&dim| {
+        for &dim in &dims {
             narrow(
                 &mut part.words,
                 dim,
                 Interval::new(index[dim], index[dim] + 1),
-            )
-        });
+            );
+        }
         part.shifts = shifts
             .iter()
             .map(|&shift| Some((shift, values[shift.index()]?.to_int() as i64)))
@@ -84,25 +86,14 @@ pub(super) fn localise(job: Job, pending: &Chain, most: i64) -> Vec<Job> {
         .unwrap_or_else(|| vec![job.clone()])
 }
 
-/// Whether any of these expressions depends on the index along `dim`.
-fn varies(kernel: &Kernel, roots: &[ExprId], dim: usize) -> bool {
-    let mut varying: Vec<bool> = Vec::new();
-    for (expr, _) in &kernel.exprs[..roots.iter().max().map_or(0, |last| last.index() + 1)] {
-        let directly = match expr {
-            Expr::Index(index) => index.dim == Some(dim),
-            Expr::Within { dim: tested, .. } => *tested == dim,
-            Expr::Load(access) => access.map.uses(dim),
-            Expr::Folded { .. } => true,
-            Expr::Constant(_) | Expr::Step | Expr::Apply(..) => false,
-        };
-        varying.push(directly || expr.inputs().iter().any(|input| varying[input.index()]));
-    }
-    roots.iter().any(|root| varying[root.index()])
-}
-
 /// The kernel's first `count` expressions at one point, where they are sure to be what the kernel
 /// will compute.
-fn evaluate(job: &Job, index: &[i64], count: usize, settled: &[bool]) -> Vec<Option<Scalar>> {
+fn evaluate(
+    job: &Job,
+    index: &[i64],
+    count: usize,
+    settled: &PerOperand<bool>,
+) -> Vec<Option<Scalar>> {
     let kernel = &job.function.kernel;
     let mut values: Vec<Option<Scalar>> = Vec::with_capacity(count);
     for (expr, _) in &kernel.exprs[..count] {

@@ -208,9 +208,12 @@ impl Model {
 fn compatible(jobs: &[Job]) -> usize {
     let mut classes = FxHashMap::default();
     let mut agrees = |job: &Job| {
-        job.frames.iter().enumerate().all(|(operand, frame)| {
-            *classes.entry(job.buffer(operand)).or_insert(frame.class) == frame.class
-        })
+        job.frames
+            .ids()
+            .zip(job.frames.iter())
+            .all(|(operand, frame)| {
+                *classes.entry(job.buffer(operand)).or_insert(frame.class) == frame.class
+            })
     };
     jobs.iter().take_while(|job| agrees(job)).count()
 }

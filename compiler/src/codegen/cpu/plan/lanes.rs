@@ -1,14 +1,15 @@
 //! Chooses the dimension that the vectors lie along, by counting instructions.
 
 use irc_ir::DType;
-use irc_ir::schedule::{Access, Expr, Walk};
+use irc_ir::schedule::analysis::{Dependence, stride};
+use irc_ir::schedule::{Access, CACHE_LINE, Expr, Kernel, Walk};
 use itertools::Itertools;
 
-use super::Plan;
-use crate::codegen::analysis::{Dependence, stride};
-use crate::codegen::cpu::machine::{CACHE_LINE, Machine};
-use crate::codegen::cpu::memory::WIDEST_SHUFFLED_STRIDE;
-use crate::codegen::cpu::transpose::row_dim;
+use super::loops::Loops;
+use crate::codegen::cpu::machine::Machine;
+
+/// Up to this stride, whole vectors and shuffles beat a gather or a scatter.
+pub(crate) const WIDEST_SHUFFLED_STRIDE: i64 = 4;
 
 /// A walk down columns takes this many vectors abreast, so that it reads several cache lines of
 /// each row…
@@ -16,7 +17,7 @@ const VECTORS_ABREAST: usize = 4;
 /// …unless it has more expressions than this, which would spill.
 const LARGEST_WIDENED: usize = 24;
 
-/// Limits on the side of a tile that is turned, and on the extents that it is cut from.
+/// Limits on the side of a tile that is transposed, and on the extents that it is cut from.
 const WIDEST_TILE: usize = 32;
 const SHORTEST_TURNED: i64 = 8;
 
@@ -30,15 +31,20 @@ pub(crate) struct Lanes {
     /// in memory.
     pub phase: Option<i64>,
     /// The dimension that some loads' rows lie along, if tiles of them are
-    /// [turned](crate::codegen::cpu::transpose).
-    pub turned: Option<usize>,
+    /// [transposed](crate::codegen::cpu::transpose).
+    pub transposed: Option<usize>,
 }
 
-impl Plan<'_> {
+impl Loops<'_> {
+    /// How many whole vectors a row has.
+    pub(super) fn vectors(&self, lanes: Lanes) -> i64 {
+        self.extents[lanes.dim] / lanes.count as i64
+    }
+
     /// The cheapest dimension, unless scalars are cheaper still. A tie goes to the inner one.
     pub(super) fn choose_lanes(&self, machine: &Machine) -> Option<Lanes> {
-        let kernel = &self.kernel;
-        let dependence = Dependence::of(&self.kernel);
+        let kernel = self.kernel;
+        let dependence = Dependence::of(self.kernel);
         let full = machine.vector_bytes / self.lane_bytes().max(machine.least_lane_bytes);
         let along = |dim: usize| {
             let count = full.min((self.extents[dim] as usize).next_power_of_two());
@@ -46,7 +52,7 @@ impl Plan<'_> {
                 dim,
                 count,
                 phase: None,
-                turned: self.turned_dim(dim, machine),
+                transposed: self.transposed_dim(dim, machine),
             };
             let vectors_a_point =
                 (self.extents[dim] as usize).div_ceil(count) as f64 / self.extents[dim] as f64;
@@ -67,7 +73,7 @@ impl Plan<'_> {
         if cost >= self.scalar_cost() && !calls {
             return None;
         }
-        if lanes.turned.is_some() {
+        if lanes.transposed.is_some() {
             // Each row of a tile is in another place, so it should be a whole cache line.
             lanes.count = (lanes.count * CACHE_LINE / machine.vector_bytes).min(WIDEST_TILE);
         } else if self.walks_columns(lanes) {
@@ -128,10 +134,13 @@ impl Plan<'_> {
         &self,
         dependence: &Dependence,
         Lanes {
-            dim, count, turned, ..
+            dim,
+            count,
+            transposed,
+            ..
         }: Lanes,
     ) -> f64 {
-        let kernel = &self.kernel;
+        let kernel = self.kernel;
         let levels = f64::from(count.ilog2());
         let moving = |access: &Access| match stride(kernel, access, dim).abs() {
             stride
@@ -142,9 +151,10 @@ impl Plan<'_> {
             0 | 1 => 0.0,
             stride => 2.0 * stride as f64,
         };
-        let is_turned = |load: &Access| turned.is_some() && row_dim(kernel, load, dim) == turned;
+        let is_transposed =
+            |load: &Access| transposed.is_some() && row_dim(kernel, load, dim) == transposed;
         let loads = kernel.loads().map(|load| {
-            if is_turned(load) {
+            if is_transposed(load) {
                 2.0 + levels
             } else {
                 moving(load)
@@ -168,8 +178,8 @@ impl Plan<'_> {
 
     /// The commonest dimension along which lie the rows of loads that vectors along `dim` would
     /// have to gather.
-    fn turned_dim(&self, dim: usize, machine: &Machine) -> Option<usize> {
-        let kernel = &self.kernel;
+    fn transposed_dim(&self, dim: usize, machine: &Machine) -> Option<usize> {
+        let kernel = self.kernel;
         let loads = kernel
             .loads()
             .filter(|load| machine.has_masks_for(kernel.operands[load.operand].dtype));
@@ -199,7 +209,7 @@ impl Plan<'_> {
             && self
                 .kernel
                 .accesses()
-                .all(|access| stride(&self.kernel, access, lanes.dim).abs() <= 1)
+                .all(|access| stride(self.kernel, access, lanes.dim).abs() <= 1)
     }
 
     /// Stores gain the most from alignment.
@@ -222,4 +232,13 @@ fn is_indexed_along(dependence: &Dependence, access: &Access, dim: usize) -> boo
         .shifts
         .iter()
         .any(|&(_, shift)| dependence[shift].contains(dim))
+}
+
+/// The dimension that a load's rows lie along, if vectors along `lanes` would have to gather it.
+pub(crate) fn row_dim(kernel: &Kernel, access: &Access, lanes: usize) -> Option<usize> {
+    let stride = |dim| stride(kernel, access, dim);
+    let is_plain =
+        access.shifts.is_empty() && access.map.iter().all(|index| index.period.is_none());
+    let dim = access.map.last()?.dim?;
+    (is_plain && stride(dim) == 1 && stride(lanes).abs() > WIDEST_SHUFFLED_STRIDE).then_some(dim)
 }

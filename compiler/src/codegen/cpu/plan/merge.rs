@@ -1,10 +1,9 @@
 //! Makes one long loop of two dimensions that move together.
 
+use irc_ir::schedule::analysis::{guarded_dims, stride};
 use irc_ir::schedule::{Access, Expr, Kernel, Walk};
 use irc_ir::{DType, Interval};
 use itertools::Itertools;
-
-use crate::codegen::analysis::{guarded_dims, stride};
 
 /// Two dimensions that are one run of memory in every operand, whenever the box covers the inner
 /// one. The loop over the inner one then runs on past its `extent`, and does the work of both.
@@ -34,27 +33,22 @@ pub(super) fn merge_dims(kernel: &mut Kernel, extents: &mut [i64]) -> Vec<Merge>
         extents[inner] *= extents[outer];
         kernel.shape[inner] *= kernel.shape[outer];
         let whole = Interval::new(0, kernel.shape[inner]);
-        for (expr, _) in &mut kernel.exprs {
-            if let Expr::Load(access) = expr {
-                access.guard[inner] = whole;
-            }
+        for load in kernel.loads_mut() {
+            load.guard[inner] = whole;
         }
-        kernel
-            .stores
-            .iter_mut()
-            .for_each(|store| store.access.guard[inner] = whole);
+        for store in &mut kernel.stores {
+            store.access.guard[inner] = whole;
+        }
     }
     merges
 }
 
-fn is_sound(
-    kernel: &Kernel,
-    Merge {
+fn is_sound(kernel: &Kernel, merge: Merge) -> bool {
+    let Merge {
         outer,
         inner,
         extent,
-    }: Merge,
-) -> bool {
+    } = merge;
     let is_either = |dim: usize| dim == outer || dim == inner;
     let walks_alike = match &kernel.walk {
         Walk::Parallel => true,
@@ -69,9 +63,7 @@ fn is_sound(
         _ => false,
     };
     let is_one_run = |access: &Access| {
-        let is_plain = |k: usize| {
-            access.map[k].period.is_none() && access.shifts.iter().all(|shift| shift.0 != k)
-        };
+        let is_plain = |k: usize| access.map[k].period.is_none() && !access.is_shifted(k);
         stride(kernel, access, outer) == extent * stride(kernel, access, inner)
             && access
                 .map

@@ -1,29 +1,27 @@
 //! Decides the shape of a kernel's loops, before any code is built.
 
 mod lanes;
+mod loops;
 mod merge;
-mod stash;
+mod row_cache;
 mod tuning;
 mod usage;
 
+use irc_ir::schedule::analysis::{Sweep, sweeps};
 use irc_ir::schedule::{Kernel, KernelId, Walk};
 use itertools::{Itertools, izip};
 
-pub(super) use self::lanes::Lanes;
+pub(super) use self::lanes::{Lanes, WIDEST_SHUFFLED_STRIDE, row_dim};
+use self::loops::{FEWEST_TUNED_POINTS, Loops};
 pub(super) use self::merge::Merge;
-pub(super) use self::tuning::Tuning;
+pub(super) use self::tuning::{Lookahead, Tuning};
 pub(super) use self::usage::{Usage, survey};
 use super::machine::Machine;
-use crate::codegen::analysis::{Sweep, sweeps};
 use crate::codegen::specialize::{Zone, specialize};
-
-/// A kernel with fewer points than this gets one body that does everything, as more would not repay
-/// compiling them.
-const FEWEST_TUNED_POINTS: i64 = 256;
 
 /// A masked store cannot hand its value straight to a load, so a row of a few vectors is quicker to
 /// compute again.
-const FEWEST_STASHED_VECTORS: i64 = 4;
+const FEWEST_CACHED_VECTORS: i64 = 4;
 
 pub(super) struct Plan<'a> {
     pub id: KernelId,
@@ -40,7 +38,7 @@ pub(super) struct Plan<'a> {
     pub is_tuned: bool,
     pub lanes: Option<Lanes>,
     /// Those of a reduction. They may store to operands beyond the original's, which are
-    /// [rows](stash).
+    /// [cached rows](row_cache).
     pub sweeps: Vec<Sweep>,
     pub tuning: Tuning,
 }
@@ -60,7 +58,6 @@ impl<'a> Plan<'a> {
         let is_tuned =
             extents.iter().product::<i64>() >= FEWEST_TUNED_POINTS && original.product.is_none();
         let merges = merge::merge_dims(&mut kernel, &mut extents);
-        let (lanes, sweeps, tuning) = Default::default();
         let mut plan = Self {
             id,
             original,
@@ -68,37 +65,42 @@ impl<'a> Plan<'a> {
             merges,
             extents,
             is_tuned,
-            lanes,
-            sweeps,
-            tuning,
+            lanes: None,
+            sweeps: Vec::new(),
+            tuning: Tuning::default(),
         };
-        plan.lanes = plan.choose_lanes(machine);
+        plan.lanes = plan.loops().choose_lanes(machine);
         if let Walk::Reduce { dims, .. } = &original.walk {
             plan.plan_sweeps(&dims.iter().copied().sorted().collect_vec());
         }
         if let Some(lanes) = plan.lanes.filter(|_| is_tuned) {
-            plan.tuning = plan.tune(lanes, usage, machine);
+            plan.tuning = plan.loops().tune(lanes, plan.sweeps.len(), usage, machine);
         }
         plan
+    }
+
+    fn loops(&self) -> Loops<'_> {
+        Loops {
+            original: self.original,
+            kernel: &self.kernel,
+            merges: &self.merges,
+            extents: &self.extents,
+            is_tuned: self.is_tuned,
+        }
     }
 
     fn plan_sweeps(&mut self, dims: &[usize]) {
         self.sweeps = sweeps(&self.kernel);
         let is_long = |lanes: Lanes| {
-            dims.contains(&lanes.dim) && self.vectors(lanes) >= FEWEST_STASHED_VECTORS
+            dims.contains(&lanes.dim) && self.loops().vectors(lanes) >= FEWEST_CACHED_VECTORS
         };
         if self.sweeps.len() > 1 && self.lanes.is_some_and(is_long) {
             let extents = dims
                 .iter()
                 .map(|&dim| self.original.shape[dim])
                 .collect_vec();
-            stash::stash_rows(&mut self.kernel, &mut self.sweeps, dims, &extents);
+            row_cache::cache_rows(&mut self.kernel, &mut self.sweeps, dims, &extents);
         }
-    }
-
-    /// How many whole vectors a row has.
-    fn vectors(&self, lanes: Lanes) -> i64 {
-        self.extents[lanes.dim] / lanes.count as i64
     }
 
     /// A rough measure of its compile time.

@@ -1,12 +1,13 @@
 //! Decides where the refinements pay. None of them changes a result.
 
-use irc_ir::schedule::{Access, Expr, Store, Walk};
+use irc_ir::schedule::analysis::stride;
+use irc_ir::schedule::{Access, CACHE_LINE, Expr, OperandId, Store, Walk};
 use itertools::Itertools;
 
-use super::{FEWEST_TUNED_POINTS, Lanes, Plan, Usage};
-use crate::codegen::analysis::stride;
-use crate::codegen::cpu::machine::{CACHE_LINE, Machine};
-use crate::codegen::cpu::prefetch::Lookahead;
+use super::lanes::Lanes;
+use super::loops::{FEWEST_TUNED_POINTS, Loops};
+use super::usage::Usage;
+use crate::codegen::cpu::machine::Machine;
 
 /// The vectors of a row that the runtime leaves whole, and that is over before the processor has
 /// begun to fetch ahead.
@@ -33,11 +34,32 @@ pub(crate) struct Tuning {
     pub lookahead: Option<Lookahead>,
     /// The operands whose stores go around the caches where they can, which spares fetching the
     /// lines first.
-    pub streamed: Vec<usize>,
+    pub streamed: Vec<OperandId>,
 }
 
-impl Plan<'_> {
-    pub(super) fn tune(&self, lanes: Lanes, usage: &Usage, machine: &Machine) -> Tuning {
+/// How far ahead to prefetch.
+#[derive(Clone, Copy)]
+pub(crate) enum Lookahead {
+    /// The next row, which is one step along this dimension.
+    Row(usize),
+    /// Further on in memory.
+    Bytes(i64),
+}
+
+impl Lookahead {
+    /// Enough to cover the latency of memory at one core's bandwidth.
+    pub const FAR: Self = Self::Bytes(4096);
+}
+
+impl Loops<'_> {
+    /// `sweeps` is how many passes it makes over each row of a reduction.
+    pub(super) fn tune(
+        &self,
+        lanes: Lanes,
+        sweeps: usize,
+        usage: &Usage,
+        machine: &Machine,
+    ) -> Tuning {
         let has_whole_rows = self.extents[lanes.dim] == self.kernel.shape[lanes.dim]
             && self.merges.iter().all(|it| it.inner != lanes.dim);
         let longest_with_ends = if usage.is_large {
@@ -51,7 +73,7 @@ impl Plan<'_> {
             has_fixed_ends: has_whole_rows
                 && self.vectors(lanes) <= longest_with_ends
                 && self.extents.iter().product::<i64>() >= 4 * FEWEST_TUNED_POINTS,
-            lookahead: self.lookahead(lanes, usage),
+            lookahead: self.lookahead(lanes, sweeps, usage),
             streamed: if streams && self.vectors(lanes) >= SHORTEST_STREAMED_ROW {
                 self.streamable(lanes)
             } else {
@@ -70,7 +92,8 @@ impl Plan<'_> {
 
     /// The planes of a small stencil whose rows are the innermost loop.
     fn jammed_dim(&self, lanes: Lanes) -> Option<usize> {
-        let (kernel, &[.., planes, _, last]) = (&self.kernel, &self.long_dims()[..]) else {
+        let kernel = self.kernel;
+        let [.., planes, _, last] = self.long_dims()[..] else {
             return None;
         };
         let offset = |load: &Access| {
@@ -85,7 +108,7 @@ impl Plan<'_> {
             .filter(|&&(operand, offset)| read.contains(&(operand, offset + 1)))
             .count();
         let suits = kernel.walk == Walk::Parallel
-            && (lanes.dim, lanes.turned) == (last, None)
+            && (lanes.dim, lanes.transposed) == (last, None)
             && kernel.exprs.len() <= LARGEST_JAMMED
             && self.extents[planes] >= 8
             && self.merges.is_empty()
@@ -93,8 +116,8 @@ impl Plan<'_> {
         (suits && shared >= 2).then_some(planes)
     }
 
-    fn lookahead(&self, lanes: Lanes, usage: &Usage) -> Option<Lookahead> {
-        let kernel = &self.kernel;
+    fn lookahead(&self, lanes: Lanes, sweeps: usize, usage: &Usage) -> Option<Lookahead> {
+        let kernel = self.kernel;
         let dims = self.long_dims();
         // In a time tile most loads hit the cache, and only a kernel that has load slots to spare
         // gains.
@@ -114,13 +137,13 @@ impl Plan<'_> {
         };
         let lookahead = match dims[..] {
             _ if is_column => Lookahead::Bytes(2 * self.vector_bytes(lanes)),
-            [.., rows, _] if self.sweeps.len() > 1 && !is_short => Lookahead::Row(rows),
+            [.., rows, _] if sweeps > 1 && !is_short => Lookahead::Row(rows),
             [.., rows, _] if is_short && !is_merged && self.vectors(lanes) > LONGEST_TINY_ROW => {
                 Lookahead::Row(rows)
             }
             _ => Lookahead::FAR,
         };
-        (pays && lanes.turned.is_none() && dims.last() == Some(&lanes.dim)).then_some(lookahead)
+        (pays && lanes.transposed.is_none() && dims.last() == Some(&lanes.dim)).then_some(lookahead)
     }
 
     /// The most that one access moves.
@@ -135,8 +158,8 @@ impl Plan<'_> {
 
     /// The operands that are written once, in pieces that the processor can gather into whole
     /// lines.
-    fn streamable(&self, lanes: Lanes) -> Vec<usize> {
-        let kernel = &self.kernel;
+    fn streamable(&self, lanes: Lanes) -> Vec<OperandId> {
+        let kernel = self.kernel;
         let least_bytes = if kernel.stores.len() <= 4 {
             CACHE_LINE / 2
         } else {
@@ -145,7 +168,7 @@ impl Plan<'_> {
         let suits = |store: &&Store| {
             store.combiner.is_none()
                 && store.access.shifts.is_empty()
-                && store.access.operand < self.original.operands.len()
+                && self.original.operands.get(store.access.operand).is_some()
                 && stride(kernel, &store.access, lanes.dim) == 1
                 && lanes.count * kernel.dtype(store.value).size() >= least_bytes
         };

@@ -1,7 +1,7 @@
 //! What a schedule's launches tell about a kernel, beyond the kernel itself.
 
 use irc_ir::IndexBox;
-use irc_ir::schedule::{Action, ArrayId, Kernel, Launch, Schedule, Walk};
+use irc_ir::schedule::{ArrayId, Kernel, Launch, Schedule, Walk};
 use itertools::Itertools;
 use rustc_hash::FxHashSet;
 
@@ -25,36 +25,23 @@ pub(crate) struct Usage {
 
 /// The usage of each kernel.
 pub(crate) fn survey(schedule: &Schedule) -> Vec<Usage> {
-    let launches = schedule
-        .main
-        .all_steps()
-        .into_iter()
-        .filter_map(|step| match &step.action {
-            Action::Launch(launch) => Some(launch),
-            _ => None,
-        });
-    let launches = launches.collect_vec();
+    let steps = schedule.main.all_steps();
+    let launches = steps
+        .iter()
+        .filter_map(|step| step.as_launch())
+        .collect_vec();
     // The runtime may tile launches of independent points together, so that one finds another's
     // results in cache.
     let is_parallel = |launch: &Launch| schedule.kernel(launch.kernel).walk == Walk::Parallel;
     let mut warm: FxHashSet<ArrayId> = launches
         .iter()
         .filter(|it| is_parallel(it))
-        .flat_map(|it| it.operands().take(it.inputs.len()))
+        .flat_map(|it| it.inputs.iter().copied())
         .collect();
-    for step in schedule
-        .main
-        .all_steps()
-        .into_iter()
-        .filter(|step| !step.blocks().is_empty())
-    {
-        warm.extend(
-            step.reads().into_iter().chain(
-                step.blocks()
-                    .into_iter()
-                    .flat_map(|block| block.results.clone()),
-            ),
-        );
+    // What a loop or a branch passes on may be read by any launch.
+    for step in steps.iter().filter(|step| !step.blocks().is_empty()) {
+        warm.extend(step.reads());
+        warm.extend(step.blocks().into_iter().flat_map(|block| &block.results));
     }
     let by_kernel = launches
         .iter()

@@ -1,11 +1,11 @@
 //! Every scalar op on every dtype, at the edges of its range.
 
 use irc_ir::ScalarOp::{self, *};
-use irc_ir::schedule::Walk;
+use irc_ir::schedule::{Layout, Walk};
 use irc_ir::{DType, IndexBox, IndexMap, Scalar};
 use itertools::{Itertools, izip};
 
-use super::{Case, CpuOptions, is_same, load, machines};
+use super::{Case, CpuOptions, Memory, is_same, load, machines};
 
 #[rustfmt::skip]
 const OPS: [ScalarOp; 43] = [
@@ -78,14 +78,12 @@ fn all_ops(dtype: DType, shape: &[i64]) -> (Case, Vec<ScalarOp>) {
     (case, ops)
 }
 
-fn operands(case: &Case, pairs: &[(Scalar, Scalar)]) -> Vec<Vec<Scalar>> {
-    let results = case.kernel.operands[2..]
-        .iter()
-        .map(|layout| vec![Scalar::zero(layout.dtype); layout.len as usize]);
-    <[_; 2]>::from(pairs.iter().copied().unzip())
-        .into_iter()
-        .chain(results)
-        .collect()
+fn operands(case: &Case, pairs: &[(Scalar, Scalar)]) -> Memory {
+    let zeros = |layout: &Layout| vec![Scalar::zero(layout.dtype); layout.len as usize];
+    Memory {
+        loaded: <[_; 2]>::from(pairs.iter().copied().unzip()).into(),
+        stored: case.kernel.operands.stored.iter().map(zeros).collect(),
+    }
 }
 
 #[test]
@@ -112,7 +110,7 @@ fn each_op_gives_what_the_interpreter_gives() {
                     &mut memory,
                     true,
                 );
-                for (op, results) in izip!(ops, &memory[2..]) {
+                for (op, results) in izip!(ops, &memory.stored) {
                     for (&(x, y), &got) in izip!(pairs, results) {
                         let want = op.eval(&[x, y, x][..op.arity()]);
                         let ulps = if dtype.is_float() && op.is_library_call() {
@@ -150,7 +148,8 @@ fn a_maths_function_has_the_same_bits_in_a_scalar_and_in_a_vector() {
             let mut alone = operands(&cases[1], &[pair]);
             cases[1].run(&code, 1, &IndexBox::default(), &mut alone, true);
             assert!(
-                izip!(&alone, &together).all(|(one, all)| is_same(one[0], all[point])),
+                izip!(&alone.stored, &together.stored)
+                    .all(|(one, all)| is_same(one[0], all[point])),
                 "{dtype} at {}",
                 pair.0
             );

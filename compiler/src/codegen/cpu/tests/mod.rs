@@ -9,7 +9,9 @@ mod random;
 use std::ops::Range;
 
 use fastrand::Rng;
-use irc_ir::schedule::{Access, Expr, ExprId, Fold, Kernel, Layout, Store, Walk};
+use irc_ir::schedule::{
+    Access, Expr, ExprId, Fold, Kernel, Layout, OperandId, PerOperand, Store, Walk,
+};
 use irc_ir::{Affine, Combiner, DType, IndexBox, IndexMap, Interval, Scalar, ScalarOp};
 use itertools::{Itertools, izip};
 
@@ -24,27 +26,22 @@ const SEEDS: u64 = 160;
 struct Case {
     kernel: Kernel,
     /// For each operand, the indices that it holds.
-    held: Vec<IndexBox>,
+    held: PerOperand<IndexBox>,
 }
+
+enum Role {
+    Loaded,
+    Stored,
+}
+
+/// The elements of each operand.
+type Memory = PerOperand<Vec<Scalar>>;
 
 impl Case {
     fn new(shape: &[i64], walk: Walk) -> Self {
-        let (operands, aliases, exprs, folds, stores) = Default::default();
-        let (shape, shard) = (shape.into(), shape.into());
-        let kernel = Kernel {
-            shape,
-            shard,
-            operands,
-            aliases,
-            exprs,
-            folds,
-            stores,
-            walk,
-            product: None,
-        };
         Self {
-            kernel,
-            held: Vec::new(),
+            kernel: Kernel::new(shape.into(), shape.into(), walk),
+            held: PerOperand::default(),
         }
     }
 
@@ -62,26 +59,34 @@ impl Case {
     }
 
     /// A dense operand.
-    fn operand(&mut self, dtype: DType, held: IndexBox) -> usize {
+    fn operand(&mut self, role: Role, dtype: DType, held: IndexBox) -> OperandId {
         // Alignment is only a hint on the CPU, and this one moves nothing.
         let align = if held.last().is_some_and(|row| row.lo == 0) {
             16
         } else {
             1
         };
-        self.kernel.operands.push(Layout {
+        let layout = Layout {
             align,
             ..Layout::dense(dtype, &held.shape())
-        });
-        self.held.push(held);
-        self.held.len() - 1
+        };
+        match role {
+            Role::Loaded => {
+                self.held.push_loaded(held);
+                self.kernel.operands.push_loaded(layout)
+            }
+            Role::Stored => {
+                self.held.push_stored(held);
+                self.kernel.operands.push_stored(layout)
+            }
+        }
     }
 
     /// An access to a new operand that holds just what it touches.
-    fn access(&mut self, dtype: DType, map: IndexMap) -> Access {
+    fn access(&mut self, role: Role, dtype: DType, map: IndexMap) -> Access {
         let guard = self.kernel.bounds();
         Access {
-            operand: self.operand(dtype, map.image(&guard)),
+            operand: self.operand(role, dtype, map.image(&guard)),
             map,
             shifts: vec![],
             guard,
@@ -89,12 +94,16 @@ impl Case {
     }
 
     fn load(&mut self, dtype: DType) -> ExprId {
-        let access = self.access(dtype, IndexMap::identity(self.kernel.shape.len()));
+        let access = self.access(
+            Role::Loaded,
+            dtype,
+            IndexMap::identity(self.kernel.shape.len()),
+        );
         self.push(Expr::Load(access), dtype)
     }
 
     fn store(&mut self, value: ExprId, map: IndexMap) -> &mut Store {
-        let access = self.access(self.kernel.dtype(value), map);
+        let access = self.access(Role::Stored, self.kernel.dtype(value), map);
         self.kernel.stores.push_mut(Store {
             access,
             value,
@@ -118,28 +127,18 @@ impl Case {
 
     /// Runs its compiled code on `memory`. An operand lies right beside a page that faults, before
     /// it or after it.
-    fn run(
-        &self,
-        code: &Loaded,
-        id: usize,
-        region: &IndexBox,
-        memory: &mut [Vec<Scalar>],
-        at_end: bool,
-    ) {
+    fn run(&self, code: &Loaded, id: usize, region: &IndexBox, memory: &mut Memory, at_end: bool) {
         let kernel = &self.kernel;
-        let buffers = memory
-            .iter()
-            .map(|elements| Buffer::new(elements, at_end))
-            .collect_vec();
+        let buffers = memory.map(|_, elements| Buffer::new(elements, at_end));
         let home = |operand| {
             kernel
                 .aliases
                 .iter()
-                .find(|pair| pair.1 == operand)
-                .map_or(operand, |pair| pair.0)
+                .find(|alias| alias.stored == operand)
+                .map_or(operand, |alias| alias.loaded)
         };
         let origin =
-            |k: usize| buffers[home(k)].address() + kernel.operands[k].origin(&self.held[k]);
+            |k: OperandId| buffers[home(k)].address() + kernel.operands[k].origin(&self.held[k]);
         let held = kernel
             .bounded()
             .into_iter()
@@ -150,12 +149,12 @@ impl Case {
             .copied()
             .flat_map(ends)
             .chain([oracle::STEP])
-            .chain((0..memory.len()).map(origin));
+            .chain(memory.ids().map(origin));
         code.call(
             KernelId(id),
             &words.chain(held.flat_map(ends)).collect_vec(),
         );
-        for operand in (0..memory.len()).filter(|&operand| kernel.writes(operand)) {
+        for operand in memory.ids().filter(|operand| operand.is_stored()) {
             memory[operand] = buffers[home(operand)].elements(kernel.operands[operand].dtype);
         }
     }
@@ -215,16 +214,17 @@ fn check_random(seeds: Range<u64>, options: &CpuOptions) {
             let mut got = random::memory(rng, &case.kernel);
             let want = oracle::run(case, &region, &got);
             case.run(&code, id, &region, &mut got, round % 2 == 0);
-            for (operand, got, want) in izip!(0.., got, want) {
+            for (operand, got, want) in izip!(got.ids(), got.iter(), want.iter()) {
                 // A sum may fold in its identity, which turns −0 into 0.
                 let wrong =
-                    izip!(&got, &want).position(|(&a, &b)| a != b && a.to_f64() != b.to_f64());
+                    izip!(got, want).position(|(&a, &b)| a != b && a.to_f64() != b.to_f64());
                 let Some(at) = wrong else { continue };
                 let cpu = &options.cpu;
                 let got = got[at];
                 let want = want[at];
                 panic!(
-                    "seed {seed} on {cpu} over {region}: operand {operand}[{at}] is {got}, not {want}\n{case:?}"
+                    "seed {seed} on {cpu} over {region}: {operand}[{at}] is {got}, not {want}\n\
+                     {case:?}"
                 );
             }
         }
@@ -270,10 +270,10 @@ fn the_random_kernels_reach_every_refinement() {
             ("merges", !plan.merges.is_empty()),
             (
                 "tiles",
-                plan.lanes.is_some_and(|lanes| lanes.turned.is_some()),
+                plan.lanes.is_some_and(|lanes| lanes.transposed.is_some()),
             ),
             (
-                "stashes",
+                "cached rows",
                 plan.kernel.operands.len() > plan.original.operands.len(),
             ),
             ("jams", plan.tuning.jammed.is_some()),
@@ -322,11 +322,9 @@ fn a_long_sum_is_as_accurate_as_a_pairwise_one() {
         let mut memory = case
             .kernel
             .operands
-            .iter()
-            .map(|layout| vec![tenth; layout.len as usize])
-            .collect_vec();
+            .map(|_, layout| vec![tenth; layout.len as usize]);
         case.run(&code, id, &case.kernel.bounds(), &mut memory, true);
-        let error = memory[1][0].to_f64() / (tenth.to_f64() * length as f64) - 1.0;
+        let error = memory.stored[0][0].to_f64() / (tenth.to_f64() * length as f64) - 1.0;
         assert!(
             error.abs() < 5e-7,
             "{:?} is off by {error:e}",

@@ -6,12 +6,12 @@ use irc_ir::schedule::{Access, Expr, ExprId, Store, Walk};
 use irc_ir::{Combiner, IndexBox, Interval, Scalar};
 use itertools::{Itertools, izip};
 
-use super::Case;
+use super::{Case, Memory};
 
 pub const STEP: i64 = 3;
 
 /// The operands after a run over `region`.
-pub fn run(case: &Case, region: &IndexBox, memory: &[Vec<Scalar>]) -> Vec<Vec<Scalar>> {
+pub fn run(case: &Case, region: &IndexBox, memory: &Memory) -> Memory {
     let kernel = &case.kernel;
     let (dims, reverse) = match &kernel.walk {
         Walk::Reduce { dims, .. } => (dims.clone(), false),
@@ -20,7 +20,7 @@ pub fn run(case: &Case, region: &IndexBox, memory: &[Vec<Scalar>]) -> Vec<Vec<Sc
     };
     let mut oracle = Oracle {
         case,
-        memory: memory.to_vec(),
+        memory: memory.clone(),
         folded: Vec::new(),
     };
     for first in dims
@@ -61,7 +61,7 @@ pub fn run(case: &Case, region: &IndexBox, memory: &[Vec<Scalar>]) -> Vec<Vec<Sc
 
 struct Oracle<'a> {
     case: &'a Case,
-    memory: Vec<Vec<Scalar>>,
+    memory: Memory,
     folded: Vec<Vec<Scalar>>,
 }
 

@@ -2,11 +2,11 @@
 
 use fastrand::Rng;
 use irc_ir::ScalarOp::*;
-use irc_ir::schedule::{Access, Expr, ExprId, Kernel, Walk};
+use irc_ir::schedule::{Access, Alias, Expr, ExprId, Kernel, OperandId, Walk};
 use irc_ir::{Affine, Combiner, DType, IndexBox, IndexMap, Interval, Scalar, Term};
 use itertools::{Itertools, izip};
 
-use super::Case;
+use super::{Case, Memory, Role};
 
 fn pick<T: Copy>(rng: &mut Rng, items: &[T]) -> T {
     items[rng.usize(..items.len())]
@@ -77,7 +77,7 @@ pub fn region(rng: &mut Rng, kernel: &Kernel) -> IndexBox {
     kernel.shape.iter().enumerate().map(range).collect()
 }
 
-pub fn memory(rng: &mut Rng, kernel: &Kernel) -> Vec<Vec<Scalar>> {
+pub fn memory(rng: &mut Rng, kernel: &Kernel) -> Memory {
     let mut fill = |dtype, len| {
         (0..len)
             .map(|_| Scalar::from_int(dtype, rng.i128(0..6)))
@@ -85,13 +85,10 @@ pub fn memory(rng: &mut Rng, kernel: &Kernel) -> Vec<Vec<Scalar>> {
     };
     let mut memory = kernel
         .operands
-        .iter()
-        .map(|layout| fill(layout.dtype, layout.len))
-        .collect_vec();
-    kernel
-        .aliases
-        .iter()
-        .for_each(|&(loaded, stored)| memory[stored] = memory[loaded].clone());
+        .map(|_, layout| fill(layout.dtype, layout.len));
+    for alias in &kernel.aliases {
+        memory[alias.stored] = memory[alias.loaded].clone();
+    }
     memory
 }
 
@@ -121,18 +118,22 @@ impl Maker<'_> {
         match self.case.kernel.walk.clone() {
             Walk::Parallel if self.is_plain => {
                 let old = self.case.load(self.dtype);
-                let loaded = self.case.held.len() - 1;
+                let loaded = OperandId::Loaded(self.case.held.loaded.len() - 1);
                 let new = self.case.apply(Add, &[old, value]);
-                self.case.store(new, IndexMap::identity(ndim));
+                let stored = self
+                    .case
+                    .store(new, IndexMap::identity(ndim))
+                    .access
+                    .operand;
                 self.case.store(old, IndexMap::identity(ndim));
-                self.case.kernel.aliases.push((loaded, loaded + 1));
+                self.case.kernel.aliases.push(Alias { loaded, stored });
             }
             Walk::Parallel if ndim > 1 && self.rng.bool() => {
                 let map = (0..ndim)
                     .rev()
                     .map(|dim| Affine::along(dim).shifted(self.rng.i64(0..3)))
                     .collect();
-                let access = self.case.access(self.dtype, map);
+                let access = self.case.access(Role::Loaded, self.dtype, map);
                 let transposed = self.case.push(Expr::Load(access), self.dtype);
                 let both = self.case.apply(Add, &[value, transposed]);
                 self.case.store(both, IndexMap::identity(ndim));
@@ -251,7 +252,7 @@ impl Maker<'_> {
                 let shifts = vec![(self.rng.usize(..ndim), shift)];
                 let access = Access {
                     shifts,
-                    ..self.case.access(self.dtype, map)
+                    ..self.case.access(Role::Loaded, self.dtype, map)
                 };
                 self.case.push(Expr::Load(access), self.dtype)
             }
@@ -366,7 +367,7 @@ impl Maker<'_> {
     }
 
     /// An operand that holds just what these read.
-    fn holding(&mut self, dtype: DType, reads: &[(IndexMap, IndexBox)]) -> usize {
+    fn holding(&mut self, dtype: DType, reads: &[(IndexMap, IndexBox)]) -> OperandId {
         let image = |(map, guard): &(IndexMap, IndexBox)| {
             map.iter()
                 .map(|index| {
@@ -377,6 +378,7 @@ impl Maker<'_> {
                 .collect()
         };
         self.case.operand(
+            Role::Loaded,
             dtype,
             reads
                 .iter()
@@ -389,7 +391,7 @@ impl Maker<'_> {
     /// A load inside `guard`, and `under` or a constant elsewhere.
     fn guarded(
         &mut self,
-        operand: usize,
+        operand: OperandId,
         map: IndexMap,
         guard: IndexBox,
         under: Option<ExprId>,
@@ -434,7 +436,7 @@ impl Maker<'_> {
             .filter(|_| self.rng.bool())
             .map(Affine::along)
             .collect();
-        let access = self.case.access(DType::I64, map);
+        let access = self.case.access(Role::Loaded, DType::I64, map);
         let loaded = self.case.push(Expr::Load(access), DType::I64);
         let two = self.case.push(Expr::Constant(2i64.into()), DType::I64);
         self.case.apply(Sub, &[loaded, two])

@@ -35,10 +35,10 @@ impl Grouping<'_> {
     pub(super) fn place_reduction(&mut self, id: NodeId, reduce: &Reduce) {
         let domain = self.partition(self.graph.node(id).operands[0]);
         let kept: IndexMap = reduce.kept(domain.ndim()).map(Affine::along).collect();
-        let folding = reduction::plan(self.graph, self.mesh, self.target, id, reduce, &domain);
-        let is_same = |kind: &Kind| matches!(kind, Kind::Reduce(other) if *other == folding);
+        let plan = reduction::plan(self.graph, self.mesh, self.target, id, reduce, &domain);
+        let is_same = |kind: &Kind| matches!(kind, Kind::Reduce(other) if *other == plan);
         let reader = self.sole_reader(id, &domain, &kept).filter(|&group| {
-            folding.sweeps_rows(&domain)
+            plan.sweeps_rows(&domain)
                 && self.kernel(group).is_some_and(|fusion| {
                     matches!(fusion.kind, Kind::Cells) || is_same(&fusion.kind)
                 })
@@ -56,7 +56,7 @@ impl Grouping<'_> {
         };
         let stored = self.graph.values(id).any(|value| is_needed_later(&value));
         let results = self.fold_in(group, id, kept);
-        self.fusion(group).kind = Kind::Reduce(folding);
+        self.fusion(group).kind = Kind::Reduce(plan);
         if stored {
             self.fusion(group).rows.extend(results);
         }

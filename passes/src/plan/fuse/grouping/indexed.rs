@@ -36,19 +36,19 @@ impl Grouping<'_> {
     }
 
     /// Whether merging every owner's answers moves less than gathering the array.
-    pub(super) fn is_served(&self, id: NodeId, gather: &Gather) -> bool {
+    pub(super) fn is_owner_masked(&self, id: NodeId, gather: &Gather) -> bool {
         let node = self.graph.node(id);
         let owners = self.mesh.blocks(&self.indexed_axes(id, gather));
         is_served(self.graph.ty(node.operands[0]), &node.types[0], owners)
     }
 
-    pub(super) fn place_served(&mut self, id: NodeId, gather: &Gather) {
+    pub(super) fn place_owner_masked(&mut self, id: NodeId, gather: &Gather) {
         let array = self.partition(self.graph.node(id).operands[0]);
         let domain = aligned_with(&array, &gather.subscripts, Partition::whole(&gather.shape));
         let group = self.open(id, domain, Kind::Cells);
         let read = self.read_whole(group, id.result(0));
         self.expand(read);
-        self.fusion(group).kind = Kind::Serve {
+        self.fusion(group).kind = Kind::OwnerMasked {
             read,
             axes: self.indexed_axes(id, gather),
         };

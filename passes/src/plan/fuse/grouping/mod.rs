@@ -10,15 +10,16 @@ mod overlays;
 
 use irc_ir::schedule::{Expr, Target};
 use irc_ir::{
-    Affine, Graph, IndexBox, IndexMap, Mesh, MeshAxis, NodeId, Op, Partition, SourceLoc, ValueId,
+    Affine, Cut, Graph, IndexBox, IndexMap, Mesh, MeshAxis, NodeId, Op, Partition, SourceLoc,
+    ValueId,
 };
 use itertools::{Itertools, izip};
 use rustc_hash::FxHashMap;
 
-use super::cost::{Budget, Costs};
+use super::cost::Costs;
 use super::history::overwrites;
 use super::reads::{ReadId, Reads, Recipe};
-use super::reduction::Folding;
+use super::reduction::ReductionPlan;
 use super::{fixed_count, partition_of};
 
 /// An update or a read is sparse if it touches at most one element in this many.
@@ -41,6 +42,7 @@ pub(super) enum Group {
     Kernel(Fusion),
 }
 
+/// A group that becomes a kernel.
 pub(super) struct Fusion {
     pub domain: Partition,
     pub kind: Kind,
@@ -51,9 +53,11 @@ pub(super) struct Fusion {
     pub loc: SourceLoc,
 }
 
+/// What a kernel does besides storing its cells.
 pub(super) enum Kind {
+    /// Nothing.
     Cells,
-    Reduce(Folding),
+    Reduce(ReductionPlan),
     Scan {
         dim: usize,
         reverse: bool,
@@ -78,7 +82,7 @@ pub(super) enum Kind {
     },
     /// A gather along dimensions split by `axes`: each device reads what it owns, and the results
     /// are merged.
-    Serve {
+    OwnerMasked {
         read: ReadId,
         axes: Vec<MeshAxis>,
     },
@@ -99,19 +103,15 @@ pub(super) struct Grouping<'a> {
 
 impl<'a> Grouping<'a> {
     pub fn of(graph: &'a Graph, mesh: &'a Mesh, target: Target, step: Option<ValueId>) -> Self {
-        let costs = Costs::estimate(graph, Budget::of(target));
-        let in_memory = FxHashMap::default();
-        let groups = vec![Group::End];
-        let reads = Reads::default();
         let mut grouping = Self {
             graph,
             mesh,
             target,
             step,
-            costs,
-            in_memory,
-            groups,
-            reads,
+            costs: Costs::estimate(graph, target.info()),
+            in_memory: FxHashMap::default(),
+            groups: vec![Group::End],
+            reads: Reads::default(),
         };
         grouping.require(graph.results(), END);
         for (id, _) in graph.nodes().rev() {
@@ -138,7 +138,9 @@ impl<'a> Grouping<'a> {
             Op::Reduce(reduce) => self.place_reduction(id, reduce),
             Op::Scan(scan) => self.place_scan(id, scan),
             Op::Scatter(scatter) => self.place_scatter(id, scatter),
-            Op::Gather(gather) if self.is_served(id, gather) => self.place_served(id, gather),
+            Op::Gather(gather) if self.is_owner_masked(id, gather) => {
+                self.place_owner_masked(id, gather)
+            }
             Op::Param(_)
             | Op::Constant(_)
             | Op::Iota { .. }
@@ -225,7 +227,7 @@ impl<'a> Grouping<'a> {
     }
 
     fn has_room(&self, group: GroupId) -> bool {
-        self.reads.of_group(group).len() < Budget::of(self.target).expressions
+        self.reads.of_group(group).len() < self.target.info().most_expressions
     }
 
     /// The earliest group that needs the node, if it could make it as well: it works on `domain`,
@@ -239,16 +241,14 @@ impl<'a> Grouping<'a> {
                         && b.dim.is_some_and(|dim| domain.0[dim].extent == 1))
             })
         };
+        let is_needed_in_memory = |value| self.in_memory.get(&value) == Some(&group);
+        let reads = self.reads_of(id).into_iter().map(|read| &self.reads[read]);
         let fits = self.kernel(group)?.domain == *domain
             && self.has_room(group)
-            && self
-                .graph
-                .values(id)
-                .all(|value| self.in_memory.get(&value) != Some(&group))
-            && self
-                .reads_of(id)
-                .iter()
-                .all(|&read| self.reads[read].group != group || same(&self.reads[read].map));
+            && !self.graph.values(id).any(is_needed_in_memory)
+            && reads
+                .filter(|read| read.group == group)
+                .all(|read| same(&read.map));
         fits.then_some(group)
     }
 
@@ -265,7 +265,7 @@ impl<'a> Grouping<'a> {
         let mut kernels = earlier.map_while(|group| Some((group, self.kernel(group)?)));
         let roomy = |group, fusion: &Fusion| {
             self.has_room(group)
-                && fusion.cells.len() + fusion.rows.len() < Budget::of(self.target).stores
+                && fusion.cells.len() + fusion.rows.len() < self.target.info().most_stores
         };
         kernels
             .find(|&(group, fusion)| {
@@ -291,7 +291,7 @@ impl<'a> Grouping<'a> {
         let Some(fusion) = self.kernel(read_at.group) else {
             return false;
         };
-        if let Kind::Reduce(Folding {
+        if let Kind::Reduce(ReductionPlan {
             product: Some(product),
             ..
         }) = &fusion.kind
@@ -301,18 +301,17 @@ impl<'a> Grouping<'a> {
         // Fetching one result beats fetching all that it is made from, unless that means storing
         // far more than is read.
         let own = self.partition(read_at.value);
-        let is_remote = read_at.guard.volume() > node.types[0].len() / SPARSE
-            && izip!(&own.0, read_at.map.iter()).any(|(cut, index)| {
-                cut.is_split()
-                    && index
-                        .dim
-                        .is_some_and(|dim| fusion.domain.0[dim].axes != cut.axes)
-            });
+        let is_dense = read_at.guard.volume() > node.types[0].len() / SPARSE;
+        let is_cut_otherwise = |(cut, index): (&Cut, &Affine)| {
+            let differs = |dim: usize| fusion.domain.0[dim].axes != cut.axes;
+            cut.is_split() && index.dim.is_some_and(differs)
+        };
+        let is_better_fetched = is_dense
+            && matches!(node.op, Op::Map(_) | Op::Shard(_))
+            && izip!(&own.0, read_at.map.iter()).any(is_cut_otherwise);
         let is_trivial = self.costs.is_free(id) || matches!(node.op, Op::View(_) | Op::Param(_));
-        (matches!(node.op, Op::Param(_)) || self.reads.can_expand(self.graph, read))
-            && (is_trivial
-                || (self.has_room(read_at.group)
-                    && !(is_remote && matches!(node.op, Op::Map(_) | Op::Shard(_)))))
+        let can_expand = matches!(node.op, Op::Param(_)) || self.reads.can_expand(self.graph, read);
+        can_expand && (is_trivial || (self.has_room(read_at.group) && !is_better_fetched))
     }
 
     fn place_fusible(&mut self, id: NodeId) {
@@ -350,7 +349,7 @@ impl<'a> Grouping<'a> {
         let takes_cells = |kind: &Kind| {
             matches!(
                 kind,
-                Kind::Cells | Kind::Reduce(Folding { product: None, .. })
+                Kind::Cells | Kind::Reduce(ReductionPlan { product: None, .. })
             )
         };
         let reader = self.sole_reader(id, &domain, &IndexMap::identity(domain.ndim()));

@@ -5,7 +5,7 @@ use irc_ir::{Affine, Cut, Graph, IndexBox, Interval, NodeId, Op, ValueId};
 use itertools::{Itertools, izip};
 
 use super::{END, Grouping, Kind, SPARSE};
-use crate::plan::fuse::cost::{Budget, is_update};
+use crate::plan::fuse::cost::is_update;
 
 /// How many nodes are searched to see that a part of an update avoids the earlier parts.
 const MOST_VISITS: u32 = 256;
@@ -52,15 +52,9 @@ impl Grouping<'_> {
         // original.
         for (k, &part) in operands.iter().enumerate().skip(2) {
             let region = self.graph.ty(part).bounds();
+            let holes = &overlay.boxes[1..k];
             let mut visits = MOST_VISITS;
-            if !avoids(
-                self.graph,
-                part,
-                &region,
-                operands[0],
-                &overlay.boxes[1..k],
-                &mut visits,
-            ) {
+            if !avoids(self.graph, part, &region, operands[0], holes, &mut visits) {
                 self.require(&[part], first);
             }
         }
@@ -81,7 +75,7 @@ impl Grouping<'_> {
             *place == slab.with(dim, Interval::new(k * thickness, (k + 1) * thickness))
         });
         let fits = thickness * slabs.len() as i64 == overlay.shape[dim]
-            && slabs.len() <= Budget::of(self.target).stores;
+            && slabs.len() <= self.target.info().most_stores;
         (is_stack && fits && !slab.is_empty() && !self.partition(id.result(0)).0[dim].is_split())
             .then_some(dim)
     }
@@ -113,10 +107,11 @@ fn avoids(
     if value == base {
         return holes.iter().all(|hole| hole.intersect(region).is_empty());
     }
-    let (node, Some(left)) = (graph.node(value.node), visits.checked_sub(1)) else {
+    if *visits == 0 {
         return false;
-    };
-    *visits = left;
+    }
+    *visits -= 1;
+    let node = graph.node(value.node);
     match &node.op {
         _ if value.node <= base.node => true,
         Op::Constant(_) | Op::Iota { .. } => true,
@@ -124,14 +119,10 @@ fn avoids(
             .operands
             .iter()
             .all(|&operand| avoids(graph, operand, region, base, holes, visits)),
-        Op::View(view) if view.map.iter().all(|index| index.period.is_none()) => avoids(
-            graph,
-            node.operands[0],
-            &view.map.image(region),
-            base,
-            holes,
-            visits,
-        ),
+        Op::View(view) if view.map.iter().all(|index| index.period.is_none()) => {
+            let read = view.map.image(region);
+            avoids(graph, node.operands[0], &read, base, holes, visits)
+        }
         _ => false,
     }
 }

@@ -2,19 +2,20 @@
 
 use std::ops::{BitOr, Index};
 
-use irc_ir::schedule::{Access, Expr, ExprId, Kernel, Store, Walk};
 use itertools::Itertools;
+
+use super::{Access, Expr, ExprId, Kernel, Store, Walk};
 
 /// A set of dimensions of a kernel's domain.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Dims(u64);
+pub struct Dims(u64);
 
 impl Dims {
     pub fn contains(self, dim: usize) -> bool {
         self.0 >> dim & 1 == 1
     }
 
-    pub fn meets(self, other: Self) -> bool {
+    pub fn intersects(self, other: Self) -> bool {
         self.0 & other.0 != 0
     }
 
@@ -39,7 +40,7 @@ impl BitOr for Dims {
 
 /// The dimensions that each expression varies along. A guard counts, as a load must not be hoisted
 /// out of it.
-pub(crate) struct Dependence(Vec<Dims>);
+pub struct Dependence(Vec<Dims>);
 
 impl Dependence {
     pub fn of(kernel: &Kernel) -> Self {
@@ -71,7 +72,8 @@ impl Dependence {
             | access.map.iter().filter_map(|i| i.dim).collect()
     }
 
-    fn union(&self, ids: impl Iterator<Item = ExprId>) -> Dims {
+    /// The dimensions that any of these varies along.
+    pub fn union(&self, ids: impl Iterator<Item = ExprId>) -> Dims {
         ids.fold(Dims::default(), |dims, id| dims | self[id])
     }
 }
@@ -85,18 +87,18 @@ impl Index<ExprId> for Dependence {
 }
 
 /// The dimensions in which the guard of an access leaves out part of the domain.
-pub(crate) fn guarded_dims(kernel: &Kernel, access: &Access) -> impl Iterator<Item = usize> {
+pub fn guarded_dims(kernel: &Kernel, access: &Access) -> impl Iterator<Item = usize> {
     let bounds = kernel.bounds();
     (0..bounds.len()).filter(move |&dim| !access.guard[dim].covers(bounds[dim]))
 }
 
 /// The elements by which an access moves for each step along `dim`.
-pub(crate) fn stride(kernel: &Kernel, access: &Access, dim: usize) -> i64 {
+pub fn stride(kernel: &Kernel, access: &Access, dim: usize) -> i64 {
     kernel.operands[access.operand].stride_along(&access.map, dim)
 }
 
 /// The expressions that a store reads.
-pub(crate) fn store_inputs(store: &Store) -> impl Iterator<Item = ExprId> {
+pub fn store_inputs(store: &Store) -> impl Iterator<Item = ExprId> {
     store
         .access
         .shifts
@@ -105,9 +107,15 @@ pub(crate) fn store_inputs(store: &Store) -> impl Iterator<Item = ExprId> {
         .chain([store.value])
 }
 
+/// The expressions that a kernel's folds and stores read.
+pub fn roots(kernel: &Kernel) -> impl Iterator<Item = ExprId> {
+    let folded = kernel.folds.iter().flat_map(|fold| &fold.inputs).copied();
+    folded.chain(kernel.stores.iter().flat_map(store_inputs))
+}
+
 /// `roots` and all that they read, in the kernel's order. It does not look through `Folded` to a
 /// fold's inputs.
-pub(crate) fn needed(kernel: &Kernel, roots: impl IntoIterator<Item = ExprId>) -> Vec<ExprId> {
+pub fn needed(kernel: &Kernel, roots: impl IntoIterator<Item = ExprId>) -> Vec<ExprId> {
     let mut live = vec![false; kernel.exprs.len()];
     roots.into_iter().for_each(|id| live[id.index()] = true);
     for (index, (expr, _)) in kernel.exprs.iter().enumerate().rev() {
@@ -125,7 +133,7 @@ pub(crate) fn needed(kernel: &Kernel, roots: impl IntoIterator<Item = ExprId>) -
 
 /// One pass over a row of a reduction. It reads only the folds of earlier sweeps.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Sweep {
+pub struct Sweep {
     /// Positions in [`Kernel::folds`].
     pub folds: Vec<usize>,
     /// Positions in [`Kernel::stores`] of the stores made at each point. Only the last sweep has
@@ -151,7 +159,7 @@ impl Sweep {
 }
 
 /// The fewest sweeps that a [`Walk::Reduce`] takes. Its per-row stores follow the last.
-pub(crate) fn sweeps(kernel: &Kernel) -> Vec<Sweep> {
+pub fn sweeps(kernel: &Kernel) -> Vec<Sweep> {
     // For each expression, how many sweeps must end before it is known.
     let mut levels: Vec<usize> = Vec::with_capacity(kernel.exprs.len());
     let latest = |levels: &[usize], ids: &[ExprId]| {

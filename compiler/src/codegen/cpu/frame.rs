@@ -1,0 +1,75 @@
+//! What stays the same throughout a call of a kernel: its plan, and its arguments but for the box.
+
+use irc_ir::schedule::{OperandId, PerOperand};
+use rustc_hash::FxHashMap;
+
+use super::machine::Machine;
+use super::plan::{Lanes, Plan};
+use crate::codegen::arithmetic::Arithmetic;
+use crate::codegen::mlir::{Elem, Span, Val};
+
+pub(super) struct Frame<'a, 'b> {
+    pub plan: &'a Plan<'a>,
+    pub machine: &'a Machine,
+    pub arithmetic: Arithmetic<'a, 'b>,
+    pub step: Val<'b>,
+    /// For each operand, the address of its global index 0.
+    pub origins: PerOperand<Val<'b>>,
+    /// What the device holds of each `(operand, dimension)` that is shifted.
+    pub held: FxHashMap<(OperandId, usize), Span<'b>>,
+    /// The type that the indices of lanes are compared in.
+    pub lane_index: Elem,
+}
+
+impl<'a, 'b> Frame<'a, 'b> {
+    /// Loads the arguments from the kernel's `words`.
+    pub fn new(plan: &'a Plan<'a>, machine: &'a Machine, words: Val<'b>) -> Self {
+        let b = words.b;
+        let kernel = plan.original;
+        let step = word(words, kernel.step_word(), Elem::I64);
+        let origins =
+            plan.kernel
+                .operands
+                .map(|operand, layout| match kernel.operands.get(operand) {
+                    Some(_) => word(words, kernel.address_word(operand), Elem::PTR),
+                    // A cached row.
+                    None => b.stack(layout.bytes() as i64),
+                });
+        let held = |(operand, dim)| {
+            (
+                (operand, dim),
+                span(words, kernel.bounds_word(operand, dim)),
+            )
+        };
+        let is_narrow = |lanes: Lanes| {
+            plan.kernel.shape[lanes.dim] < 1 << 30 && 8 * lanes.count > machine.vector_bytes
+        };
+        Self {
+            plan,
+            machine,
+            arithmetic: Arithmetic { b, maths: machine },
+            step,
+            origins,
+            held: kernel.bounded().into_iter().map(held).collect(),
+            lane_index: if plan.lanes.is_some_and(is_narrow) {
+                Elem::I32
+            } else {
+                Elem::I64
+            },
+        }
+    }
+}
+
+/// The range in the word at `position` and the next.
+pub(super) fn span(words: Val<'_>, position: usize) -> Span<'_> {
+    Span {
+        lo: word(words, position, Elem::I64),
+        hi: word(words, position + 1, Elem::I64),
+    }
+}
+
+fn word(words: Val<'_>, position: usize, elem: Elem) -> Val<'_> {
+    words
+        .offset(Elem::I64, words.b.i64(position as i64))
+        .load(elem, 8)
+}

@@ -1,0 +1,35 @@
+//! The one table of what elementwise functions cost. The graph passes, fusion, the code generators
+//! and the runtime all decide by it.
+
+use crate::ScalarOp;
+
+/// What one application of a [`ScalarOp`] costs, as a multiple of an addition.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct OpCost {
+    /// How long it takes.
+    pub time: u32,
+    /// How many instructions it adds to a kernel that inlines it, as a GPU's do.
+    pub size: u32,
+}
+
+impl OpCost {
+    /// One instruction.
+    pub const SIMPLE: Self = Self { time: 1, size: 1 };
+    /// A division or a root.
+    pub const DIVISION: Self = Self { time: 12, size: 8 };
+    /// A routine of a maths library.
+    pub const ROUTINE: Self = Self { time: 30, size: 30 };
+
+    pub fn of(op: ScalarOp) -> Self {
+        use ScalarOp::*;
+        match op {
+            Div | Sqrt | Rsqrt => Self::DIVISION,
+            Rem | Cbrt | Exp | Expm1 | Log | Log1p | Sin | Cos | Tan | Tanh | Erf | Pow | Atan2 => {
+                Self::ROUTINE
+            }
+            Neg | Abs | Sign | Floor | Ceil | Round | IsFinite | Not | Popcount | Clz | Add
+            | Sub | Mul | Min | Max | And | Or | Xor | Shl | Shr | Eq | Ne | Lt | Le | Gt | Ge
+            | Select | Fma | Cast(_) | Bitcast(_) => Self::SIMPLE,
+        }
+    }
+}

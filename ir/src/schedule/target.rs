@@ -1,0 +1,106 @@
+//! The kinds of device, and the one description of each that planning and execution are tuned by.
+
+use serde::{Deserialize, Serialize};
+
+/// The bytes of a line of a CPU's caches.
+pub const CACHE_LINE: usize = 64;
+
+/// A kind of device.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub enum Target {
+    /// The host's cores.
+    Cpu,
+    /// NVIDIA GPUs.
+    Cuda,
+}
+
+impl Target {
+    pub fn info(self) -> &'static TargetInfo {
+        match self {
+            Self::Cpu => &CPU,
+            Self::Cuda => &CUDA,
+        }
+    }
+}
+
+/// All that the planner and the executor know of a [`Target`]. It holds for every device of the
+/// kind, so a schedule, and with it the order of every sum, is the same on every machine.
+#[derive(Debug)]
+pub struct TargetInfo {
+    /// The [time](super::OpCost::time) that writing an element and reading it back is worth.
+    pub round_trip: f64,
+    /// A kernel stops growing at about this many expressions, which bounds compile time and
+    /// register spills.
+    pub most_expressions: usize,
+    /// Unrelated results share a kernel up to this many.
+    pub most_stores: usize,
+
+    /// How to cut a reduction whose terms are neighbours in memory, given how many results it has.
+    pub row_parts: fn(results: i64) -> Parts,
+    /// The same for one whose results are neighbours in memory.
+    pub column_parts: fn(results: i64) -> Parts,
+
+    /// The most steps that share a halo exchange, unless the user asks for more.
+    pub deepest_round: i64,
+    /// Whether a launch in a round computes its interior while the messages travel.
+    pub overlaps_rounds: bool,
+
+    /// The bytes that long rows are aligned to.
+    pub row_alignment: i64,
+    /// Whether kernels take [`Layout::align`](super::Layout::align) as a promise, not a hint.
+    pub needs_alignment: bool,
+    /// Whether strides are padded so that neighbouring rows fall in different cache sets.
+    pub avoids_cache_sets: bool,
+}
+
+/// Limits on the parts that each row of a reduction is cut into.
+#[derive(Clone, Copy, Debug)]
+pub struct Parts {
+    /// The most that are of use.
+    pub most: i64,
+    /// The fewest terms that make a part worth its partial result.
+    pub shortest: i64,
+}
+
+static CPU: TargetInfo = TargetInfo {
+    // Time tiling keeps the element in cache.
+    round_trip: 24.0,
+    most_expressions: 1500,
+    most_stores: 32,
+    // Enough to share among threads.
+    row_parts: |results| Parts {
+        most: 256 / results,
+        shortest: 1 << 15,
+    },
+    // A walk down columns is prefetched only if it keeps to a few rows at a time.
+    column_parts: |results| Parts {
+        most: i64::MAX,
+        shortest: ((1 << 14) / results).max(32),
+    },
+    deepest_round: 16,
+    // It gains more by keeping the launches of a round whole, and tiling them together.
+    overlaps_rounds: false,
+    row_alignment: CACHE_LINE as i64,
+    needs_alignment: false,
+    avoids_cache_sets: true,
+};
+
+static CUDA: TargetInfo = TargetInfo {
+    round_trip: 36.0,
+    most_expressions: 1000,
+    most_stores: 32,
+    // Enough blocks, or threads, to fill the largest GPU.
+    row_parts: |results| Parts {
+        most: 1024 / results,
+        shortest: 1 << 13,
+    },
+    column_parts: |results| Parts {
+        most: (1 << 18) / results,
+        shortest: 64,
+    },
+    deepest_round: 4,
+    overlaps_rounds: true,
+    row_alignment: 128,
+    needs_alignment: true,
+    avoids_cache_sets: false,
+};

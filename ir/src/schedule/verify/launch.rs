@@ -1,0 +1,194 @@
+//! A launch against its kernel and its arrays. The ids of the arrays are known to be in range.
+
+use itertools::{Itertools, izip};
+
+use super::arrays::check_partition;
+use super::{PlanStage, kernel};
+use crate::schedule::{
+    Access, Alias, ArrayId, Buffering, Hazard, Kernel, Launch, Margins, OperandId, PerOperand,
+    Placement, Schedule,
+};
+use crate::{Error, Result, bail, ensure};
+
+pub(super) struct Checker<'a> {
+    schedule: &'a Schedule,
+    launch: &'a Launch,
+    kernel: &'a Kernel,
+}
+
+impl<'a> Checker<'a> {
+    /// Checks the promises of [`PlanStage::Fused`], on which the other checks rely.
+    pub fn new(schedule: &'a Schedule, launch: &'a Launch, stage: PlanStage) -> Result<Self> {
+        let kernel = schedule.kernels.get(launch.kernel.0);
+        let kernel = kernel.ok_or_else(|| Error::new("there is no such kernel"))?;
+        let checker = Self {
+            schedule,
+            launch,
+            kernel,
+        };
+        checker.domain()?;
+        let arrays = PerOperand {
+            loaded: launch.inputs.clone(),
+            stored: launch.outputs.iter().map(|output| output.array).collect(),
+        };
+        kernel::check(kernel, &arrays.map(|_, &array| &schedule.array(array).ty))?;
+        checker.outputs()?;
+        if stage >= PlanStage::Merged {
+            let layouts = arrays.map(|_, &array| schedule.array(array).layout.clone());
+            ensure!(
+                kernel.operands == layouts,
+                "its layouts are not those of its arrays"
+            );
+        }
+        Ok(checker)
+    }
+
+    fn domain(&self) -> Result<()> {
+        let Launch { domain, region, .. } = self.launch;
+        check_partition(&self.schedule.mesh, domain)?;
+        ensure!(
+            self.kernel.shape == domain.shape(),
+            "its domain is not the launch's"
+        );
+        let is_inside = || region.is_empty() || domain.bounds().covers(region);
+        ensure!(
+            region.len() == domain.ndim() && is_inside(),
+            "the region {region} is not within its domain"
+        );
+        Ok(())
+    }
+
+    fn outputs(&self) -> Result<()> {
+        let outputs = &self.launch.outputs;
+        for (operand, output) in izip!((0..).map(OperandId::Stored), outputs) {
+            let mut stores = self.kernel.stores.iter();
+            ensure!(
+                stores.any(|store| store.access.operand == operand),
+                "nothing is stored to {operand}"
+            );
+            let source = match output.buffer {
+                Buffering::Fresh | Buffering::Partial => continue,
+                Buffering::Reuse(input) => {
+                    ensure!(
+                        self.launch.inputs.contains(&input),
+                        "it reuses {input}, which it does not read"
+                    );
+                    input
+                }
+                Buffering::Update(base) => {
+                    ensure!(
+                        outputs.len() == 1 && self.kernel.stores.len() == 1,
+                        "an update makes more than one store"
+                    );
+                    base
+                }
+            };
+            ensure!(
+                self.schedule.array(source) == self.schedule.array(output.array),
+                "{} cannot have the buffer of {source}",
+                output.array
+            );
+        }
+        Ok(())
+    }
+
+    /// `ghosts` gives the ghost cells of an array that have been filled, if they are known.
+    pub fn is_local(&self, ghosts: impl Fn(ArrayId) -> Option<Margins>) -> Result<()> {
+        for load in self.kernel.loads() {
+            if !load.guard.is_empty() && !self.launch.is_owner_masked(load) {
+                let array = self.launch.operand(load.operand);
+                ensure!(
+                    self.is_local_load(load, ghosts(array)),
+                    "the load of {array} at {} reads what another device holds",
+                    load.map
+                );
+            }
+        }
+        Ok(())
+    }
+
+    fn is_local_load(&self, load: &Access, ghosts: Option<Margins>) -> bool {
+        let mesh = &self.schedule.mesh;
+        let domain = &self.launch.domain.0;
+        let partition = match &self
+            .schedule
+            .array(self.launch.operand(load.operand))
+            .placement
+        {
+            Placement::Owned(partition) | Placement::Excerpt(partition, _) => partition,
+            Placement::Fetched(window) => return window.domain.0 == *domain,
+        };
+        let mut split = partition
+            .0
+            .iter()
+            .enumerate()
+            .filter(|(_, cut)| cut.is_split());
+        split.all(|(dim, cut)| {
+            let index = load.map[dim];
+            let Some(along) = domain.iter().position(|other| other.axes == cut.axes) else {
+                return false;
+            };
+            let is_held = |(low, high), block| {
+                let points = domain[along]
+                    .block(mesh, block)
+                    .intersect(load.guard[along]);
+                let read = index.image(&load.guard.with(along, points));
+                points.is_empty() || cut.block(mesh, block).grow(low, high).covers(read)
+            };
+            let is_near = |ghosts: &Margins| {
+                (0..mesh.blocks(&cut.axes)).all(|block| is_held(ghosts.0[dim], block))
+            };
+            !load.is_shifted(dim) && index.period.is_none() && ghosts.as_ref().is_none_or(is_near)
+        })
+    }
+
+    /// Checks that the kernel's aliases are just those that the launch's buffers make, and are
+    /// safe.
+    pub fn aliases(&self, last_uses: &[ArrayId]) -> Result<()> {
+        let mut wanted = Vec::new();
+        match self.schedule.hazard(self.launch) {
+            None => {}
+            Some(Hazard::OwnElement(alias)) => wanted.push(alias),
+            Some(Hazard::NeedsCopy(base)) => {
+                bail!("it writes over what it has yet to read of {base}")
+            }
+        }
+        for (stored, output) in izip!((0..).map(OperandId::Stored), &self.launch.outputs) {
+            let Buffering::Reuse(input) = output.buffer else {
+                continue;
+            };
+            ensure!(
+                last_uses.contains(&input),
+                "it reuses {input} before its last use"
+            );
+            for loaded in self.launch.inputs.iter().positions(|&array| array == input) {
+                let alias = Alias {
+                    loaded: OperandId::Loaded(loaded),
+                    stored,
+                };
+                ensure!(
+                    self.is_pointwise(alias),
+                    "it writes over what it has yet to read of {input}"
+                );
+                wanted.push(alias);
+            }
+        }
+        ensure!(
+            wanted.iter().map(|alias| alias.loaded).all_unique(),
+            "two outputs reuse one input"
+        );
+        ensure!(
+            self.kernel.aliases == wanted,
+            "its aliases are not those of its buffers"
+        );
+        Ok(())
+    }
+
+    /// Whether each point touches only its own element of both operands.
+    fn is_pointwise(&self, alias: Alias) -> bool {
+        self.kernel
+            .accesses()
+            .filter(|access| access.operand == alias.loaded || access.operand == alias.stored)
+            .all(|access| access.map.is_identity() && access.shifts.is_empty())
+    }
+}
