@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use irc_ir::{Combiner, DType, Graph, HostArray, Mesh, Module, Op, ScalarOp, interpret};
 use irc_passes::{Options, run_named};
 use irc_readers::program::Ast;
-use irc_run::MeshChoice;
+use irc_runtime::session::MeshChoice;
 use itertools::{Itertools, izip};
 
 use crate::support::arrays::{Match, compare, from_npy, random, to_npy};

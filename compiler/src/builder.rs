@@ -1,15 +1,17 @@
-//! The choices that make a [`Compiler`]. They are those of the command line.
+//! The choices that make a [`Compiler`], or an `.ircx` file.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use irc_ir::{Mesh, schedule};
-use irc_runtime::comm::{self, Communicator, agree};
-use irc_runtime::{Config, Runtime, cuda};
+use irc_runtime::comm::Communicator;
+use irc_runtime::ircx::mesh_sizes;
+use irc_runtime::session::{CompileOptions, DeviceOptions, MeshChoice, Notice, Session, Spelling};
+use irc_runtime::write_atomically;
 
-use crate::driver::{DiskCache, Driver, copy_kernel};
-use crate::error::ensure;
-use crate::{Compiler, Result};
+use crate::driver::{DiskCache, Driver, Source, copy_kernel};
+use crate::types::{mesh_axes, mesh_from_axes};
+use crate::{Compiler, Program, Result, Warning};
 
 /// A kind of device.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -25,7 +27,8 @@ pub enum Target {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 #[non_exhaustive]
 pub enum Transport {
-    /// MPI if `mpirun` or `srun` started the process, and else [`Local`](Self::Local).
+    /// MPI if `mpirun` or `srun` started the process, and else [`Local`](Self::Local). MPI is given
+    /// GPU memory if it says that it can take it.
     #[default]
     Auto,
     /// This process holds the whole mesh, and MPI is never started.
@@ -40,22 +43,28 @@ pub enum Transport {
 #[derive(Clone)]
 #[must_use]
 pub struct CompilerBuilder {
-    axes: Vec<String>,
-    /// `None` spreads the devices at hand over the axes.
-    sizes: Option<Vec<usize>>,
+    mesh: Option<MeshRule>,
     target: Option<Target>,
     transport: Transport,
     communicator: Option<irc_ir::Result<Arc<dyn Communicator>>>,
     threads: Option<usize>,
     driver: Driver,
     memory_cache: usize,
+    on_warning: Arc<dyn Fn(Warning) + Send + Sync>,
+}
+
+/// How the mesh is to be found.
+#[derive(Clone)]
+enum MeshRule {
+    Given(Vec<(String, usize)>),
+    EvenSizes(Vec<String>),
+    LeastTraffic(Box<Program>),
 }
 
 impl CompilerBuilder {
     pub(crate) fn new() -> Self {
         Self {
-            axes: Vec::new(),
-            sizes: Some(Vec::new()),
+            mesh: None,
             target: None,
             transport: Transport::Auto,
             communicator: None,
@@ -65,6 +74,7 @@ impl CompilerBuilder {
                 ..Driver::default()
             },
             memory_cache: 256,
+            on_warning: Arc::new(|warning| eprintln!("warning: {warning}")),
         }
     }
 
@@ -73,23 +83,27 @@ impl CompilerBuilder {
     /// Under MPI each rank is one device, in row-major order. Otherwise this process holds them
     /// all.
     pub fn mesh(self, axes: impl IntoIterator<Item = (impl Into<String>, usize)>) -> Self {
-        let (axes, sizes) = axes
-            .into_iter()
-            .map(|(name, size)| (name.into(), size))
-            .unzip();
-        Self {
-            axes,
-            sizes: Some(sizes),
-            ..self
-        }
+        let axes = axes.into_iter().map(|(name, size)| (name.into(), size));
+        self.with_rule(MeshRule::Given(axes.collect()))
     }
 
     /// A mesh with these axes and sizes as even as can be, for the devices at hand: the MPI ranks,
     /// or else the GPUs. The CPU is best used as one device.
     pub fn auto_mesh(self, axes: impl IntoIterator<Item = impl Into<String>>) -> Self {
+        self.with_rule(MeshRule::EvenSizes(
+            axes.into_iter().map(Into::into).collect(),
+        ))
+    }
+
+    /// The mesh of `program`, sized for the devices at hand so that the least data passes between
+    /// them, as `--mesh auto` does.
+    pub fn mesh_for(self, program: &Program) -> Self {
+        self.with_rule(MeshRule::LeastTraffic(Box::new(program.clone())))
+    }
+
+    fn with_rule(self, rule: MeshRule) -> Self {
         Self {
-            axes: axes.into_iter().map(Into::into).collect(),
-            sizes: None,
+            mesh: Some(rule),
             ..self
         }
     }
@@ -113,12 +127,12 @@ impl CompilerBuilder {
     #[cfg(feature = "mpi")]
     pub fn communicator(self, communicator: &impl mpi::topology::Communicator) -> Self {
         Self {
-            communicator: Some(comm::adopt(communicator)),
+            communicator: Some(irc_runtime::comm::adopt(communicator)),
             ..self
         }
     }
 
-    /// CPU threads for this process. By default, its share of the machine's cores.
+    /// CPU threads for this process. By default, its share of the machine's cores. At most 4096.
     pub fn threads(self, threads: usize) -> Self {
         Self {
             threads: Some(threads),
@@ -127,7 +141,7 @@ impl CompilerBuilder {
     }
 
     /// Forces this many steps of a loop for each halo exchange and cache tile; 1 turns time tiling
-    /// off. No result depends on it.
+    /// off. No result depends on it. At most 1024.
     pub fn time_tile(mut self, steps: u32) -> Self {
         self.driver.options.time_tile = Some(steps);
         self
@@ -138,6 +152,28 @@ impl CompilerBuilder {
     pub fn checkpoint_memory(mut self, bytes: u64) -> Self {
         self.driver.options.checkpoint_memory = Some(bytes);
         self
+    }
+
+    /// The processor to compile for, by LLVM's name, such as `x86-64-v3`. By default, this one.
+    pub fn cpu(mut self, name: impl Into<String>) -> Self {
+        self.driver.cpu = Some(name.into()).filter(|name| name != "native");
+        self
+    }
+
+    /// The oldest GPU architecture to compile for, such as `sm_90`. By default the code runs on
+    /// every GPU that irc supports.
+    pub fn arch(mut self, name: impl Into<String>) -> Self {
+        self.driver.arch = Some(name.into());
+        self
+    }
+
+    /// Gives warnings to `handler`, in place of standard error. Under MPI only the
+    /// [root](Compiler::is_root) has any.
+    pub fn on_warning(self, handler: impl Fn(Warning) + Send + Sync + 'static) -> Self {
+        Self {
+            on_warning: Arc::new(handler),
+            ..self
+        }
     }
 
     /// Moves the disk cache, which by default is the command line's: `$IRC_CACHE_DIR`, or
@@ -164,83 +200,106 @@ impl CompilerBuilder {
 
     /// Opens the devices, and starts MPI if it is needed and not yet running. Collective.
     pub fn build(self) -> Result<Compiler> {
-        ensure!(
-            self.threads != Some(0),
-            "the number of threads must be at least 1"
-        );
-        ensure!(
-            self.driver.options.time_tile != Some(0),
-            "a time tile has at least 1 step"
-        );
-        let (transport, implied) = match self.transport {
-            Transport::Auto | Transport::Local => (irc_runtime::Transport::Auto, None),
-            Transport::Mpi => (irc_runtime::Transport::Host, None),
-            Transport::MpiDevice => (irc_runtime::Transport::Device, Some(Target::Cuda)),
+        let session = self.join()?;
+        let mesh = self.find_mesh(&session)?.unwrap_or_default();
+        let runtime = session.open(&mesh, self.device_options())?;
+        let driver = self.driver.on(&runtime);
+        Ok(Compiler::with(&session, runtime, driver, self.memory_cache))
+    }
+
+    /// The sizes that [`mesh_for`](Self::mesh_for) would choose if there were this many devices, as
+    /// [`mesh`](Self::mesh) takes them. No device is opened. Collective.
+    pub fn best_mesh(&self, program: &Program, devices: usize) -> Result<Vec<(String, usize)>> {
+        let mesh = self.least_traffic(&self.join()?, program, devices)?;
+        let axes = mesh_axes(&mesh).into_iter();
+        Ok(axes.map(|(name, size)| (name.to_owned(), size)).collect())
+    }
+
+    /// Compiles `program` with these options, and writes an `.ircx` file that `irc-run` can run,
+    /// whole or not at all. No device is opened. Collective.
+    ///
+    /// Without a [`target`](Self::target) it holds code for both. A [`mesh`](Self::mesh) resizes
+    /// the axes that it names.
+    pub fn save_executable(&self, program: &Program, path: impl AsRef<Path>) -> Result<()> {
+        let session = self.join()?;
+        let mesh = self.find_mesh(&session)?;
+        let options = CompileOptions {
+            mesh: mesh.map(|mesh| MeshChoice::Sizes(mesh_sizes(&mesh))),
+            target: self.device_options().target,
+            time_tile: self.driver.options.time_tile,
+            checkpoint_memory: self.driver.options.checkpoint_memory,
+            cpu: self.driver.cpu.clone(),
+            arch: self.driver.arch.clone(),
         };
-        ensure!(
-            implied.is_none() || self.target != Some(Target::Cpu),
-            "`Transport::MpiDevice` needs GPUs"
-        );
-        let communicator = self.connect()?;
-        let mesh = self.mesh_for(communicator.as_ref().map(|world| world.size()))?;
-        let config = |target| Config {
+        let source = Source::new(
+            &session,
+            program.to_file(),
+            &options,
+            self.driver.cache.clone(),
+        )?;
+        let container = source.into_container(options.target.as_slice())?;
+        Ok(session.on_root(|| write_atomically(path.as_ref(), &container.to_bytes()))?)
+    }
+
+    /// Checks the options first, so that wrong ones never start MPI. Collective.
+    fn join(&self) -> irc_ir::Result<Session> {
+        self.device_options().check()?;
+        self.driver.check()?;
+        let transport = match self.transport {
+            Transport::Auto => irc_runtime::Transport::Auto,
+            Transport::Local => irc_runtime::Transport::Local,
+            Transport::Mpi => irc_runtime::Transport::Mpi,
+            Transport::MpiDevice => irc_runtime::Transport::MpiDevice,
+        };
+        Spelling::RUST.check_transport(transport, self.device_options().target)?;
+        let on_warning = self.on_warning.clone();
+        let listener = Arc::new(move |notice| match notice {
+            Notice::Warning(warning) => on_warning(Warning(warning.into())),
+            // A caller can ask the compiler what was chosen.
+            Notice::Note(_) => {}
+        });
+        let communicator = self.communicator.clone().transpose()?;
+        Session::join(transport, communicator, listener, &Spelling::RUST)
+    }
+
+    fn device_options(&self) -> DeviceOptions {
+        DeviceOptions {
+            target: self.target.map(|target| match target {
+                Target::Cpu => schedule::Target::Cpu,
+                Target::Cuda => schedule::Target::Cuda,
+            }),
             threads: self.threads,
             time_tile: self.driver.options.time_tile,
-            communicator: communicator.clone(),
-            transport,
             copy_kernel: Some(copy_kernel),
-            ..Config::new(target)
-        };
-        let open = |target| {
-            agree(
-                communicator.as_deref(),
-                Runtime::new(mesh.clone(), config(target)),
-            )
-        };
-        let runtime = match self.target.or(implied) {
-            Some(Target::Cpu) => open(schedule::Target::Cpu)?,
-            Some(Target::Cuda) => open(schedule::Target::Cuda)?,
-            None => Runtime::preferring_gpu(mesh.clone(), config(schedule::Target::Cuda))?.0,
-        };
-        let driver = self.driver.on(&runtime);
-        Ok(Compiler::with(runtime, driver, self.memory_cache))
+        }
     }
 
-    fn connect(&self) -> irc_ir::Result<Option<Arc<dyn Communicator>>> {
-        match (&self.communicator, self.transport) {
-            (Some(_), Transport::Local) => {
-                irc_ir::bail!("`Transport::Local` has no use for a communicator")
+    /// Collective.
+    fn find_mesh(&self, session: &Session) -> irc_ir::Result<Option<Mesh>> {
+        let at_hand = || session.devices_at_hand(self.device_options().target);
+        let find = |rule: &MeshRule| match rule {
+            MeshRule::Given(axes) => mesh_from_axes(axes.clone()),
+            MeshRule::EvenSizes(names) => {
+                mesh_from_axes(names.iter().zip(even_factors(at_hand(), names.len())))
             }
-            (Some(given), _) => given.clone().map(Some),
-            (None, Transport::Local) => Ok(None),
-            (None, Transport::Auto) if !comm::launched() => Ok(None),
-            (None, _) => comm::world().map(Some),
-        }
+            MeshRule::LeastTraffic(program) => {
+                let best = self.least_traffic(session, program, at_hand())?;
+                // A file may name its axes as a sharding in Rust cannot.
+                mesh_from_axes(mesh_axes(&best))
+            }
+        };
+        self.mesh.as_ref().map(find).transpose()
     }
 
-    fn mesh_for(&self, ranks: Option<usize>) -> irc_ir::Result<Mesh> {
-        let gpus = || {
-            (self.target != Some(Target::Cpu))
-                .then(cuda::probe)?
-                .ok()
-                .map(|survey| survey.gpus.len())
-        };
-        let at_hand = || ranks.or_else(gpus).unwrap_or(1).max(1);
-        let sizes = self
-            .sizes
-            .clone()
-            .unwrap_or_else(|| even_factors(at_hand(), self.axes.len()));
-        let mesh = crate::types::mesh_from_axes(self.axes.iter().zip(sizes))?;
-        match ranks.filter(|&ranks| ranks != mesh.devices()) {
-            Some(ranks) => Err(irc_ir::Error::new(format!(
-                "{ranks} MPI ranks cannot run a mesh of {}",
-                mesh.devices()
-            ))
-            .with_help(
-                "start one rank for each device, or let `auto_mesh` fit the mesh to the ranks",
-            )),
-            None => Ok(mesh),
-        }
+    /// Collective.
+    fn least_traffic(
+        &self,
+        session: &Session,
+        program: &Program,
+        devices: usize,
+    ) -> irc_ir::Result<Mesh> {
+        let target = session.target_at_hand(self.device_options().target);
+        session.agree(self.driver.best_mesh(program.parsed(), devices, target))
     }
 }
 

@@ -5,8 +5,9 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-use irc_ir::{Module, schedule};
-use irc_runtime::comm::{Communicator, agree, gather};
+use irc_ir::{Error, Module, schedule};
+use irc_runtime::comm::{Communicator, gather};
+use irc_runtime::session::{Arguments, Session};
 use irc_runtime::{Loaded, Runtime};
 use itertools::Itertools;
 
@@ -22,6 +23,7 @@ use crate::{CompilerBuilder, Result, Target};
 pub struct Compiler(Arc<Shared>);
 
 struct Shared {
+    session: Session,
     runtime: Runtime,
     driver: Driver,
     loaded: Memo<Key, Loaded>,
@@ -54,8 +56,14 @@ impl Compiler {
         CompilerBuilder::new()
     }
 
-    pub(crate) fn with(runtime: Runtime, driver: Driver, capacity: usize) -> Self {
+    pub(crate) fn with(
+        session: &Session,
+        runtime: Runtime,
+        driver: Driver,
+        capacity: usize,
+    ) -> Self {
         Self(Arc::new(Shared {
+            session: session.on(&runtime),
             runtime,
             driver,
             loaded: Memo::new(capacity),
@@ -66,7 +74,12 @@ impl Compiler {
 
     /// A compiler with the same options, for another mesh of the same devices.
     pub(crate) fn sibling(&self, runtime: Runtime) -> Self {
-        Self::with(runtime, self.0.driver.clone(), self.memory_cache())
+        Self::with(
+            &self.0.session,
+            runtime,
+            self.0.driver.clone(),
+            self.memory_cache(),
+        )
     }
 
     /// The kind of device that was opened.
@@ -151,7 +164,10 @@ impl Compiler {
     /// The module's code, from memory, from disk or from the compiler. Collective.
     pub(crate) fn code_for(&self, module: &Module) -> Result<Arc<Loaded>> {
         let Shared {
-            runtime, driver, ..
+            session,
+            runtime,
+            driver,
+            ..
         } = &*self.0;
         let mut counter = &self.0.hits;
         let target = runtime.config().target;
@@ -159,11 +175,10 @@ impl Compiler {
             counter = &self.0.misses;
             let mut warnings = Vec::new();
             let compiled = driver.compile(module, target, self.world(), &mut warnings)?;
-            warnings
-                .iter()
-                .filter(|_| self.is_root())
-                .for_each(|warning| eprintln!("warning: {warning}"));
-            Ok(agree(self.world(), runtime.load(Arc::new(compiled)))?)
+            for warning in warnings {
+                session.warn(Error::new(warning.message).at(&warning.loc));
+            }
+            Ok(session.load(runtime, compiled, Arguments::Resident)?)
         });
         counter.fetch_add(1, Ordering::Relaxed);
         loaded

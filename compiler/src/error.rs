@@ -77,6 +77,35 @@ impl fmt::Debug for Error {
 
 impl std::error::Error for Error {}
 
+/// Something that stops nothing, but that the user may not have meant, from
+/// [`CompilerBuilder::on_warning`](crate::CompilerBuilder::on_warning). It displays as an [`Error`]
+/// does.
+#[derive(Clone, Debug)]
+pub struct Warning(pub(crate) Error);
+
+impl Warning {
+    /// The matter, without the place or the advice.
+    pub fn message(&self) -> &str {
+        self.0.message()
+    }
+
+    /// The file, line and column of the op that it is about, if there is one.
+    pub fn location(&self) -> Option<(&str, u32, u32)> {
+        self.0.location()
+    }
+
+    /// The advice, if there is any.
+    pub fn help(&self) -> Option<&str> {
+        self.0.help()
+    }
+}
+
+impl fmt::Display for Warning {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
 /// As [`irc_ir::ensure`], in a function that may return either error type.
 macro_rules! ensure {
     ($condition:expr, $($message:tt)+) => {

@@ -74,7 +74,7 @@ impl Compiler {
         }))
     }
 
-    /// A `program.json` as a function. The argument's leaves are its inputs, in order, and the
+    /// A [program file](Program::load) as a function. The argument's leaves are its inputs, in order, and the
     /// results its outputs.
     ///
     /// It runs on this compiler's mesh, which must have the axes that the program names.

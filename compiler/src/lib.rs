@@ -74,7 +74,7 @@ pub use self::builder::{CompilerBuilder, Target, Transport};
 pub use self::compiler::{CacheStats, Compiler};
 pub use self::data::DeviceArray;
 pub use self::dtype::{DType, Element};
-pub use self::error::{Error, ErrorKind, Result};
+pub use self::error::{Error, ErrorKind, Result, Warning};
 pub use self::grid::{Grid, GridBlock};
 pub use self::jit::Jit;
 pub use self::program::Program;

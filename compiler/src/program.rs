@@ -1,19 +1,25 @@
-//! Functions as data: what a trace gives, and what a `program.json` holds.
+//! Functions as data: what a trace gives, and what a program file holds.
 
 use std::fmt;
 use std::path::Path;
+use std::sync::Arc;
 
-use irc_ir::{Module, SourceLoc, ensure};
-use irc_readers::program::{self, Input, Operand, Operation};
-use irc_runtime::{file_error, write_atomically};
+use irc_ir::{Error, Mesh, Module, SourceLoc, ensure};
+use irc_readers::program::{Ast, Input, Operand, Operation, Spec, Tracer, Var};
+use irc_runtime::ircx::mesh_sizes;
+use irc_runtime::session::{MeshChoice, ProgramFile};
+use irc_runtime::write_atomically;
 use itertools::{Itertools, izip};
 
+use crate::driver::Parsed;
 use crate::error::caller;
 use crate::trace::{Trace, attempt, flatten, or_poisoned};
-use crate::{Array, ArrayType, Result, Traced};
+use crate::{Array, ArrayType, Result, Sharding, Traced};
 
-/// A function with fixed input types, from [`Jit::trace`](crate::Jit::trace) or from a
-/// `program.json`.
+/// What errors call text that came from no file.
+const NO_FILE: &str = "<text>";
+
+/// A function with fixed input types, from [`Jit::trace`](crate::Jit::trace) or from a file.
 ///
 /// It displays as its graph. A saved one runs without Rust, under `irc run`.
 ///
@@ -31,46 +37,77 @@ use crate::{Array, ArrayType, Result, Traced};
 /// ```
 #[derive(Clone)]
 pub struct Program {
-    source: program::Ast,
+    parsed: Parsed,
     module: Module,
+    /// The name and the text that it was read from, unless it was traced.
+    origin: Option<(String, Arc<[u8]>)>,
 }
 
 impl Program {
-    pub(crate) fn new(source: program::Ast) -> Result<Self> {
+    pub(crate) fn new(ast: Ast) -> Result<Self> {
         Ok(Self {
-            module: source.desugar(None)?,
-            source,
+            module: ast.desugar(None)?,
+            parsed: Parsed::Json(ast),
+            origin: None,
         })
     }
 
-    #[cfg(test)]
-    pub(crate) fn module(&self) -> &Module {
-        &self.module
-    }
-
-    /// Reads and checks a `program.json`.
+    /// Reads and checks a `program.json`, StableHLO text, or an `.ircx` file from any release.
+    ///
+    /// Of an `.ircx` it takes the program and the mesh. The code in the file is never run.
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
-        let path = path.as_ref();
-        let bytes = std::fs::read(path).map_err(file_error("read", path))?;
-        Self::new(program::Ast::from_json(
-            &path.display().to_string(),
-            &bytes,
-        )?)
+        let file = ProgramFile::read(path.as_ref())?.contents;
+        let parsed = Parsed::new(&file.manifest.file, &file.source)?;
+        let mesh = MeshChoice::resize(parsed.mesh(), &file.manifest.mesh)?;
+        Ok(Self {
+            module: parsed.module(&mesh)?,
+            parsed,
+            origin: Some((file.manifest.file, file.source.into())),
+        })
     }
 
     /// Reads and checks the text of a `program.json`.
     pub fn from_json(text: &str) -> Result<Self> {
-        Self::new(program::Ast::from_json("<text>", text.as_bytes())?)
+        Self::new(Ast::from_json(NO_FILE, text.as_bytes())?)
     }
 
-    /// Writes it as a `program.json`, whole or not at all.
+    /// Reads and checks StableHLO text. The inputs are `arg0`… and the outputs `result0`….
+    pub fn from_stablehlo(text: &str) -> Result<Self> {
+        let parsed = Parsed::stablehlo(NO_FILE, text.as_bytes())?;
+        Ok(Self {
+            module: parsed.module(parsed.mesh())?,
+            parsed,
+            origin: Some((NO_FILE.to_owned(), text.as_bytes().into())),
+        })
+    }
+
+    /// Writes it as a `program.json`, whole or not at all. StableHLO cannot be written so, but
+    /// [as an `.ircx`](crate::CompilerBuilder::save_executable) any program can.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
-        Ok(write_atomically(path.as_ref(), self.to_json().as_bytes())?)
+        Ok(write_atomically(
+            path.as_ref(),
+            self.try_to_json()?.as_bytes(),
+        )?)
     }
 
     /// The text of its `program.json`.
+    ///
+    /// # Panics
+    /// If it was read from StableHLO. [`try_to_json`](Self::try_to_json) gives an error instead.
+    #[track_caller]
     pub fn to_json(&self) -> String {
-        self.source.to_json()
+        self.try_to_json().expect("the program is not StableHLO")
+    }
+
+    /// The text of its `program.json`, unless it was read from StableHLO.
+    pub fn try_to_json(&self) -> Result<String> {
+        match &self.parsed {
+            Parsed::Json(ast) => Ok(ast.to_json()),
+            Parsed::StableHlo { file, .. } => {
+                let message = format!("{file} is StableHLO, which has no program.json");
+                Err(Error::unsupported(message).into())
+            }
+        }
     }
 
     /// Its graph in Graphviz's language.
@@ -132,33 +169,100 @@ impl Program {
 
     fn replay(&self, trace: &Trace, args: &[Array]) -> irc_ir::Result<Vec<Array>> {
         let tracer = &trace.tracer;
-        let inputs = &self.source.inputs;
+        let args = trace.vars(args)?;
+        self.check_arguments(tracer, &args)?;
+        let results = match &self.parsed {
+            Parsed::Json(ast) => {
+                let shard = |(Input { name, sharding, .. }, arg): (&Input, _)| {
+                    constrain(tracer, arg, sharding.clone(), &name.loc)
+                };
+                let args: Vec<_> = izip!(&ast.inputs, args).map(shard).try_collect()?;
+                tracer.replay(ast, &args)?
+            }
+            Parsed::StableHlo { .. } => {
+                let Module { mesh, graph, .. } =
+                    self.parsed.module(&self.sized_as(tracer.mesh())?)?;
+                let shard = |(&param, arg)| {
+                    let spec = |sharding| Sharding::from_ir(&mesh, sharding).to_spec();
+                    constrain(
+                        tracer,
+                        arg,
+                        graph.sharding(param).map(spec),
+                        &SourceLoc::default(),
+                    )
+                };
+                let args: Vec<_> = izip!(graph.params(), args).map(shard).try_collect()?;
+                tracer.inline(&graph, &args)?
+            }
+        };
+        Ok(trace.arrays(&results))
+    }
+
+    fn check_arguments(&self, tracer: &Tracer, args: &[Var]) -> irc_ir::Result<()> {
+        let names = &self.module.inputs;
         ensure!(
-            args.len() == inputs.len(),
+            args.len() == names.len(),
             "the program has {} inputs, but is given {}",
-            inputs.len(),
+            names.len(),
             args.len()
         );
-        let admit = |(Input { name, ty, sharding }, var): (&Input, _)| {
+        for (name, ty, &arg) in izip!(names, self.module.graph.param_types(), args) {
+            let given = tracer.ty(arg);
             ensure!(
-                tracer.ty(var) == *ty,
-                "the input {:?} is {ty}, but is given {}",
-                name.text,
-                tracer.ty(var)
+                given == ty,
+                "the input {name:?} is {ty}, but is given {given}"
             );
-            let Some(sharding) = sharding.clone() else {
-                return Ok(var);
-            };
-            Ok(tracer.apply(
-                Operation::Shard { sharding },
-                &[Operand::Value(var)],
-                Vec::new(),
-                &name.loc,
-            )?[0])
-        };
-        let args: Vec<_> = izip!(inputs, trace.vars(args)?).map(admit).try_collect()?;
-        Ok(trace.arrays(&tracer.replay(&self.source, &args)?))
+        }
+        Ok(())
     }
+
+    /// The program's mesh with the sizes of `mesh`. A graph knows axes by position, so `mesh` must
+    /// start with the program's.
+    fn sized_as(&self, mesh: &Mesh) -> irc_ir::Result<Mesh> {
+        let own = &self.module.mesh;
+        if own
+            .axes()
+            .any(|axis| mesh.find(own.name(axis)) != Some(axis))
+        {
+            let message =
+                format!("the program's mesh ({own}) has other axes than this one ({mesh})");
+            return Err(Error::new(message).with_help("give the compiler its axes, in their order"));
+        }
+        Mesh::new(own.axes().map(|axis| (own.name(axis), mesh.size(axis))))
+    }
+
+    pub(crate) fn parsed(&self) -> &Parsed {
+        &self.parsed
+    }
+
+    #[cfg(test)]
+    pub(crate) fn module(&self) -> &Module {
+        &self.module
+    }
+
+    /// As the commands would read it.
+    pub(crate) fn to_file(&self) -> ProgramFile {
+        let mut file = match &self.origin {
+            Some((name, text)) => ProgramFile::from_text(name.clone(), text.to_vec()),
+            None => ProgramFile::from_text("program.json".into(), self.to_json().into()),
+        };
+        file.contents.manifest.mesh = mesh_sizes(&self.module.mesh);
+        file
+    }
+}
+
+/// `arg`, with its input's sharding if that has one.
+fn constrain(
+    tracer: &Tracer,
+    arg: Var,
+    spec: Option<Spec>,
+    loc: &SourceLoc,
+) -> irc_ir::Result<Var> {
+    let Some(sharding) = spec else {
+        return Ok(arg);
+    };
+    let op = Operation::Shard { sharding };
+    Ok(tracer.apply(op, &[Operand::Value(arg)], Vec::new(), loc)?[0])
 }
 
 impl fmt::Display for Program {

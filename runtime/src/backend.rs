@@ -117,8 +117,11 @@ pub(crate) trait Heap: Send + Sync {
     /// Gives back what [`allocate`](Self::allocate) gave. The device is idle.
     fn free(&self, address: Address, bytes: usize);
 
-    /// The bytes that this process could allocate from it now.
+    /// The bytes that are free now.
     fn available(&self) -> u64;
+
+    /// How many of the job's processes draw on the same memory.
+    fn processes(&self) -> usize;
 }
 
 pub(crate) trait Backend: Send {

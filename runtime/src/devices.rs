@@ -15,16 +15,18 @@ use crate::cpu::Cpu;
 use crate::cuda::Cuda;
 use crate::memory::Pool;
 
-/// How GPU memory reaches other processes.
+/// How devices reach each other.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Transport {
-    /// MPI is given device memory if it can take it.
+    /// MPI under a launcher. It is given GPU memory if it says that it can take it.
     #[default]
     Auto,
-    /// Messages pass through pinned host memory.
-    Host,
-    /// MPI is given device memory, on the user's word that it can take it.
-    Device,
+    /// One process holds all the devices.
+    Local,
+    /// MPI, with messages in pinned host memory.
+    Mpi,
+    /// MPI, given GPU memory on the user's word that it can take it.
+    MpiDevice,
 }
 
 /// How to open devices.
@@ -83,7 +85,7 @@ impl Devices {
             .counts_by(|device| identity(&backend.heap(device)));
         let pool = |device| {
             let heap = backend.heap(device);
-            Pool::new(device, sharers[&identity(&heap)], heap)
+            Pool::new(device, sharers[&identity(&heap)] * heap.processes(), heap)
         };
         Ok(Self {
             config,
@@ -126,15 +128,21 @@ impl Devices {
         &self.pools[device.0]
     }
 
-    /// The bytes that each of `devices` could allocate, if all did so at once.
-    pub fn available_memory(&self, devices: impl Iterator<Item = DeviceId>) -> u64 {
+    /// The bytes that each of `devices` could allocate, if all did so at once, and with them those
+    /// of at most `processes` in all.
+    pub fn available_memory(
+        &self,
+        devices: impl Iterator<Item = DeviceId>,
+        processes: usize,
+    ) -> u64 {
         let by_heap = devices
             .map(|device| self.pool(device))
             .into_group_map_by(|pool| identity(pool.heap()));
         let share = |pools: &Vec<&Arc<Pool>>| {
+            let heap = pools[0].heap();
+            let sharers = pools.len() * heap.processes().min(processes);
             let idle = pools.iter().map(|pool| pool.idle_bytes()).min();
-            let fresh = pools[0].heap().available() / pools.len() as u64;
-            fresh.saturating_add(idle.unwrap_or(0) as u64)
+            (heap.available() / sharers as u64).saturating_add(idle.unwrap_or(0) as u64)
         };
         by_heap.values().map(share).min().unwrap_or(0)
     }

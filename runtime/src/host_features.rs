@@ -16,7 +16,7 @@ impl CpuCode {
         if missing.is_empty() {
             return Ok(());
         }
-        Err(Error::new(format!(
+        Err(Error::device(format!(
             "the code was compiled for {}, and this processor lacks {missing}",
             self.cpu
         ))

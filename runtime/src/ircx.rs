@@ -13,7 +13,7 @@
 //! like any binary.
 
 use irc_ir::schedule::Target;
-use irc_ir::{Error, Result, bail, ensure};
+use irc_ir::{Error, Mesh, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
 use crate::Compiled;
@@ -48,6 +48,13 @@ pub struct Manifest {
     pub arch: Option<String>,
     pub compiler_build: String,
     pub runtime_build: String,
+}
+
+/// A mesh as a [`Manifest`] has it.
+pub fn mesh_sizes(mesh: &Mesh) -> Vec<(String, i64)> {
+    mesh.axes()
+        .map(|axis| (mesh.name(axis).to_owned(), mesh.size(axis)))
+        .collect()
 }
 
 /// A program compiled for one or more targets, with the names of its arguments and results.
@@ -106,7 +113,8 @@ impl Container {
         let version = u32::from_le_bytes(take(&mut bytes)?);
         if version != FORMAT_VERSION {
             bail!(
-                "the file is damaged or from a newer irc: its format is version {version}, not {FORMAT_VERSION}"
+                Unsupported: "the file is damaged or from a newer irc: its format is version \
+                {version}, not {FORMAT_VERSION}"
             );
         }
         if u32::from_le_bytes(take(&mut bytes)?) != crc32fast::hash(bytes) {

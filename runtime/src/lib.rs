@@ -19,6 +19,9 @@ mod partial_file;
 mod regions;
 mod rooted;
 mod runtime;
+pub mod session;
+pub mod text;
+pub mod traffic;
 
 pub use array::DeviceArray;
 pub use backend::Sweeps;

@@ -19,7 +19,7 @@ const FEW_IDLE_BYTES: usize = 64 << 20;
 pub(crate) struct Pool {
     device: DeviceId,
     heap: Arc<dyn Heap>,
-    /// The pools that draw on the heap.
+    /// The pools that draw on the heap's memory, in all processes.
     sharers: u64,
     idle: Mutex<FxHashMap<usize, Vec<Address>>>,
 }

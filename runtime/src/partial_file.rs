@@ -19,7 +19,21 @@ fn unfinished() -> MutexGuard<'static, Vec<PathBuf>> {
 
 /// Makes the error for a failure to `verb` a file.
 pub fn file_error(verb: &str, path: &Path) -> impl Fn(io::Error) -> Error {
-    move |cause| Error::new(format!("cannot {verb} {}: {cause}", path.display()))
+    move |cause| io_error(&cause).context(format_args!("cannot {verb} {}", path.display()))
+}
+
+/// A wrong path or wrong contents are the caller's fault, and anything else the file system's.
+pub(crate) fn io_error(cause: &io::Error) -> Error {
+    use io::ErrorKind::*;
+    let message = cause.to_string();
+    match cause.kind() {
+        NotFound | PermissionDenied | AlreadyExists | NotADirectory | IsADirectory => {
+            Error::new(message)
+        }
+        InvalidFilename | InvalidInput | InvalidData | UnexpectedEof => Error::new(message),
+        OutOfMemory => Error::out_of_memory(message),
+        _ => Error::device(message),
+    }
 }
 
 /// Whether `path` is a device, a pipe or an open file such as `/dev/stdout`: something to write to,

@@ -12,7 +12,7 @@ use itertools::Itertools;
 
 use crate::array::Shards;
 use crate::backend::{Backend, DeviceId, Sweeps};
-use crate::comm::{Communicator, Team, agree};
+use crate::comm::{Communicator, Team};
 use crate::devices::{Devices, GlobalId, Lease};
 use crate::{Config, DeviceArray};
 
@@ -53,27 +53,6 @@ impl Runtime {
         }
         let devices = Devices::open(config, if ranks.is_some() { 1 } else { count })?;
         Ok(Self::on(Arc::new(devices), mesh, GlobalId(0)))
-    }
-
-    /// On GPUs if every process can use one. Otherwise on the CPU, with the reason. Collective.
-    pub fn preferring_gpu(mesh: Mesh, config: Config) -> Result<(Self, Option<Error>)> {
-        use irc_ir::schedule::Target;
-        let open = |target| {
-            agree(
-                config.communicator.as_deref(),
-                Self::new(
-                    mesh.clone(),
-                    Config {
-                        target,
-                        ..config.clone()
-                    },
-                ),
-            )
-        };
-        match open(Target::Cuda) {
-            Ok(runtime) => Ok((runtime, None)),
-            Err(reason) => Ok((open(Target::Cpu)?, Some(reason))),
-        }
     }
 
     /// Another mesh on the set of devices that this one is on. It sends no message.
@@ -139,6 +118,10 @@ impl Runtime {
         self.0.world.as_deref()
     }
 
+    pub(crate) fn shared_world(&self) -> Option<Arc<dyn Communicator>> {
+        self.0.world.clone()
+    }
+
     /// The ranks whose devices this process drives: all of them, or under MPI its own.
     pub fn ranks(&self) -> &[Rank] {
         &self.0.ranks
@@ -166,7 +149,8 @@ impl Runtime {
     /// The bytes that each of the mesh's devices in this process could still allocate.
     pub fn available_memory(&self) -> u64 {
         let devices = self.members().map(|member| member.device);
-        self.devices().available_memory(devices)
+        let processes = self.world().map_or(1, Communicator::size);
+        self.devices().available_memory(devices, processes)
     }
 
     /// The bytes that are kept for reuse, on all of the mesh's devices in this process.

@@ -8,6 +8,7 @@ use irc_ir::schedule::{ArrayDecl, Placement};
 use irc_ir::{Error, IndexBox};
 use irc_runtime::comm::{agree, share};
 use irc_runtime::npy::Reader;
+use irc_runtime::session::check_memory;
 use itertools::Itertools;
 use ndarray::{ArrayView, AsArray, Dimension};
 
@@ -15,6 +16,9 @@ use super::{check_rank, ranges};
 use crate::error::ensure;
 use crate::types::extents;
 use crate::{ArrayType, Compiler, DType, DeviceArray, Element, Result, Sharding};
+
+/// For an array of fewer bytes a device, asking how much memory is free takes too long.
+const LARGE_BYTES: u64 = 1 << 20;
 
 /// # Arrays
 ///
@@ -159,14 +163,16 @@ impl Compiler {
         fill: impl FnOnce(&mut irc_runtime::DeviceArray) -> irc_ir::Result<()>,
     ) -> Result<DeviceArray> {
         let runtime = self.runtime();
-        let mesh = self.runtime().mesh();
-        let decl = ty
-            .partition(mesh)
-            .map(|partition| ArrayDecl::new(mesh, ty.to_ir(), Placement::Owned(partition)));
-        let mut array = agree(
-            self.world(),
-            decl.and_then(|decl| runtime.allocate(Arc::new(decl))),
-        )?;
+        let allocate = || {
+            let placement = Placement::Owned(ty.partition(runtime.mesh())?);
+            let decl = ArrayDecl::new(runtime.mesh(), ty.to_ir(), placement);
+            let bytes = decl.layout.bytes() as u64;
+            if bytes >= LARGE_BYTES {
+                check_memory(runtime, "the array", bytes)?;
+            }
+            runtime.allocate(Arc::new(decl))
+        };
+        let mut array = agree(self.world(), allocate())?;
         agree(self.world(), fill(&mut array))?;
         Ok(DeviceArray::new(array))
     }

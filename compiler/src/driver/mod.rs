@@ -5,7 +5,10 @@
 //! interface.
 
 mod artifact;
+mod auto_mesh;
 mod cache;
+mod parsed;
+mod source;
 
 use std::hash::Hash;
 
@@ -19,6 +22,8 @@ use xxhash_rust::xxh3::Xxh3;
 
 use self::artifact::Artifact;
 pub use self::cache::{CacheCounts, CacheUsage, DiskCache};
+pub(crate) use self::parsed::Parsed;
+pub use self::source::Source;
 use crate::codegen::Stage;
 use crate::codegen::cpu::{self, CpuOptions};
 use crate::codegen::cuda::{self, CudaOptions};
@@ -65,6 +70,13 @@ pub struct Driver {
 }
 
 impl Driver {
+    /// Fails if it names a processor or an architecture that is not known.
+    pub fn check(&self) -> Result<()> {
+        self.cpu.as_deref().map(CpuOptions::named).transpose()?;
+        self.arch.as_deref().map(CudaOptions::named).transpose()?;
+        Ok(())
+    }
+
     pub fn key(&self, module: &Module, target: Target) -> Result<Key> {
         Ok(Key::of((
             self.program_key(module, target),

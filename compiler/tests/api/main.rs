@@ -9,6 +9,7 @@ mod mistakes;
 mod ops;
 mod processes;
 mod programs;
+mod session;
 mod support;
 mod transforms;
 mod trees;

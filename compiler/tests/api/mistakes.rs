@@ -8,11 +8,19 @@ use irc::{ErrorKind, Result, Transport};
 
 use crate::support::{builder, mistake, one_device, two_by_two};
 
+/// Of the mistakes here, all but a limit that is passed are the user's own.
+fn kind_of(message: &str) -> ErrorKind {
+    match message {
+        "limit" => ErrorKind::Unsupported,
+        _ => ErrorKind::Invalid,
+    }
+}
+
 /// Checks an error's message, and that it points at the line on which its [`mistake`] is written.
 #[track_caller]
 fn blames(error: irc::Error, message: &str) {
     assert!(error.message().contains(message), "{error}");
-    assert_eq!(error.kind(), ErrorKind::Invalid, "{error}");
+    assert_eq!(error.kind(), kind_of(message), "{error}");
     let here = std::panic::Location::caller();
     let (line, _) = (1..)
         .zip(include_str!("mistakes.rs").lines())
@@ -29,6 +37,7 @@ fn blames(error: irc::Error, message: &str) {
 fn refuses<T>(result: Result<T>, message: &str) {
     let error = result.err().expect("it is refused");
     assert!(error.to_string().contains(message), "{error}");
+    assert_eq!(error.kind(), kind_of(message), "{error}");
 }
 
 #[test]

@@ -54,8 +54,14 @@ fn the_caller_s_communicator_is_the_mesh() {
         .build()
         .unwrap_err();
     assert_eq!(
-        error.message(),
-        format!("{} MPI ranks cannot run a mesh of 5", team.size())
+        error.message().split_once(" MPI rank").unwrap().0,
+        team.size().to_string()
+    );
+
+    assert!(
+        error
+            .message()
+            .ends_with("cannot run this mesh (x=5: 5 devices)")
     );
 
     let compiler = builder()

@@ -7,7 +7,7 @@ use irc_ir::{Error, Result};
 use super::Communicator;
 
 pub fn world() -> Result<Arc<dyn Communicator>> {
-    Err(Error::new("this build of irc has no MPI")
+    Err(Error::unsupported("this build of irc has no MPI")
         .with_help("build it with the `mpi` feature, or run one process"))
 }
 

@@ -43,7 +43,7 @@ impl LoadedCode {
         code.check_host()?;
         let failure = |error: &dyn std::error::Error| {
             let causes = std::iter::successors(Some(error), |error| error.source());
-            Error::new(format!(
+            Error::device(format!(
                 "cannot load the compiled code: {}",
                 causes.format(": ")
             ))

@@ -47,7 +47,7 @@ fn block_for(bytes: usize) -> Option<Layout> {
 impl Heap for HostHeap {
     fn allocate(&self, bytes: usize) -> Result<Address> {
         let refusal = || {
-            Error::new(format!(
+            Error::out_of_memory(format!(
                 "out of memory: an array needs {} MiB on one device",
                 bytes >> 20
             ))
@@ -86,6 +86,10 @@ impl Heap for HostHeap {
     }
 
     fn available(&self) -> u64 {
-        available_memory() / self.sharers as u64
+        available_memory()
+    }
+
+    fn processes(&self) -> usize {
+        self.sharers
     }
 }

@@ -29,9 +29,7 @@ impl Host {
         let allowed = std::thread::available_parallelism().map_or(1, usize::from);
         // A launcher may have bound each process to cores of its own, or left them all the whole
         // machine.
-        let online = read_to_string("/sys/devices/system/cpu/online")
-            .ok()
-            .and_then(|list| count_cpus(&list));
+        let online = hardware_threads();
         let threads = config
             .threads
             .unwrap_or(allowed.min(online.unwrap_or(allowed) / processes))
@@ -61,6 +59,11 @@ impl fmt::Display for Host {
             if self.threads == 1 { "" } else { "s" }
         )
     }
+}
+
+/// Those of the whole machine, whichever this process may use.
+pub(crate) fn hardware_threads() -> Option<usize> {
+    count_cpus(&read_to_string("/sys/devices/system/cpu/online").ok()?)
 }
 
 /// The bytes that could be allocated without swapping or passing the control group's limit.

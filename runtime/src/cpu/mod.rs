@@ -18,6 +18,7 @@ use irc_ir::{Result, bail};
 use self::code::{Job, LoadedCode};
 use self::heap::HostHeap;
 use self::host::Host;
+pub(crate) use self::host::hardware_threads;
 use self::retired::{Retired, is_small};
 use self::tiling::Tiler;
 use self::workers::Workers;
@@ -71,7 +72,7 @@ impl Backend for Cpu {
 
     fn load(&mut self, compiled: &Compiled) -> Result<Kernels> {
         let Code::Cpu(code) = &compiled.code else {
-            bail!("the program has no code for the CPU")
+            bail!(Internal: "the program has no code for the CPU")
         };
         Ok(Arc::new(LoadedCode::load(code, &compiled.schedule)?))
     }

@@ -63,11 +63,9 @@ impl Workers {
             let thread = thread::Builder::new()
                 .name(format!("irc-{index}"))
                 .spawn(move || board.serve(index));
-            workers.threads.push(
-                thread.map_err(|error| {
-                    Error::new(format!("cannot start {count} threads: {error}"))
-                })?,
-            );
+            workers.threads.push(thread.map_err(|error| {
+                Error::device(format!("cannot start {count} threads: {error}"))
+            })?);
         }
         workers.cursors = (0..count).map(|_| Apart::default()).collect_vec().into();
         Ok(workers)

@@ -57,13 +57,13 @@ pub(super) fn check_support(code: &CudaCode, driver: Version, gpu: &GpuInfo) -> 
         .strip_prefix("sm_")
         .and_then(|number| number.parse::<u32>().ok());
     if number.is_some_and(|number| number > 10 * major + minor) {
-        return Err(Error::new(format!(
+        return Err(Error::device(format!(
             "the code was compiled for {arch}, which {gpu} cannot run"
         ))
         .with_help(advice));
     }
     match ptx_version(&code.ptx).map(least_driver) {
-        Some(needed) if needed > driver => Err(Error::new(format!(
+        Some(needed) if needed > driver => Err(Error::device(format!(
             "code for {arch} needs a driver for CUDA {needed}, but this one supports {driver}"
         ))
         .with_help("update NVIDIA's driver, or compile for an older `--arch`")),

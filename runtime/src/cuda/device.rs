@@ -36,7 +36,7 @@ impl Gpu {
         let info = device.info()?;
         if info.capability < OLDEST_GPU {
             return Err(
-                Error::new(format!("{info} is too old: irc needs sm_70 or later"))
+                Error::device(format!("{info} is too old: irc needs sm_70 or later"))
                     .with_help("use `--target cpu`"),
             );
         }
@@ -90,9 +90,9 @@ impl Cuda {
         let all_linked = links.fold_ok(true, |all, is_linked| all && is_linked)?;
         let transport = world.map(|world| {
             let direct = match config.transport {
-                Transport::Auto => world.takes_device_memory(),
-                Transport::Host => false,
-                Transport::Device => true,
+                Transport::Auto | Transport::Local => world.takes_device_memory(),
+                Transport::Mpi => false,
+                Transport::MpiDevice => true,
             };
             MpiTransport::new(&gpus[0].context, direct)
         });
@@ -152,7 +152,7 @@ impl Backend for Cuda {
 
     fn load(&mut self, Compiled { schedule, code }: &Compiled) -> Result<Kernels> {
         let Code::Cuda(code) = code else {
-            bail!("a GPU cannot run code compiled for the CPU")
+            bail!(Internal: "a GPU cannot run code compiled for the CPU")
         };
         let kernels = || izip!(&schedule.kernels, &code.geometries);
         let has_globals =

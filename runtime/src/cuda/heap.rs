@@ -30,7 +30,7 @@ pub(super) struct GpuHeap {
     context: Arc<Context>,
     info: GpuInfo,
     /// The processes that use the GPU.
-    sharers: u64,
+    sharers: usize,
     arena: bool,
     slabs: Mutex<Vec<Slab>>,
 }
@@ -41,7 +41,7 @@ impl GpuHeap {
         Self {
             context,
             info,
-            sharers: sharers as u64,
+            sharers,
             arena,
             slabs: Mutex::default(),
         }
@@ -60,7 +60,7 @@ impl GpuHeap {
             return Ok(address);
         }
         let free = self.context.free_memory()?;
-        Err(Error::new(format!(
+        Err(Error::out_of_memory(format!(
             "{} is out of memory: {bytes} bytes were asked for, and {free} are free",
             self.info
         ))
@@ -112,6 +112,10 @@ impl Heap for GpuHeap {
     }
 
     fn available(&self) -> u64 {
-        self.context.free_memory().unwrap_or(0) / self.sharers
+        self.context.free_memory().unwrap_or(0)
+    }
+
+    fn processes(&self) -> usize {
+        self.sharers
     }
 }

@@ -59,7 +59,7 @@ impl Header {
             stream
                 .take(count as u64)
                 .read_to_end(&mut bytes)
-                .map_err(|cause| Error::new(cause.to_string()))?;
+                .map_err(|cause| crate::partial_file::io_error(&cause))?;
             ensure!(bytes.len() == count, "the file ends within its header");
             Ok(bytes)
         };
@@ -72,7 +72,7 @@ impl Header {
             [1, 0] => take(2)?,
             [2 | 3, 0] => take(4)?,
             ref other => bail!(
-                "version {} of the .npy format is not known",
+                Unsupported: "version {} of the .npy format is not known",
                 other.iter().join(".")
             ),
         };
@@ -81,7 +81,7 @@ impl Header {
             .rev()
             .fold(0, |length, &byte| length << 8 | usize::from(byte));
         ensure!(
-            length <= MAX_HEADER_BYTES,
+            length <= MAX_HEADER_BYTES, Unsupported:
             "the header is past the limit of {MAX_HEADER_BYTES} bytes"
         );
         let len = (MAGIC.len() + 2 + length_bytes.len() + length) as u64;
@@ -131,7 +131,7 @@ impl<'a> Dict<'a> {
     }
 
     fn descr(&mut self) -> Result<(DType, bool)> {
-        ensure!(!self.eat("["), "it holds records, not plain numbers");
+        ensure!(!self.eat("["), Unsupported: "it holds records, not plain numbers");
         let descr = self.string()?;
         let code = descr.trim_start_matches(['<', '>', '|', '=']);
         let Some(dtype) = DType::ALL
@@ -145,7 +145,7 @@ impl<'a> Dict<'a> {
                 Some('M' | 'm') => "dates or times",
                 _ => "an unknown type",
             };
-            return Err(Error::new(format!(
+            return Err(Error::unsupported(format!(
                 "it holds {contents} ({descr:?}), which irc cannot read"
             ))
             .with_help("convert the array to a real, integer or boolean dtype with `astype`"));

@@ -166,11 +166,10 @@ fn damaged_archive(cause: zip::result::ZipError) -> Error {
 }
 
 fn unreadable(cause: io::Error) -> Error {
-    Error::new(if cause.kind() == ErrorKind::UnexpectedEof {
-        "it is cut short".into()
-    } else {
-        cause.to_string()
-    })
+    match cause.kind() {
+        ErrorKind::UnexpectedEof => Error::new("it is cut short"),
+        _ => crate::partial_file::io_error(&cause),
+    }
 }
 
 /// A column-major file is a row-major file of the reversed dimensions. This is its own inverse.

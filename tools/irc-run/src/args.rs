@@ -1,19 +1,21 @@
 //! The options that several commands share.
 
 use std::path::PathBuf;
-use std::str::FromStr;
 
 use bytesize::ByteSize;
 use clap::{Args, ValueEnum, ValueHint, value_parser};
+use irc_ir::Result;
 use irc_ir::schedule::Target;
-use irc_ir::{Mesh, Result, unknown};
-use itertools::Itertools;
+use irc_runtime::Transport;
+use irc_runtime::session::{
+    CodeSource, CompileOptions, DeviceOptions, MAX_THREADS, MAX_TIME_TILE, MeshChoice,
+};
 
-/// Far more than any machine has cores, and far fewer than would exhaust it.
-const MAX_THREADS: i64 = 4096;
+use crate::Job;
 
-/// No halo is worth having deeper.
-const MAX_TIME_TILE: i64 = 1024;
+/// Where a command gets its code: all that differs between `irc` and `irc-run`. The target is the
+/// one that the user has named. Collective.
+pub type Opener = fn(&Job, &ProgramArgs, Option<Target>) -> Result<Box<dyn CodeSource>>;
 
 // What to compile, and how.
 #[derive(Args, Clone, Debug)]
@@ -26,7 +28,8 @@ pub struct ProgramArgs {
     #[arg(long, value_name = "SIZES", help_heading = "Compiling")]
     pub mesh: Option<MeshChoice>,
     /// Force K steps of a loop for each halo exchange and cache tile; 1 is off
-    #[arg(long, value_name = "K", value_parser = value_parser!(u32).range(1..=MAX_TIME_TILE), help_heading = "Compiling")]
+    #[arg(long, value_name = "K", help_heading = "Compiling")]
+    #[arg(value_parser = value_parser!(u32).range(1..=i64::from(MAX_TIME_TILE)))]
     pub time_tile: Option<u32>,
     /// The most that a gradient keeps on each device, such as 256MiB
     #[arg(long, value_name = "SIZE", help_heading = "Compiling")]
@@ -42,6 +45,19 @@ pub struct ProgramArgs {
     pub no_cache: bool,
 }
 
+impl ProgramArgs {
+    pub fn options(&self, target: Option<Target>) -> CompileOptions {
+        CompileOptions {
+            mesh: self.mesh.clone(),
+            target,
+            time_tile: self.time_tile,
+            checkpoint_memory: self.checkpoint_memory.map(|size| size.0),
+            cpu: self.cpu.clone(),
+            arch: self.arch.clone(),
+        }
+    }
+}
+
 // Where to run.
 #[derive(Args, Clone, Debug)]
 #[command(next_help_heading = "Running")]
@@ -50,11 +66,21 @@ pub struct DeviceArgs {
     #[arg(long, value_enum, default_value_t)]
     pub target: TargetChoice,
     /// CPU threads for each process [default: its share of the cores]
-    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=MAX_THREADS))]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u32).range(1..=MAX_THREADS as i64))]
     pub threads: Option<u32>,
     /// How devices reach each other
     #[arg(long, value_enum, default_value_t)]
     pub transport: TransportChoice,
+}
+
+impl DeviceArgs {
+    pub fn options(&self) -> DeviceOptions {
+        DeviceOptions {
+            target: self.target.fixed(),
+            threads: self.threads.map(|threads| threads as usize),
+            ..DeviceOptions::default()
+        }
+    }
 }
 
 #[derive(ValueEnum, Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -89,65 +115,13 @@ pub enum TransportChoice {
     MpiDevice,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum MeshChoice {
-    /// New sizes for some of the axes.
-    Sizes(Vec<(String, i64)>),
-    /// The best sizes for this many devices, or for those at hand.
-    Auto(Option<usize>),
-}
-
-impl FromStr for MeshChoice {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        let size = |text: &str| {
-            let parsed = text.trim().parse::<u32>().ok().filter(|&size| size > 0);
-            parsed.ok_or_else(|| format!("{text:?} is not a number of devices"))
-        };
-        if text == "auto" {
-            return Ok(Self::Auto(None));
+impl From<TransportChoice> for Transport {
+    fn from(choice: TransportChoice) -> Self {
+        match choice {
+            TransportChoice::Auto => Self::Auto,
+            TransportChoice::Local => Self::Local,
+            TransportChoice::Mpi => Self::Mpi,
+            TransportChoice::MpiDevice => Self::MpiDevice,
         }
-        if let Some(devices) = text.strip_prefix("auto:") {
-            return Ok(Self::Auto(Some(size(devices)? as usize)));
-        }
-        let axis = |entry: &str| {
-            let (name, devices) = entry
-                .rsplit_once('=')
-                .ok_or("expected sizes such as x=2,y=2, or auto")?;
-            Ok::<_, String>((name.trim().to_owned(), size(devices)?.into()))
-        };
-        let sizes: Vec<_> = text
-            .trim()
-            .trim_end_matches(',')
-            .split(',')
-            .map(axis)
-            .try_collect()?;
-        match sizes.iter().map(|(name, _)| name).duplicates().next() {
-            Some(name) => Err(format!("the axis {name:?} is given twice")),
-            None => Ok(Self::Sizes(sizes.clone())),
-        }
-    }
-}
-
-impl MeshChoice {
-    /// `mesh` with some of its axes given new sizes.
-    pub fn resize(mesh: &Mesh, sizes: &[(String, i64)]) -> Result<Mesh> {
-        if let Some((name, _)) = sizes.iter().find(|(name, _)| mesh.find(name).is_none()) {
-            return Err(
-                unknown("mesh axis", name, mesh.axes().map(|axis| mesh.name(axis)))
-                    .context("--mesh"),
-            );
-        }
-        let given = |axis| {
-            sizes
-                .iter()
-                .find(|(name, _)| name == mesh.name(axis))
-                .map(|&(_, size)| size)
-        };
-        Mesh::new(
-            mesh.axes()
-                .map(|axis| (mesh.name(axis), given(axis).unwrap_or(mesh.size(axis)))),
-        )
     }
 }

@@ -5,15 +5,15 @@ use std::time::{Duration, Instant};
 use clap::{Args, value_parser};
 use irc_ir::Result;
 use irc_readers::program::Literal;
-use irc_runtime::DeviceArray;
 use irc_runtime::comm::gather;
+use irc_runtime::session::Arguments;
+use irc_runtime::{DeviceArray, Loaded, text};
 use itertools::{Itertools, izip};
 use serde_json::json;
 
 use crate::args::DeviceArgs;
 use crate::inputs::{Given, InputArgs};
-use crate::session::{Arguments, Session};
-use crate::{Job, Launch, Program, ProgramArgs, text};
+use crate::{Job, Launch, Opener, ProgramArgs};
 
 /// Each run's time is kept.
 const MAX_RUNS: i64 = 10_000_000;
@@ -24,7 +24,8 @@ pub struct BenchArgs {
     #[command(flatten)]
     inputs: InputArgs,
     /// The number of timed runs
-    #[arg(long, value_name = "N", default_value_t = 10, value_parser = value_parser!(u32).range(1..=MAX_RUNS))]
+    #[arg(long, value_name = "N", default_value_t = 10)]
+    #[arg(value_parser = value_parser!(u32).range(1..=MAX_RUNS))]
     runs: u32,
     /// Print the figures as JSON, in seconds
     #[arg(long)]
@@ -40,23 +41,23 @@ impl BenchArgs {
         Launch(self.devices.transport)
     }
 
-    pub fn execute<P: Program>(&self, job: &Job) -> Result<()> {
-        let check = |program: &P| self.given(job, program.inputs());
-        let (session, given) =
-            Session::<P>::open(job, (&self.program, &self.devices), Arguments::Kept, check)?;
-        let Session {
-            program,
-            runtime,
-            loaded,
-            compile_time,
-        } = &session;
+    pub fn execute(&self, job: &Job, open: Opener) -> Result<()> {
+        let start = Instant::now();
+        let program = open(job, &self.program, self.devices.target.fixed())?;
+        let reading_time = start.elapsed();
+        let given = job.agree(self.given(job, program.inputs()))?;
+        let runtime = &job.open_for(&*program, self.devices.options())?;
+
+        let start = Instant::now();
+        let loaded = job.load(runtime, program.compiled_for(runtime)?, Arguments::Kept)?;
+        let compile_time = reading_time + start.elapsed();
         let inputs = self
             .inputs
             .load(job, runtime, (program.inputs(), loaded.inputs()), &given)?;
 
-        let first = timed_call(job, &session, &inputs)?;
+        let first = timed_call(job, &loaded, &inputs)?;
         let mut times: Vec<_> = (0..self.runs)
-            .map(|_| timed_call(job, &session, &inputs))
+            .map(|_| timed_call(job, &loaded, &inputs))
             .try_collect()?;
         times.sort();
         let min = times[0];
@@ -77,11 +78,12 @@ impl BenchArgs {
                 "devices": runtime.mesh().devices(),
             }));
         }
-        let [median, min, max, compile] = [median, min, max, *compile_time].map(text::time);
+        let [median, min, max, compile] = [median, min, max, compile_time].map(text::time);
         let runs = text::count(times.len(), "run");
         let mesh = text::mesh(runtime.mesh());
         job.print(format_args!(
-            "{device} ({mesh})\ncompiled in {compile}\nmedian {median} of {runs}, from {min} to {max}"
+            "{device} ({mesh})\ncompiled in {compile}\n\
+             median {median} of {runs}, from {min} to {max}"
         ))
     }
 
@@ -101,10 +103,10 @@ impl BenchArgs {
 }
 
 /// The slowest rank's time. Gathering the times also starts the ranks' next calls together.
-fn timed_call<P>(job: &Job, session: &Session<P>, inputs: &[DeviceArray]) -> Result<Duration> {
+fn timed_call(job: &Job, loaded: &Loaded, inputs: &[DeviceArray]) -> Result<Duration> {
     let start = Instant::now();
-    let outputs = job.abort_on(session.loaded.call(inputs.iter().cloned()))?;
-    job.abort_on(session.runtime.synchronize())?;
+    let outputs = job.abort_on(loaded.call(inputs.iter().cloned()))?;
+    job.abort_on(loaded.runtime().synchronize())?;
     let elapsed = start.elapsed();
     drop(outputs);
     Ok(gather(job.world(), elapsed)

@@ -3,10 +3,11 @@
 use std::env;
 
 use irc_ir::{Error, Result, ensure};
+use irc_runtime::text;
 use irc_runtime::{comm, cuda};
 use itertools::Itertools;
 
-use crate::{Job, text};
+use crate::Job;
 
 /// The outcome of looking for one thing.
 pub struct Finding {
@@ -86,7 +87,7 @@ pub fn report(job: &Job, findings: Vec<Finding>) -> Result<()> {
         .collect_vec();
     ensure!(
         lacking.is_empty(),
-        "irc cannot work without: {}",
+        Device: "irc cannot work without: {}",
         lacking.iter().map(|finding| finding.subject).join(", ")
     );
     Ok(())

@@ -5,11 +5,13 @@ use std::fmt::{self, Display, Formatter};
 use clap::Args;
 use irc_ir::schedule::{Action, ArrayId, Count, Launch, Schedule, Target, Transfer, Walk};
 use irc_ir::{Partition, Result};
+use irc_runtime::session::CodeSource;
+use irc_runtime::text;
+use irc_runtime::traffic::{Cost, Received, Visit, visits};
 use itertools::{Itertools, izip};
 use serde::Serialize;
 
-use crate::traffic::{Cost, Received, Visit, visits};
-use crate::{Job, Program, ProgramArgs, TargetChoice, devices_at_hand, text};
+use crate::{Job, Opener, ProgramArgs, TargetChoice};
 
 /// Show the shardings, kernels, exchanges and memory of a program on any mesh, without running it
 #[derive(Args, Clone, Debug)]
@@ -25,17 +27,15 @@ pub struct ExplainArgs {
 }
 
 impl ExplainArgs {
-    pub fn execute<P: Program>(&self, job: &Job) -> Result<()> {
-        let program = P::open(job, &self.program, &|| {
-            devices_at_hand(job, self.target.fixed())
-        })?;
+    pub fn execute(&self, job: &Job, open: Opener) -> Result<()> {
+        let program = open(job, &self.program, self.target.fixed())?;
         let default = if program.offers(Target::Cpu) {
             Target::Cpu
         } else {
             Target::Cuda
         };
-        let schedule = program.schedule(job, self.target.fixed().unwrap_or(default))?;
-        let report = Report::new(&program, &schedule);
+        let schedule = program.schedule(self.target.fixed().unwrap_or(default))?;
+        let report = Report::new(&*program, &schedule);
         if self.json {
             job.print(format_args!("{:#}", serde_json::json!(report)))
         } else {
@@ -83,7 +83,7 @@ struct Step {
 }
 
 impl Report {
-    fn new(program: &impl Program, schedule: &Schedule) -> Self {
+    fn new(program: &dyn CodeSource, schedule: &Schedule) -> Self {
         let arrays = |names: &[String], ids| {
             izip!(names, ids)
                 .map(|(name, &id)| Array::new(schedule, name, id))

@@ -1,21 +1,22 @@
 //! The processes that run one command, speaking with one voice.
 //!
-//! A command returns an error only if all ranks have [agreed](Job::agree) on it, or if it has no
+//! A command returns an error only if all ranks have [agreed](Session::agree) on it, or if it has no
 //! collective call left to make. A rank that fails while the others may be waiting for it
 //! [aborts](Job::abort_on) the job instead.
 
-use std::cell::OnceCell;
 use std::ffi::OsString;
 use std::fmt::Display;
-use std::hash::Hash;
 use std::io::{self, ErrorKind, Write};
+use std::ops::Deref;
+use std::path::Path;
 use std::process::{self, ExitCode};
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use clap::Parser;
-use irc_ir::{Error, Rank, Result};
+use irc_ir::{Error, Result};
 use irc_readers::{render_error, render_warning};
-use irc_runtime::comm::{self, Communicator};
+use irc_runtime::comm;
+use irc_runtime::session::{Notice, ProgramFile, Session, Spelling};
 
 use crate::args::TransportChoice;
 use crate::signals::clean_up_on_signals;
@@ -27,12 +28,32 @@ const WRONG_USAGE: u8 = 2;
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Launch(pub(crate) TransportChoice);
 
-/// This process's part in a command.
-#[derive(Default)]
+/// This process's part in a command: a [`Session`] whose user is at a terminal.
 pub struct Job {
-    world: Option<Arc<dyn Communicator>>,
-    /// The name and the contents of the program's source, whose lines errors show.
-    source: OnceCell<(String, Vec<u8>)>,
+    session: Session,
+    source: Arc<SourceText>,
+}
+
+impl Deref for Job {
+    type Target = Session;
+
+    fn deref(&self) -> &Session {
+        &self.session
+    }
+}
+
+/// The name and the contents of the program's source, whose lines errors show.
+#[derive(Default)]
+struct SourceText(OnceLock<(String, Vec<u8>)>);
+
+impl SourceText {
+    /// Nothing, if the error points elsewhere, as into the Python that a StableHLO file came from.
+    fn of(&self, error: &Error) -> &[u8] {
+        match (self.0.get(), error.loc()) {
+            (Some((name, contents)), Some(loc)) if *loc.file == **name => contents,
+            _ => &[],
+        }
+    }
 }
 
 impl Job {
@@ -51,7 +72,7 @@ impl Job {
         let job = match Self::join(parsed.as_ref().map_or(Launch::default(), launch)) {
             Ok(job) => job,
             Err(error) => {
-                Self::default().complain(&error);
+                to_stderr(render_error(&error, &[]));
                 return FAILURE.into();
             }
         };
@@ -60,16 +81,9 @@ impl Job {
         let status = match job.agree_on_usage(parsed) {
             Err(status) => status,
             Ok(command) => {
-                match job.agree(
-                    job.insist_on_same("options", flags(&arguments))
-                        .and_then(|()| work(&job, command)),
-                ) {
-                    Ok(()) => 0,
-                    Err(error) => {
-                        job.complain(&error);
-                        FAILURE
-                    }
-                }
+                let outcome = comm::insist_on_same(job.world(), "options", flags(&arguments))
+                    .and_then(|()| work(&job, command));
+                job.conclude(outcome)
             }
         };
         comm::finalize();
@@ -77,15 +91,25 @@ impl Job {
     }
 
     fn join(Launch(transport): Launch) -> Result<Self> {
-        let uses_mpi = match transport {
-            TransportChoice::Auto => comm::launched(),
-            TransportChoice::Local => false,
-            TransportChoice::Mpi | TransportChoice::MpiDevice => true,
+        let source = Arc::<SourceText>::default();
+        let text = source.clone();
+        let listener = Arc::new(move |notice| match notice {
+            Notice::Note(note) => to_stderr(format_args!("note: {note}")),
+            Notice::Warning(warning) => to_stderr(render_warning(&warning, text.of(&warning))),
+        });
+        let session = Session::join(transport.into(), None, listener, &Spelling::FLAGS)?;
+        Ok(Self { session, source })
+    }
+
+    /// Reports a failure of any rank, and gives the exit status. Collective.
+    fn conclude(&self, outcome: Result<()>) -> u8 {
+        let Err(error) = self.agree(outcome) else {
+            return 0;
         };
-        Ok(Self {
-            world: uses_mpi.then(comm::world).transpose()?,
-            source: OnceCell::new(),
-        })
+        if self.is_root() {
+            to_stderr(render_error(&error, self.source.of(&error)));
+        }
+        FAILURE
     }
 
     /// The first rank that cannot go on says why, be it only to show its help. The error is the
@@ -123,45 +147,23 @@ impl Job {
         }));
     }
 
-    pub fn world(&self) -> Option<&dyn Communicator> {
-        self.world.as_deref()
-    }
-
-    pub(crate) fn communicator(&self) -> Option<Arc<dyn Communicator>> {
-        self.world.clone()
-    }
-
-    pub fn rank(&self) -> Rank {
-        self.world().map_or(Rank(0), Communicator::rank)
-    }
-
-    /// Whether this is the process that speaks, and writes the files that one process writes.
-    pub fn is_root(&self) -> bool {
-        self.rank() == Rank(0)
-    }
-
-    /// Succeeds only if all ranks did. Collective.
-    pub fn agree<T>(&self, result: Result<T>) -> Result<T> {
-        comm::agree(self.world(), result)
-    }
-
-    /// Collective.
-    pub(crate) fn insist_on_same(&self, what: &str, value: impl Hash) -> Result<()> {
-        comm::insist_on_same(self.world(), what, value)
-    }
-
-    /// Runs `work` on the root alone, and gives all its outcome. Collective.
-    pub fn on_root(&self, work: impl FnOnce() -> Result<()>) -> Result<()> {
-        comm::share(self.world(), Rank(0), work)
+    /// Reads the program, and keeps its text for messages. Collective.
+    pub fn read_program(&self, path: &Path) -> Result<ProgramFile> {
+        let file = self.read(path)?;
+        let name = &file.contents.manifest.file;
+        self.source
+            .0
+            .get_or_init(|| (name.clone(), file.contents.source.clone()));
+        Ok(file)
     }
 
     /// For a failure that other ranks cannot learn of, as they may be in the midst of an exchange:
     /// ends the job.
     pub fn abort_on<T>(&self, result: Result<T>) -> Result<T> {
         match result {
-            Err(error) if self.world.is_some() => {
+            Err(error) if self.world().is_some() => {
                 let error = error.context(format_args!("rank {}", self.rank().0));
-                to_stderr(render_error(&error, self.source_of(&error)));
+                to_stderr(render_error(&error, self.source.of(&error)));
                 irc_runtime::remove_partial_files();
                 process::exit(FAILURE.into())
             }
@@ -181,44 +183,12 @@ impl Job {
             };
             match write!(out, "{text}{end}").and_then(|()| out.flush()) {
                 // A reader such as `head` has seen enough.
-                Err(cause) if cause.kind() != ErrorKind::BrokenPipe => Err(Error::new(format!(
+                Err(cause) if cause.kind() != ErrorKind::BrokenPipe => Err(Error::device(format!(
                     "cannot write to standard output: {cause}"
                 ))),
                 _ => Ok(()),
             }
         })
-    }
-
-    pub fn note(&self, text: impl Display) {
-        self.tell(format_args!("note: {text}"));
-    }
-
-    pub fn warn(&self, warning: &Error) {
-        self.tell(render_warning(warning, self.source_of(warning)));
-    }
-
-    pub(crate) fn set_source(&self, name: &str, contents: &[u8]) {
-        self.source
-            .get_or_init(|| (name.to_owned(), contents.to_vec()));
-    }
-
-    fn complain(&self, error: &Error) {
-        self.tell(render_error(error, self.source_of(error)));
-    }
-
-    fn tell(&self, text: impl Display) {
-        if self.is_root() {
-            to_stderr(text);
-        }
-    }
-
-    /// Nothing, if the error points elsewhere, as into the Python that a StableHLO file came from.
-    fn source_of(&self, error: &Error) -> &[u8] {
-        let source = self
-            .source
-            .get()
-            .filter(|(name, _)| error.loc().is_some_and(|loc| *loc.file == **name));
-        source.map_or(&[], |(_, contents)| contents)
     }
 
     fn who(&self) -> String {

@@ -5,7 +5,10 @@ use std::ffi::OsString;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
-use irc_run::{BenchArgs, CompletionsArgs, ExplainArgs, Job, Launch, Precompiled, RunArgs, doctor};
+use irc_ir::schedule::Target;
+use irc_ir::{Error, Result};
+use irc_run::{BenchArgs, CompletionsArgs, ExplainArgs, Job, Launch, ProgramArgs, RunArgs, doctor};
+use irc_runtime::session::{CodeSource, Precompiled};
 
 /// Runs .ircx files without LLVM. `irc-run FILE` is short for `irc-run run FILE`.
 #[derive(Parser)]
@@ -26,12 +29,23 @@ fn main() -> ExitCode {
         _ => Launch::default(),
     };
     Job::main(arguments(), launch, |job, command| match command {
-        Command::Run(args) => args.execute::<Precompiled>(job),
-        Command::Bench(args) => args.execute::<Precompiled>(job),
-        Command::Explain(args) => args.execute::<Precompiled>(job),
+        Command::Run(args) => args.execute(job, open),
+        Command::Bench(args) => args.execute(job, open),
+        Command::Explain(args) => args.execute(job, open),
         Command::Doctor => doctor::report(job, doctor::runtime_findings()),
         Command::Completions(args) => args.execute(job, Command::command()),
     })
+}
+
+fn open(job: &Job, args: &ProgramArgs, target: Option<Target>) -> Result<Box<dyn CodeSource>> {
+    let advise = |error: Error| match error.help() {
+        Some(_) => error,
+        None => error
+            .with_help("irc-run has no compiler: give the file and these options to `irc compile`"),
+    };
+    let file = job.read_program(&args.program)?;
+    let program = Precompiled::new(job, &file, &args.options(target)).map_err(advise);
+    Ok(Box::new(job.agree(program)?))
 }
 
 fn arguments() -> Vec<OsString> {

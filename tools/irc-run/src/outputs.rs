@@ -5,10 +5,11 @@ use std::path::{Path, PathBuf};
 
 use irc_ir::{DType, Error, Result, Scalar};
 use irc_runtime::comm::gather;
+use irc_runtime::text;
 use irc_runtime::{DeviceArray, PartialFile, file_error};
 use serde::{Deserialize, Serialize};
 
-use crate::{Job, text};
+use crate::Job;
 
 /// File systems allow 255 bytes, extension included.
 const MAX_NAME_BYTES: usize = 251;
@@ -23,7 +24,7 @@ pub fn path(folder: &Path, name: &str, extension: &str) -> Result<PathBuf> {
         );
     }
     if name.len() > MAX_NAME_BYTES {
-        return Err(Error::new(format!(
+        return Err(Error::unsupported(format!(
             "the output name {name:?} is past the limit of {MAX_NAME_BYTES} bytes"
         )));
     }

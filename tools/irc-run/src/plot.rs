@@ -131,6 +131,6 @@ fn encode(width: usize, height: usize, pixel: impl Fn(usize, usize) -> [u8; 3]) 
     let written = encoder
         .write_header()
         .and_then(|mut writer| writer.write_image_data(&pixels));
-    written.map_err(|cause| Error::new(format!("cannot make the picture: {cause}")))?;
+    written.map_err(|cause| Error::internal(format!("cannot make the picture: {cause}")))?;
     Ok(file)
 }

@@ -6,11 +6,12 @@ use std::time::{Duration, Instant};
 use irc_ir::schedule::{Action, Schedule, Step};
 use irc_runtime::Observer;
 use irc_runtime::comm::gather;
+use irc_runtime::text;
 use itertools::{Itertools, izip};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
-use crate::{Job, text};
+use crate::Job;
 
 /// Over all ranks. Trace viewers give up not far beyond.
 const MAX_EVENTS: usize = 500_000;

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use clap::{Args, ValueHint};
 use irc_ir::{Error, Result, ensure, unknown};
+use irc_runtime::session::Arguments;
 use irc_runtime::{DeviceArray, Loaded, PartialFile, file_error, npy};
 use itertools::{Itertools, izip};
 
@@ -13,8 +14,7 @@ use crate::inputs::{Given, InputArgs};
 use crate::plot::plot;
 use crate::profile::Profile;
 use crate::progress::Progress;
-use crate::session::{Arguments, Session};
-use crate::{Job, Launch, Program, ProgramArgs, outputs};
+use crate::{Job, Launch, Opener, ProgramArgs, outputs};
 
 /// Run a program, print each output's type and range, and save the outputs
 #[derive(Args, Clone, Debug)]
@@ -45,25 +45,13 @@ impl RunArgs {
         Launch(self.devices.transport)
     }
 
-    pub fn execute<P: Program>(&self, job: &Job) -> Result<()> {
-        let check = |program: &P| {
-            Ok((
-                self.given(program.inputs())?,
-                self.array_files(program.outputs())?,
-            ))
-        };
-        let (session, (given, array_files)) = Session::<P>::open(
-            job,
-            (&self.program, &self.devices),
-            Arguments::GivenUp,
-            check,
-        )?;
-        let Session {
-            program,
-            runtime,
-            loaded,
-            ..
-        } = &session;
+    pub fn execute(&self, job: &Job, open: Opener) -> Result<()> {
+        let program = open(job, &self.program, self.devices.target.fixed())?;
+        let given = job.agree(self.given(program.inputs()))?;
+        let array_files = job.agree(self.array_files(program.outputs()))?;
+        let runtime = &job.open_for(&*program, self.devices.options())?;
+        let loaded = &job.load(runtime, program.compiled_for(runtime)?, Arguments::GivenUp)?;
+
         let is_field = loaded
             .outputs()
             .iter()

@@ -3,7 +3,8 @@
 use clap::Subcommand;
 use irc::driver::DiskCache;
 use irc_ir::{Error, Result};
-use irc_run::{Job, text};
+use irc_run::Job;
+use irc_runtime::text;
 
 /// Show or empty the disk cache of compiled programs
 #[derive(Subcommand)]

@@ -5,14 +5,14 @@ use std::path::{Path, PathBuf};
 
 use clap::{Args, ValueEnum, ValueHint};
 use irc::codegen::Stage;
+use irc::driver::Source;
 use irc_ir::schedule::Target;
 use irc_ir::{Result, ensure};
-use irc_run::{Job, Program, ProgramArgs, devices_at_hand, text};
+use irc_run::{Job, ProgramArgs};
 use irc_runtime::ircx::Container;
-use irc_runtime::{Code, Compiled, is_stream, write_atomically};
+use irc_runtime::session::CodeSource;
+use irc_runtime::{Code, Compiled, is_stream, text, write_atomically};
 use itertools::Itertools;
-
-use crate::source::Source;
 
 /// Compile a program into an .ircx file, or print a stage of its compilation. Needs no GPU
 #[derive(Args)]
@@ -70,11 +70,12 @@ enum Emit {
 
 impl CompileArgs {
     pub fn execute(&self, job: &Job) -> Result<()> {
-        let source = Source::open(job, &self.program, &|| devices_at_hand(job, None))?;
+        let only_target = self.targets(&[]).into_iter().exactly_one().ok();
+        let source = crate::open(job, &self.program, only_target)?;
         let Some(emit) = self.emit else {
             return self.write_executable(job, source);
         };
-        let text = self.emit(job, &source, emit)?;
+        let text = self.emit(&source, emit)?;
         match &self.output {
             Some(path) => job.on_root(|| self.write(path, text.as_bytes())),
             None => job.print(text),
@@ -98,28 +99,15 @@ impl CompileArgs {
             self.output.is_some() || !is_stream(&self.program.program),
             "the program has no file name: give -o"
         );
-        let mut targets = Vec::new();
-        for target in self.targets(&[Target::Cpu, Target::Cuda]) {
-            match source.compiled(job, target) {
-                Ok(compiled) => targets.push(compiled),
-                // Someone who has not asked for GPU code should not need NVIDIA's libdevice.
-                Err(error)
-                    if target == Target::Cuda
-                        && self.target.is_empty()
-                        && source.driver.arch.is_none() =>
-                {
-                    job.warn(&error.context("leaving out the GPU code"));
-                }
-                Err(error) => return Err(error),
-            }
-        }
         let mesh = text::mesh(source.mesh());
-        let summaries = targets.iter().map(summary).join("\n");
+        let container = source.into_container(&self.targets(&[]))?;
+        let targets = container.executable.iter().flat_map(|it| &it.targets);
+        let summaries = targets.map(summary).join("\n");
         let path = self
             .output
             .clone()
             .unwrap_or_else(|| self.program.program.with_extension("ircx"));
-        let bytes = source.into_container(targets).to_bytes();
+        let bytes = container.to_bytes();
         job.on_root(|| self.write(&path, &bytes))?;
         if is_stream(&path) {
             return Ok(());
@@ -131,9 +119,9 @@ impl CompileArgs {
         ))
     }
 
-    fn emit(&self, job: &Job, source: &Source, emit: Emit) -> Result<String> {
+    fn emit(&self, source: &Source, emit: Emit) -> Result<String> {
         let optimized = || {
-            source.warning(job, |warnings| {
+            source.with_warnings(|warnings| {
                 irc_passes::optimize(source.module.clone(), &source.driver.options, warnings)
             })
         };
@@ -157,7 +145,7 @@ impl CompileArgs {
             targets = vec![only];
         }
         let text = |target| {
-            let schedule = source.schedule(job, target)?;
+            let schedule = source.schedule(target)?;
             stage.map_or_else(
                 || Ok(schedule.to_string()),
                 |stage| source.driver.emit(&schedule, stage),

@@ -3,11 +3,10 @@
 use clap::Args;
 use irc_ir::{Result, ensure, unknown};
 use irc_passes::{current_name, pass_names, plan_pass_names, plan_until, run_named};
-use irc_run::{Job, Program, ProgramArgs, devices_at_hand};
+use irc_run::{Job, ProgramArgs};
 use itertools::Itertools;
 
 use crate::compile::TargetName;
-use crate::source::Source;
 
 /// Stands for all the graph passes, in their order.
 const ALL_GRAPH_PASSES: &str = "optimize";
@@ -36,9 +35,9 @@ fn passes_help() -> String {
 impl OptArgs {
     pub fn execute(&self, job: &Job) -> Result<()> {
         let (graph_passes, last_plan_pass) = self.passes()?;
-        let source = Source::open(job, &self.program, &|| devices_at_hand(job, None))?;
+        let source = crate::open(job, &self.program, Some(self.target.into()))?;
         let options = &source.driver.options;
-        let module = source.warning(job, |warnings| {
+        let module = source.with_warnings(|warnings| {
             run_named(source.module.clone(), &graph_passes, options, warnings)
         })?;
         let Some(last) = last_plan_pass else {

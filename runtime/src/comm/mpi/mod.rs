@@ -35,12 +35,12 @@ pub fn world() -> Result<Arc<dyn Communicator>> {
     let start = || {
         ensure!(
             !is_finalized(),
-            "MPI has been finalised, and cannot be started again"
+            Device: "MPI has been finalised, and cannot be started again"
         );
         ffi::start();
         let world = mpi::topology::SimpleCommunicator::world();
         if world.size() == 1 && launcher::least_size() > Some(1) {
-            return Err(Error::new(
+            return Err(Error::device(
                 "the launcher started several processes, but MPI sees only this one",
             )
             .with_help(format!(
@@ -55,7 +55,7 @@ pub fn world() -> Result<Arc<dyn Communicator>> {
 
 /// The processes of the caller's communicator. Collective. MPI stays the caller's to finalise.
 pub fn adopt(parent: &impl mpi::topology::Communicator) -> Result<Arc<dyn Communicator>> {
-    ensure!(is_initialized() && !is_finalized(), "MPI is not running");
+    ensure!(is_initialized() && !is_finalized(), Device: "MPI is not running");
     let all = parent.duplicate();
     let node = all.split_shared(all.rank());
     let mut adopted = Mpi {
@@ -77,7 +77,7 @@ pub fn adopt(parent: &impl mpi::topology::Communicator) -> Result<Arc<dyn Commun
     let build = crate::ircx::runtime_build();
     let mine = (build.clone(), adopted.takes_device_memory, limit);
     for (theirs, takes_device_memory, limit) in gather(Some(&adopted), mine) {
-        ensure!(theirs == build, "the ranks run different builds of irc");
+        ensure!(theirs == build, Device: "the ranks run different builds of irc");
         adopted.takes_device_memory &= takes_device_memory;
         adopted.message_bytes = adopted
             .message_bytes

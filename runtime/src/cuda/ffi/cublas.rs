@@ -141,6 +141,8 @@ impl Drop for Cublas {
 }
 
 fn check(call: &str, status: Status) -> Result<()> {
-    ensure!(status == 0, "{call} failed with cuBLAS status {status}");
+    const ALLOCATION_FAILED: Status = 3;
+    ensure!(status != ALLOCATION_FAILED, OutOfMemory: "{call} failed: cuBLAS is out of memory");
+    ensure!(status == 0, Device: "{call} failed with cuBLAS status {status}");
     Ok(())
 }

@@ -41,7 +41,7 @@ impl Driver {
         // SAFETY: this runs the initialisers of the system's CUDA driver, which is made to be
         // opened so.
         if !unsafe { sys::is_culib_present() } {
-            return Err(Error::new("no CUDA driver was found (libcuda.so.1)")
+            return Err(Error::device("no CUDA driver was found (libcuda.so.1)")
                 .with_help("install NVIDIA's driver, or use `--target cpu`"));
         }
         // SAFETY: the library is present, and every driver has this function.
@@ -53,7 +53,7 @@ impl Driver {
             minor: level % 1000 / 10,
         };
         if version < OLDEST_DRIVER {
-            return Err(Error::new(format!(
+            return Err(Error::device(format!(
                 "the driver supports CUDA {version}, but irc needs {OLDEST_DRIVER}"
             ))
             .with_help("update NVIDIA's driver to release 470 or later"));
@@ -76,25 +76,29 @@ impl Driver {
 }
 
 fn no_gpu() -> Error {
-    Error::new("the CUDA driver sees no GPU")
+    Error::device("the CUDA driver sees no GPU")
         .with_help("check `nvidia-smi` and CUDA_VISIBLE_DEVICES")
 }
 
 fn check(call: &str, status: sys::CUresult) -> Result<()> {
     // Newer drivers return codes that cudarc's enum lacks, so it is only ever read as a number.
+    const OUT_OF_MEMORY: u32 = 2;
     const STUB_LIBRARY: u32 = 34;
     const NO_DEVICE: u32 = 100;
     match status as u32 {
         0 => Ok(()),
-        STUB_LIBRARY => Err(Error::new(
+        STUB_LIBRARY => Err(Error::device(
             "the libcuda.so that was found is the CUDA toolkit's stub, not a driver",
         )
         .with_help("take the toolkit's `stubs` folder out of LD_LIBRARY_PATH")),
         NO_DEVICE => Err(no_gpu()),
-        code => Err(Error::new(format!(
-            "{call} failed: {} (CUDA error {code})",
-            describe(status)
-        ))),
+        code => {
+            let message = format!("{call} failed: {} (CUDA error {code})", describe(status));
+            Err(match code {
+                OUT_OF_MEMORY => Error::out_of_memory(message),
+                _ => Error::device(message),
+            })
+        }
     }
 }
 

@@ -42,7 +42,9 @@ impl Module {
                 raw: Handle(raw),
             })),
             (Err(error), log) if log.is_empty() => Err(error),
-            (Err(error), log) => Err(Error::new(format!("{}\n{log}", error.message()))),
+            (Err(error), log) => {
+                Err(Error::new(format!("{}\n{log}", error.message())).with_kind(error.kind()))
+            }
         }
     }
 
@@ -73,5 +75,5 @@ impl Drop for Module {
 }
 
 fn c_string(text: &str) -> Result<CString> {
-    CString::new(text).map_err(|_| Error::new("the PTX holds a NUL byte"))
+    CString::new(text).map_err(|_| Error::internal("the PTX holds a NUL byte"))
 }

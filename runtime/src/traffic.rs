@@ -8,7 +8,7 @@ use itertools::Itertools;
 const FEW_DEVICES: usize = 64;
 
 /// A step, with where it stands in the schedule.
-pub(crate) struct Visit<'a> {
+pub struct Visit<'a> {
     pub step: &'a Step,
     /// The number of blocks around it.
     pub depth: usize,
@@ -17,7 +17,7 @@ pub(crate) struct Visit<'a> {
 }
 
 /// Every step, each before those that it contains.
-pub(crate) fn visits(schedule: &Schedule) -> Vec<Visit<'_>> {
+pub fn visits(schedule: &Schedule) -> Vec<Visit<'_>> {
     let mut visits = Vec::new();
     visit_block(&schedule.main, 0, (1, 1), &mut visits);
     visits
@@ -64,7 +64,7 @@ fn visit_block<'a>(
 
 /// What the device that receives most gets from others in one exchange.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) struct Received {
+pub struct Received {
     pub bytes: u64,
     pub messages: usize,
 }

@@ -1,0 +1,166 @@
+//! What a user may choose, by flag or by method, and the limits on it.
+
+use std::str::FromStr;
+
+use irc_ir::schedule::Target;
+use irc_ir::{Mesh, Result, ensure, unknown};
+use itertools::Itertools;
+
+use crate::ircx::Manifest;
+use crate::{Compiled, Transport};
+
+/// Far more than any machine has cores, and far fewer than would exhaust it.
+pub const MAX_THREADS: usize = 4096;
+
+/// No tile is worth having deeper.
+pub const MAX_TIME_TILE: u32 = 1024;
+
+/// How messages name the options: as the user gave them.
+pub struct Spelling {
+    pub mesh: &'static str,
+    pub auto_mesh: &'static str,
+    pub threads: &'static str,
+    pub through_host: &'static str,
+    pub through_device: &'static str,
+    /// Advice for someone who gave data in place of a program.
+    pub giving_data: &'static str,
+}
+
+impl Spelling {
+    pub const FLAGS: Self = Self {
+        mesh: "--mesh",
+        auto_mesh: "--mesh auto",
+        threads: "--threads",
+        through_host: "`--transport mpi`",
+        through_device: "--transport mpi-device",
+        giving_data: "name the program first, and give data with --input NAME=FILE",
+    };
+
+    pub const RUST: Self = Self {
+        mesh: "`mesh`",
+        auto_mesh: "`auto_mesh` or `mesh_for`",
+        threads: "`threads`",
+        through_host: "`Transport::Mpi`",
+        through_device: "`Transport::MpiDevice`",
+        giving_data: "read an array with `Compiler::load_npy`",
+    };
+
+    pub fn check_transport(&self, transport: Transport, target: Option<Target>) -> Result<()> {
+        let is_at_odds = transport == Transport::MpiDevice && target == Some(Target::Cpu);
+        ensure!(!is_at_odds, "{} needs GPUs", self.through_device);
+        Ok(())
+    }
+}
+
+/// Where to run.
+#[derive(Clone, Copy, Default)]
+pub struct DeviceOptions {
+    /// By default, GPUs if every process can use one, and else the CPU.
+    pub target: Option<Target>,
+    pub threads: Option<usize>,
+    pub time_tile: Option<u32>,
+    /// As in [`Config`](crate::Config).
+    pub copy_kernel: Option<fn() -> Result<Compiled>>,
+}
+
+impl DeviceOptions {
+    pub fn check(&self) -> Result<()> {
+        if let Some(threads) = self.threads {
+            ensure!(threads > 0, "the number of threads must be at least 1");
+            ensure!(
+                threads <= MAX_THREADS,
+                Unsupported: "{threads} threads are past the limit of {MAX_THREADS}"
+            );
+        }
+        if let Some(steps) = self.time_tile {
+            ensure!(steps > 0, "a time tile has at least 1 step");
+            ensure!(
+                steps <= MAX_TIME_TILE,
+                Unsupported: "a time tile of {steps} steps is past the limit of {MAX_TIME_TILE}"
+            );
+        }
+        Ok(())
+    }
+}
+
+/// How to compile a program file. What is left out stays as the file has it.
+#[derive(Clone, Debug, Default)]
+pub struct CompileOptions {
+    pub mesh: Option<MeshChoice>,
+    /// The kind of device that an automatic mesh is for; by default, the one that would be opened.
+    pub target: Option<Target>,
+    pub time_tile: Option<u32>,
+    pub checkpoint_memory: Option<u64>,
+    pub cpu: Option<String>,
+    pub arch: Option<String>,
+}
+
+impl CompileOptions {
+    /// `manifest`, with the options that were given in place of its own. The mesh is left as it is.
+    pub fn over(&self, manifest: &Manifest) -> Manifest {
+        let built = manifest.clone();
+        Manifest {
+            time_tile: self.time_tile.or(built.time_tile),
+            checkpoint_memory: self.checkpoint_memory.or(built.checkpoint_memory),
+            cpu: self.cpu.clone().or(built.cpu),
+            arch: self.arch.clone().or(built.arch),
+            ..built
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum MeshChoice {
+    /// New sizes for some of the axes.
+    Sizes(Vec<(String, i64)>),
+    /// The best sizes for this many devices, or for those at hand.
+    Auto(Option<usize>),
+}
+
+impl FromStr for MeshChoice {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let size = |text: &str| {
+            let parsed = text.trim().parse::<u32>().ok().filter(|&size| size > 0);
+            parsed.ok_or_else(|| format!("{text:?} is not a number of devices"))
+        };
+        if text == "auto" {
+            return Ok(Self::Auto(None));
+        }
+        if let Some(devices) = text.strip_prefix("auto:") {
+            return Ok(Self::Auto(Some(size(devices)? as usize)));
+        }
+        let axis = |entry: &str| {
+            let (name, devices) = entry
+                .rsplit_once('=')
+                .ok_or("expected sizes such as x=2,y=2, or auto")?;
+            Ok::<_, String>((name.trim().to_owned(), size(devices)?.into()))
+        };
+        let sizes: Vec<_> = text
+            .trim()
+            .trim_end_matches(',')
+            .split(',')
+            .map(axis)
+            .try_collect()?;
+        match sizes.iter().map(|(name, _)| name).duplicates().next() {
+            Some(name) => Err(format!("the axis {name:?} is given twice")),
+            None => Ok(Self::Sizes(sizes.clone())),
+        }
+    }
+}
+
+impl MeshChoice {
+    /// `mesh` with some of its axes given new sizes.
+    pub fn resize(mesh: &Mesh, sizes: &[(String, i64)]) -> Result<Mesh> {
+        let names = || mesh.axes().map(|axis| mesh.name(axis));
+        if let Some((name, _)) = sizes.iter().find(|(name, _)| mesh.find(name).is_none()) {
+            return Err(unknown("mesh axis", name, names()));
+        }
+        let size = |axis| {
+            let given = sizes.iter().find(|(name, _)| name == mesh.name(axis));
+            given.map_or(mesh.size(axis), |&(_, size)| size)
+        };
+        Mesh::new(names().zip(mesh.axes().map(size)))
+    }
+}
