@@ -4,6 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use irc_ir::{Mesh, Module, Result};
+use irc_passes::timing::{READING, timed};
 use irc_readers::program::Ast;
 use irc_readers::{decode_text, stablehlo};
 
@@ -21,14 +22,14 @@ pub(crate) enum Parsed {
 impl Parsed {
     pub fn new(file: &str, text: &[u8]) -> Result<Self> {
         if is_json(file, text) {
-            return Ast::from_json(file, text).map(Self::Json);
+            return timed(READING, || Ast::from_json(file, text)).map(Self::Json);
         }
         Self::stablehlo(file, text)
     }
 
     pub fn stablehlo(file: &str, text: &[u8]) -> Result<Self> {
         Ok(Self::StableHlo {
-            module: stablehlo::read(file, text, None)?,
+            module: timed(READING, || stablehlo::read(file, text, None))?,
             file: file.to_owned(),
             text: text.into(),
         })
@@ -44,11 +45,11 @@ impl Parsed {
 
     /// `mesh` is its own, perhaps with other sizes.
     pub fn module(&self, mesh: &Mesh) -> Result<Module> {
-        match self {
+        timed(READING, || match self {
             Self::Json(ast) => ast.desugar(Some(mesh)),
             Self::StableHlo { module, .. } if module.mesh == *mesh => Ok(module.clone()),
             Self::StableHlo { file, text, .. } => stablehlo::read(file, text, Some(mesh)),
-        }
+        })
     }
 }
 

@@ -4,6 +4,7 @@ mod cache;
 mod compile;
 mod doctor;
 mod opt;
+mod timed;
 
 use std::process::ExitCode;
 
@@ -13,15 +14,17 @@ use irc_ir::Result;
 use irc_ir::schedule::Target;
 use irc_run::{BenchArgs, CompletionsArgs, ExplainArgs, Job, Launch, Opener, ProgramArgs, RunArgs};
 
+use crate::timed::Timed;
+
 /// Compiles whole-array programs, and runs them on CPUs, GPUs and clusters.
 #[derive(Parser)]
 #[command(name = "irc", version, args_override_self = true)]
 enum Command {
-    Compile(compile::CompileArgs),
-    Run(RunArgs),
-    Bench(BenchArgs),
-    Explain(ExplainArgs),
-    Opt(opt::OptArgs),
+    Compile(Timed<compile::CompileArgs>),
+    Run(Timed<RunArgs>),
+    Bench(Timed<BenchArgs>),
+    Explain(Timed<ExplainArgs>),
+    Opt(Timed<opt::OptArgs>),
     /// Show what this machine has for compiling and running programs, and how to mend what it lacks
     Doctor,
     #[command(subcommand)]
@@ -31,17 +34,17 @@ enum Command {
 
 fn main() -> ExitCode {
     let launch = |command: &Command| match command {
-        Command::Run(args) => args.launch(),
-        Command::Bench(args) => args.launch(),
+        Command::Run(timed) => timed.args.launch(),
+        Command::Bench(timed) => timed.args.launch(),
         _ => Launch::default(),
     };
     let opener: Opener = |job, args, target| Ok(Box::new(open(job, args, target)?));
     Job::main(std::env::args_os(), launch, |job, command| match command {
-        Command::Compile(args) => args.execute(job),
-        Command::Run(args) => args.execute(job, opener),
-        Command::Bench(args) => args.execute(job, opener),
-        Command::Explain(args) => args.execute(job, opener),
-        Command::Opt(args) => args.execute(job),
+        Command::Compile(timed) => timed.execute(job, |args| args.execute(job)),
+        Command::Run(timed) => timed.execute(job, |args| args.execute(job, opener)),
+        Command::Bench(timed) => timed.execute(job, |args| args.execute(job, opener)),
+        Command::Explain(timed) => timed.execute(job, |args| args.execute(job, opener)),
+        Command::Opt(timed) => timed.execute(job, |args| args.execute(job)),
         Command::Doctor => irc_run::doctor::report(job, doctor::findings()),
         Command::Cache(command) => command.execute(job),
         Command::Completions(args) => args.execute(job, Command::command()),
@@ -51,10 +54,6 @@ fn main() -> ExitCode {
 /// `target` is the one that the user has named. Collective.
 fn open(job: &Job, args: &ProgramArgs, target: Option<Target>) -> Result<Source> {
     let cache = DiskCache::standard().filter(|_| !args.no_cache);
-    Source::new(
-        job,
-        job.read_program(&args.program)?,
-        &args.options(target),
-        cache,
-    )
+    let file = job.read_program(&args.program)?;
+    Source::new(job, file, &args.options(target), cache)
 }

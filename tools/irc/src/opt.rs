@@ -43,7 +43,7 @@ impl OptArgs {
         let Some(last) = last_plan_pass else {
             return job.print(module);
         };
-        job.print(source.warning(job, |warnings| {
+        job.print(source.with_warnings(|warnings| {
             plan_until(&module, self.target.into(), last, options, warnings)
         })?)
     }
