@@ -54,6 +54,10 @@ impl Error {
     pub fn help(&self) -> Option<&str> {
         self.0.help()
     }
+
+    pub(crate) fn as_ir(&self) -> &irc_ir::Error {
+        &self.0
+    }
 }
 
 #[doc(hidden)]

@@ -4,6 +4,7 @@ use std::fmt;
 use std::path::Path;
 use std::sync::Arc;
 
+use irc_ir::routine::Closure;
 use irc_ir::{Error, SourceLoc};
 use irc_readers::program::Input;
 use irc_runtime::Loaded;
@@ -34,6 +35,8 @@ struct Shared<A, R> {
 /// The function, compiled for one signature.
 struct Version {
     code: Arc<Loaded>,
+    /// Its own, though other functions may share the code.
+    closures: Vec<Closure>,
     result: Structure,
 }
 
@@ -104,7 +107,7 @@ impl<A: Traced, R: Traced> Jit<A, R> {
         };
         // Leaves that came by value now have one owner again.
         drop(args);
-        let results = run(&version.code, flat)?;
+        let results = run(&version, flat)?;
         Ok(version
             .result
             .fill::<R, _>(results.into_iter().map(DeviceArray::new)))
@@ -127,7 +130,8 @@ impl<A: Traced, R: Traced> Jit<A, R> {
     }
 
     /// The program that the function is for such arguments, to show or to save. Any leaf may be an
-    /// [`ArrayType`]. Nothing is compiled.
+    /// [`ArrayType`]. Nothing is compiled. A function that has a [`Callback`](crate::Callback) is
+    /// refused, since no file can hold a closure.
     pub fn trace(&self, args: impl Tree<With<Array> = A>) -> Result<Program> {
         let flat = Flat::of(&args);
         let function = self.record(
@@ -174,6 +178,7 @@ impl<A: Traced, R: Traced> Jit<A, R> {
             let function = self.record(&flat.structure, inputs)?;
             Ok(Version {
                 code: compiler.code_for(&function.module)?,
+                closures: function.closures,
                 result: function.structure,
             })
         };
@@ -197,7 +202,8 @@ impl<A: Traced, R: Traced> Jit<A, R> {
     }
 }
 
-fn run(code: &Loaded, args: Flat) -> Result<Vec<irc_runtime::DeviceArray>> {
+fn run(version: &Version, args: Flat) -> Result<Vec<irc_runtime::DeviceArray>> {
+    let code = &*version.code;
     let mut arrays = SmallVec::<[_; 4]>::new();
     for (position, leaf) in args.leaves.into_iter().enumerate() {
         arrays.push(match leaf {
@@ -210,7 +216,7 @@ fn run(code: &Loaded, args: Flat) -> Result<Vec<irc_runtime::DeviceArray>> {
             ))?,
         });
     }
-    Ok(code.call(arrays)?)
+    Ok(code.call_with(arrays, &version.closures)?)
 }
 
 impl<A, R> Clone for Jit<A, R> {

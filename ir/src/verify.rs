@@ -2,7 +2,7 @@
 //!
 //! - every node's stored types are what its type rule gives;
 //! - there is one name for each parameter and result, but for a last result that is a token;
-//! - a module with effects has that token;
+//! - the last result of a module with effects is a token;
 //! - a sharding fits its array and names only axes of the mesh;
 //! - the promise of the module's [`Stage`] holds.
 
@@ -36,7 +36,7 @@ pub fn verify(module: &Module, stage: Stage) -> Result<(), Vec<String>> {
     if module.inputs.len() != graph.params().len() || !are_results_named {
         faults.push("the names do not match the graph's parameters and results".to_owned());
     }
-    if unnamed == Some(&[]) && graph.first_effect().is_some() {
+    if !graph.results().last().is_some_and(is_token) && graph.first_effect().is_some() {
         faults.push("it has effects, but no token among its results".to_owned());
     }
     verify_graph(&module.graph, &module.mesh, stage, &mut faults);

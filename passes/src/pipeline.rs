@@ -11,6 +11,7 @@ use crate::drop_constraints::drop_constraints;
 use crate::fuse_multiply_add::fuse_multiply_add;
 use crate::sharding::propagate_sharding;
 use crate::simplify::simplify;
+use crate::split_loops::split_loops;
 use crate::split_scans::split_scans;
 use crate::timing::{VERIFICATION, timed};
 use crate::transform::transform;
@@ -36,6 +37,12 @@ const PIPELINE: &[Pass] = &[
     Pass {
         name: "canonicalize",
         run: canonicalize,
+        needs: Transformed,
+        leaves: Transformed,
+    },
+    Pass {
+        name: "split-loops",
+        run: split_loops,
         needs: Transformed,
         leaves: Transformed,
     },

@@ -284,8 +284,8 @@ impl HostFunction {
     fn apply(&self, [args, result]: &[Structure; 2], blocks: Vec<Block>) -> Result<Vec<HostArray>> {
         let flat = match catch_unwind(AssertUnwindSafe(|| (self.run)(args, blocks))) {
             Ok(Ok(flat)) => flat,
-            Ok(Err(error)) => bail!("{error}"),
-            Err(panic) => bail!("the closure panicked: {}", panic_message(&*panic)),
+            Ok(Err(error)) => return Err(from_failure(&*error)),
+            Err(panic) => return Err(from_panic(&*panic)),
         };
         if flat.structure != *result {
             return Err(mismatch("the closure's result", "the declared one"));
@@ -301,10 +301,22 @@ impl HostFunction {
     }
 }
 
-fn panic_message(panic: &(dyn Any + Send)) -> &str {
+/// An error of irc's own keeps its kind, its advice and any place.
+fn from_failure(error: &(dyn std::error::Error + 'static)) -> Error {
+    match error.downcast_ref::<crate::Error>() {
+        Some(own) => own.as_ir().clone(),
+        None => Error::new(error.to_string()),
+    }
+}
+
+fn from_panic(panic: &(dyn Any + Send)) -> Error {
+    // This is how the runtime refuses a collective call.
+    if let Some(error) = panic.downcast_ref::<Error>() {
+        return error.clone();
+    }
     let owned = || panic.downcast_ref().map(String::as_str);
     let message = panic.downcast_ref().copied().or_else(owned);
-    message.unwrap_or("no message")
+    Error::new(format!("the closure panicked: {}", message.unwrap_or("?")))
 }
 
 /// A closure that a trace has called, with the structures of its argument and its result.

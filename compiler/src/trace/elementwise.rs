@@ -96,7 +96,10 @@ unary_operators!(Neg neg, Not not);
 // On the left there is at most one float type and one integer type, or the type of a literal would
 // be ambiguous.
 macro_rules! binary_operators {
-    ($($kind:ident: $trait:ident $method:ident, $assign:ident $assign_method:ident, left $($left:ty),+;)+) => {$(
+    ($(
+        $kind:ident: $trait:ident $method:ident, $assign:ident $assign_method:ident,
+        left $($left:ty),+;
+    )+) => {$(
         impl<T: Into<Operand>> ops::$trait<T> for Array {
             type Output = Array;
 

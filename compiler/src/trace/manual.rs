@@ -112,8 +112,10 @@ impl Array {
 
     all_reductions! {
         psum = Sum, "Inside [`shard_map`], the sum of the blocks along these mesh axes.";
-        pmin = Min, "Inside [`shard_map`], the elementwise least of the blocks along these mesh axes.";
-        pmax = Max, "Inside [`shard_map`], the elementwise greatest of the blocks along these mesh axes.";
+        pmin = Min,
+            "Inside [`shard_map`], the elementwise least of the blocks along these mesh axes.";
+        pmax = Max,
+            "Inside [`shard_map`], the elementwise greatest of the blocks along these mesh axes.";
     }
 
     /// Inside [`shard_map`], the block of the device `shift` places before this one, around the

@@ -10,14 +10,15 @@ macro_rules! reductions {
         #[doc = $doc]
         #[track_caller]
         pub fn $whole(self) -> Array {
-            apply(Operation::Reduce { kind: Reduction::$kind, axes: None, keepdims: None }, &[self.into()])
+            self.reduce(Reduction::$kind, None)
         }
 
-        #[doc = concat!("As [`", stringify!($whole), "`](Self::", stringify!($whole), "), along `axes` alone.")]
+        #[doc = concat!(
+            "As [`", stringify!($whole), "`](Self::", stringify!($whole), "), along `axes` alone."
+        )]
         #[track_caller]
         pub fn $along(self, axes: impl IntoIterator<Item = impl Integer>) -> Array {
-            let axes = Some(ints(axes));
-            apply(Operation::Reduce { kind: Reduction::$kind, axes, keepdims: None }, &[self.into()])
+            self.reduce(Reduction::$kind, Some(ints(axes)))
         }
     )+};
 }
@@ -26,8 +27,22 @@ macro_rules! reductions {
 ///
 /// The dtype stays, and the reduced dimensions are dropped.
 impl Array {
+    #[track_caller]
+    fn reduce(self, kind: Reduction, axes: Option<Vec<i64>>) -> Array {
+        let keepdims = None;
+        apply(
+            Operation::Reduce {
+                kind,
+                axes,
+                keepdims,
+            },
+            &[self.into()],
+        )
+    }
+
     reductions! {
-        sum, sum_axes = Sum, "The sum of all elements. For floats it is as accurate as pairwise summation.";
+        sum, sum_axes = Sum,
+            "The sum of all elements. For floats it is as accurate as pairwise summation.";
         prod, prod_axes = Prod, "The product of all elements.";
         mean, mean_axes = Mean, "The mean of all elements, which are floats.";
         reduce_min, reduce_min_axes = Min, "The least element. It keeps NaN.";

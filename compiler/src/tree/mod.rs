@@ -21,7 +21,8 @@ use crate::{Array, ArrayType, DeviceArray};
 /// The containers are tuples, arrays, slices, `Vec`, `Option`, `BTreeMap` and `HashMap` (both in
 /// key order), references, and structs that derive `Tree`. Inside a traced function each leaf is an
 /// [`Array`]. Outside, an argument's leaves are [`DeviceArray`]s and Rust numbers, and a result's
-/// are `DeviceArray`s. The closure of a [`Callback`](crate::Callback) takes [`HostBlock`]s, and may give `ndarray` arrays. A [`Static`] may stand anywhere.
+/// are `DeviceArray`s. The closure of a [`Callback`](crate::Callback) takes [`HostBlock`]s, and may
+/// give `ndarray` arrays. A [`Static`] may stand anywhere.
 ///
 /// A struct is generic over its leaves, so that one definition serves on both sides:
 ///

@@ -98,6 +98,21 @@ fn jit_trees() {
 }
 
 #[test]
+fn log_norm() {
+    // These are the figures of the same steps in plain Python.
+    let wanted = [
+        "step 10: norm 0.139739",
+        "step 20: norm 0.099270",
+        "step 30: norm 0.081180",
+        "step 40: norm 0.070359",
+        "step 50: norm 0.062960",
+    ];
+    for output in outputs("log_norm", 4) {
+        assert_eq!(output.lines().collect::<Vec<_>>(), wanted);
+    }
+}
+
+#[test]
 fn wave_inversion() {
     for output in outputs("wave_inversion", 4) {
         let column = |label| -> Vec<f64> {

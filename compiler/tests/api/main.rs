@@ -2,6 +2,7 @@
 //! examples that it runs.
 
 mod caching;
+mod callbacks;
 mod distributed;
 mod examples;
 mod meshes;

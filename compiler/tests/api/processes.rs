@@ -34,6 +34,18 @@ fn arrays_under_mpi() {
     }
 }
 
+#[test]
+fn closures_on_simulated_gpus() {
+    Launch::ALONE.with_gpus().tests("callbacks::");
+}
+
+#[cfg(feature = "mpi")]
+#[test]
+fn closures_under_mpi() {
+    Launch::ranks(6).tests("callbacks::");
+    Launch::ranks(4).with_gpus().tests("callbacks::");
+}
+
 #[cfg(feature = "mpi")]
 #[test]
 fn the_caller_s_communicator_is_the_mesh() {

@@ -295,7 +295,8 @@ impl HaloExchange {
             let cells = n / blocks;
             ensure!(
                 (0..=cells / 3).contains(&extent),
-                "extent {extent} does not fit three times in the {cells} cells of a block in dimension {dim}"
+                "extent {extent} does not fit three times in the {cells} cells of a block \
+                 in dimension {dim}"
             );
         }
         Ok(ty.clone())

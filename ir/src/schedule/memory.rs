@@ -60,7 +60,7 @@ fn taken_over(step: &Step) -> Vec<ArrayId> {
             };
             launch.outputs.iter().filter_map(source).collect()
         }
-        Action::Exchange(_) => Vec::new(),
+        Action::Exchange(_) | Action::Call(_) => Vec::new(),
         Action::Reshape { from, .. } => vec![*from],
         Action::Repeat { state, .. }
         | Action::While { state, .. }

@@ -5,6 +5,7 @@
 
 pub mod analysis;
 mod builder;
+mod call;
 mod cost;
 mod exchange;
 mod flow;
@@ -22,6 +23,7 @@ mod verify;
 use std::sync::Arc;
 
 pub use builder::KernelBuilder;
+pub use call::Call;
 pub use cost::OpCost;
 pub use exchange::{Exchange, Halo, Transfer};
 pub use flow::{Flow, Piece};

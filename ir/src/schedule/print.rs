@@ -5,8 +5,8 @@ use std::fmt::{self, Display, Formatter};
 use itertools::Itertools;
 
 use super::{
-    Access, Action, ArrayId, Block, Buffering, Count, Exchange, Expr, ExprId, Kernel, KernelId,
-    Launch, Margins, OperandId, Placement, Schedule, Step, Transfer, Walk,
+    Access, Action, ArrayId, Block, Buffering, Call, Count, Exchange, Expr, ExprId, Kernel,
+    KernelId, Launch, Margins, OperandId, Placement, Schedule, Step, Transfer, Walk,
 };
 use crate::{Mesh, Partition};
 
@@ -124,6 +124,7 @@ impl Schedule {
                 self.exchange_lines(exchange).join(&format!("\n{indent}  ")),
                 &[],
             ),
+            Action::Call(call) => (format!("{made} = {}", self.call_text(call)), &[]),
             Action::Reshape { from, .. } => (format!("{made} = reshape {from}"), &[]),
             Action::Repeat {
                 count,
@@ -167,6 +168,15 @@ impl Schedule {
         } else {
             writeln!(f, "{indent}release {}", step.last_uses.iter().format(", "))
         }
+    }
+
+    fn call_text(&self, call: &Call) -> String {
+        let mut text = format!("call {}({})", call.op, call.inputs.iter().format(", "));
+        if call.domain.ndim() > 0 {
+            let split = cuts(&self.mesh, &call.domain);
+            text += &format!(" over {}{split}", call.domain.bounds());
+        }
+        text
     }
 
     fn launch_text(&self, launch: &Launch) -> String {

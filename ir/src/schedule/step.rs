@@ -3,7 +3,7 @@
 use rustc_hash::FxHashSet;
 use serde::{Deserialize, Serialize};
 
-use super::{ArrayId, Exchange, Launch, Transfer};
+use super::{ArrayId, Call, Exchange, Launch, Transfer};
 use crate::SourceLoc;
 
 /// A straight run of steps. It may also read the arrays of the blocks around it.
@@ -26,6 +26,7 @@ pub struct Step {
 pub enum Action {
     Launch(Launch),
     Exchange(Exchange),
+    Call(Call),
     /// Each device's elements stay in row-major order; the partitions line up.
     Reshape {
         from: ArrayId,
@@ -136,7 +137,9 @@ impl Step {
             Action::If {
                 then, otherwise, ..
             } => vec![then, otherwise],
-            Action::Launch(_) | Action::Exchange(_) | Action::Reshape { .. } => Vec::new(),
+            Action::Launch(_) | Action::Exchange(_) | Action::Call(_) | Action::Reshape { .. } => {
+                Vec::new()
+            }
         }
     }
 
@@ -154,7 +157,9 @@ impl Step {
             Action::If {
                 then, otherwise, ..
             } => vec![then, otherwise],
-            Action::Launch(_) | Action::Exchange(_) | Action::Reshape { .. } => Vec::new(),
+            Action::Launch(_) | Action::Exchange(_) | Action::Call(_) | Action::Reshape { .. } => {
+                Vec::new()
+            }
         }
     }
 
@@ -170,6 +175,7 @@ impl Step {
                 .iter()
                 .map(|transfer| transfer.ends().0)
                 .collect(),
+            Action::Call(call) => call.inputs.clone(),
             Action::Reshape { from, .. } => vec![*from],
             Action::Repeat {
                 count: Count::Array(count),
@@ -203,6 +209,7 @@ impl Step {
                 .filter(|(from, to)| from != to)
                 .map(|(_, to)| to)
                 .collect(),
+            Action::Call(call) => call.outputs.clone(),
             Action::Reshape { to, .. } => vec![*to],
             Action::Repeat { results, .. }
             | Action::While { results, .. }

@@ -78,7 +78,7 @@ impl Survey<'_> {
                 Action::Repeat { rounds, .. } => {
                     inner_depth = rounds.as_ref().map_or(1, |rounds| rounds.depth)
                 }
-                Action::While { .. } | Action::If { .. } => {}
+                Action::Call(_) | Action::While { .. } | Action::If { .. } => {}
             }
             for inner in step.blocks() {
                 self.block(inner, inner_depth);

@@ -26,7 +26,7 @@ struct Pass {
 const PIPELINE: &[Pass] = &[
     Pass {
         name: "fuse",
-        run: |schedule, module, _| fuse::fuse(schedule, &module.graph),
+        run: |schedule, module, _| fuse::fuse(schedule, module),
         leaves: PlanStage::Fused,
     },
     // Only after fusion is it known how far each kernel reads.

@@ -11,7 +11,7 @@ const LARGE_BYTES: i64 = 1 << 20;
 
 /// Whether the `owners` of an indexed array should each answer what they can, as that moves less
 /// than the array would.
-pub(crate) fn is_served(array: &ArrayType, result: &ArrayType, owners: i64) -> bool {
+pub(crate) fn is_owner_masked(array: &ArrayType, result: &ArrayType, owners: i64) -> bool {
     owners > 1 && result.len().saturating_mul(owners) < array.len()
 }
 
@@ -60,7 +60,7 @@ pub(super) fn of_tables(graph: &Graph, mesh: &Mesh, warnings: &mut Vec<Warning>)
         let indexed =
             izip!(sharding, &gather.subscripts).filter(|(_, subscript)| subscript.takes_index());
         let axes = indexed.flat_map(|(axes, _)| axes).copied().collect_vec();
-        if !is_served(array, &node.types[0], mesh.blocks(&axes)) {
+        if !is_owner_masked(array, &node.types[0], mesh.blocks(&axes)) {
             warnings.extend(warning(
                 mesh,
                 array.bytes(),
@@ -80,11 +80,19 @@ fn warning(
     loc: &SourceLoc,
 ) -> Option<Warning> {
     (bytes >= LARGE_BYTES && mesh.blocks(axes) > 1).then(|| {
-        let axes = axes.iter().filter(|&&axis| mesh.size(axis) > 1).map(|&axis| mesh.name(axis)).join(" and ");
+        let axes = axes
+            .iter()
+            .filter(|&&axis| mesh.size(axis) > 1)
+            .map(|&axis| mesh.name(axis))
+            .join(" and ");
         let message = format!(
-            "this gathers {} MiB of an array that is split over {axes}; {remedy}, or say with `shard` that it is meant",
+            "this gathers {} MiB of an array that is split over {axes}; {remedy}, \
+             or say with `shard` that it is meant",
             bytes >> 20
         );
-        Warning { message, loc: loc.clone() }
+        Warning {
+            message,
+            loc: loc.clone(),
+        }
     })
 }

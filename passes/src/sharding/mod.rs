@@ -16,7 +16,7 @@ use std::collections::BinaryHeap;
 use irc_ir::{Graph, Module, Node, Result, Sharding, Value};
 use itertools::Itertools;
 
-pub(crate) use self::gathers::is_served;
+pub(crate) use self::gathers::is_owner_masked;
 use self::network::{Network, Slot};
 use crate::Context;
 use crate::rewrite::{Rewriter, Site, rewrite};

@@ -1,6 +1,7 @@
 //! The `transform` pass, judged by the interpreter.
 
 mod batching;
+mod calls;
 mod catalogue;
 mod checkpoints;
 mod derivatives;

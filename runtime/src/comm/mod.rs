@@ -3,6 +3,7 @@
 //! A *collective* function must be called by every rank, in the same order. Where one returns a
 //! `Result`, all ranks get the same failure, so that they can stop together.
 
+mod closures;
 mod launcher;
 #[cfg(feature = "mpi")]
 mod mpi;
@@ -18,6 +19,7 @@ pub use launcher::launched;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+pub(crate) use self::closures::{check_may_communicate, without_messages};
 #[cfg(feature = "mpi")]
 pub use self::mpi::adopt;
 pub use self::mpi::{finalize, library, world};

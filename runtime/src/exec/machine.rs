@@ -4,12 +4,14 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use irc_ir::Result;
+use irc_ir::routine::Closure;
 use irc_ir::schedule::{
-    Action, ArrayId, Block, Buffering, Count, Exchange, Launch, Rounds, Step, Transfer,
+    Action, ArrayId, Block, Buffering, Call, Count, Exchange, Launch, Rounds, Step, Transfer,
 };
 use itertools::izip;
 use smallvec::SmallVec;
 
+use super::call::HostCall;
 use super::exchange::ExchangePlan;
 use super::launch::{LaunchPlan, Share, Time};
 use super::plan::{BlockPlan, StepPlan};
@@ -24,6 +26,7 @@ pub(super) type Values = SmallVec<[Shards; 4]>;
 
 pub(super) struct Machine<'a, 'o> {
     program: &'a Loaded,
+    closures: &'a [Closure],
     backend: Lease<'a>,
     slots: Slots,
     observer: Option<&'o mut dyn Observer>,
@@ -35,6 +38,7 @@ pub(super) struct Machine<'a, 'o> {
 impl<'a, 'o> Machine<'a, 'o> {
     pub fn new(
         program: &'a Loaded,
+        closures: &'a [Closure],
         backend: Lease<'a>,
         observer: Option<&'o mut dyn Observer>,
     ) -> Self {
@@ -48,6 +52,7 @@ impl<'a, 'o> Machine<'a, 'o> {
             .is_some_and(|observer| observer.is_timing());
         Self {
             program,
+            closures,
             backend,
             slots,
             observer,
@@ -96,6 +101,9 @@ impl<'a, 'o> Machine<'a, 'o> {
                     let next = steps.next_if(|(_, next)| start.is_none() && next.has_interior());
                     self.exchange(exchange, plan, next, time)?;
                     self.stop_timing(start, step, || plan.bytes())?;
+                }
+                (Action::Call(call), StepPlan::Call) => {
+                    self.call(call).map_err(|error| error.at(&step.loc))?
                 }
                 (Action::Reshape { from, to }, StepPlan::Reshape(copies)) => {
                     let mut shards = self.slots[*from].clone();
@@ -243,6 +251,27 @@ impl<'a, 'o> Machine<'a, 'o> {
         next.map_or(Ok(()), |(step, _)| self.release(&step.last_uses))
     }
 
+    fn call(&mut self, call: &Call) -> Result<()> {
+        let runtime = &self.program.runtime;
+        let schedule = self.program.schedule();
+        let operand = |&array: &ArrayId| {
+            let decl = Arc::new(schedule.array(array).clone());
+            runtime.array(decl, self.slots[array].clone())
+        };
+        let on_host = HostCall {
+            runtime,
+            schedule,
+            call,
+            closures: self.closures,
+            operands: call.inputs.iter().map(operand).collect(),
+        };
+        let results = self.backend.suspend(|| on_host.run())??;
+        for (&array, result) in izip!(&call.outputs, results) {
+            self.slots.set(array, result.shards);
+        }
+        Ok(())
+    }
+
     fn control(
         &mut self,
         action: &Action,
@@ -304,7 +333,7 @@ impl<'a, 'o> Machine<'a, 'o> {
                     self.block(branch, plan, args, Time::default(), true)?,
                 )
             }
-            Action::Launch(_) | Action::Exchange(_) | Action::Reshape { .. } => {
+            Action::Launch(_) | Action::Exchange(_) | Action::Call(_) | Action::Reshape { .. } => {
                 unreachable!("it has no blocks")
             }
         };

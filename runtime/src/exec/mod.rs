@@ -4,6 +4,7 @@
 //! Boxes, addresses and messages are worked out when a program is loaded, so that a call only fills
 //! in buffers.
 
+mod call;
 mod exchange;
 mod ghosts;
 mod launch;
@@ -17,6 +18,7 @@ mod transfer;
 
 use std::sync::Arc;
 
+use irc_ir::routine::Closure;
 use irc_ir::schedule::{ArrayDecl, ArrayId, Schedule};
 use irc_ir::{Error, HostArray, Result, ensure};
 use itertools::Itertools;
@@ -29,6 +31,7 @@ use self::plan::{BlockPlan, Planner};
 use self::shipments::Meshes;
 use crate::array::Shards;
 use crate::backend::{Backend, Kernels};
+use crate::comm::check_may_communicate;
 use crate::{Compiled, DeviceArray, Runtime};
 
 /// A program whose code and constants are on the devices.
@@ -130,7 +133,16 @@ impl Loaded {
     /// An argument that has no clone gives up its memory. A GPU may still be at work when this
     /// returns. Collective.
     pub fn call(&self, args: impl IntoIterator<Item = DeviceArray>) -> Result<Vec<DeviceArray>> {
-        self.run(args, None)
+        self.run(args, &[], None)
+    }
+
+    /// As [`call`](Self::call), with the closures that the program's callbacks name.
+    pub fn call_with(
+        &self,
+        args: impl IntoIterator<Item = DeviceArray>,
+        closures: &[Closure],
+    ) -> Result<Vec<DeviceArray>> {
+        self.run(args, closures, None)
     }
 
     /// As [`call`](Self::call), with reports to `observer`.
@@ -139,14 +151,16 @@ impl Loaded {
         args: impl IntoIterator<Item = DeviceArray>,
         observer: &mut dyn Observer,
     ) -> Result<Vec<DeviceArray>> {
-        self.run(args, Some(observer))
+        self.run(args, &[], Some(observer))
     }
 
     fn run(
         &self,
         args: impl IntoIterator<Item = DeviceArray>,
+        closures: &[Closure],
         observer: Option<&mut dyn Observer>,
     ) -> Result<Vec<DeviceArray>> {
+        self.check_may_call()?;
         // The iterator may itself use the runtime, so it must be spent before the backend is
         // locked.
         let args: smallvec::SmallVec<[DeviceArray; 4]> = args.into_iter().collect();
@@ -161,7 +175,7 @@ impl Loaded {
         for (position, arg) in args.into_iter().enumerate() {
             values.push(self.admit(position, arg, &mut *backend)?);
         }
-        let results = Machine::new(self, backend, observer).main(values)?;
+        let results = Machine::new(self, closures, backend, observer).main(values)?;
         let array = |(shards, decl): (_, &Arc<_>)| self.runtime.array(Arc::clone(decl), shards);
         Ok(results.into_iter().zip(&self.outputs).map(array).collect())
     }
@@ -171,12 +185,21 @@ impl Loaded {
     pub fn prepare(&self, position: usize, arg: &mut DeviceArray) -> Result<()> {
         let wanted = &self.inputs[position];
         if !Arc::ptr_eq(&arg.decl, wanted) {
+            self.check_may_call()?;
             let backend = &mut *self.runtime.backend();
             arg.shards = self.admit(position, arg.clone(), backend)?;
             arg.runtime = self.runtime.clone();
             arg.decl = wanted.clone();
         }
         Ok(())
+    }
+
+    /// Refuses a collective call from a closure before any work is queued.
+    fn check_may_call(&self) -> Result<()> {
+        match self.runtime.world() {
+            Some(_) => check_may_communicate(),
+            None => Ok(()),
+        }
     }
 
     fn admit(

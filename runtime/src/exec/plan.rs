@@ -24,6 +24,7 @@ pub(super) struct BlockPlan {
 pub(super) enum StepPlan {
     Launch(LaunchPlan),
     Exchange(ExchangePlan),
+    Call,
     /// The copies that remove the source's gaps and that put in the result's, where they have any.
     Reshape(Vec<(ExchangePlan, usize)>),
     Control {
@@ -123,6 +124,7 @@ impl<'a> Planner<'a> {
                 )
             }
             Action::Exchange(exchange) => StepPlan::Exchange(self.exchange(exchange)),
+            Action::Call(_) => StepPlan::Call,
             Action::Reshape { from, to } => {
                 let from = self.schedule.array(*from);
                 let to = self.schedule.array(*to);

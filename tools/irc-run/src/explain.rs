@@ -164,6 +164,10 @@ impl Step {
                 });
                 ("exchange", parts.format("; ").to_string())
             }
+            Action::Call(call) => (
+                "call",
+                format!("{}{}", call.op, split(schedule, &call.domain)),
+            ),
             Action::Reshape { to, .. } => ("reshape", format!("to {}", schedule.array(*to).ty)),
             Action::Repeat { count, rounds, .. } => {
                 let count = if let Count::Fixed(count) = count {

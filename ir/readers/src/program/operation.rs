@@ -48,11 +48,13 @@ macro_rules! keywords {
 }
 
 keywords!(impl ScalarOp {
-    Neg = "neg", Abs = "abs", Sign = "sign", Sqrt = "sqrt", Rsqrt = "rsqrt", Exp = "exp", Expm1 = "expm1", Log = "log",
-    Log1p = "log1p", Sin = "sin", Cos = "cos", Tan = "tan", Tanh = "tanh", Erf = "erf", Floor = "floor", Ceil = "ceil",
-    Round = "round", Not = "not", IsFinite = "is_finite", Add = "add", Sub = "sub", Mul = "mul", Div = "div",
-    Rem = "rem", Pow = "pow", Min = "min", Max = "max", Atan2 = "atan2", And = "and", Or = "or", Xor = "xor",
-    Shl = "shl", Shr = "shr", Eq = "eq", Ne = "ne", Lt = "lt", Le = "le", Gt = "gt", Ge = "ge", Select = "select",
+    Neg = "neg", Abs = "abs", Sign = "sign", Sqrt = "sqrt", Rsqrt = "rsqrt", Exp = "exp",
+    Expm1 = "expm1", Log = "log", Log1p = "log1p", Sin = "sin", Cos = "cos", Tan = "tan",
+    Tanh = "tanh", Erf = "erf", Floor = "floor", Ceil = "ceil", Round = "round", Not = "not",
+    IsFinite = "is_finite", Add = "add", Sub = "sub", Mul = "mul", Div = "div", Rem = "rem",
+    Pow = "pow", Min = "min", Max = "max", Atan2 = "atan2", And = "and", Or = "or", Xor = "xor",
+    Shl = "shl", Shr = "shr", Eq = "eq", Ne = "ne", Lt = "lt", Le = "le", Gt = "gt", Ge = "ge",
+    Select = "select",
 });
 keywords!(
     enum Reduction {
@@ -99,6 +101,9 @@ keywords!(
 #[derive(Clone, Debug)]
 pub struct OneOrMore<T>(pub Vec<T>);
 
+/// The key and the Rust type of each attribute of an op.
+type Attributes = &'static [(&'static str, &'static str)];
+
 macro_rules! operations {
     (
         families { $($family:ident($kind:ty) { $($shared:ident: $shared_ty:ty),* })+ }
@@ -120,8 +125,8 @@ macro_rules! operations {
                 }
             }
 
-            /// Each op's name, with the key and the Rust type of each of its attributes.
-            pub(super) fn table() -> impl Iterator<Item = (&'static str, &'static [(&'static str, &'static str)])> {
+            /// Each op's name, with its attributes.
+            pub(super) fn table() -> impl Iterator<Item = (&'static str, Attributes)> {
                 std::iter::empty()
                     $(.chain(<$kind>::words().map(|word| {
                         (word, &[$((stringify!($shared), stringify!($shared_ty))),*] as &[_])
@@ -143,7 +148,9 @@ macro_rules! operations {
             /// Each attribute's key, with its value as JSON.
             pub(super) fn attributes(&self) -> Vec<(&'static str, String)> {
                 match self {
-                    $(Self::$family { $($shared,)* .. } => vec![$((stringify!($shared), $shared.write())),*],)+
+                    $(Self::$family { $($shared,)* .. } => {
+                        vec![$((stringify!($shared), $shared.write())),*]
+                    })+
                     $(Self::$variant { $($key),* } => vec![$((stringify!($key), $key.write())),*],)+
                 }
             }
@@ -168,7 +175,9 @@ operations! {
         Transpose = "transpose" { axes: Vec<i64> }
         Reverse = "reverse" { axes: Vec<i64> }
         Broadcast = "broadcast" { shape: Vec<i64> }
-        Slice = "slice" { start: Vec<Option<i64>>, stop: Vec<Option<i64>>, step: Option<Vec<Option<i64>>> }
+        Slice = "slice" {
+            start: Vec<Option<i64>>, stop: Vec<Option<i64>>, step: Option<Vec<Option<i64>>>
+        }
         UpdateSlice = "update_slice" { start: Vec<i64>, step: Option<Vec<Option<i64>>> }
         Concat = "concat" { axis: i64 }
         Pad = "pad" { widths: Vec<(i64, i64)>, mode: Option<PadMode>, value: Option<Literal> }

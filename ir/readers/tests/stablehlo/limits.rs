@@ -90,7 +90,8 @@ fn brackets_nest_to_any_depth() {
         .is_ok()
     );
     let constant = format!(
-        "func.func @main() {{ %0 = stablehlo.constant dense<{open}1{close}> : tensor<1xi8> return }}"
+        "func.func @main() {{ %0 = stablehlo.constant dense<{open}1{close}> \
+         : tensor<1xi8> return }}"
     );
     assert!(
         read(&constant)

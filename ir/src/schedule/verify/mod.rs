@@ -23,6 +23,7 @@ pub enum PlanStage {
     ///   release.
     /// - The state of a loop or a branch has one type, placement and layout wherever it is passed.
     /// - A kernel's expressions are in order, and their dtypes and indices fit the launch's arrays.
+    /// - A call's arrays have its routine's types, and are cut as its domain is.
     Fused,
     /// - A load reads only the device's shard, ghost cells that have been filled, or a fetched
     ///   copy.

@@ -146,6 +146,11 @@ impl Checker<'_> {
                 self.define(&step.defines())?;
                 self.exchange(exchange)
             }
+            Action::Call(call) => {
+                self.define(&call.outputs)?;
+                let checked = call.check(self.schedule);
+                checked.map_err(|error| error.context(&call.op))
+            }
             &Action::Reshape { from, to } => {
                 self.define(&[to])?;
                 let [old, new] = [from, to].map(|array| &self.schedule.array(array).ty);

@@ -2,8 +2,9 @@
 //!
 //! Kernels still read their operands at global indices, as if every device held everything. The
 //! only exchanges so far are those that bring an array to the partition that a loop, a branch, a
-//! reshape or the caller expects.
+//! call, a reshape or the caller expects.
 
+mod call;
 mod control;
 mod cost;
 mod draft;
@@ -17,17 +18,22 @@ mod reduction;
 mod reshape;
 
 use irc_ir::schedule::{Action, ArrayId, Block, Exchange, Placement, Schedule, Step};
-use irc_ir::{ArrayType, DType, Graph, Mesh, Node, NodeId, Op, Partition, SourceLoc, ValueId};
+use irc_ir::{
+    ArrayType, DType, Graph, Mesh, Module, Node, NodeId, Op, Partition, SourceLoc, ValueId,
+};
 use itertools::{Itertools, izip};
 use rustc_hash::FxHashMap;
 
 use self::grouping::{Group, GroupId, Grouping};
 
-pub(super) fn fuse(schedule: &mut Schedule, graph: &Graph) {
+pub(super) fn fuse(schedule: &mut Schedule, module: &Module) {
+    let graph = &module.graph;
     let builder = BlockBuilder::new(schedule, graph);
     let params = builder.partitions(graph.params());
     let results = builder.partitions(graph.results());
     schedule.main = builder.build(None, &params, &[], &results);
+    // The steps are in order by now, so the last token has done its work.
+    schedule.main.results.truncate(module.outputs.len());
 }
 
 fn partition_of(graph: &Graph, mesh: &Mesh, value: ValueId) -> Partition {
@@ -151,6 +157,7 @@ impl<'a> BlockBuilder<'a> {
                 vec![array]
             }
             Op::Reshape(shape) => vec![self.reshape(self.arrays[&node.operands[0]], shape)],
+            Op::Call(call) => self.call(id, call),
             _ => self.control_flow(id),
         };
         self.arrays.extend(izip!(self.graph.values(id), results));

@@ -150,7 +150,7 @@ impl Inserter<'_> {
                 }
                 self.block(body, &[], Vec::new())
             }
-            Action::Reshape { .. } | Action::While { .. } | Action::If { .. } => {
+            Action::Call(_) | Action::Reshape { .. } | Action::While { .. } | Action::If { .. } => {
                 let blocks = step.blocks_mut().into_iter();
                 blocks
                     .flat_map(|block| self.block(block, &[], Vec::new()))

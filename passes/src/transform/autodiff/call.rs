@@ -56,8 +56,8 @@ fn no_derivative(call: &Call) -> Error {
         "cannot differentiate a {routine} that has no derivative"
     ))
     .with_help(
-        "give it one with `with_derivative` or `Callback::linear`, or apply `stop_gradient` to \
-         its arguments",
+        "apply `stop_gradient` to its arguments; a callback gets a derivative from \
+         `with_derivative` or `Callback::linear`",
     )
 }
 

@@ -138,6 +138,7 @@ impl Handles {
 
 impl Mpi {
     fn handles(&self) -> MutexGuard<'_, Handles> {
+        super::closures::leave_closure();
         assert!(
             self.only_thread
                 .is_none_or(|only| only == thread::current().id()),

@@ -136,12 +136,13 @@ impl Attribute for Arg {
 impl Keyword for DType {
     #[rustfmt::skip]
     const WORDS: &[(&str, Self)] = &[
-        ("bool", Self::Bool), ("i8", Self::I8), ("i16", Self::I16), ("i32", Self::I32), ("i64", Self::I64),
-        ("u8", Self::U8), ("u16", Self::U16), ("u32", Self::U32), ("u64", Self::U64),
-        ("f16", Self::F16), ("bf16", Self::BF16), ("f32", Self::F32), ("f64", Self::F64),
-        ("bool_", Self::Bool), ("int8", Self::I8), ("int16", Self::I16), ("int32", Self::I32), ("int64", Self::I64),
-        ("uint8", Self::U8), ("uint16", Self::U16), ("uint32", Self::U32), ("uint64", Self::U64),
-        ("float16", Self::F16), ("bfloat16", Self::BF16), ("float32", Self::F32), ("float64", Self::F64),
+        ("bool", Self::Bool), ("i8", Self::I8), ("i16", Self::I16), ("i32", Self::I32),
+        ("i64", Self::I64), ("u8", Self::U8), ("u16", Self::U16), ("u32", Self::U32),
+        ("u64", Self::U64), ("f16", Self::F16), ("bf16", Self::BF16), ("f32", Self::F32),
+        ("f64", Self::F64), ("bool_", Self::Bool), ("int8", Self::I8), ("int16", Self::I16),
+        ("int32", Self::I32), ("int64", Self::I64), ("uint8", Self::U8), ("uint16", Self::U16),
+        ("uint32", Self::U32), ("uint64", Self::U64), ("float16", Self::F16),
+        ("bfloat16", Self::BF16), ("float32", Self::F32), ("float64", Self::F64),
     ];
 }
 
@@ -150,7 +151,8 @@ macro_rules! keyword_attributes {
         impl Attribute for $ty {
             fn read(json: Json, _: &Object) -> Result<Self> {
                 let word = json.string()?;
-                Self::from_word(&word).ok_or_else(|| unknown($what, &word, Self::words()).at(&json.loc()))
+                let missing = || unknown($what, &word, Self::words()).at(&json.loc());
+                Self::from_word(&word).ok_or_else(missing)
             }
 
             fn write(&self) -> String {

@@ -23,34 +23,60 @@ pub const WRONG_NODES: &[(&str, &str)] = &[
     ("'op': 'add', 'args': ['v', 1e999]", "expected a name, a number or a boolean, not 1e999"),
     ("'op': 'add', 'args': ['v', 'm']", "add: the dtypes f64 and i32 differ"),
     ("'op': 'add', 'args': ['v', 'e']", "add: f64[3] and f64[0] do not broadcast"),
-    ("'op': 'constant', 'dtype': 'u8', 'value': [[1], [2, 3]]", "8:63: constant: 'value': this list has 2 items"),
-    ("'op': 'constant', 'dtype': 'u8', 'value': [1, 256]", "8:61: constant: 'value': 256 does not fit u8"),
-    ("'op': 'iota', 'dtype': 'f64', 'shape': [1099511627776, 1099511627776]", "past the limit of 2^56 bytes"),
+    ("'op': 'constant', 'dtype': 'u8', 'value': [[1], [2, 3]]",
+     "8:63: constant: 'value': this list has 2 items"),
+    ("'op': 'constant', 'dtype': 'u8', 'value': [1, 256]",
+     "8:61: constant: 'value': 256 does not fit u8"),
+    ("'op': 'iota', 'dtype': 'f64', 'shape': [1099511627776, 1099511627776]",
+     "past the limit of 2^56 bytes"),
     ("'op': 'reshape', 'args': ['m'], 'shape': [-1, 4]", "reshape: no one extent in place of -1"),
-    ("'op': 'slice', 'args': ['v'], 'start': [0], 'stop': [9]", "slice: stop 9 is out of range for axis 0 of f64[3]"),
-    ("'op': 'slice', 'args': ['v'], 'start': [0], 'stop': [1], 'step': [0]", "each step must be at least 1"),
-    ("'op': 'update_slice', 'args': ['v', 'v'], 'start': [0], 'step': [9223372036854775807]", "f64[3] does not fit in f64[3]"),
-    ("'op': 'pad', 'args': ['e'], 'widths': [[1, 1]], 'mode': 'wrap'", "pad: axis 0 of f64[0] is empty"),
+    ("'op': 'slice', 'args': ['v'], 'start': [0], 'stop': [9]",
+     "slice: stop 9 is out of range for axis 0 of f64[3]"),
+    ("'op': 'slice', 'args': ['v'], 'start': [0], 'stop': [1], 'step': [0]",
+     "each step must be at least 1"),
+    ("'op': 'update_slice', 'args': ['v', 'v'], 'start': [0], 'step': [9223372036854775807]",
+     "f64[3] does not fit in f64[3]"),
+    ("'op': 'pad', 'args': ['e'], 'widths': [[1, 1]], 'mode': 'wrap'",
+     "pad: axis 0 of f64[0] is empty"),
     ("'op': 'pad', 'args': ['v'], 'widths': [[-1, 1]]", "must not be negative"),
     ("'op': 'mean', 'args': ['m'], 'axes': []", "mean: takes floats, not i32"),
     ("'op': 'sum', 'args': ['m'], 'axes': [1, -1]", "name a dimension of i32[2, 3] twice"),
     ("'op': 'argmax', 'args': ['e'], 'axis': 0", "argmax: axis 0 of f64[0] is empty"),
-    ("'op': 'einsum', 'args': ['m', 'm'], 'spec': 'ik,kj->ij'", "einsum: index 'k' has the extents 3 and 2"),
+    ("'op': 'einsum', 'args': ['m', 'm'], 'spec': 'ik,kj->ij'",
+     "einsum: index 'k' has the extents 3 and 2"),
     ("'op': 'einsum', 'args': ['m'], 'spec': 'ii->'", "takes a diagonal of i32[2, 3]"),
     ("'op': 'einsum', 'args': ['m'], 'spec': 'ij'", "has no '->'"),
     ("'op': 'take', 'args': ['v', 'v'], 'axis': 0", "take: an index must be an integer, not f64"),
-    ("'op': 'dynamic_slice', 'args': ['v', 0], 'sizes': [4]", "a window of [4] does not fit in f64[3]"),
-    ("'op': 'shard', 'args': ['m'], 'sharding': ['x', ['y', 'x']]", "8:69: shard: mesh axis 'x' appears twice"),
-    ("'op': 'shard', 'args': ['m'], 'sharding': ['X']", "unknown mesh axis 'X'\nhelp: did you mean 'x'?"),
+    ("'op': 'dynamic_slice', 'args': ['v', 0], 'sizes': [4]",
+     "a window of [4] does not fit in f64[3]"),
+    ("'op': 'shard', 'args': ['m'], 'sharding': ['x', ['y', 'x']]",
+     "8:69: shard: mesh axis 'x' appears twice"),
+    ("'op': 'shard', 'args': ['m'], 'sharding': ['X']",
+     "unknown mesh axis 'X'\nhelp: did you mean 'x'?"),
     ("'op': 'psum', 'args': ['v'], 'mesh_axes': ['x']", "psum: is valid only inside shard_map"),
-    ("'op': 'halo_exchange', 'args': ['h'], 'sharding': ['x'], 'extents': [501], 'periodic': [true]", "does not fit three times"),
-    ("'op': 'repeat', 'args': ['v'], 'count': 2, 'body': {'params': ['a'], 'nodes': [], 'results': ['a']}", "repeat: the body has 1 params, not 2"),
-    ("'op': 'repeat', 'args': ['v'], 'count': 2, 'body': {'params': ['i', 'a'], 'nodes': [], 'results': ['m']}", "8:21: repeat: state 0 enters"),
-    ("'op': 'vmap', 'args': ['v'], 'body': {'params': ['a'], 'nodes': [{'name': 'b', 'op': 'not', 'args': ['a']}], 'results': ['b']}", "8:100: not: takes bool"),
-    ("'op': 'vmap', 'args': ['v', 'm'], 'body': {'params': ['a', 'b'], 'nodes': [], 'results': ['a']}", "vmap: the batch sizes 3 and 2 differ"),
-    ("'op': 'jvp', 'args': ['v', 'v'], 'body': {'params': ['a'], 'nodes': [], 'results': ['a']}", "jvp: has 1 names for 2 results"),
-    ("'op': 'vjp', 'args': ['v', 'v', 'v'], 'body': {'params': ['a'], 'nodes': [], 'results': ['a']}", "vjp: takes 1 values and 1 cotangents, not 3"),
-    ("'op': 'shard_map', 'args': ['v'], 'in_specs': [['x']], 'out_specs': [[]], 'body': {'params': ['a'], 'nodes': [], 'results': ['a']}", "does not divide into 2 equal blocks"),
+    ("'op': 'halo_exchange', 'args': ['h'], 'sharding': ['x'], 'extents': [501], 'periodic': \
+      [true]",
+     "does not fit three times"),
+    ("'op': 'repeat', 'args': ['v'], 'count': 2, 'body': {'params': ['a'], 'nodes': [], \
+      'results': ['a']}",
+     "repeat: the body has 1 params, not 2"),
+    ("'op': 'repeat', 'args': ['v'], 'count': 2, 'body': {'params': ['i', 'a'], 'nodes': [], \
+      'results': ['m']}",
+     "8:21: repeat: state 0 enters"),
+    ("'op': 'vmap', 'args': ['v'], 'body': {'params': ['a'], 'nodes': [{'name': 'b', 'op': \
+      'not', 'args': ['a']}], 'results': ['b']}",
+     "8:100: not: takes bool"),
+    ("'op': 'vmap', 'args': ['v', 'm'], 'body': {'params': ['a', 'b'], 'nodes': [], 'results': \
+      ['a']}",
+     "vmap: the batch sizes 3 and 2 differ"),
+    ("'op': 'jvp', 'args': ['v', 'v'], 'body': {'params': ['a'], 'nodes': [], 'results': ['a']}",
+     "jvp: has 1 names for 2 results"),
+    ("'op': 'vjp', 'args': ['v', 'v', 'v'], 'body': {'params': ['a'], 'nodes': [], 'results': \
+      ['a']}",
+     "vjp: takes 1 values and 1 cotangents, not 3"),
+    ("'op': 'shard_map', 'args': ['v'], 'in_specs': [['x']], 'out_specs': [[]], 'body': \
+      {'params': ['a'], 'nodes': [], 'results': ['a']}",
+     "does not divide into 2 equal blocks"),
 ];
 
 fn refusal(bytes: impl AsRef<[u8]>) -> String {
@@ -98,7 +124,8 @@ fn a_wrong_file_is_refused_with_its_cause() {
 }
 
 fn nested(depth: usize) -> String {
-    let opening = "'op': 'repeat', 'args': ['v'], 'count': 1, 'body': {'params': ['i', 'v'], 'nodes': [{'name': 'r', ";
+    let opening = "'op': 'repeat', 'args': ['v'], 'count': 1, \
+                   'body': {'params': ['i', 'v'], 'nodes': [{'name': 'r', ";
     with_node(&format!(
         "{}'op': 'neg', 'args': ['v']{}",
         opening.repeat(depth),

@@ -8,7 +8,8 @@ use irc_ir::{Op, interpret};
 
 #[rustfmt::skip]
 pub const CASES: &[(&str, &str)] = &[
-    ("'op': 'constant', 'dtype': 'float32', 'value': [-0, -0.0], 'shape': [2.0, 2]", "f32[2, 2] -0.0 -0.0 -0.0 -0.0"),
+    ("'op': 'constant', 'dtype': 'float32', 'value': [-0, -0.0], 'shape': [2.0, 2]",
+     "f32[2, 2] -0.0 -0.0 -0.0 -0.0"),
     ("'op': 'constant', 'dtype': 'i64', 'value': 9007199254740993.0", "i64[] 9007199254740993"),
     ("'op': 'iota', 'dtype': 'u8', 'shape': [2, 2], 'axis': -1", "u8[2, 2] 0 1 0 1"),
     ("'op': 'sub', 'args': [10, 'm']", "i32[2, 3] 9 8 7 6 5 4"),
@@ -17,20 +18,31 @@ pub const CASES: &[(&str, &str)] = &[
     ("'op': 'reshape', 'args': ['m'], 'shape': [-1, 2]", "i32[3, 2] 1 2 3 4 5 6"),
     ("'op': 'transpose', 'args': ['m'], 'axes': [-1, 0]", "i32[3, 2] 1 4 2 5 3 6"),
     ("'op': 'reverse', 'args': ['m'], 'axes': [1]", "i32[2, 3] 3 2 1 6 5 4"),
-    ("'op': 'slice', 'args': ['m'], 'start': [-1, null], 'stop': [null, 3], 'step': [9223372036854775807, 2]", "i32[1, 2] 4 6"),
+    ("'op': 'slice', 'args': ['m'], 'start': [-1, null], 'stop': [null, 3], 'step': \
+      [9223372036854775807, 2]",
+     "i32[1, 2] 4 6"),
     ("'op': 'slice', 'args': ['m'], 'start': [2], 'stop': [1]", "i32[0, 3] "),
     ("'op': 'update_slice', 'args': ['v', 'e'], 'start': [3]", "f64[3] 1.0 2.0 4.0"),
     ("'op': 'concat', 'args': ['v', 'e', 'v'], 'axis': -1", "f64[6] 1.0 2.0 4.0 1.0 2.0 4.0"),
-    ("'op': 'roll', 'args': ['m'], 'shift': [1, -9223372036854775808], 'axis': [0, 1]", "i32[2, 3] 6 4 5 3 1 2"),
+    ("'op': 'roll', 'args': ['m'], 'shift': [1, -9223372036854775808], 'axis': [0, 1]",
+     "i32[2, 3] 6 4 5 3 1 2"),
     ("'op': 'pad', 'args': ['v'], 'widths': [[1, 0]], 'value': '-inf'", "f64[4] -inf 1.0 2.0 4.0"),
-    ("'op': 'pad', 'args': ['v'], 'widths': [[2, 1]], 'mode': 'edge'", "f64[6] 1.0 1.0 1.0 2.0 4.0 4.0"),
-    ("'op': 'pad', 'args': ['v'], 'widths': [[4, 0]], 'mode': 'wrap'", "f64[7] 4.0 1.0 2.0 4.0 1.0 2.0 4.0"),
-    ("'op': 'pad', 'args': ['v'], 'widths': [[2, 1]], 'mode': 'reflect'", "f64[6] 4.0 2.0 1.0 2.0 4.0 2.0"),
-    ("'op': 'pad', 'args': ['v'], 'widths': [[3, 0]], 'mode': 'reflect'", "f64[6] 2.0 4.0 2.0 1.0 2.0 4.0"),
-    ("'op': 'pad', 'args': ['v'], 'widths': [[3, 1]], 'mode': 'symmetric'", "f64[7] 4.0 2.0 1.0 1.0 2.0 4.0 4.0"),
-    ("'op': 'pad', 'args': ['v'], 'widths': [[0, 4]], 'mode': 'symmetric'", "f64[7] 1.0 2.0 4.0 4.0 2.0 1.0 1.0"),
-    ("'op': 'pad', 'args': ['v'], 'widths': [[2, 2]], 'mode': 'linear_ramp', 'value': 8", "f64[7] 8.0 4.5 1.0 2.0 4.0 6.0 8.0"),
-    ("'op': 'pad', 'args': ['m'], 'widths': [[0, 0], [2, 0]], 'mode': 'linear_ramp', 'value': -2", "i32[2, 5] -2 -1 1 2 3 -2 1 4 5 6"),
+    ("'op': 'pad', 'args': ['v'], 'widths': [[2, 1]], 'mode': 'edge'",
+     "f64[6] 1.0 1.0 1.0 2.0 4.0 4.0"),
+    ("'op': 'pad', 'args': ['v'], 'widths': [[4, 0]], 'mode': 'wrap'",
+     "f64[7] 4.0 1.0 2.0 4.0 1.0 2.0 4.0"),
+    ("'op': 'pad', 'args': ['v'], 'widths': [[2, 1]], 'mode': 'reflect'",
+     "f64[6] 4.0 2.0 1.0 2.0 4.0 2.0"),
+    ("'op': 'pad', 'args': ['v'], 'widths': [[3, 0]], 'mode': 'reflect'",
+     "f64[6] 2.0 4.0 2.0 1.0 2.0 4.0"),
+    ("'op': 'pad', 'args': ['v'], 'widths': [[3, 1]], 'mode': 'symmetric'",
+     "f64[7] 4.0 2.0 1.0 1.0 2.0 4.0 4.0"),
+    ("'op': 'pad', 'args': ['v'], 'widths': [[0, 4]], 'mode': 'symmetric'",
+     "f64[7] 1.0 2.0 4.0 4.0 2.0 1.0 1.0"),
+    ("'op': 'pad', 'args': ['v'], 'widths': [[2, 2]], 'mode': 'linear_ramp', 'value': 8",
+     "f64[7] 8.0 4.5 1.0 2.0 4.0 6.0 8.0"),
+    ("'op': 'pad', 'args': ['m'], 'widths': [[0, 0], [2, 0]], 'mode': 'linear_ramp', 'value': -2",
+     "i32[2, 5] -2 -1 1 2 3 -2 1 4 5 6"),
     ("'op': 'prod', 'args': ['m'], 'axes': [-1], 'keepdims': true", "i32[2, 1] 6 120"),
     ("'op': 'sum', 'args': ['v'], 'axes': []", "f64[3] 1.0 2.0 4.0"),
     ("'op': 'sum', 'args': ['h']", "f16[] 3000.0"),
@@ -50,13 +62,29 @@ pub const CASES: &[(&str, &str)] = &[
     ("'op': 'scatter_add', 'args': ['v', 'm', 10], 'axis': 0", "f64[3] 1.0 12.0 14.0"),
     ("'op': 'dynamic_slice', 'args': ['m', -1, 'k'], 'sizes': [1, 2]", "i32[1, 2] 2 3"),
     ("'op': 'dynamic_update_slice', 'args': ['v', 'e', 'k']", "f64[3] 1.0 2.0 4.0"),
-    ("'op': 'repeat', 'args': ['v'], 'count': 'k', 'body': {'params': ['i', 'm'], 'nodes': [{'name': 's', 'op': 'add', 'args': ['m', 'v']}], 'results': ['s']}", "f64[3] 22.0 44.0 88.0"),
-    ("'op': 'while', 'args': ['k'], 'cond': {'params': ['a'], 'nodes': [{'name': 'c', 'op': 'lt', 'args': ['a', 99]}], 'results': ['c']}, 'body': {'params': ['a'], 'nodes': [{'name': 'b', 'op': 'add', 'args': ['a', 'k']}], 'results': ['b']}", "i32[] 105"),
-    ("'op': 'if', 'args': [false], 'then': {'params': [], 'nodes': [], 'results': ['v']}, 'else': {'params': [], 'nodes': [{'name': 'w', 'op': 'neg', 'args': ['v']}], 'results': ['w']}", "f64[3] -1.0 -2.0 -4.0"),
-    ("'op': 'random', 'args': ['k'], 'dtype': 'f64', 'shape': [2, 2], 'seed': 1099511627779, 'distribution': 'uniform'", "f64[2, 2] 0.08687666426713925 0.3059836809405445 0.3331562752137214 0.9510316671280776"),
-    ("'op': 'random', 'args': ['k'], 'dtype': 'f32', 'shape': [2, 2], 'seed': 1099511627779, 'distribution': 'uniform'", "f32[2, 2] 0.77394104 0.94336545 0.83323 0.21073592"),
-    ("'op': 'random', 'args': ['k'], 'dtype': 'f16', 'shape': [2, 2], 'seed': 1099511627779, 'distribution': 'uniform'", "f16[2, 2] 0.001953125 0.40039063 0.56347656 0.79296875"),
-    ("'op': 'random', 'args': ['k'], 'dtype': 'bf16', 'shape': [2, 2], 'seed': 1099511627779, 'distribution': 'uniform'", "bf16[2, 2] 0.6328125 0.546875 0.453125 0.0390625"),
+    ("'op': 'repeat', 'args': ['v'], 'count': 'k', 'body': {'params': ['i', 'm'], 'nodes': \
+      [{'name': 's', 'op': 'add', 'args': ['m', 'v']}], 'results': ['s']}",
+     "f64[3] 22.0 44.0 88.0"),
+    ("'op': 'while', 'args': ['k'], 'cond': {'params': ['a'], 'nodes': [{'name': 'c', 'op': \
+      'lt', 'args': ['a', 99]}], 'results': ['c']}, 'body': {'params': ['a'], 'nodes': [{'name': \
+      'b', 'op': 'add', 'args': ['a', 'k']}], 'results': ['b']}",
+     "i32[] 105"),
+    ("'op': 'if', 'args': [false], 'then': {'params': [], 'nodes': [], 'results': ['v']}, \
+      'else': {'params': [], 'nodes': [{'name': 'w', 'op': 'neg', 'args': ['v']}], 'results': \
+      ['w']}",
+     "f64[3] -1.0 -2.0 -4.0"),
+    ("'op': 'random', 'args': ['k'], 'dtype': 'f64', 'shape': [2, 2], 'seed': 1099511627779, \
+      'distribution': 'uniform'",
+     "f64[2, 2] 0.08687666426713925 0.3059836809405445 0.3331562752137214 0.9510316671280776"),
+    ("'op': 'random', 'args': ['k'], 'dtype': 'f32', 'shape': [2, 2], 'seed': 1099511627779, \
+      'distribution': 'uniform'",
+     "f32[2, 2] 0.77394104 0.94336545 0.83323 0.21073592"),
+    ("'op': 'random', 'args': ['k'], 'dtype': 'f16', 'shape': [2, 2], 'seed': 1099511627779, \
+      'distribution': 'uniform'",
+     "f16[2, 2] 0.001953125 0.40039063 0.56347656 0.79296875"),
+    ("'op': 'random', 'args': ['k'], 'dtype': 'bf16', 'shape': [2, 2], 'seed': 1099511627779, \
+      'distribution': 'uniform'",
+     "bf16[2, 2] 0.6328125 0.546875 0.453125 0.0390625"),
 ];
 
 fn result(text: &str) -> String {

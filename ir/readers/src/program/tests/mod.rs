@@ -32,12 +32,14 @@ fn load(bytes: &[u8]) -> Result<Module> {
 /// become double.
 fn with_node(members: &str) -> String {
     let text = format!(
-        "{{'version': 1, 'mesh': {{'axes': ['x', 'y'], 'shape': [2, 3]}}, 'outputs': ['r'], 'nodes': [
+        "{{'version': 1, 'mesh': {{'axes': ['x', 'y'], 'shape': [2, 3]}}, \
+'outputs': ['r'], 'nodes': [
 {{'name': 'v', 'op': 'constant', 'dtype': 'f64', 'value': [1, 2, 4]}},
 {{'name': 'm', 'op': 'constant', 'dtype': 'i32', 'value': [[1, 2, 3], [4, 5, 6]]}},
 {{'name': 'n', 'op': 'constant', 'dtype': 'f32', 'value': [3, 'nan', '-inf', 'nan']}},
 {{'name': 'h', 'op': 'constant', 'dtype': 'f16', 'value': 1, 'shape': [3000]}},
-{{'name': 'k', 'op': 'sum', 'args': ['m']}}, {{'name': 'e', 'op': 'iota', 'dtype': 'f64', 'shape': [0]}},
+{{'name': 'k', 'op': 'sum', 'args': ['m']}}, \
+{{'name': 'e', 'op': 'iota', 'dtype': 'f64', 'shape': [0]}},
 {{'name': 'u', 'op': 'constant', 'dtype': 'u64', 'value': [18446744073709551615, 1]}},
 {{'name': 'r', {members}}}]}}"
     );

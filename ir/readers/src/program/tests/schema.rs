@@ -89,7 +89,12 @@ fn object(keys: &[(&str, impl AsRef<str>)]) -> Value {
         .filter(|(_, ty)| is_required(ty.as_ref()))
         .map(|(key, _)| key)
         .collect_vec();
-    json!({"type": "object", "properties": properties, "required": required, "additionalProperties": false})
+    json!({
+        "type": "object",
+        "properties": properties,
+        "required": required,
+        "additionalProperties": false,
+    })
 }
 
 fn node() -> Value {
@@ -97,10 +102,16 @@ fn node() -> Value {
     let rules = families.into_iter().map(|(keys, family)| {
         let mut rule = object(&keys);
         rule["properties"]["op"] = true.into();
-        json!({"if": {"properties": {"op": {"enum": family.map(|(name, _)| name).collect_vec()}}}, "then": rule})
+        let names = family.map(|(name, _)| name).collect_vec();
+        json!({"if": {"properties": {"op": {"enum": names}}}, "then": rule})
     });
     let names = ops().map(|(name, _)| name).collect_vec();
-    json!({"type": "object", "required": ["op"], "properties": {"op": {"enum": names}}, "allOf": rules.collect_vec()})
+    json!({
+        "type": "object",
+        "required": ["op"],
+        "properties": {"op": {"enum": names}},
+        "allOf": rules.collect_vec(),
+    })
 }
 
 fn schema() -> Value {
@@ -127,7 +138,11 @@ fn schema() -> Value {
     root["title"] = "An irc program".into();
     root["$defs"] = json!({
         "node": node(),
-        "body": object(&[("params", "Vec<Name>"), ("nodes", "Vec<Node>"), ("results", "Vec<Name>")]),
+        "body": object(&[
+            ("params", "Vec<Name>"),
+            ("nodes", "Vec<Node>"),
+            ("results", "Vec<Name>"),
+        ]),
         "dtype": {"enum": DType::words().collect_vec()},
         "number": {"anyOf": [{"type": ["number", "boolean"]}, {"enum": ["nan", "inf", "-inf"]}]},
         "nested": {"anyOf": [link("number"), {"type": "array", "items": link("nested")}]},

@@ -184,7 +184,8 @@ impl<'a> Groups<'a> {
         let axes = common_axes(mesh, &ranks);
         ensure!(
             axes.is_some() || ranks[0].len() <= MAX_IRREGULAR_GROUP,
-            Unsupported: "a replica group that is not whole mesh axes is past the limit of {MAX_IRREGULAR_GROUP} devices"
+            Unsupported: "a replica group that is not whole mesh axes is past the limit \
+                          of {MAX_IRREGULAR_GROUP} devices"
         );
         Ok(Self { site, ranks, axes })
     }

@@ -63,7 +63,9 @@ impl Terms {
                         .map(|(a, b)| self.apply(ScalarOp::Select, &[operands[0], a, b]))
                         .collect()
                 }
-                _ => bail!(Unsupported: "the body may hold only elementwise ops and branches, on scalars"),
+                _ => bail!(
+                    Unsupported: "the body may hold only elementwise ops and branches, on scalars"
+                ),
             })
         })
     }

@@ -40,7 +40,10 @@ impl<'a> Operand<'a> for f64 {
 }
 
 macro_rules! functions {
-    (unary: $($unary:ident = $unary_op:ident),+; binary: $($binary:ident = $binary_op:ident),+;) => {
+    (
+        unary: $($unary:ident = $unary_op:ident),+;
+        binary: $($binary:ident = $binary_op:ident),+;
+    ) => {
         $(pub fn $unary(self) -> Self {
             self.map(ScalarOp::$unary_op, &[self.value])
         })+
@@ -85,8 +88,8 @@ impl<'a> Expr<'a> {
     }
 
     functions! {
-        unary: abs = Abs, sign = Sign, sqrt = Sqrt, exp = Exp, expm1 = Expm1, log = Log, log1p = Log1p, sin = Sin,
-            tan = Tan, erf = Erf, floor = Floor, round = Round;
+        unary: abs = Abs, sign = Sign, sqrt = Sqrt, exp = Exp, expm1 = Expm1, log = Log,
+            log1p = Log1p, sin = Sin, tan = Tan, erf = Erf, floor = Floor, round = Round;
         binary: min = Min, pow = Pow, atan2 = Atan2, less = Lt, greater = Gt, equals = Eq;
     }
 

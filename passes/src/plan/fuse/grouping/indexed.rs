@@ -5,7 +5,7 @@ use irc_ir::{MeshAxis, NodeId, Partition};
 use itertools::izip;
 
 use super::{Grouping, Kind};
-use crate::sharding::is_served;
+use crate::sharding::is_owner_masked;
 
 impl Grouping<'_> {
     pub(super) fn place_scatter(&mut self, id: NodeId, scatter: &Scatter) {
@@ -39,7 +39,7 @@ impl Grouping<'_> {
     pub(super) fn is_owner_masked(&self, id: NodeId, gather: &Gather) -> bool {
         let node = self.graph.node(id);
         let owners = self.mesh.blocks(&self.indexed_axes(id, gather));
-        is_served(self.graph.ty(node.operands[0]), &node.types[0], owners)
+        is_owner_masked(self.graph.ty(node.operands[0]), &node.types[0], owners)
     }
 
     pub(super) fn place_owner_masked(&mut self, id: NodeId, gather: &Gather) {

@@ -37,7 +37,7 @@ const END: GroupId = GroupId(0);
 
 pub(super) enum Group {
     End,
-    /// A dense constant, a reshape or control flow: not a kernel.
+    /// A dense constant, a reshape, a call or control flow: not a kernel.
     Node(NodeId),
     Kernel(Fusion),
 }
