@@ -4,22 +4,15 @@
 //! ```
 //! use irc::prelude::*;
 //!
-//! fn laplacian(u: Array) -> Array {
-//!     u.roll(1, 0) + u.roll(-1, 0) + u.roll(1, 1) + u.roll(-1, 1) - 4.0 * u
-//! }
+//! let compiler = Compiler::builder().mesh([("x", 2)]).build()?;
+//! let u = compiler.array(&[1.0, 4.0, 9.0, 16.0], ["x"])?;
 //!
-//! let compiler = Compiler::builder().mesh([("x", 2), ("y", 2)]).build()?;
-//! let u = compiler.array_from_fn([64, 64], ["x", "y"], |[i, j]| f64::from(i == 32 && j == 32))?;
-//!
-//! let advance = compiler.jit(|(u, dt): (Array, Array)| repeat(100, u, |u| u + dt * laplacian(u)));
-//! let u = advance.call((&u, 0.1))?; // Traces and compiles.
-//! let u = advance.call((u, 0.2))?; // Cached; `u` is given up, so its memory is reused.
-//!
-//! assert!((u.to_ndarray::<f64>()?.sum() - 1.0).abs() < 1e-12);
+//! let differences = compiler.jit(|u: Array| u.slice(s![1..]) - u.slice(s![..-1]));
+//! assert_eq!(differences.call(&u)?.to_vec::<f64>()?, [3.0, 5.0, 7.0]);
 //! # Ok::<(), irc::Error>(())
 //! ```
 //!
-//! The same source runs in one process, under `mpirun -n 4`, and on GPUs.
+//! The same source runs in one process, under `mpirun -n 2`, and on GPUs.
 //!
 //! | To | See |
 //! | --- | --- |
@@ -31,7 +24,8 @@
 //! | Use several meshes | [`Compiler::with_mesh`], [`Compiler::local`], [`Compiler::transfer`] |
 //! | Work block by block | [`shard_map`], [`Grid`] |
 //! | Log from them, or call other code | [`Callback`] |
-//! | Show, save and load functions | [`Program`] |
+//! | Show, save and load functions | [`Program`], [`CompilerBuilder::save_executable`] |
+//! | Handle failures | [`Error`], [`ErrorKind`], [`Warning`] |
 
 #![warn(missing_docs)]
 

@@ -25,7 +25,7 @@ use crate::{ArrayType, Compiler, DType, DeviceArray, Result, Sharding};
 /// let rows = line.transfer(&blocks, ["z"])?;
 /// assert_eq!(rows.shard_ranges(1)?, [2..4, 0..6]);
 ///
-/// let largest = line.local(1)?.jit(Array::max).call(rows.local_shard(1)?)?;
+/// let largest = line.local(1)?.jit(Array::reduce_max).call(rows.local_shard(1)?)?;
 /// assert_eq!(largest.to_scalar::<f64>()?, 15.0);
 /// # Ok::<(), irc::Error>(())
 /// ```

@@ -35,14 +35,25 @@ fn host_has(feature: &str) -> Option<bool> {
         ($($name:tt)*) => {
             match feature {
                 $($name => Some(is_x86_feature_detected!($name)),)*
-                "bmi" => Some(is_x86_feature_detected!("bmi1")),
-                "fma4" => Some(__cpuid(0x8000_0001).ecx >> 16 & 1 == 1),
-                "xop" => Some(__cpuid(0x8000_0001).ecx >> 11 & 1 == 1),
-                "avx10.1" | "avx10.2" => Some(is_x86_feature_detected!("avx512fp16") && avx10_version() >= feature.as_bytes()[6] - b'0'),
-                "egpr" | "ndd" | "nf" | "ccmp" | "cf" | "ppx" | "push2pop2" | "zu" => Some(extended_leaf() >> 21 & 1 == 1),
-                _ => None,
+                other => unknown_to_std(other),
             }
         };
+    }
+    fn unknown_to_std(feature: &str) -> Option<bool> {
+        let amd_leaf = || __cpuid(0x8000_0001).ecx;
+        let has_avx10 =
+            |version| is_x86_feature_detected!("avx512fp16") && avx10_version() >= version;
+        Some(match feature {
+            "bmi" => is_x86_feature_detected!("bmi1"),
+            "fma4" => amd_leaf() >> 16 & 1 == 1,
+            "xop" => amd_leaf() >> 11 & 1 == 1,
+            "avx10.1" => has_avx10(1),
+            "avx10.2" => has_avx10(2),
+            "egpr" | "ndd" | "nf" | "ccmp" | "cf" | "ppx" | "push2pop2" | "zu" => {
+                extended_leaf() >> 21 & 1 == 1
+            }
+            _ => return None,
+        })
     }
     fn extended_leaf() -> u32 {
         if __cpuid(0).eax >= 7 {
@@ -60,10 +71,11 @@ fn host_has(feature: &str) -> Option<bool> {
     }
 
     detect! {
-        "sse3" "ssse3" "sse4.1" "sse4.2" "sse4a" "popcnt" "lzcnt" "movbe" "bmi2" "tbm" "adx" "f16c" "fma" "gfni"
-        "avx" "avx2" "avxvnni" "avxvnniint8" "avxvnniint16" "avxifma" "avxneconvert"
-        "avx512f" "avx512cd" "avx512bw" "avx512dq" "avx512vl" "avx512ifma" "avx512vbmi" "avx512vbmi2" "avx512vnni"
-        "avx512bitalg" "avx512vpopcntdq" "avx512bf16" "avx512fp16"
+        "sse3" "ssse3" "sse4.1" "sse4.2" "sse4a" "popcnt" "lzcnt" "movbe" "bmi2" "tbm" "adx"
+        "f16c" "fma" "gfni" "avx" "avx2" "avxvnni" "avxvnniint8" "avxvnniint16" "avxifma"
+        "avxneconvert" "avx512f" "avx512cd" "avx512bw" "avx512dq" "avx512vl" "avx512ifma"
+        "avx512vbmi" "avx512vbmi2" "avx512vnni" "avx512bitalg" "avx512vpopcntdq"
+        "avx512bf16" "avx512fp16"
     }
 }
 

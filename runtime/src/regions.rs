@@ -132,14 +132,14 @@ pub(crate) fn byte_count(region: &IndexBox, dtype: DType) -> usize {
 
 /// Cuts `region` into boxes of at most [`CHUNK_BYTES`] that follow one another in row-major order.
 pub(crate) fn chunks(region: &IndexBox, dtype: DType) -> impl Iterator<Item = IndexBox> + use<> {
-    let (region, mut steps) = (region.clone(), region.shape());
+    let mut steps = region.shape();
     let mut room = (CHUNK_BYTES / dtype.size()) as i64;
     for step in steps.iter_mut().rev() {
         let extent = (*step).max(1);
         *step = extent.min(room);
         room = (room / extent).max(1);
     }
-    tiles(region, steps)
+    tiles(region.clone(), steps)
 }
 
 /// Cuts `region` into boxes of shape `steps`, or less at the high ends.

@@ -2,7 +2,7 @@
 
 use irc_ir::schedule::{Action, Block, Count, Exchange, Schedule, Step};
 use irc_ir::{Mesh, Rank};
-use itertools::Itertools;
+use itertools::{Itertools, izip};
 
 /// Up to this many devices, each is looked at.
 const FEW_DEVICES: usize = 64;
@@ -40,14 +40,11 @@ fn visit_block<'a>(
         let (trips, round) = match &step.action {
             Action::Repeat { count, rounds, .. } => {
                 let round = rounds.as_ref().map_or(1, |rounds| rounds.depth);
-                (
-                    if let Count::Fixed(count) = count {
-                        (*count).max(0)
-                    } else {
-                        round
-                    } as u64,
-                    round as u64,
-                )
+                let trips = match *count {
+                    Count::Fixed(count) => count.max(0),
+                    Count::Array(_) => round,
+                };
+                (trips as u64, round as u64)
             }
             _ => (1, 1),
         };
@@ -127,27 +124,23 @@ impl Cost {
     pub fn of(schedule: &Schedule) -> Self {
         let mut cost = Self::default();
         for Visit { step, times, .. } in visits(schedule) {
-            let (total, each) = match &step.action {
-                Action::Exchange(exchange) => (
-                    &mut cost.traffic,
-                    Received::in_exchange(schedule, exchange).bytes,
-                ),
-                Action::Launch(launch) => {
-                    let extents = launch
-                        .domain
-                        .largest(&schedule.mesh)
-                        .into_iter()
-                        .zip(launch.region.shape());
-                    (
-                        &mut cost.points,
-                        extents
-                            .map(|(shard, region)| shard.min(region) as u64)
-                            .product(),
-                    )
-                }
-                _ => continue,
+            let add = |total: &mut u64, each: u64| {
+                *total = total.saturating_add(each.saturating_mul(times))
             };
-            *total = total.saturating_add(each.saturating_mul(times));
+            match &step.action {
+                Action::Exchange(exchange) => {
+                    add(
+                        &mut cost.traffic,
+                        Received::in_exchange(schedule, exchange).bytes,
+                    );
+                }
+                Action::Launch(launch) => {
+                    let shard = launch.domain.largest(&schedule.mesh);
+                    let extents = izip!(shard, launch.region.shape()).map(|(a, b)| a.min(b) as u64);
+                    add(&mut cost.points, extents.product());
+                }
+                _ => {}
+            }
         }
         cost
     }

@@ -14,9 +14,9 @@ use std::hash::Hash;
 
 use irc_ir::op::Transform;
 use irc_ir::schedule::{Schedule, Target};
-use irc_ir::{Error, Graph, Module, Op, Rank, Result};
+use irc_ir::{Graph, Module, Op, Rank, Result};
 use irc_passes::{Options, Warning};
-use irc_runtime::comm::{Communicator, gather, share};
+use irc_runtime::comm::{Communicator, gather, insist_on_same, share};
 use irc_runtime::{Code, Compiled, Runtime};
 use xxhash_rust::xxh3::Xxh3;
 
@@ -135,13 +135,13 @@ impl Driver {
         warnings: &mut Vec<Warning>,
     ) -> Result<Compiled> {
         if world.is_some() {
-            let keys = gather(world, self.program_key(module, target).0);
-            if let Some(rank) = keys.iter().position(|&key| key != keys[0]) {
-                return Err(Error::new(format!(
-                    "ranks 0 and {rank} were given different programs or options"
-                ))
-                .with_help("every rank must compile the same program, for the same mesh"));
-            }
+            let help = "every rank must compile the same program, for the same mesh";
+            insist_on_same(
+                world,
+                "programs or options",
+                self.program_key(module, target),
+            )
+            .map_err(|error| error.with_help(help))?;
         }
         let artifact = share(world, Rank(0), || {
             let generator = self.generator(target)?;
@@ -182,17 +182,11 @@ impl Driver {
     }
 
     fn generator(&self, target: Target) -> Result<Generator> {
-        Ok(match target {
-            Target::Cpu => Generator::Cpu(
-                self.cpu
-                    .as_deref()
-                    .map_or_else(|| Ok(CpuOptions::host()), CpuOptions::named)?,
-            ),
-            Target::Cuda => Generator::Cuda(
-                self.arch
-                    .as_deref()
-                    .map_or_else(|| Ok(CudaOptions::default()), CudaOptions::named)?,
-            ),
+        Ok(match (target, &self.cpu, &self.arch) {
+            (Target::Cpu, Some(name), _) => Generator::Cpu(CpuOptions::named(name)?),
+            (Target::Cpu, None, _) => Generator::Cpu(CpuOptions::host()),
+            (Target::Cuda, _, Some(name)) => Generator::Cuda(CudaOptions::named(name)?),
+            (Target::Cuda, _, None) => Generator::Cuda(CudaOptions::default()),
         })
     }
 }
@@ -229,8 +223,10 @@ mod tests {
 
     #[test]
     fn only_a_gradient_gets_a_share_of_the_free_memory() {
-        let gradient = r#"{"version": 1, "inputs": [{"name": "u", "dtype": "f64", "shape": [8]}], "outputs": ["du"], "nodes": [
-            {"name": ["v", "du"], "op": "vjp", "args": ["u", "u"], "body": {"params": ["x"], "nodes": [], "results": ["x"]}}]}"#;
+        let gradient = r#"{"version": 1, "outputs": ["du"],
+            "inputs": [{"name": "u", "dtype": "f64", "shape": [8]}],
+            "nodes": [{"name": ["v", "du"], "op": "vjp", "args": ["u", "u"],
+                       "body": {"params": ["x"], "nodes": [], "results": ["x"]}}]}"#;
         let budget = |text: &str, checkpoint_memory| {
             let module = Ast::from_json("p.json", text.as_bytes())
                 .unwrap()

@@ -35,7 +35,9 @@ impl Source {
         cache: Option<DiskCache>,
     ) -> Result<Self> {
         let ready = Precompiled::new(session, &file, options);
-        if let (true, Err(reason)) = (file.is_ircx, &ready) {
+        if file.is_ircx
+            && let Err(reason) = &ready
+        {
             session.note(format_args!("compiling: {}", reason.message()));
         }
         let ready = ready.ok();

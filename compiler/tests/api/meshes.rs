@@ -139,15 +139,15 @@ fn teams_of_ranks_work_apart() {
     let u = pair
         .array_from_fn([6, 4], ["p"], |[i, _]| (i + team) as f64)
         .unwrap();
-    let turn = pair.jit(move |u: Array| repeat(1 + team, u, |u| u.roll(1, 0)).shard(["_", "p"]));
+    let rotate = pair.jit(move |u: Array| repeat(1 + team, u, |u| u.roll(1, 0)).shard(["_", "p"]));
     let expected = Array2::from_shape_fn((6, 4), |(i, _)| ((i + 5 - team) % 6 + team) as f64);
-    let turned = turn.call(u).unwrap();
-    assert_shards_hold(&pair, &turned, &expected);
+    let rotated = rotate.call(u).unwrap();
+    assert_shards_hold(&pair, &rotated, &expected);
     let has_last = pair.local_ranks().contains(&1);
     let scattered = pair
         .scatter(1, has_last.then_some(&expected), ["p"])
         .unwrap();
-    assert_eq!(values(&scattered), values(&turned));
+    assert_eq!(values(&scattered), values(&rotated));
 }
 
 #[test]

@@ -47,8 +47,9 @@ fn a_saved_function_runs_on_another_mesh() {
 
 #[test]
 fn a_program_is_checked_against_its_arguments_and_the_mesh() {
-    let text = r#"{"version": 1, "mesh": {"axes": ["z"], "shape": [2]}, "nodes": [], "outputs": ["u"],
-        "inputs": [{"name": "u", "dtype": "f32", "shape": [2], "sharding": ["z"]}]}"#;
+    let text = r#"{"version": 1, "mesh": {"axes": ["z"], "shape": [2]},
+        "inputs": [{"name": "u", "dtype": "f32", "shape": [2], "sharding": ["z"]}],
+        "nodes": [], "outputs": ["u"]}"#;
     let program = Program::from_json(text).unwrap();
     let f = two_by_two().jit(move |args: Vec<Array>| program.inline(args)[0]);
     let error = |dtypes: &[DType]| {

@@ -61,7 +61,9 @@ pub fn check(cases: impl Fn() -> Vec<(Array, Vec<f64>)> + Send + Sync + 'static)
 
 /// `cases![array => [1, 2], …]` for [`check`].
 macro_rules! cases {
-    ($($array:expr => [$($value:expr),*]),+ $(,)?) => { vec![$(($array, vec![$(f64::from($value)),*])),+] };
+    ($($array:expr => [$($value:expr),*]),+ $(,)?) => {
+        vec![$(($array, vec![$(f64::from($value)),*])),+]
+    };
 }
 
 pub(crate) use cases;

@@ -11,8 +11,10 @@ fn batches() {
         let v = Array::constant(&[1.0, 10.0]);
         let (sums, scaled) = vmap(|(row, k): (Array, Array)| (row.sum(), Some(k * row)))((m, v));
         cases![
-            sums => [3, 12], scaled.unwrap() => [0, 1, 2, 30, 40, 50],
-            vmap_axes([Some(-1), None], |[column, v]: [Array; 2]| (column * v).sum())([m, v]) => [30, 41, 52],
+            sums => [3, 12],
+            scaled.unwrap() => [0, 1, 2, 30, 40, 50],
+            vmap_axes([Some(-1), None], |[column, v]: [Array; 2]| (column * v).sum())([m, v])
+                => [30, 41, 52],
             vmap(vmap(|x: Array| (x * v).sum()))(m) => [0, 11, 22, 33, 44, 55],
         ]
     });
@@ -33,10 +35,20 @@ fn derivatives() {
         });
         let v = Array::constant(&[1.0, 2.0]);
         cases![
-            primals[0] => [12], tangents[0] => [12], tangents[1] => [1], dx => [22], dy => [14], value => [8],
-            slope => [12], grad(grad(grad(cube)))(x) => [6], vmap(grad(cube))(v) => [3, 12],
-            grad(|v| vmap(cube)(v).sum())(v) => [3, 12], jvp(grad(cube), x, one).1 => [12], grad(squares)(v) => [2, 4],
-            grad(|x: Array| x * stop_gradient((x, y)).0)(x) => [2], grad(|x: Array| repeat(3, x, |p| p * x))(x) => [32],
+            primals[0] => [12],
+            tangents[0] => [12],
+            tangents[1] => [1],
+            dx => [22],
+            dy => [14],
+            value => [8],
+            slope => [12],
+            grad(grad(grad(cube)))(x) => [6],
+            vmap(grad(cube))(v) => [3, 12],
+            grad(|v| vmap(cube)(v).sum())(v) => [3, 12],
+            jvp(grad(cube), x, one).1 => [12],
+            grad(squares)(v) => [2, 4],
+            grad(|x: Array| x * stop_gradient((x, y)).0)(x) => [2],
+            grad(|x: Array| repeat(3, x, |p| p * x))(x) => [32],
         ]
     });
 }

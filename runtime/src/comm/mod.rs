@@ -148,11 +148,9 @@ pub fn agree<T>(world: Option<&dyn Communicator>, result: Result<T>) -> Result<T
         return result;
     };
     let mine = result.err();
-    let error: Error =
-        decode(&communicator.broadcast(first, &mine.as_ref().map(encode).unwrap_or_default()));
-    let alike = gather(world, mine.as_ref() == Some(&error))
-        .into_iter()
-        .all(|same| same);
+    let encoded = mine.as_ref().map(encode).unwrap_or_default();
+    let error: Error = decode(&communicator.broadcast(first, &encoded));
+    let alike = !gather(world, mine.as_ref() == Some(&error)).contains(&false);
     Err(if alike {
         error
     } else {

@@ -52,12 +52,7 @@ impl Host {
 impl fmt::Display for Host {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         let name = field("/proc/cpuinfo", "model name").unwrap_or_else(|| "CPU".into());
-        write!(
-            f,
-            "{name}, {} thread{}",
-            self.threads,
-            if self.threads == 1 { "" } else { "s" }
-        )
+        write!(f, "{name}, {}", crate::text::count(self.threads, "thread"))
     }
 }
 
@@ -80,19 +75,13 @@ pub(super) fn available_memory() -> u64 {
 
 /// Cached files count against the limit, but give way; anonymous memory does not.
 fn room_in_control_group() -> Option<u64> {
-    let limit: u64 = read_to_string("/sys/fs/cgroup/memory.max")
-        .ok()?
-        .trim()
-        .parse()
-        .ok()?;
+    let limit = read_to_string("/sys/fs/cgroup/memory.max").ok()?;
+    let limit: u64 = limit.trim().parse().ok()?;
     let statistics = read_to_string("/sys/fs/cgroup/memory.stat").ok()?;
-    Some(
-        limit.saturating_sub(
-            statistics
-                .lines()
-                .find_map(|line| line.strip_prefix("anon ")?.parse().ok())?,
-        ),
-    )
+    let anonymous = statistics
+        .lines()
+        .find_map(|line| line.strip_prefix("anon "))?;
+    Some(limit.saturating_sub(anonymous.parse().ok()?))
 }
 
 /// AMD's serves a few cores, nearly as fast as they compute. Intel's and most others serve one core
@@ -126,13 +115,8 @@ fn cache_share(wanted: &str) -> Option<usize> {
 fn field(path: &str, name: &str) -> Option<String> {
     let text = read_to_string(path).ok()?;
     text.lines().find_map(|line| {
-        Some(
-            line.strip_prefix(name)?
-                .trim_start()
-                .strip_prefix(':')?
-                .trim()
-                .to_owned(),
-        )
+        let value = line.strip_prefix(name)?.trim_start().strip_prefix(':')?;
+        Some(value.trim().to_owned())
     })
 }
 
@@ -140,12 +124,8 @@ fn field(path: &str, name: &str) -> Option<String> {
 fn count_cpus(list: &str) -> Option<usize> {
     let count = |range: &str| {
         let (first, last) = range.split_once('-').unwrap_or((range, range));
-        Some(
-            last.parse::<usize>()
-                .ok()?
-                .checked_sub(first.parse().ok()?)?
-                + 1,
-        )
+        let last: usize = last.parse().ok()?;
+        Some(last.checked_sub(first.parse().ok()?)? + 1)
     };
     list.trim().split(',').map(count).sum()
 }

@@ -1,6 +1,6 @@
 //! Runs one call: cuts its box into blocks that suit the cache, and shares them among the threads.
 
-use irc_ir::schedule::{Kernel, OperandId, Walk};
+use irc_ir::schedule::{Access, Kernel, OperandId, Walk};
 use irc_ir::{IndexBox, Interval, Shape};
 use itertools::{Itertools, MinMaxResult};
 
@@ -61,29 +61,27 @@ pub(super) fn run(function: &Function, words: &[i64], cache_bytes: usize, worker
         for dim in (0..region.len()).rev().filter(|&dim| counts[dim] > 1) {
             let position = rest % counts[dim];
             rest /= counts[dim];
+            let is_row = dim + 1 == region.len();
             narrow(
                 &mut words,
                 dim,
-                piece(region[dim], position, counts[dim], dim + 1 == region.len()),
+                piece(region[dim], position, counts[dim], is_row),
             );
             if bound.contains(&dim) {
-                (part, parts_after) = (part + position * parts_after, parts_after * counts[dim]);
+                part += position * parts_after;
+                parts_after *= counts[dim];
             }
         }
-        for store in kernel
+        let outputs = kernel
             .stores
             .iter()
-            .filter(|store| store.per_row && part > 0)
-        {
-            words[kernel.address_word(store.access.operand)] +=
-                kernel.operands[store.access.operand].offset(&[part]);
+            .filter(|store| store.per_row && part > 0);
+        for operand in outputs.map(|store| store.access.operand) {
+            words[kernel.address_word(operand)] += kernel.operands[operand].offset(&[part]);
         }
-        if function
-            .region(&words)
-            .iter()
-            .enumerate()
-            .all(|(dim, range)| !range.is_empty() || bound.contains(&dim))
-        {
+        // A fold over nothing still stores its initial value.
+        let block = function.region(&words);
+        if (0..block.len()).all(|dim| !block[dim].is_empty() || bound.contains(&dim)) {
             function.call(&words);
         }
     };
@@ -118,7 +116,8 @@ fn part_counts(kernel: &Kernel, dims: &[usize], parts: i64) -> Shape {
             .rfind(|across| parts % across == 0 && kernel.shard[middle] >= 32 * across)
         && kernel.shard[outer] >= parts / across
     {
-        (counts[outer], counts[middle]) = (parts / across, across);
+        counts[outer] = parts / across;
+        counts[middle] = across;
         return counts;
     }
     let longest = dims.iter().copied().max_by_key(|&dim| kernel.shard[dim]);
@@ -148,32 +147,24 @@ fn block_counts(
         }
     };
     // The dimension along which each access finds its next element next in memory.
-    let rows = kernel.accesses().filter(|access| {
-        access.shifts.is_empty()
-            && access
-                .map
-                .iter()
-                .filter(|index| index.dim.is_some())
-                .count()
-                > 1
-    });
-    let rows = rows
-        .filter_map(|access| {
-            Some((
-                access.map.last()?.dim?,
-                kernel.operands[access.operand].dtype.size() as i64,
-            ))
-        })
-        .collect_vec();
+    let row_of = |access: &Access| {
+        let varying = access
+            .map
+            .iter()
+            .filter(|index| index.dim.is_some())
+            .count();
+        let dim = access.map.last()?.dim?;
+        let size = kernel.operands[access.operand].dtype.size() as i64;
+        (access.shifts.is_empty() && varying > 1).then_some((dim, size))
+    };
+    let rows = kernel.accesses().filter_map(row_of).collect_vec();
     if !rows.iter().map(|(dim, _)| dim).all_equal() {
         let is_written = |dim| {
-            kernel.stores.iter().any(|store| {
-                store
-                    .access
-                    .map
-                    .last()
-                    .is_some_and(|index| index.dim == Some(dim))
-            })
+            let mut rows = kernel
+                .stores
+                .iter()
+                .filter_map(|store| store.access.map.last());
+            rows.any(|index| index.dim == Some(dim))
         };
         let side = |dim| {
             if kernel.walk == Walk::Parallel && !is_written(dim) {

@@ -131,13 +131,13 @@ impl Drop for Workers {
 
 impl Board {
     fn serve(&self, index: usize) {
-        let mut served = 0;
+        let mut last_round = 0;
         while !self.is_closing.load(SeqCst) {
             let idle_since = Instant::now();
             let mut joined = None;
             wait_until(|| {
                 let join = |state: u64| {
-                    (state & OPEN != 0 && state / ROUND != served).then_some(state + 1)
+                    (state & OPEN != 0 && state / ROUND != last_round).then_some(state + 1)
                 };
                 joined = self.state.fetch_update(Acquire, Relaxed, join).ok();
                 joined.is_some() || idle_since.elapsed() > VIGIL
@@ -146,7 +146,7 @@ impl Board {
                 thread::park();
                 continue;
             };
-            served = state / ROUND;
+            last_round = state / ROUND;
             // SAFETY: this thread is counted in the round, so the task is set and stays borrowed.
             let task = unsafe { *self.task.get() };
             // The caller would wait for ever for a thread that had died.

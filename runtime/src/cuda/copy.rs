@@ -58,28 +58,21 @@ impl Entry {
     /// With the fewest dimensions and the widest unit.
     fn new(copy: &BoxCopy) -> Self {
         let size = copy.element_size as i64;
-        let mut dims: SmallVec<[Dim; DIMS]> = SmallVec::from_elem(
-            Dim {
-                extent: size,
-                from: 1,
-                to: 1,
-            },
-            1,
-        );
+        let bytes = Dim {
+            extent: size,
+            from: 1,
+            to: 1,
+        };
+        let mut dims: SmallVec<[Dim; DIMS]> = SmallVec::from_elem(bytes, 1);
         for (&extent, from, to) in izip!(&copy.shape, &copy.from.strides, &copy.to.strides).rev() {
             let dim = Dim {
                 extent,
                 from: from * size,
                 to: to * size,
             };
-            let last = dims.len() - 1;
-            if (dim.from, dim.to)
-                == (
-                    dims[last].from * dims[last].extent,
-                    dims[last].to * dims[last].extent,
-                )
-            {
-                dims[last].extent *= extent;
+            let last = dims.last_mut().expect("the bytes of an element come first");
+            if dim.from == last.from * last.extent && dim.to == last.to * last.extent {
+                last.extent *= extent;
             } else if extent > 1 {
                 dims.push(dim);
             }
@@ -89,8 +82,8 @@ impl Entry {
         let strides = dims[1..]
             .iter()
             .fold(0, |bits, dim| bits | dim.from | dim.to);
-        let unit =
-            1 << (strides | dims[0].extent | (from.0 | to.0) as i64 | WIDEST_UNIT).trailing_zeros();
+        let alignment = strides | dims[0].extent | (from.0 | to.0) as i64 | WIDEST_UNIT;
+        let unit = 1 << alignment.trailing_zeros();
         dims[0] = Dim {
             extent: dims[0].extent / unit,
             from: unit,

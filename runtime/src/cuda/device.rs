@@ -70,8 +70,8 @@ pub(crate) struct Cuda {
 }
 
 impl Cuda {
-    /// Takes a GPU for each of the process's `devices` while they last. Under MPI, ranks take them
-    /// in turn on each node.
+    /// Takes a GPU for each of the process's `devices` while they last. Under MPI, the ranks of a
+    /// node take them round-robin.
     pub fn new(config: &Config, devices: usize) -> Result<Self> {
         let driver = Driver::open()?;
         let visible = driver.devices()?;

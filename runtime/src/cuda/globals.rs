@@ -1,4 +1,4 @@
-//! Words that kernels read from a variable of their module, and not from their parameters.
+//! Words that kernels read from a global variable of their module, and not from their parameters.
 //!
 //! A small kernel writes them. Unlike an upload, that needs no host memory to stay alive, so a
 //! graph can hold it. Its one parameter is a table: the position of the first word, and then up to

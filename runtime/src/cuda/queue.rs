@@ -16,8 +16,8 @@ use super::code::Functions;
 use super::ffi::{Graph, Launch, Stream};
 use super::{Grid, globals};
 
-/// A batch goes at the end of a loop's round once it has this many launches, and at any point with
-/// this many.
+/// A batch goes at the end of a loop's iteration once it has this many launches, and at any point
+/// with this many.
 const USUAL_BATCH: usize = 16;
 const LARGEST_BATCH: usize = 256;
 /// A graph of fewer would save nothing.
@@ -154,7 +154,7 @@ impl Queue {
         Ok(&self.stream)
     }
 
-    /// Notes the end of a loop's round. Batches that end there are the likeliest to come again.
+    /// Notes the end of a loop's iteration. Batches that end there are the likeliest to come again.
     pub fn end_iteration(&mut self) -> Result<()> {
         if self.batch.len() >= USUAL_BATCH {
             self.stream().map(drop)

@@ -134,11 +134,9 @@ fn open_member(file: File, member: &str) -> Result<(Header, Data)> {
             .file_names()
             .filter_map(|name| name.strip_suffix(".npy"))
             .collect_vec();
-        return Err(
-            Error::new(format!("it has no member {member:?}, only {members:?}")).with_help(
-                format!("save it by name: numpy.savez(file, {member}=array)"),
-            ),
-        );
+        let message = format!("it has no member {member:?}, only {members:?}");
+        let help = format!("save it by name: numpy.savez(file, {member}=array)");
+        return Err(Error::new(message).with_help(help));
     };
     let mut stream = archive.by_index(index).map_err(damaged_archive)?;
     let header = Header::read(&mut stream)

@@ -170,18 +170,14 @@ impl Step {
             ),
             Action::Reshape { to, .. } => ("reshape", format!("to {}", schedule.array(*to).ty)),
             Action::Repeat { count, rounds, .. } => {
-                let count = if let Count::Fixed(count) = count {
-                    format!("{count} times")
-                } else {
-                    "n times".into()
+                let mut description = match count {
+                    Count::Fixed(count) => format!("{count} times"),
+                    Count::Array(_) => "n times".into(),
                 };
-                (
-                    "repeat",
-                    count
-                        + &rounds
-                            .as_ref()
-                            .map_or(String::new(), |r| format!(", in rounds of {}", r.depth)),
-                )
+                if let Some(rounds) = rounds {
+                    description += &format!(", in rounds of {}", rounds.depth);
+                }
+                ("repeat", description)
             }
             Action::While { .. } => ("while", String::new()),
             Action::If { .. } => ("if", String::new()),
@@ -250,38 +246,25 @@ impl Display for Report {
         } else {
             format!(" as {}", text::name(&self.mesh))
         };
-        writeln!(
-            f,
-            "{}{mesh}, {}",
-            text::count(self.devices, &format!("{} device", self.target)),
-            text::count(self.kernels, "kernel")
-        )?;
+        let devices = text::count(self.devices, &format!("{} device", self.target));
+        let kernels = text::count(self.kernels, "kernel");
+        writeln!(f, "{devices}{mesh}, {kernels}")?;
         for (title, arrays) in [("inputs", &self.inputs), ("outputs", &self.outputs)] {
             if !arrays.is_empty() {
-                writeln!(
-                    f,
-                    "\n{title}\n{}",
-                    arrays
-                        .iter()
-                        .map(|array| format!("  {}", text::name(&array.text)))
-                        .format("\n")
-                )?;
+                writeln!(f, "\n{title}")?;
+            }
+            for array in arrays {
+                writeln!(f, "  {}", text::name(&array.text))?;
             }
         }
         writeln!(f, "\nsteps")?;
-        self.steps
-            .iter()
-            .try_for_each(|step| writeln!(f, "{}", text::name(&step.to_string())))?;
-        writeln!(
-            f,
-            "\npeak memory a device: {}",
-            text::bytes(self.peak_bytes)
-        )?;
-        writeln!(
-            f,
-            "received by the busiest device: {}",
-            text::bytes(self.traffic_bytes)
-        )
+        for step in &self.steps {
+            writeln!(f, "{}", text::name(&step.to_string()))?;
+        }
+        let peak = text::bytes(self.peak_bytes);
+        let traffic = text::bytes(self.traffic_bytes);
+        writeln!(f, "\npeak memory a device: {peak}")?;
+        writeln!(f, "received by the busiest device: {traffic}")
     }
 }
 

@@ -1,7 +1,7 @@
 //! The processes that run one command, speaking with one voice.
 //!
-//! A command returns an error only if all ranks have [agreed](Session::agree) on it, or if it has no
-//! collective call left to make. A rank that fails while the others may be waiting for it
+//! A command returns an error only if all ranks have [agreed](Session::agree) on it, or if it has
+//! no collective call left to make. A rank that fails while the others may be waiting for it
 //! [aborts](Job::abort_on) the job instead.
 
 use std::ffi::OsString;
@@ -66,7 +66,9 @@ impl Job {
     ) -> ExitCode {
         let arguments = Vec::from_iter(arguments);
         let parsed = C::try_parse_from(&arguments);
-        if let (Err(usage), false) = (&parsed, comm::launched()) {
+        if let Err(usage) = &parsed
+            && !comm::launched()
+        {
             usage.exit();
         }
         let job = match Self::join(parsed.as_ref().map_or(Launch::default(), launch)) {
@@ -199,15 +201,15 @@ impl Job {
 
 /// The arguments but for paths, which may differ between machines.
 fn flags(arguments: &[OsString]) -> Vec<&OsString> {
+    let is_path = |word: &OsString| {
+        word.as_encoded_bytes()
+            .iter()
+            .any(|byte| b"./".contains(byte))
+    };
     arguments
         .iter()
         .skip(1)
-        .filter(|word| {
-            !word
-                .as_encoded_bytes()
-                .iter()
-                .any(|byte| b"./".contains(byte))
-        })
+        .filter(|word| !is_path(word))
         .collect()
 }
 

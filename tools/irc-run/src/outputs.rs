@@ -121,27 +121,23 @@ impl Range {
         values: impl Iterator<Item = T> + Clone,
     ) -> Self {
         let scalar = |value: T| Scalar::from_int(dtype, value.into());
+        let least = values.clone().min().map(scalar);
+        let greatest = values.max().map(scalar);
         Self {
-            ends: values
-                .clone()
-                .min()
-                .map(scalar)
-                .zip(values.max().map(scalar)),
+            ends: least.zip(greatest),
             nans: 0,
         }
     }
 
     fn of_floats(dtype: DType, values: impl Iterator<Item = f64>) -> Self {
-        let (least, greatest, nans) = values.fold(
-            (f64::INFINITY, f64::NEG_INFINITY, 0),
-            |(least, greatest, nans), x| {
-                (
-                    if x < least { x } else { least },
-                    if x > greatest { x } else { greatest },
-                    nans + usize::from(x.is_nan()),
-                )
-            },
-        );
+        let mut least = f64::INFINITY;
+        let mut greatest = f64::NEG_INFINITY;
+        let mut nans = 0;
+        for x in values {
+            least = if x < least { x } else { least };
+            greatest = if x > greatest { x } else { greatest };
+            nans += usize::from(x.is_nan());
+        }
         let ends = (
             Scalar::from_f64(dtype, least),
             Scalar::from_f64(dtype, greatest),

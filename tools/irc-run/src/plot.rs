@@ -85,24 +85,21 @@ fn sample(job: &Job, array: &DeviceArray) -> Result<Samples> {
                 dim if dim == down => Interval::new(0, 1).shift(index(dim, row)),
                 _ => Interval::new(0, 1).shift(shape[dim] / 2),
             };
-            array.visit(
-                &region.intersect(&(0..shape.len()).map(range).collect()),
-                |piece, bytes| {
-                    let held = across.map_or(Interval::new(0, 1), |dim| piece[dim]);
-                    for column in
-                        (0..count(across)).filter(|&column| held.contains(index(across, column)))
-                    {
-                        let element = &bytes
-                            [(index(across, column) - held.lo) as usize * dtype.size()..]
-                            [..dtype.size()];
-                        mine.extend(
-                            elements(dtype, element)
-                                .map(|value| (row * count(across) + column, value.to_f64())),
-                        );
+            let cells = region.intersect(&(0..shape.len()).map(range).collect());
+            array.visit(&cells, |piece, bytes| {
+                let held = across.map_or(Interval::new(0, 1), |dim| piece[dim]);
+                for column in 0..count(across) {
+                    let cell = index(across, column);
+                    if held.contains(cell) {
+                        let rest = &bytes[(cell - held.lo) as usize * dtype.size()..];
+                        let value = elements(dtype, rest)
+                            .next()
+                            .expect("the piece has the cell");
+                        mine.push((row * count(across) + column, value.to_f64()));
                     }
-                    Ok(())
-                },
-            )?;
+                }
+                Ok(())
+            })?;
         }
         Ok(mine)
     };
@@ -110,10 +107,9 @@ fn sample(job: &Job, array: &DeviceArray) -> Result<Samples> {
     let rows = count(down) as usize;
     let columns = count(across) as usize;
     let mut values = vec![f64::NAN; rows * columns];
-    gather(job.world(), mine)
-        .into_iter()
-        .flatten()
-        .for_each(|(position, value)| values[position as usize] = value);
+    for (position, value) in gather(job.world(), mine).into_iter().flatten() {
+        values[position as usize] = value;
+    }
     Ok(Samples {
         rows,
         columns,

@@ -73,27 +73,20 @@ impl<'a> Profile<'a> {
             .reduce(slower)
             .unwrap_or_default();
         let all: Duration = totals.iter().map(|total| total.time).sum();
-        let rows = izip!(&self.steps, totals)
-            .filter(|(_, total)| total.calls > 0)
-            .map(|(step, Total { time, calls, bytes })| {
-                let share = 100.0 * time.div_duration_f64(all);
-                let rate = bytes as f64 / time.as_secs_f64() / 1e9;
-                let time = text::time(time);
-                let source = text::name(&step.loc.to_string());
-                format!(
-                    "\n{:12}{calls:>9}{time:>11}{share:>7.1}%{rate:>9.2}  {source}",
-                    label(step)
-                )
-            });
-        format!(
-            "\n{:12}{:>9}{:>11}{:>8}{:>9}  source{}",
-            "step",
-            "calls",
-            "time",
-            "share",
-            "GB/s",
-            rows.format("")
-        )
+        let mut table = row(["step", "calls", "time", "share", "GB/s", "source"].map(String::from));
+        for (step, total) in izip!(&self.steps, totals).filter(|(_, total)| total.calls > 0) {
+            let share = 100.0 * total.time.div_duration_f64(all);
+            let rate = total.bytes as f64 / total.time.as_secs_f64() / 1e9;
+            table += &row([
+                label(step),
+                total.calls.to_string(),
+                text::time(total.time),
+                format!("{share:.1}%"),
+                format!("{rate:.2}"),
+                text::name(&step.loc.to_string()),
+            ]);
+        }
+        table
     }
 
     /// In the Trace Event Format, with a process for each rank. Collective.
@@ -106,13 +99,21 @@ impl<'a> Profile<'a> {
         }
         let steps = &self.steps;
         let micros = |time: Duration| time.as_secs_f64() * 1e6;
-        let ranks = gather(job.world(), self.events).into_iter().enumerate();
-        let events = ranks.flat_map(|(rank, events)| {
-            events.into_iter().map(move |Event { step, start, time, bytes }| {
-                let args = json!({"bytes": bytes, "source": steps[step].loc.to_string()});
-                json!({"name": label(steps[step]), "ph": "X", "pid": rank, "tid": 0, "ts": micros(start), "dur": micros(time), "args": args})
+        let to_json = |rank: usize, event: Event| {
+            let step = steps[event.step];
+            json!({
+                "name": label(step),
+                "ph": "X",
+                "pid": rank,
+                "tid": 0,
+                "ts": micros(event.start),
+                "dur": micros(event.time),
+                "args": {"bytes": event.bytes, "source": step.loc.to_string()},
             })
-        });
+        };
+        let ranks = gather(job.world(), self.events).into_iter().enumerate();
+        let events = ranks
+            .flat_map(|(rank, events)| events.into_iter().map(move |event| to_json(rank, event)));
         format!("{{\"traceEvents\": [\n{}\n]}}\n", events.format(",\n")).into_bytes()
     }
 }
@@ -125,11 +126,9 @@ impl Observer for Profile<'_> {
     fn timed(&mut self, step: &Step, bytes: u64, start: Instant, time: Duration) {
         let step = self.positions[&std::ptr::from_ref(step)];
         let total = &mut self.totals[step];
-        *total = Total {
-            time: total.time + time,
-            calls: total.calls + 1,
-            bytes: total.bytes + bytes,
-        };
+        total.time += time;
+        total.calls += 1;
+        total.bytes += bytes;
         if self.events.len() < self.max_events {
             self.events.push(Event {
                 step,
@@ -139,6 +138,10 @@ impl Observer for Profile<'_> {
             });
         }
     }
+}
+
+fn row([step, calls, time, share, rate, source]: [String; 6]) -> String {
+    format!("\n{step:12}{calls:>9}{time:>11}{share:>8}{rate:>9}  {source}")
 }
 
 fn label(step: &Step) -> String {

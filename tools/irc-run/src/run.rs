@@ -82,17 +82,11 @@ impl RunArgs {
             .iter()
             .map(|(output, path)| Ok::<_, Error>((path.as_path(), plot(job, &results[*output])?)));
         let mut others: Vec<_> = drawn.try_collect()?;
-        others.extend(
-            self.trace
-                .as_deref()
-                .zip(profile)
-                .map(|(path, profile)| (path, profile.trace(job))),
-        );
-        save(
-            job,
-            &izip!(array_files.iter().map(PathBuf::as_path), &results).collect_vec(),
-            others,
-        )
+        if let Some((path, profile)) = self.trace.as_deref().zip(profile) {
+            others.push((path, profile.trace(job)));
+        }
+        let arrays = izip!(array_files.iter().map(PathBuf::as_path), &results).collect_vec();
+        save(job, &arrays, others)
     }
 
     fn given(&self, names: &[String]) -> Result<Vec<Given>> {
@@ -149,9 +143,11 @@ impl RunArgs {
             ensure!(!fields.is_empty(), "no output has enough elements to plot");
             match request.split_once('=') {
                 Some((name, file)) => pictures.push((find(name)?, file.into())),
-                None if request.is_empty() => fields
-                    .iter()
-                    .try_for_each(|&k| beside(k).map(|p| pictures.push(p)))?,
+                None if request.is_empty() => {
+                    for &output in &fields {
+                        pictures.push(beside(output)?);
+                    }
+                }
                 None if request.to_lowercase().ends_with(".png") => {
                     pictures.push((fields[0], request.into()))
                 }

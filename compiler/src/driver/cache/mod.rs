@@ -172,18 +172,17 @@ impl DiskCache {
         if let Some(found) = self.get(key) {
             return Ok((found, None));
         }
-        let turn = self.prepare().map(|()| self.wait_for_turn(key));
+        let lock = self.prepare().map(|()| self.lock(key));
         if let Some(found) = self.get(key) {
             return Ok((found, None));
         }
         self.history.misses.fetch_add(1, Relaxed);
         let made = make()?;
-        let trouble = turn.and_then(|_turn| self.put(key, &made)).err();
-        let trouble = trouble.map(|error| error.with_help("IRC_CACHE_DIR moves the cache"));
-        Ok((
-            made,
-            trouble.filter(|_| !self.history.has_warned.swap(true, Relaxed)),
-        ))
+        let trouble = lock.and_then(|_held| self.put(key, &made)).err();
+        let trouble = trouble
+            .filter(|_| !self.history.has_warned.swap(true, Relaxed))
+            .map(|error| error.with_help("IRC_CACHE_DIR moves the cache"));
+        Ok((made, trouble))
     }
 
     /// A folder of irc's own, as the user's directory may hold other files and admit other people.
@@ -232,9 +231,9 @@ impl DiskCache {
             .map_err(|cause| file_error("write to the cache", &self.folder())(cause.kind().into()))
     }
 
-    /// The turn lasts until the file is closed, or the process dies. Some cluster file systems have
-    /// no locks.
-    fn wait_for_turn(&self, key: Key) -> Option<File> {
+    /// The lock is held until the file is closed, or the process dies. Some cluster file systems
+    /// have no locks.
+    fn lock(&self, key: Key) -> Option<File> {
         let lock = File::create(self.folder().join(format!("{}.lock", key.0 % LOCKS))).ok()?;
         let start = Instant::now();
         while matches!(lock.try_lock(), Err(TryLockError::WouldBlock)) && start.elapsed() < PATIENCE
@@ -253,12 +252,8 @@ impl DiskCache {
         let files = listing
             .flatten()
             .filter_map(|file| Some((file.path(), file.metadata().ok()?)));
-        Ok(files
-            .filter(|(path, _)| {
-                path.extension()
-                    .is_some_and(|extension| extension == "entry")
-            })
-            .collect())
+        let is_entry = |path: &Path| path.extension() == Some("entry".as_ref());
+        Ok(files.filter(|(path, _)| is_entry(path)).collect())
     }
 
     fn shrink_to(&self, bytes: u64) -> Result<()> {

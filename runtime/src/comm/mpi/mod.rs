@@ -167,8 +167,8 @@ fn spread(members: &[Rank], parcels: &[Parcel]) -> Spread {
         let member = members
             .binary_search(&parcel.peer)
             .expect("a collective's parcels stay within its group");
-        (spread.counts[member], spread.offsets[member]) =
-            (parcel.bytes as i32, parcel.offset as i32);
+        spread.counts[member] = parcel.bytes as i32;
+        spread.offsets[member] = parcel.offset as i32;
     }
     spread
 }
