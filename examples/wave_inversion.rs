@@ -30,21 +30,14 @@ fn record(speed: Array) -> Array {
     let stiffness = DT * DT * speed * speed;
     let silence = Array::zeros(DType::F64, [STEPS, N / SPACING, N / SPACING]);
     let corner = Array::scalar(0);
-    let (_, _, records) = repeat_indexed(
-        STEPS,
-        (pulse, pulse, silence),
-        |step, (before, now, records)| {
-            let next = 2.0 * now - before + stiffness * laplacian(now);
-            let heard =
-                next.slice(s![..;SPACING, ..;SPACING])
-                    .broadcast([1, N / SPACING, N / SPACING]);
-            (
-                now,
-                next,
-                records.with_dynamic_slice([step, corner, corner], heard),
-            )
-        },
-    );
+    let start = (pulse, pulse, silence);
+    let (_, _, records) = repeat_indexed(STEPS, start, |step, (before, now, records)| {
+        let next = 2.0 * now - before + stiffness * laplacian(now);
+        let heard = next.slice(s![..;SPACING, ..;SPACING]);
+        let heard = heard.broadcast([1, N / SPACING, N / SPACING]);
+        let records = records.with_dynamic_slice([step, corner, corner], heard);
+        (now, next, records)
+    });
     records
 }
 

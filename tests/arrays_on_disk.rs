@@ -28,14 +28,10 @@ fn npy(version: u8, descr: &str, is_fortran: bool, shape: &str, data: &[u8]) -> 
 fn npz(method: CompressionMethod, members: &[(&str, &[u8])]) -> Vec<u8> {
     let mut archive = ZipWriter::new(Cursor::new(Vec::new()));
     for (name, contents) in members {
-        archive
-            .start_file(
-                name,
-                SimpleFileOptions::default()
-                    .compression_method(method)
-                    .large_file(true),
-            )
-            .unwrap();
+        let options = SimpleFileOptions::default()
+            .compression_method(method)
+            .large_file(true);
+        archive.start_file(name, options).unwrap();
         archive.write_all(contents).unwrap();
     }
     archive.finish().unwrap().into_inner()
@@ -133,9 +129,9 @@ fn every_dtype_passes_through_unchanged() {
         .collect();
     sandbox.write("all.npz", npz(CompressionMethod::Deflated, &borrowed));
     sandbox.ok("irc run p.json --input all.npz --output-dir out");
-    members
-        .iter()
-        .for_each(|(name, file)| assert_eq!(sandbox.read(&format!("out/{name}")), *file, "{name}"));
+    for (name, file) in &members {
+        assert_eq!(sandbox.read(&format!("out/{name}")), *file, "{name}");
+    }
 }
 
 #[test]

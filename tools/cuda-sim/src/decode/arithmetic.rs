@@ -23,12 +23,10 @@ impl<'a> Decoder<'a> {
                 let from = opcode.ty().ok_or_else(unknown)?;
                 (convert::operation(opcode, ty, from), from)
             }
-            "selp" => (
-                Some(ternary(
-                    |a, b, predicate| if predicate & 1 == 1 { a } else { b },
-                )),
-                ty,
-            ),
+            "selp" => {
+                let select = ternary(|a, b, predicate| if predicate & 1 == 1 { a } else { b });
+                (Some(select), ty)
+            }
             _ => (typed(opcode, ty), ty),
         };
         let operation = operation.ok_or_else(unknown)?;

@@ -37,14 +37,12 @@ impl<'a> Decoder<'a> {
             .ty()
             .filter(|&ty| ty != Type::PRED)
             .ok_or_else(unknown)?;
-        let width = opcode
-            .take(|name| {
-                name.strip_prefix('v')?
-                    .parse()
-                    .ok()
-                    .filter(|n| matches!(n, 2 | 4))
-            })
-            .unwrap_or(1);
+        let vector_width = |name: &str| match name {
+            "v2" => Some(2),
+            "v4" => Some(4),
+            _ => None,
+        };
+        let width = opcode.take(vector_width).unwrap_or(1);
         ensure!(
             width == count,
             InvalidPtx,
@@ -68,11 +66,8 @@ impl<'a> Decoder<'a> {
             _ => named,
         };
         if matches!(space, Space::Shared | Space::Generic) {
-            self.kernel.shared_granule = Some(
-                self.kernel
-                    .shared_granule
-                    .map_or(size, |least| least.min(size)),
-            );
+            let least = self.kernel.shared_granule.unwrap_or(size);
+            self.kernel.shared_granule = Some(least.min(size));
         }
         let base_mask = if let Some(Binding::Register(_, ty)) = binding {
             ty.mask()

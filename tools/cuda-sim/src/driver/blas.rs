@@ -245,10 +245,9 @@ fn multiply(gemm: &Gemm, batch: usize, memory: &mut Memory) -> Result {
     for (j, column) in result.chunks_mut(m).enumerate() {
         column.iter_mut().for_each(|value| *value *= beta);
         for (a_column, weight) in a.chunks(m).zip(&b[j * k..]) {
-            column
-                .iter_mut()
-                .zip(a_column)
-                .for_each(|(value, a)| *value += alpha * weight * a);
+            for (value, a) in column.iter_mut().zip(a_column) {
+                *value += alpha * weight * a;
+            }
         }
     }
     c.write(memory, &result)

@@ -257,9 +257,9 @@ fn all_precede(nodes: &[Node], last: &[usize]) -> bool {
     let mut reached = vec![false; nodes.len()];
     last.iter().for_each(|&node| reached[node] = true);
     nodes.iter().enumerate().rev().all(|(index, node)| {
-        node.after
-            .iter()
-            .for_each(|&earlier| reached[earlier] = true);
+        for &earlier in &node.after {
+            reached[earlier] = true;
+        }
         reached[index]
     })
 }
@@ -269,9 +269,9 @@ fn schedule(nodes: Vec<Node>) -> Graph {
     let mut waiting: Vec<_> = nodes.iter().map(|node| node.after.len()).collect();
     let mut followers = vec![Vec::new(); nodes.len()];
     for (index, node) in nodes.iter().enumerate() {
-        node.after
-            .iter()
-            .for_each(|&earlier| followers[earlier].push(index));
+        for &earlier in &node.after {
+            followers[earlier].push(index);
+        }
     }
     let mut ready: BinaryHeap<_> = (0..nodes.len())
         .filter(|&index| waiting[index] == 0)

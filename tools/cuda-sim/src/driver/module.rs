@@ -86,18 +86,14 @@ impl Driver {
         {
             let kernel = Arc::new(decode(source, &addresses, entry)?);
             let handle = self.new_handle();
-            self.functions.0.insert(
-                handle,
-                Function {
-                    device,
-                    max_dynamic_shared: DEFAULT_SHARED - kernel.shared.size,
-                    kernel,
-                },
-            );
-            self.modules
-                .get(module)?
-                .functions
-                .insert(entry.name.to_owned(), handle);
+            let function = Function {
+                device,
+                max_dynamic_shared: DEFAULT_SHARED - kernel.shared.size,
+                kernel,
+            };
+            self.functions.0.insert(handle, function);
+            let by_name = &mut self.modules.get(module)?.functions;
+            by_name.insert(entry.name.to_owned(), handle);
         }
         Ok(())
     }

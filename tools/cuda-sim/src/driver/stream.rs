@@ -87,11 +87,8 @@ fn legacy(device: usize) -> Handle {
 }
 
 pub(super) fn legacy_streams(gpus: usize) -> Table<Stream> {
-    Table(
-        (0..gpus)
-            .map(|device| (legacy(device), Stream::new(device, true)))
-            .collect(),
-    )
+    let streams = (0..gpus).map(|device| (legacy(device), Stream::new(device, true)));
+    Table(streams.collect())
 }
 
 impl Driver {
@@ -117,12 +114,9 @@ impl Driver {
     }
 
     pub(super) fn abandon_streams(&mut self, device: usize) {
-        self.streams
-            .0
-            .retain(|&handle, stream| stream.device != device || handle == legacy(device));
-        for stream in self
-            .streams
-            .0
+        let Table(streams) = &mut self.streams;
+        streams.retain(|&handle, stream| stream.device != device || handle == legacy(device));
+        for stream in streams
             .values_mut()
             .filter(|stream| stream.device == device)
         {

@@ -69,11 +69,10 @@ impl Driver {
                 ref pattern,
                 len,
             } => memory.find(to, len).map(|target| {
-                target
-                    .write(to, len)
-                    .iter_mut()
-                    .zip(pattern.iter().cycle())
-                    .for_each(|(byte, value)| *byte = *value);
+                let bytes = target.write(to, len);
+                for (byte, value) in bytes.iter_mut().zip(pattern.iter().cycle()) {
+                    *byte = *value;
+                }
             }),
         };
         copied.map_err(|error| error.within("a queued copy or memset"))
@@ -102,10 +101,15 @@ impl Driver {
             self.executor
                 .run(launch, &mut self.memory, self.devices[device].reachable)?;
         let shape = format_args!(r#""kernel":"{name}","grid":{grid:?},"block":{block:?}"#);
-        let fields = format_args!(
-            r#"{shape},"load_bytes":{},"load_sectors":{},"store_bytes":{},"store_sectors":{}"#,
-            loads.bytes, loads.sectors, stores.bytes, stores.sectors
+        let loads = format_args!(
+            r#""load_bytes":{},"load_sectors":{}"#,
+            loads.bytes, loads.sectors
         );
+        let stores = format_args!(
+            r#""store_bytes":{},"store_sectors":{}"#,
+            stores.bytes, stores.sectors
+        );
+        let fields = format_args!("{shape},{loads},{stores}");
         self.report.write("launch", device, from_graph, fields)
     }
 }

@@ -184,12 +184,8 @@ impl Mask {
     /// The lanes in which a predicate holds.
     #[inline]
     fn holding(predicate: &Lanes) -> Self {
-        Self(
-            predicate
-                .iter()
-                .enumerate()
-                .fold(0, |mask, (lane, &value)| mask | (value as u32 & 1) << lane),
-        )
+        let lanes = predicate.iter().enumerate();
+        Self(lanes.fold(0, |mask, (lane, &value)| mask | (value as u32 & 1) << lane))
     }
 
     fn has(self, lane: usize) -> bool {

@@ -195,16 +195,9 @@ pub(super) unsafe fn gather(
         .map(|(source, place)| {
             let iov_len = into[place.clone()].len();
             let target = base.wrapping_add(place.start).cast();
-            (
-                libc::iovec {
-                    iov_base: target,
-                    iov_len,
-                },
-                libc::iovec {
-                    iov_base: source.cast_mut(),
-                    iov_len,
-                },
-            )
+            [target, source.cast_mut()]
+                .map(|iov_base| libc::iovec { iov_base, iov_len })
+                .into()
         })
         .unzip();
     let pid = std::process::id() as libc::pid_t;

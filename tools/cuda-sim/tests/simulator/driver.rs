@@ -329,13 +329,8 @@ fn variables_describe_the_machine() {
     ];
     simulate(&variables, || {
         let gpu = Gpu::open(2);
-        assert_eq!(
-            (
-                cu!(cuDeviceGetCount(out) => out),
-                cu!(cuDriverGetVersion(out) => out)
-            ),
-            (Ok(3), Ok(11040))
-        );
+        assert_eq!(cu!(cuDeviceGetCount(out) => out), Ok(3));
+        assert_eq!(cu!(cuDriverGetVersion(out) => out), Ok(11040));
         assert_eq!(
             cu!(cuDeviceGet(out, 3) => out),
             Err(CUDA_ERROR_INVALID_DEVICE)

@@ -14,13 +14,8 @@ fn check(body: &str, status: CUresult, phrases: &[&str]) {
             "KERNEL planted(int* in, int* out) {{ __shared__ int s[64]; int i = I; {body} }}"
         );
         let module = gpu.load(&cuda_c(&source)).unwrap();
-        gpu.launch(
-            module,
-            "planted",
-            line(1, 64),
-            &[gpu.upload(&[0; 64]), gpu.allocate(256)],
-        )
-        .unwrap();
+        let args = [gpu.upload(&[0; 64]), gpu.allocate(256)];
+        gpu.launch(module, "planted", line(1, 64), &args).unwrap();
         assert_eq!(gpu.synchronize(), Err(status));
         assert_eq!(cu!(cuMemAlloc_v2(out, 8) => out), Err(status));
     });
@@ -70,7 +65,8 @@ planted! {
         "s[i] = in[i]; out[i] = s[i ^ 1];"
         => CUDA_ERROR_LAUNCH_FAILED, ["shared load", "race with a store"];
     write_after_read_race:
-        "s[i] = i; __syncthreads(); int v = s[63 - i]; s[i] = v; __syncthreads(); out[i] = s[in[i]];"
+        "s[i] = i; __syncthreads(); int v = s[63 - i]; s[i] = v; __syncthreads(); \
+         out[i] = s[in[i]];"
         => CUDA_ERROR_LAUNCH_FAILED, ["race with a"];
     write_after_broadcast_race:
         "s[i] = i; __syncthreads(); out[i] = s[in[i]]; if (i == 63) s[in[1]] = 1;"
@@ -143,11 +139,8 @@ fn bad_ptx_is_refused_when_loaded() {
 fn launches_past_a_limit_are_refused() {
     simulate(&[], || {
         let gpu = Gpu::open(0);
-        let module = gpu
-            .load(&cuda_c(
-                "KERNEL k() {} KERNEL __launch_bounds__(128) bounded() {}",
-            ))
-            .unwrap();
+        let source = "KERNEL k() {} KERNEL __launch_bounds__(128) bounded() {}";
+        let module = gpu.load(&cuda_c(source)).unwrap();
         let one = line(1, 1);
         let shapes = [
             line(0, 1),
@@ -193,9 +186,8 @@ fn launches_past_a_limit_are_refused() {
 fn mismatched_arguments_are_refused() {
     let outcome = simulate(&[], || {
         let gpu = Gpu::open(0);
-        let module = gpu
-            .load(&ptx("").replace(".u64 out", ".u64 .ptr .global .align 4 out"))
-            .unwrap();
+        let text = ptx("").replace(".u64 out", ".u64 .ptr .global .align 4 out");
+        let module = gpu.load(&text).unwrap();
         assert_eq!(
             gpu.launch(module, "k", line(1, 1), &[]),
             Err(CUDA_ERROR_INVALID_VALUE)

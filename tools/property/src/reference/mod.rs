@@ -67,27 +67,22 @@ impl Machine<'_> {
             izip!(graph.params(), args).for_each(|(param, arg)| own[param.node.index()].push(arg));
         }
         let lookup = |values: &[Vec<Tuple>], ids: &[irc_ir::ValueId]| -> Vec<Tuple> {
-            values
-                .iter()
-                .map(|own| {
-                    ids.iter()
-                        .map(|id| own[id.node.index()][id.position()].clone())
-                        .collect()
-                })
-                .collect()
+            let on_device = |own: &Vec<Tuple>| {
+                let value = |id: &irc_ir::ValueId| own[id.node.index()][id.position()].clone();
+                ids.iter().map(value).collect()
+            };
+            values.iter().map(on_device).collect()
         };
         for (id, node) in graph
             .nodes()
             .filter(|(id, node)| live[id.index()] && !matches!(node.op, Op::Param(_)))
         {
             let work = node.types.iter().map(|ty| ty.len() + 8).sum::<i64>() * devices.len() as i64;
-            self.fuel.set(
-                self.fuel
-                    .get()
-                    .checked_sub(work)
-                    .filter(|&left| left > 0)
-                    .ok_or(Undecided)?,
-            );
+            let left = self.fuel.get() - work;
+            if left <= 0 {
+                return Err(Undecided);
+            }
+            self.fuel.set(left);
             let results = self.node(node, devices, lookup(&values, &node.operands))?;
             izip!(&mut values, results).for_each(|(own, results)| own[id.index()] = results);
         }

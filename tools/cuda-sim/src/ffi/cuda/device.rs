@@ -57,12 +57,8 @@ export! { driver;
     }
 
     fn cuDeviceCanAccessPeer(out: Out<c_int>, device: c_int, peer: c_int) {
-        put(
-            out,
-            driver
-                .can_access_peer(driver.device(device)?, driver.device(peer)?)
-                .into(),
-        )
+        let can = driver.can_access_peer(driver.device(device)?, driver.device(peer)?);
+        put(out, can.into())
     }
 
     fn cuDevicePrimaryCtxRetain(out: Out<Context>, device: c_int) {
