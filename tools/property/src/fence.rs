@@ -30,8 +30,8 @@ fn span(layout: Layout) -> Option<usize> {
 // from `System`. Its layout tells which.
 unsafe impl GlobalAlloc for Fenced {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        // SAFETY: the caller's promises are passed on.
         let Some(span) = span(layout) else {
+            // SAFETY: the caller's promises are passed on.
             return unsafe { System.alloc(layout) };
         };
         let slack = span - layout.size().next_multiple_of(layout.align());
@@ -52,25 +52,18 @@ unsafe impl GlobalAlloc for Fenced {
                 return null_mut();
             }
             start.write_bytes(JUNK, span);
-            start.add(if AT_END.fetch_not(Ordering::Relaxed) {
-                slack
-            } else {
-                0
-            })
+            let at_end = AT_END.fetch_not(Ordering::Relaxed);
+            start.add(if at_end { slack } else { 0 })
         }
     }
 
     unsafe fn dealloc(&self, block: *mut u8, layout: Layout) {
-        // SAFETY: the caller's promises are passed on.
         let Some(span) = span(layout) else {
+            // SAFETY: the caller's promises are passed on.
             return unsafe { System.dealloc(block, layout) };
         };
+        let mapping = block.map_addr(|at| (at / page() - 1) * page());
         // SAFETY: the slack is less than a page, so this is the mapping that `alloc` made.
-        unsafe {
-            libc::munmap(
-                block.map_addr(|at| (at / page() - 1) * page()).cast(),
-                span + 2 * page(),
-            )
-        };
+        unsafe { libc::munmap(mapping.cast(), span + 2 * page()) };
     }
 }
