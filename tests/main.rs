@@ -18,6 +18,7 @@ mod filecheck;
 mod gpu;
 mod large;
 mod packages;
+mod planning;
 mod programs;
 mod releases;
 mod reports;

@@ -71,19 +71,18 @@ impl<'b> Arithmetic<'_, 'b> {
         mut leaf: impl FnMut(ExprId, &Values<'b>) -> Val<'b>,
     ) {
         for id in ids {
-            let value = match kernel.expr(id) {
-                _ if values.get(id).is_some() => continue,
+            if values.get(id).is_some() {
+                continue;
+            }
+            let value = self.b.at(kernel.source.of(id), || match kernel.expr(id) {
                 Expr::Constant(value) => self.constant(*value),
                 Expr::Apply(op, args) => {
                     let dtype = kernel.dtype(args[args.len() - 1]);
-                    self.apply(
-                        *op,
-                        dtype,
-                        &args.iter().map(|&arg| values[arg]).collect_vec(),
-                    )
+                    let args = args.iter().map(|&arg| values[arg]).collect_vec();
+                    self.apply(*op, dtype, &args)
                 }
                 _ => leaf(id, values),
-            };
+            });
             values.set(id, value);
         }
     }

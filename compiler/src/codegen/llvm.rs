@@ -5,6 +5,7 @@ use std::sync::Once;
 use std::{iter, ptr, slice};
 
 use irc_ir::{Error, Result, bail};
+use irc_passes::timing::{LINKING, LLVM, timed};
 use llvm_sys::bit_reader::LLVMGetBitcodeModuleInContext2;
 use llvm_sys::core::*;
 use llvm_sys::error::{LLVMDisposeErrorMessage, LLVMGetErrorMessage};
@@ -37,14 +38,12 @@ impl<T> Drop for Owned<T> {
 /// `message` is null, or a string that LLVM has just handed over.
 unsafe fn take(message: *mut c_char) -> String {
     let message = Owned(message, LLVMDisposeMessage);
-    // SAFETY: LLVM's strings end with a NUL.
     if message.0.is_null() {
-        String::new()
-    } else {
-        unsafe { CStr::from_ptr(message.0) }
-            .to_string_lossy()
-            .into()
+        return String::new();
     }
+    // SAFETY: LLVM's strings end with a NUL.
+    let text = unsafe { CStr::from_ptr(message.0) };
+    text.to_string_lossy().into()
 }
 
 fn c_string(text: &str) -> Result<CString> {
@@ -127,9 +126,8 @@ fn target_machine(triple: &CStr, processor: &Processor) -> Result<Owned<LLVMOpaq
     // SAFETY: the pointers are valid for the call.
     if unsafe { LLVMGetTargetFromTriple(triple.as_ptr(), &mut target, &mut message) } != 0 {
         // SAFETY: the failed call left its message.
-        bail!("LLVM cannot compile for this machine: {}", unsafe {
-            take(message)
-        });
+        let message = unsafe { take(message) };
+        bail!(Unsupported: "LLVM cannot compile for this machine: {message}");
     }
     let level = processor.level;
     let relocation = LLVMRelocMode::LLVMRelocPIC;
@@ -170,8 +168,9 @@ impl Unit {
         // SAFETY: it has no precondition.
         let context = Owned(unsafe { LLVMContextCreate() }, LLVMContextDispose);
         // SAFETY: both handles are live, and mlir-sys and llvm-sys bind the same library.
-        let raw =
-            unsafe { mlir_sys::mlirTranslateModuleToLLVMIR(module.to_raw(), context.0.cast()) };
+        let raw = timed(LLVM, || unsafe {
+            mlir_sys::mlirTranslateModuleToLLVMIR(module.to_raw(), context.0.cast())
+        });
         if raw.is_null() {
             return Ok(None);
         }
@@ -229,6 +228,10 @@ impl Unit {
     /// Reads and links only those functions of a library that it calls. False if the bitcode is not
     /// valid.
     pub fn link_library(&self, bitcode: &[u8]) -> bool {
+        timed(LINKING, || self.link_lazily(bitcode))
+    }
+
+    fn link_lazily(&self, bitcode: &[u8]) -> bool {
         extern "C" fn ignore(_: LLVMDiagnosticInfoRef, _: *mut c_void) {}
         let mut library = Owned(ptr::null_mut(), LLVMDisposeModule);
         // SAFETY: `bitcode` outlives the library, which owns the buffer and is consumed by the
@@ -267,8 +270,9 @@ impl Unit {
             LLVMDisposePassBuilderOptions,
         );
         // SAFETY: the handles are live, and a `Unit` stays on one thread.
-        let error =
-            unsafe { LLVMRunPasses(self.module.0, pipeline.as_ptr(), self.machine.0, options.0) };
+        let error = timed(LLVM, || unsafe {
+            LLVMRunPasses(self.module.0, pipeline.as_ptr(), self.machine.0, options.0)
+        });
         if !error.is_null() {
             // SAFETY: this consumes the error, once.
             let message = Owned(
@@ -276,10 +280,8 @@ impl Unit {
                 LLVMDisposeErrorMessage,
             );
             // SAFETY: the message is a live C string.
-            bail!(
-                "an LLVM pass failed: {}",
-                unsafe { CStr::from_ptr(message.0) }.to_string_lossy()
-            );
+            let message = unsafe { CStr::from_ptr(message.0) }.to_string_lossy();
+            return Err(Error::internal(format!("an LLVM pass failed: {message}")));
         }
         Ok(())
     }
@@ -297,7 +299,7 @@ impl Unit {
         let mut buffer = Owned(ptr::null_mut(), LLVMDisposeMemoryBuffer);
         let mut message = ptr::null_mut();
         // SAFETY: the handles are live, and the results' places are valid.
-        if unsafe {
+        let status = timed(LLVM, || unsafe {
             LLVMTargetMachineEmitToMemoryBuffer(
                 self.machine.0,
                 self.module.0,
@@ -305,10 +307,13 @@ impl Unit {
                 &mut message,
                 &mut buffer.0,
             )
-        } != 0
-        {
+        });
+        if status != 0 {
             // SAFETY: the failed call left its message.
-            bail!("LLVM could not generate code: {}", unsafe { take(message) });
+            let message = unsafe { take(message) };
+            return Err(Error::internal(format!(
+                "LLVM could not generate code: {message}"
+            )));
         }
         // SAFETY: the buffer holds that many bytes until it is dropped, after the copy.
         Ok(unsafe {
@@ -325,8 +330,9 @@ fn functions(module: &Owned<LLVMModule>) -> impl Iterator<Item = LLVMValueRef> {
     let present = |function: LLVMValueRef| (!function.is_null()).then_some(function);
     // SAFETY: the module is live.
     let first = present(unsafe { LLVMGetFirstFunction(module.0) });
-    // SAFETY: no caller removes a function meanwhile.
     iter::successors(first, move |&function| {
+        // SAFETY: no caller removes a function meanwhile.
+
         present(unsafe { LLVMGetNextFunction(function) })
     })
 }

@@ -7,6 +7,7 @@ mod arithmetic;
 pub mod cpu;
 pub mod cuda;
 mod halves;
+pub(crate) mod line_info;
 mod llvm;
 mod mlir;
 mod specialize;

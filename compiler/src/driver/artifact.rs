@@ -3,9 +3,11 @@
 use irc_ir::schedule::Block;
 use irc_ir::{Graph, Module, SourceLoc};
 use irc_passes::Warning;
-use irc_runtime::Compiled;
+use irc_runtime::{Code, Compiled};
 use rustc_hash::FxHashMap;
 use serde::{Deserialize, Serialize};
+
+use crate::codegen::line_info;
 
 #[derive(Serialize, Deserialize)]
 pub(super) struct Artifact {
@@ -49,6 +51,12 @@ impl Artifact {
             loc: relocate(&loc),
         }));
         relocate_steps(&mut self.compiled.schedule.main, &relocate);
+        if let Code::Cuda(code) = &mut self.compiled.code
+            && !self.places.iter().eq(places(&module.graph))
+        {
+            code.ptx =
+                line_info::relocate(&code.ptx, self.places.iter().zip(places(&module.graph)));
+        }
         self.compiled
     }
 }
@@ -76,7 +84,7 @@ fn relocate_steps(block: &mut Block, relocate: &dyn Fn(&SourceLoc) -> SourceLoc)
 #[cfg(test)]
 mod tests {
     use irc_ir::schedule::Target;
-    use irc_runtime::{Code, CudaCode};
+    use irc_runtime::CudaCode;
 
     use super::*;
     use crate::driver::Driver;

@@ -14,7 +14,7 @@ pub fn find_linker() -> Result<PathBuf> {
         .map(|folder| folder.join("ld"))
         .find(|file| file.is_file())
         .ok_or_else(|| {
-            Error::new("compiling for the CPU needs the linker `ld`, which is not on the PATH")
+            Error::device("compiling for the CPU needs the linker `ld`, which is not on the PATH")
                 .with_help("install the binutils package")
         })
 }
@@ -23,7 +23,7 @@ pub fn find_linker() -> Result<PathBuf> {
 pub(super) fn link(objects: &[Vec<u8>], libraries: &[&str]) -> Result<Vec<u8>> {
     let linker = find_linker()?;
     let failed = |error: io::Error| {
-        Error::new(format!(
+        Error::device(format!(
             "cannot link in {}: {error}",
             env::temp_dir().display()
         ))
@@ -52,9 +52,9 @@ pub(super) fn link(objects: &[Vec<u8>], libraries: &[&str]) -> Result<Vec<u8>> {
         .args(libraries.iter().map(|file| format!("-l:{file}")));
     let run = command
         .output()
-        .map_err(|error| Error::new(format!("cannot run {}: {error}", linker.display())))?;
+        .map_err(|error| Error::device(format!("cannot run {}: {error}", linker.display())))?;
     ensure!(
-        run.status.success(),
+        run.status.success(), Device:
         "{} failed: {}",
         linker.display(),
         String::from_utf8_lossy(&run.stderr).trim()

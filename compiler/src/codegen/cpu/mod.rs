@@ -30,6 +30,7 @@ use std::{panic, thread};
 
 use irc_ir::schedule::{Kernel, KernelId, Schedule};
 use irc_ir::{Error, Result, bail};
+use irc_passes::timing::{self, LINKING, timed};
 use irc_runtime::CpuCode;
 use itertools::{Itertools, izip};
 use melior::ir::Module;
@@ -68,13 +69,15 @@ fn compile_kernels(kernels: &[Kernel], usages: &[Usage], options: &CpuOptions) -
         let spawn = |share| {
             thread::Builder::new()
                 .stack_size(STACK_BYTES)
-                .spawn_scoped(scope, || build(share))
+                .spawn_scoped(scope, timing::inherited(|| build(share)))
         };
         let workers: Vec<_> = share_out(&plans)
             .into_iter()
             .map(spawn)
             .try_collect()
-            .map_err(|error| Error::new(format!("cannot start a thread to compile on: {error}")))?;
+            .map_err(|error| {
+                Error::device(format!("cannot start a thread to compile on: {error}"))
+            })?;
         workers
             .into_iter()
             .map(|worker| {
@@ -84,7 +87,7 @@ fn compile_kernels(kernels: &[Kernel], usages: &[Usage], options: &CpuOptions) -
             })
             .try_collect()
     })?;
-    let shared_object = link::link(&objects, &machine.library.files())?;
+    let shared_object = timed(LINKING, || link::link(&objects, &machine.library.files()))?;
     Ok(CpuCode {
         cpu: options.cpu.clone(),
         features: options.enabled().map_into().collect(),
@@ -96,18 +99,15 @@ fn compile_kernels(kernels: &[Kernel], usages: &[Usage], options: &CpuOptions) -
 pub fn emit(schedule: &Schedule, options: &CpuOptions, stage: Stage) -> Result<String> {
     let machine = Machine::new(options);
     let session = Session::new(&[]);
-    let module = build_module(
-        &session,
-        &machine,
-        &plan_all(&schedule.kernels, &survey(schedule), &machine),
-    )?;
+    let plans = plan_all(&schedule.kernels, &survey(schedule), &machine);
+    let module = build_module(&session, &machine, &plans)?;
     match stage {
-        Stage::Mlir => Ok(module.as_operation().to_string()),
+        Stage::Mlir => session.print(&module),
         Stage::Llvm => Ok(lower(&session, module, options)?.text()),
-        Stage::Asm => Ok(String::from_utf8_lossy(
-            &lower(&session, module, options)?.generate(Output::Assembly)?,
-        )
-        .into()),
+        Stage::Asm => {
+            let assembly = lower(&session, module, options)?.generate(Output::Assembly)?;
+            Ok(String::from_utf8_lossy(&assembly).into())
+        }
         Stage::Nvvm | Stage::Ptx => bail!("only the cuda target has the nvvm and ptx stages"),
     }
 }
@@ -139,19 +139,19 @@ fn build_module<'s, 'a>(
     plans: impl IntoIterator<Item = &'a Plan<'a>>,
 ) -> Result<Module<'s>> {
     session.build(|b| {
-        plans
-            .into_iter()
-            .for_each(|plan| function::emit(b, machine, plan))
+        for plan in plans {
+            b.at(&plan.kernel.source.kernel, || {
+                function::emit(b, machine, plan)
+            });
+        }
     })
 }
 
 fn lower(session: &Session, mut module: Module, options: &CpuOptions) -> Result<Unit> {
     session.run(&mut module, TO_LLVM_DIALECT)?;
-    let unit = Unit::translate(
-        &module.as_operation(),
-        &Processor::cpu(&options.cpu, &options.features),
-    )?
-    .ok_or_else(|| session.failure("MLIR did not translate to LLVM IR"))?;
+    let processor = Processor::cpu(&options.cpu, &options.features);
+    let unit = Unit::translate(&module.as_operation(), &processor)?;
+    let unit = unit.ok_or_else(|| session.failure("MLIR did not translate to LLVM IR"))?;
     unit.optimize(LLVM_PASSES)?;
     Ok(unit)
 }

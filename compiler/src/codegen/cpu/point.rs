@@ -231,14 +231,12 @@ impl<'a, 'b> Point<'a, 'b> {
             } else {
                 point.index(dim) * index.scale
             };
-            point.wrap(
-                index,
-                if index.offset == 0 {
-                    scaled
-                } else {
-                    scaled + index.offset
-                },
-            )
+            let linear = if index.offset == 0 {
+                scaled
+            } else {
+                scaled + index.offset
+            };
+            point.wrap(index, linear)
         })
     }
 
@@ -271,7 +269,7 @@ impl<'a, 'b> Point<'a, 'b> {
         let kernel = Rc::clone(&self.kernel);
         for id in needed(&kernel, roots) {
             if self.values.get(id).is_none() && self.is_ready(kernel.expr(id)) {
-                let value = self.emit(&kernel, id);
+                let value = self.b().at(kernel.source.of(id), || self.emit(&kernel, id));
                 self.values.set(id, value);
             }
         }
@@ -296,7 +294,8 @@ impl<'a, 'b> Point<'a, 'b> {
         }
         for store in stores {
             self.hoist(store_inputs(store));
-            self.write(store);
+            self.b()
+                .at(kernel.source.of(store.value), || self.write(store));
         }
     }
 

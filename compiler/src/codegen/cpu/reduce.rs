@@ -41,12 +41,8 @@ pub(super) fn walk(point: Point, dims: &[usize]) {
             for sweep in sweeps {
                 let mut results = Sweeper::new(&point, sweep, &loops).run(&point).into_iter();
                 for &fold in &sweep.folds {
-                    point.folded[fold] = Some(
-                        results
-                            .by_ref()
-                            .take(kernel.folds[fold].inputs.len())
-                            .collect(),
-                    );
+                    let members = kernel.folds[fold].inputs.len();
+                    point.folded[fold] = Some(results.by_ref().take(members).collect());
                 }
             }
             point.store(&per_row);
@@ -122,7 +118,7 @@ impl<'a, 'b> Sweeper<'a, 'b> {
         let fold_row = || {
             let tuple = match self.blocking() {
                 Some((level, trips)) => self.in_blocks(point, level, trips),
-                None => self.in_turn(point.clone(), self.loops),
+                None => self.in_sequence(point.clone(), self.loops),
             };
             if self.is_across {
                 self.across_lanes(tuple)
@@ -130,12 +126,8 @@ impl<'a, 'b> Sweeper<'a, 'b> {
                 tuple
             }
         };
-        match self
-            .loops
-            .iter()
-            .map(|it| point.spans[it.dim].is_inhabited())
-            .reduce(|a, b| a & b)
-        {
+        let spans = self.loops.iter().map(|it| point.spans[it.dim]);
+        match spans.map(Span::is_inhabited).reduce(|a, b| a & b) {
             Some(has_points) => point.b().if_else(has_points, fold_row, || self.identity(1)),
             None => fold_row(),
         }
@@ -166,7 +158,7 @@ impl<'a, 'b> Sweeper<'a, 'b> {
 
     /// Folds the points of `loops` one after another. The accumulators take turns by rotating,
     /// which costs a few register moves and spares unrolling the loop.
-    fn in_turn(&self, point: Point<'a, 'b>, loops: &[Loop]) -> Carried<'b> {
+    fn in_sequence(&self, point: Point<'a, 'b>, loops: &[Loop]) -> Carried<'b> {
         let identity = self.identity(self.lanes);
         let nest = Nest {
             roots: &|kernel: &Kernel| self.sweep.roots(kernel),
@@ -178,9 +170,9 @@ impl<'a, 'b> Sweeper<'a, 'b> {
                     .flat_map(|&fold| point.kernel.folds[fold].inputs.clone());
                 let terms = point.evaluate(&inputs.collect_vec());
                 point.store(&self.sweep.stores);
-                self.lookahead
-                    .into_iter()
-                    .for_each(|ahead| point.prefetch(ahead));
+                if let Some(lookahead) = self.lookahead {
+                    point.prefetch(lookahead);
+                }
                 let (first, rest) = carried.split_at(identity.len());
                 let mask = point.mask.filter(|_| self.is_across);
                 let next = izip!(self.combine(first, &terms), first);
@@ -230,14 +222,12 @@ impl<'a, 'b> Sweeper<'a, 'b> {
                     lanes.map_or((lo, trips), |it| (it.start(lo), trips * it.count as i64));
                 b.for_loop([start, hi, b.i64(length)], count, |first, count| {
                     let mut block = point.clone();
-                    block.narrow(
-                        dim,
-                        Span {
-                            lo: first.max(lo),
-                            hi: (first + length).min(hi),
-                        },
-                    );
-                    tree.push(count[0], self.in_turn(block, inner));
+                    let span = Span {
+                        lo: first.max(lo),
+                        hi: (first + length).min(hi),
+                    };
+                    block.narrow(dim, span);
+                    tree.push(count[0], self.in_sequence(block, inner));
                     vec![count[0] + 1]
                 })
             },
@@ -308,19 +298,12 @@ impl<'s, 'a, 'b> Tree<'s, 'a, 'b> {
         let step = |state: &[Val<'b>]| {
             let rest = state[0];
             let tuple = &state[1..];
-            [
-                vec![rest & (rest - 1)],
-                self.merged(rest.map("math.cttz", &[]), tuple),
-            ]
-            .concat()
+            let others = rest & (rest - 1);
+            let lowest = rest.map("math.cttz", &[]);
+            [vec![others], self.merged(lowest, tuple)].concat()
         };
-        count
-            .b
-            .while_loop(
-                &[&[count], &self.identity[..]].concat(),
-                |state| state[0].cmp(Cmp::Ne, 0),
-                step,
-            )
-            .split_off(1)
+        let initial = [&[count], &self.identity[..]].concat();
+        let has_levels = |state: &[Val<'b>]| state[0].cmp(Cmp::Ne, 0);
+        count.b.while_loop(&initial, has_levels, step).split_off(1)
     }
 }

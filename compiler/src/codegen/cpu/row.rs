@@ -57,13 +57,13 @@ impl<'a, 'b> Row<'_, 'a, 'b> {
         }
         let (is_favoured, ends) = match self.ends(point, stretch) {
             Some(ends) if point.has_whole_rows => (is_typical, Some(ends)),
-            Some(ends) => (
-                is_typical
-                    .into_iter()
-                    .chain([point.covers(dim)])
-                    .reduce(|a, b| a & b),
-                Some(ends),
-            ),
+            Some(ends) => {
+                let covers = point.covers(dim);
+                (
+                    Some(is_typical.map_or(covers, |it| it & covers)),
+                    Some(ends),
+                )
+            }
             None => (is_typical, None),
         };
         let favoured = || match &ends {
@@ -164,12 +164,9 @@ impl<'a, 'b> Row<'_, 'a, 'b> {
                 },
             )
         };
-        b.while_loop(
-            &[&[start], carried].concat(),
-            |state| state[0].cmp(Cmp::Lt, span.hi),
-            step,
-        )
-        .split_off(1)
+        let initial = [&[start], carried].concat();
+        let is_in_row = |state: &[Val<'b>]| state[0].cmp(Cmp::Lt, span.hi);
+        b.while_loop(&initial, is_in_row, step).split_off(1)
     }
 
     /// The vectors of a whole row, if it is short and has a few that are not in the interior.
@@ -179,9 +176,8 @@ impl<'a, 'b> Row<'_, 'a, 'b> {
         if !plan.tuning.has_fixed_ends || !self.is_innermost {
             return None;
         }
-        let firsts = (-self.lanes.phase.unwrap_or(0).rem_euclid(count)
-            ..point.kernel.shape[self.lanes.dim])
-            .step_by(count as usize);
+        let start = -self.lanes.phase.unwrap_or(0).rem_euclid(count);
+        let firsts = (start..point.kernel.shape[self.lanes.dim]).step_by(count as usize);
         let (inside, outside): (Vec<_>, Vec<_>) =
             firsts.partition(|&first| stretch.covers(Interval::new(first, first + count)));
         let interior = Interval::new(*inside.first()?, inside.last()? + count);
@@ -212,15 +208,13 @@ impl<'a, 'b> Row<'_, 'a, 'b> {
             };
             (self.inside)(at(&point, dim, b.i64(first)), &carried)
         };
-        let (before, after) = ends.outside.split_at(
-            ends.outside
-                .partition_point(|&first| first < ends.interior.lo),
-        );
+        let is_before = |&first: &i64| first < ends.interior.lo;
+        let (before, after) = ends
+            .outside
+            .split_at(ends.outside.partition_point(is_before));
         let carried = before.iter().fold(carried.to_vec(), end);
-        after.iter().fold(
-            self.interior(interior, Span::constant(b, ends.interior), &carried),
-            end,
-        )
+        let carried = self.interior(interior, Span::constant(b, ends.interior), &carried);
+        after.iter().fold(carried, end)
     }
 }
 

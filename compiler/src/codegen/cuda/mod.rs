@@ -38,9 +38,9 @@ use self::reduce::Reduction;
 use self::scan::Scan;
 use self::scatter::{Atomic, Owners};
 use self::transpose::Transpose;
-use super::Stage;
 use super::llvm::{Output, Processor, Unit};
 use super::mlir::Session;
+use super::{Stage, line_info};
 
 const TO_NVVM: &str = "gpu.module(cse, convert-scf-to-cf, convert-gpu-to-nvvm{index-bitwidth=32}, \
     convert-math-to-llvm, reconcile-unrealized-casts)";
@@ -138,11 +138,11 @@ pub fn emit(schedule: &Schedule, options: &CudaOptions, stage: Stage) -> Result<
     let session = Session::new(&["gpu", "nvvm"]);
     let module = || build_module(&session, schedule).map(|(module, _)| module);
     match stage {
-        Stage::Mlir => Ok(module()?.as_operation().to_string()),
+        Stage::Mlir => session.print(&module()?),
         Stage::Nvvm => {
             let mut module = module()?;
             session.run(&mut module, TO_NVVM)?;
-            Ok(module.as_operation().to_string())
+            session.print(&module)
         }
         Stage::Llvm => Ok(lower(
             &session,
@@ -174,8 +174,10 @@ fn build_module<'s>(
                 service::define_stash(b, words);
             }
             for (id, kernel, strategy, geometry) in izip!(0.., &kernels, &strategies, &geometries) {
-                Frame::define(b, KernelId(id), kernel, geometry, |frame| {
-                    strategy.emit(frame)
+                b.at(&kernel.source.kernel, || {
+                    Frame::define(b, KernelId(id), kernel, geometry, |frame| {
+                        strategy.emit(frame)
+                    })
                 });
             }
             service::define_copy(b);
@@ -193,6 +195,7 @@ fn build_module<'s>(
 
 fn lower(session: &Session, mut module: Module, arch: &str) -> Result<Unit> {
     session.run(&mut module, TO_NVVM)?;
+    session.run(&mut module, line_info::MLIR_PASS)?;
     let kernels = module
         .body()
         .first_operation()

@@ -4,6 +4,7 @@
 
 use std::cell::{Cell, RefCell};
 
+use irc_ir::SourceLoc;
 use itertools::{Itertools, izip};
 use melior::Context;
 use melior::ir::attribute::{
@@ -18,6 +19,7 @@ use melior::ir::{
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Elem, Ty, Val};
+use crate::codegen::line_info;
 
 /// The named attributes of an op.
 pub(crate) type Attrs<'a, 'b> = &'a [(&'a str, Attribute<'b>)];
@@ -25,6 +27,8 @@ pub(crate) type Attrs<'a, 'b> = &'a [(&'a str, Attribute<'b>)];
 pub(crate) struct Builder<'b> {
     context: &'b Context,
     block: Cell<BlockRef<'b, 'b>>,
+    /// Where in the user's source the ops that are made now come from.
+    location: Cell<Location<'b>>,
     /// The first block of the function being built, where each of its constants is made once.
     entry: Cell<BlockRef<'b, 'b>>,
     constants: RefCell<FxHashMap<(Ty, u64), Val<'b>>>,
@@ -36,15 +40,29 @@ pub(crate) struct Builder<'b> {
 impl<'b> Builder<'b> {
     pub(super) fn new(context: &'b Context, block: BlockRef<'b, 'b>) -> Self {
         let here = || Cell::new(block);
-        let (constants, declared) = Default::default();
+
         Self {
             context,
             block: here(),
             entry: here(),
             symbols: here(),
-            constants,
-            declared,
+            location: Cell::new(Location::unknown(context)),
+            constants: RefCell::default(),
+            declared: RefCell::default(),
         }
+    }
+
+    /// Attributes the ops that `emit` makes to `loc`, if that is known.
+    pub fn at<T>(&self, loc: &SourceLoc, emit: impl FnOnce() -> T) -> T {
+        if !loc.is_known() {
+            return emit();
+        }
+        let file = line_info::file_name(loc);
+        let here = Location::new(self.context, &file, loc.line as usize, loc.column as usize);
+        let outer = self.location.replace(here);
+        let result = emit();
+        self.location.set(outer);
+        result
     }
 
     pub fn context(&self) -> &'b Context {
@@ -125,7 +143,7 @@ impl<'b> Builder<'b> {
             .iter()
             .map(|&(name, value)| (Identifier::new(self.context, name), value))
             .collect_vec();
-        let op = OperationBuilder::new(name, Location::unknown(self.context))
+        let op = OperationBuilder::new(name, self.location.get())
             .add_operands(&operands.iter().map(|operand| operand.raw).collect_vec())
             .add_results(&results.iter().map(|&ty| self.mlir_type(ty)).collect_vec())
             .add_attributes(&attrs)
@@ -148,7 +166,7 @@ impl<'b> Builder<'b> {
     pub fn region(&'b self, params: &[Ty], fill: impl FnOnce(&[Val<'b>])) -> Region<'b> {
         let types = params
             .iter()
-            .map(|&ty| (self.mlir_type(ty), Location::unknown(self.context)))
+            .map(|&ty| (self.mlir_type(ty), self.location.get()))
             .collect_vec();
         let region = Region::new();
         let block = region.append_block(Block::new(&types));
@@ -395,13 +413,8 @@ impl<'b> Builder<'b> {
     }
 
     fn yield_as(&'b self, types: &[Ty], values: &[Val<'b>]) {
-        self.effect(
-            "scf.yield",
-            &izip!(types, values)
-                .map(|(ty, value)| value.splat(ty.lanes))
-                .collect_vec(),
-            &[],
-        );
+        let values = izip!(types, values).map(|(ty, value)| value.splat(ty.lanes));
+        self.effect("scf.yield", &values.collect_vec(), &[]);
     }
 }
 

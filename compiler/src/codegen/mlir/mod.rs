@@ -9,10 +9,11 @@ mod value;
 use std::sync::{Arc, Mutex};
 
 use irc_ir::{Error, Result};
+use irc_passes::timing::{MLIR, timed};
 use melior::Context;
 use melior::diagnostic::DiagnosticSeverity;
 use melior::dialect::DialectRegistry;
-use melior::ir::operation::OperationLike;
+use melior::ir::operation::{OperationLike, OperationPrintingFlags};
 use melior::ir::{Location, Module};
 use melior::pass::PassManager;
 use melior::utility::{
@@ -37,6 +38,10 @@ impl Session {
     /// Loads the builder's dialects and `extra` ones. Passes load the rest when they need them,
     /// which saves start-up time.
     pub fn new(extra: &[&str]) -> Self {
+        timed(MLIR, || Self::start(extra))
+    }
+
+    fn start(extra: &[&str]) -> Self {
         let registry = DialectRegistry::new();
         register_all_dialects(&registry);
         register_all_passes();
@@ -48,8 +53,8 @@ impl Session {
         let errors = Arc::new(Mutex::new(Vec::new()));
         let sink = Arc::clone(&errors);
         context.attach_diagnostic_handler(move |diagnostic| {
-            if let (DiagnosticSeverity::Error, Ok(mut errors)) =
-                (diagnostic.severity(), sink.lock())
+            if let DiagnosticSeverity::Error = diagnostic.severity()
+                && let Ok(mut errors) = sink.lock()
             {
                 errors.push(diagnostic.to_string());
             }
@@ -65,8 +70,11 @@ impl Session {
     /// A verified module of the ops that `fill` appends.
     pub fn build(&self, fill: impl for<'b> FnOnce(&'b Builder<'b>)) -> Result<Module<'_>> {
         let module = Module::new(Location::unknown(&self.context));
-        fill(&Builder::new(&self.context, module.body()));
-        if module.as_operation().verify() {
+        let is_valid = timed(MLIR, || {
+            fill(&Builder::new(&self.context, module.body()));
+            module.as_operation().verify()
+        });
+        if is_valid {
             Ok(module)
         } else {
             Err(self.failure("the generated MLIR is not valid"))
@@ -83,9 +91,14 @@ impl Session {
             &format!("builtin.module({pipeline})"),
         )
         .map_err(|error| self.failure(&error.to_string()))?;
-        manager
-            .run(module)
-            .map_err(|_| self.failure("an MLIR pass failed"))
+        timed(MLIR, || manager.run(module)).map_err(|_| self.failure("an MLIR pass failed"))
+    }
+
+    /// The module's text, with the location of each op.
+    pub fn print(&self, module: &Module) -> Result<String> {
+        let flags = OperationPrintingFlags::new().enable_debug_info(true, false);
+        let text = module.as_operation().to_string_with_flags(flags);
+        text.map_err(|error| self.failure(&error.to_string()))
     }
 
     /// An error that lists what MLIR has reported since the last one.
@@ -95,7 +108,6 @@ impl Session {
             .lock()
             .map(|mut errors| std::mem::take(&mut *errors))
             .unwrap_or_default();
-        Error::new(format!("{what}: {}", reported.join("; ")))
-            .with_help("this is a bug in irc; please report it")
+        Error::internal(format!("{what}: {}", reported.join("; ")))
     }
 }

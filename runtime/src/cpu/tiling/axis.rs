@@ -47,13 +47,14 @@ impl Axis {
                 classes: FxHashMap::default(),
             };
             axis.jobs[anchor] = Affine::along(dim);
-            while after
-                .iter()
-                .chain(before.iter().rev())
-                .filter(|&&job| axis.line_up(job, &touches[job]))
-                .count()
-                > 0
-            {}
+            // Outwards from the anchor, until no job teaches anything more.
+            let mut has_learnt = true;
+            while has_learnt {
+                has_learnt = false;
+                for &job in after.iter().chain(before.iter().rev()) {
+                    has_learnt |= axis.line_up(job, &touches[job]);
+                }
+            }
             axis
         };
         (0..region.len())
@@ -77,25 +78,19 @@ impl Axis {
         self.jobs[job] = own;
         let known = self.classes.len();
         // One point says nothing of an array: receivers far apart write to neighbouring elements.
-        for touch in touches
-            .iter()
-            .filter(|touch| own.image(&touch.points).len() > 1)
-        {
-            let follows = |index: &Affine| {
-                index.dim == own.dim && index.scale > 0 && own.scale % index.scale == 0
+        let has_many_points = |touch: &&Touch| own.image(&touch.points).len() > 1;
+        let follows = |index: &Affine| {
+            index.dim == own.dim && index.scale > 0 && own.scale % index.scale == 0
+        };
+        for touch in touches.iter().filter(has_many_points) {
+            let following = |dim| Some((dim, touch.index(dim).filter(follows)?));
+            let Some((dim, index)) = (0..touch.access.map.len()).find_map(following) else {
+                continue;
             };
-            if let Some((dim, index)) = (0..touch.access.map.len())
-                .find_map(|dim| Some((dim, touch.index(dim).filter(follows)?)))
-            {
-                let class = self.classes.entry(touch.frame.class).or_insert(Affine::new(
-                    dim,
-                    own.scale / index.scale,
-                    0,
-                ));
-                self.period = self
-                    .period
-                    .or(index.period.map(|period| period * class.scale));
-            }
+            let coordinate = Affine::new(dim, own.scale / index.scale, 0);
+            let class = self.classes.entry(touch.frame.class).or_insert(coordinate);
+            let period = index.period.map(|period| period * class.scale);
+            self.period = self.period.or(period);
         }
         self.classes.len() > known
     }

@@ -139,11 +139,8 @@ impl Demand {
                 } else {
                     reach
                 };
-                Some(
-                    ((self.side(tiling, axis) + margin as f64)
-                        / coordinate.image(&usage.hull).len() as f64)
-                        .min(1.0),
-                )
+                let extent = coordinate.image(&usage.hull).len() as f64;
+                Some(((self.side(tiling, axis) + margin as f64) / extent).min(1.0))
             });
             usage.bytes() * shares.product::<f64>()
         };
@@ -173,26 +170,22 @@ impl Demand {
             .collect_vec();
         let calls = self.passes * tiles.iter().product::<f64>();
         // A tile has a run for each index along the axes outside the innermost that is cut.
-        let runs = tiles
-            .iter()
-            .rposition(|&count| count > 1.0)
-            .map_or(1.0, |cut| {
-                tiles[cut]
-                    * self.axes[..cut]
-                        .iter()
-                        .map(|extent| extent.len as f64)
-                        .product::<f64>()
-            });
+        let innermost_cut = tiles.iter().rposition(|&count| count > 1.0);
+        let runs = innermost_cut.map_or(1.0, |cut| {
+            let outer = self.axes[..cut].iter().map(|extent| extent.len as f64);
+            tiles[cut] * outer.product::<f64>()
+        });
         let total = WORK_COST * self.work
             + CALL_COST * calls
             + RUN_COST * self.passes * runs
             + self.buffers.iter().map(traffic).sum::<f64>();
 
-        // Threads take the columns in turns, and each starts one call after the last.
+        // Threads take the columns in batches, and each starts one call after the last.
         let columns: i64 = tiling.columns.iter().product();
-        let turns = (columns + threads - 1) / threads;
-        total
-            * ((turns * threads) as f64 / columns as f64 + (threads * (threads - 1)) as f64 / calls)
+        let batches = (columns + threads - 1) / threads;
+        let imbalance = (batches * threads) as f64 / columns as f64;
+        let start_up = (threads * (threads - 1)) as f64 / calls;
+        total * (imbalance + start_up)
     }
 }
 

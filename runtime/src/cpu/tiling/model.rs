@@ -63,9 +63,9 @@ impl Model {
         let axes = Axis::all(jobs, &touches);
         let mut skews = axes.iter().map(Skews::new).collect_vec();
         for (job, touches) in izip!(jobs, &touches) {
-            skews
-                .iter_mut()
-                .for_each(|skews| drop(skews.push(job, touches)));
+            for skews in &mut skews {
+                skews.push(job, touches);
+            }
         }
         // Two axes must not cut one dimension of a job.
         let is_sound = (0..jobs.len()).all(|job| {
@@ -100,33 +100,30 @@ impl Model {
             .iter()
             .map(|job| Demand::of(std::slice::from_ref(job)).untiled_cost())
             .collect_vec();
-        let mut best = (1.0, 1);
+        let mut least_cost = 1.0;
+        let mut best = 1;
         for count in std::iter::successors(Some(1), longer).skip(1) {
             let Some((cost, _)) = self.best_tiling(&Demand::of(&jobs[..count])) else {
                 continue;
             };
             let relative = cost / alone[..count].iter().sum::<f64>();
-            if relative < best.0 {
-                best = (relative, count);
-            } else if count > 2 * best.1.max(step) {
+            if relative < least_cost {
+                least_cost = relative;
+                best = count;
+            } else if count > 2 * best.max(step) {
                 break;
             }
         }
         // Sweeps of equal lengths leave no short one at the end.
-        let count = if best.1 < step {
-            best.1
+        let sweeps = jobs.len().div_ceil(best);
+        let even = jobs.len().div_ceil(sweeps).next_multiple_of(step);
+        let count = if best < step {
+            best
         } else {
-            jobs.len()
-                .div_ceil(jobs.len().div_ceil(best.1))
-                .next_multiple_of(step)
-                .min(jobs.len())
+            even.min(jobs.len())
         };
-        Some((
-            count,
-            self.best_tiling(&Demand::of(&jobs[..count]))
-                .filter(|_| count > 1)?
-                .1,
-        ))
+        let (_, tiling) = self.best_tiling(&Demand::of(&jobs[..count]))?;
+        (count > 1).then_some((count, tiling))
     }
 
     fn best_tiling(&self, demand: &Demand) -> Option<(f64, Tiling)> {
@@ -139,23 +136,18 @@ impl Model {
             (host.cache_bytes, 0.0),
             (host.outer_cache_bytes, host.outer_cache_cost),
         ];
-        let candidates =
-            waves
-                .cartesian_product(levels)
-                .filter_map(|(wave, (bytes, byte_cost))| {
-                    let tiling = self.fit(demand, wave, FILL * bytes as f64);
-                    let room = FILL * bytes as f64;
-                    let byte_cost = if demand.footprint(&tiling) <= room {
-                        byte_cost
-                    } else {
-                        self.is_forced.then_some(f64::INFINITY)?
-                    };
-                    Some((
-                        demand.cost(&tiling, host.threads as i64)
-                            + byte_cost * demand.untiled_traffic,
-                        tiling,
-                    ))
-                });
+        let candidate = |(wave, (bytes, byte_cost))| {
+            let room = FILL * bytes as f64;
+            let tiling = self.fit(demand, wave, room);
+            let byte_cost = if demand.footprint(&tiling) <= room {
+                byte_cost
+            } else {
+                self.is_forced.then_some(f64::INFINITY)?
+            };
+            let cost = demand.cost(&tiling, host.threads as i64);
+            Some((cost + byte_cost * demand.untiled_traffic, tiling))
+        };
+        let candidates = waves.cartesian_product(levels).filter_map(candidate);
         candidates.min_by(|a, b| a.0.total_cmp(&b.0))
     }
 
@@ -176,8 +168,8 @@ impl Model {
                     let mut finer = tiling.clone();
                     let Extent { len, is_row } = demand.axes[axis];
                     finer.columns[axis] += 1 + finer.columns[axis] / 8;
-                    (finer.columns[axis] <= len / if is_row { ROW_UNIT } else { 1 })
-                        .then_some(finer)
+                    let most = if is_row { len / ROW_UNIT } else { len };
+                    (finer.columns[axis] <= most).then_some(finer)
                 });
             let footprint = demand.footprint(&tiling);
             let now = demand.cost(&tiling, 1);
@@ -208,24 +200,19 @@ impl Model {
 fn compatible(jobs: &[Job]) -> usize {
     let mut classes = FxHashMap::default();
     let mut agrees = |job: &Job| {
-        job.frames
-            .ids()
-            .zip(job.frames.iter())
-            .all(|(operand, frame)| {
-                *classes.entry(job.buffer(operand)).or_insert(frame.class) == frame.class
-            })
+        job.frames.ids().all(|operand| {
+            let class = job.frames[operand].class;
+            *classes.entry(job.buffer(operand)).or_insert(class) == class
+        })
     };
     jobs.iter().take_while(|job| agrees(job)).count()
 }
 
 fn digest(jobs: &[Job]) -> u64 {
     let mut hasher = FxHasher::default();
-    jobs.iter().for_each(|job| {
-        (
-            std::sync::Arc::as_ptr(&job.function),
-            &job.words[..job.function.kernel.step_word()],
-        )
-            .hash(&mut hasher)
-    });
+    for job in jobs {
+        std::sync::Arc::as_ptr(&job.function).hash(&mut hasher);
+        job.words[..job.function.kernel.step_word()].hash(&mut hasher);
+    }
     hasher.finish()
 }

@@ -17,15 +17,19 @@ use super::touch::Touch;
 use crate::backend::Address;
 use crate::cpu::code::Job;
 
+/// The widest vector.
 const VECTOR_BYTES: usize = 64;
 
+const SHORTEST_ALIGNED_ROW: i64 = 32;
+
+/// Where one job lies along an axis.
 #[derive(Clone, Copy)]
-pub(super) struct Placing {
+pub(super) struct Skew {
     pub skew: i64,
     pub start: i64,
 }
 
-impl Placing {
+impl Skew {
     /// Cuts a range of coordinates into runs, each with what is added to them to give their places.
     pub fn runs(self, range: Interval, period: Option<i64>) -> Vec<(Interval, i64)> {
         let Some(period) = period else {
@@ -34,26 +38,26 @@ impl Placing {
         range
             .shift(-self.start)
             .unwrap(period)
-            .map(|(run, turn)| (run.shift(self.start + turn), self.skew - turn))
+            .map(|(run, wrap)| (run.shift(self.start + wrap), self.skew - wrap))
             .collect()
     }
 }
 
 /// Bounds on the accesses so far to one buffer, of one kind.
 #[derive(Clone, Copy)]
-struct Front {
+struct LastTouch {
     /// No element with coordinate `x` was touched from a place past `x + lead`…
     lead: i64,
     /// …nor by a job whose round of the array began past this coordinate.
     start: i64,
 }
 
-const UNTOUCHED: Front = Front {
+const UNTOUCHED: LastTouch = LastTouch {
     lead: i64::MIN / 2,
     start: i64::MIN / 2,
 };
 
-impl Front {
+impl LastTouch {
     fn max(self, other: Self) -> Self {
         Self {
             lead: self.lead.max(other.lead),
@@ -69,12 +73,12 @@ struct Visit {
     last_place: i64,
 }
 
-/// The placing of a chain's first jobs along one axis.
+/// The skews of a chain's first jobs along one axis.
 pub(super) struct Skews<'a> {
     pub axis: &'a Axis,
-    pub placings: Vec<Placing>,
+    pub of_jobs: Vec<Skew>,
     /// Of the writes, and of all accesses.
-    fronts: FxHashMap<Address, [Front; 2]>,
+    last_touches: FxHashMap<Address, [LastTouch; 2]>,
     visits: FxHashMap<Address, Vec<Visit>>,
 }
 
@@ -82,8 +86,8 @@ impl<'a> Skews<'a> {
     pub fn new(axis: &'a Axis) -> Self {
         Self {
             axis,
-            placings: Vec::new(),
-            fronts: FxHashMap::default(),
+            of_jobs: Vec::new(),
+            last_touches: FxHashMap::default(),
             visits: FxHashMap::default(),
         }
     }
@@ -91,14 +95,8 @@ impl<'a> Skews<'a> {
     /// Places the next job as early as it can go. Returns, for each touch of an array that has the
     /// axis, the range of its points' places less its elements' coordinates.
     pub fn push(&mut self, job: &Job, touches: &[Touch]) -> Vec<Option<Interval>> {
-        let coordinate = self.axis.jobs[self.placings.len()];
-        // Tiles that start on a vector's boundary stay on one.
-        let unit = match coordinate.dim {
-            Some(dim) if self.axis.is_row && job.region()[dim].len() >= 32 => touches
-                .first()
-                .map_or(1, |store| VECTOR_BYTES / store.element_size()),
-            _ => 1,
-        } as i64;
+        let coordinate = self.axis.jobs[self.of_jobs.len()];
+        let unit = self.alignment(job, coordinate, touches);
         let round_up = |value: i64| (value + unit - 1).div_euclid(unit) * unit;
         let offsets: Vec<_> = touches
             .iter()
@@ -111,34 +109,32 @@ impl<'a> Skews<'a> {
                 .filter_map(|(touch, offsets)| Some((touch, (*offsets)?)))
         };
         let writes_along = along().any(|(touch, _)| touch.writes);
-        let front = |touch: &Touch| {
-            let front = self
-                .fronts
-                .get(&touch.buffer)
-                .map_or(UNTOUCHED, |fronts| fronts[usize::from(touch.writes)]);
+        let last = |touch: &Touch| {
+            // A read waits for writes, and a write for all accesses.
+            let known = self.last_touches.get(&touch.buffer);
+            let last = known.map_or(UNTOUCHED, |known| known[usize::from(touch.writes)]);
             // With nothing to wait for, a job keeps level with the arrays that it writes, or else
             // with those that it reads.
             if touch.writes || !writes_along {
-                front.max(Front { lead: 0, start: 0 })
+                last.max(LastTouch { lead: 0, start: 0 })
             } else {
-                front
+                last
             }
         };
         let least = |bounds: &mut dyn Iterator<Item = i64>| round_up(bounds.max().unwrap_or(0));
-        let start = least(&mut along().map(|(touch, offsets)| front(touch).start - offsets.lo));
+        let start = least(&mut along().map(|(touch, offsets)| last(touch).start - offsets.lo));
 
         let unskewed = |touch: &Touch| {
             let runs =
-                Placing { skew: 0, start }.runs(coordinate.image(&touch.points), self.axis.period);
+                Skew { skew: 0, start }.runs(coordinate.image(&touch.points), self.axis.period);
             runs.iter().fold(Interval::default(), |hull, (run, by)| {
                 hull.hull(run.shift(*by))
             })
         };
-        let across = touches
+        let across: Vec<_> = touches
             .iter()
             .zip(&offsets)
-            .filter(|(_, offsets)| offsets.is_none());
-        let across: Vec<_> = across
+            .filter(|(_, offsets)| offsets.is_none())
             .map(|(touch, _)| (touch, touch.ranges(), unskewed(touch)))
             .collect();
         let after_visits = across.iter().flat_map(|(touch, elements, places)| {
@@ -148,21 +144,21 @@ impl<'a> Skews<'a> {
             });
             conflicts.map(|visit| visit.last_place - places.lo)
         });
-        let skew = least(
-            &mut along()
-                .map(|(touch, offsets)| front(touch).lead + offsets.hi - 1)
-                .chain(after_visits),
-        );
+        let after_touches = along().map(|(touch, offsets)| last(touch).lead + offsets.hi - 1);
+        let skew = least(&mut after_touches.chain(after_visits));
 
         for (touch, offsets) in along() {
-            let fronts = self.fronts.entry(touch.buffer).or_insert([UNTOUCHED; 2]);
-            let front = Front {
+            let last_touches = self
+                .last_touches
+                .entry(touch.buffer)
+                .or_insert([UNTOUCHED; 2]);
+            let last = LastTouch {
                 lead: skew - offsets.lo,
                 start: start + offsets.hi - 1,
             };
-            fronts[usize::from(!touch.writes)..]
+            last_touches[usize::from(!touch.writes)..]
                 .iter_mut()
-                .for_each(|known| *known = known.max(front));
+                .for_each(|known| *known = known.max(last));
         }
         for (touch, elements, places) in across {
             let visit = Visit {
@@ -172,11 +168,23 @@ impl<'a> Skews<'a> {
             };
             self.visits.entry(touch.buffer).or_default().push(visit);
         }
-        self.placings.push(Placing { skew, start });
+        self.of_jobs.push(Skew { skew, start });
         offsets
             .into_iter()
             .map(|offsets| Some(difference(Interval::new(skew, skew + 1), offsets?)))
             .collect()
+    }
+
+    /// What the job's skew is a multiple of, so that tiles that start on a vector's boundary stay
+    /// on one.
+    fn alignment(&self, job: &Job, coordinate: Affine, touches: &[Touch]) -> i64 {
+        let is_long = |dim: usize| job.region()[dim].len() >= SHORTEST_ALIGNED_ROW;
+        match touches.first() {
+            Some(store) if self.axis.is_row && coordinate.dim.is_some_and(is_long) => {
+                (VECTOR_BYTES / store.element_size()) as i64
+            }
+            _ => 1,
+        }
     }
 
     /// The range of an element's coordinate less that of a point that touches it, modulo the axis's

@@ -27,7 +27,7 @@ pub(super) struct Tiling {
 }
 
 /// A box of a job whose places are its coordinates plus constants.
-struct Strand<'a> {
+struct Piece<'a> {
     job: &'a Job,
     /// One along each cut.
     runs: Vec<Run>,
@@ -48,10 +48,9 @@ impl Run {
         if self.coordinate.scale > 1 {
             range = self.coordinate.preimage(range);
         }
-        self.coordinate
-            .dim
-            .into_iter()
-            .for_each(|dim| narrow(words, dim, range));
+        if let Some(dim) = self.coordinate.dim {
+            narrow(words, dim, range);
+        }
         !range.is_empty()
     }
 }
@@ -73,7 +72,7 @@ impl Cut {
 pub(super) struct Sweep<'a> {
     /// How many it covers.
     pub jobs: usize,
-    strands: Vec<Strand<'a>>,
+    pieces: Vec<Piece<'a>>,
     /// The columns', then the wave's.
     cuts: Vec<Cut>,
 }
@@ -87,9 +86,9 @@ impl<'a> Sweep<'a> {
             .map(Some)
             .chain([tiling.wave.map(|(axis, _)| axis)])
             .collect_vec();
-        let strands_of = |(position, job): (usize, &'a Job)| {
+        let pieces_of = |(position, job): (usize, &'a Job)| {
             let runs = axes.iter().map(|axis| {
-                let Some(Skews { axis, placings, .. }) = axis.map(|axis| &skews[axis]) else {
+                let Some(Skews { axis, of_jobs, .. }) = axis.map(|axis| &skews[axis]) else {
                     return vec![Run {
                         coordinate: Affine::fixed(0),
                         places: Interval::new(0, 1),
@@ -97,7 +96,7 @@ impl<'a> Sweep<'a> {
                     }];
                 };
                 let coordinate = axis.jobs[position];
-                let runs = placings[position].runs(coordinate.image(&job.region()), axis.period);
+                let runs = of_jobs[position].runs(coordinate.image(&job.region()), axis.period);
                 runs.into_iter()
                     .map(|(range, by)| Run {
                         coordinate,
@@ -107,29 +106,25 @@ impl<'a> Sweep<'a> {
                     .collect()
             });
             runs.multi_cartesian_product()
-                .map(move |runs| Strand { job, runs })
+                .map(move |runs| Piece { job, runs })
                 .collect_vec()
         };
-        let strands = jobs.iter().enumerate().flat_map(strands_of).collect_vec();
+        let pieces = jobs.iter().enumerate().flat_map(pieces_of).collect_vec();
         let cut = |(k, axis): (usize, &Option<usize>)| {
-            let places = strands.iter().fold(Interval::default(), |hull, strand| {
-                hull.hull(strand.runs[k].places)
-            });
-            let unit = if axis
-                .is_some_and(|axis| skews[axis].axis.is_row && places.len() >= 4 * ROW_UNIT)
-            {
+            let places = pieces.iter().map(|piece| piece.runs[k].places);
+            let places = places.fold(Interval::default(), Interval::hull);
+            let is_row = axis.is_some_and(|axis| skews[axis].axis.is_row);
+            let unit = if is_row && places.len() >= 4 * ROW_UNIT {
                 ROW_UNIT
             } else {
                 1
             };
             let first = places.lo.div_euclid(unit) * unit;
             let ceiling = |a: i64, b: i64| (a + b - 1) / b;
-            let size = match (*axis, tiling.wave) {
-                (Some(axis), Some((wave, thickness))) if axis == wave => thickness,
-                _ => ceiling(
-                    places.hi - first,
-                    axis.map_or(1, |axis| tiling.columns[axis]),
-                ),
+            let columns = axis.map_or(1, |axis| tiling.columns[axis]);
+            let size = match tiling.wave {
+                Some((wave, thickness)) if *axis == Some(wave) => thickness,
+                _ => ceiling(places.hi - first, columns),
             };
             let size = ceiling(size, unit).max(1) * unit;
             Cut {
@@ -141,7 +136,7 @@ impl<'a> Sweep<'a> {
         Self {
             jobs: jobs.len(),
             cuts: axes.iter().enumerate().map(cut).collect(),
-            strands,
+            pieces,
         }
     }
 
@@ -151,16 +146,15 @@ impl<'a> Sweep<'a> {
             .map(|cut| cut.count)
             .collect();
         let columns = IndexBox::of_shape(&counts).points().collect_vec();
-        // For each column, how many (tile, strand) pairs it and all before it have done.
+        // For each column, how many (tile, piece) pairs it and all before it have done.
         let progress = columns
             .iter()
             .map(|_| Apart(AtomicI64::new(0)))
             .collect_vec();
         let claimed = AtomicUsize::new(0);
         workers.recruit(&|_| {
-            for column in std::iter::repeat_with(|| claimed.fetch_add(1, Relaxed))
-                .take_while(|&column| column < columns.len())
-            {
+            let claims = std::iter::repeat_with(|| claimed.fetch_add(1, Relaxed));
+            for column in claims.take_while(|&column| column < columns.len()) {
                 let behind = |k: usize| {
                     &progress[column - counts[k + 1..].iter().product::<i64>() as usize].0
                 };
@@ -179,20 +173,20 @@ impl<'a> Sweep<'a> {
             .cuts
             .split_last()
             .expect("there is always a wave, if of one tile");
-        let clip = |(position, strand): (usize, &'_ Strand<'a>)| {
-            let mut words: Words = strand.job.words.clone();
-            for (cut, &index, &run) in izip!(across, indices, &strand.runs) {
+        let clip = |(position, piece): (usize, &'_ Piece<'a>)| {
+            let mut words: Words = piece.job.words.clone();
+            for (cut, &index, &run) in izip!(across, indices, &piece.runs) {
                 run.restrict(&mut words, cut.tile(index)).then_some(())?;
             }
             Some((
                 position as i64,
-                &*strand.job.function,
-                strand.runs[across.len()],
+                &*piece.job.function,
+                piece.runs[across.len()],
                 words,
             ))
         };
         let mut mine = self
-            .strands
+            .pieces
             .iter()
             .enumerate()
             .filter_map(clip)
@@ -210,17 +204,17 @@ impl<'a> Sweep<'a> {
                 seen >= needed
             });
         };
-        let strands = self.strands.len() as i64;
+        let pieces = self.pieces.len() as i64;
         for index in 0..wave.count {
             for (position, function, run, words) in &mut mine {
                 if run.restrict(words, wave.tile(index)) {
-                    follow(index * strands + *position + 1);
+                    follow(index * pieces + *position + 1);
                     function.call(words);
-                    progress.store(index * strands + *position + 1, Release);
+                    progress.store(index * pieces + *position + 1, Release);
                 }
             }
-            follow((index + 1) * strands);
-            progress.store((index + 1) * strands, Release);
+            follow((index + 1) * pieces);
+            progress.store((index + 1) * pieces, Release);
         }
     }
 }

@@ -9,9 +9,9 @@ use super::{Case, CpuOptions, Memory, is_same, load, machines};
 
 #[rustfmt::skip]
 const OPS: [ScalarOp; 43] = [
-    Neg, Abs, Sign, Sqrt, Rsqrt, Cbrt, Exp, Expm1, Log, Log1p, Sin, Cos, Tan, Tanh, Erf, Floor, Ceil, Round, IsFinite,
-    Not, Popcount, Clz, Add, Sub, Mul, Div, Rem, Pow, Min, Max, Atan2, And, Or, Xor, Shl, Shr, Eq, Ne, Lt, Le, Gt, Ge,
-    Fma,
+    Neg, Abs, Sign, Sqrt, Rsqrt, Cbrt, Exp, Expm1, Log, Log1p, Sin, Cos, Tan, Tanh, Erf, Floor,
+    Ceil, Round, IsFinite, Not, Popcount, Clz, Add, Sub, Mul, Div, Rem, Pow, Min, Max, Atan2, And,
+    Or, Xor, Shl, Shr, Eq, Ne, Lt, Le, Gt, Ge, Fma,
 ];
 
 fn edges(dtype: DType) -> Vec<Scalar> {

@@ -23,8 +23,9 @@ impl Loaded {
         let mut file = NamedTempFile::new().unwrap();
         file.write_all(&code.shared_object).unwrap();
         // SAFETY: compiled kernels have no initialisers.
+        let library = unsafe { Library::new(file.path()) }.unwrap();
         Self {
-            library: unsafe { Library::new(file.path()) }.unwrap(),
+            library,
             _file: file,
         }
     }

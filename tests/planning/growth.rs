@@ -1,0 +1,40 @@
+//! The work that planning hands to the code generators grows in step with the program.
+
+use itertools::Itertools;
+
+use super::planned;
+
+/// The expressions of all kernels for a chain of stencils. Fused whole, each stage would compute
+/// the one before it at three offsets.
+fn expressions(stages: usize) -> usize {
+    let stage = |k: usize| {
+        let next = k + 1;
+        format!(
+            r#"{{"name": "a{k}", "op": "roll", "args": ["u{k}"], "shift": 1, "axis": {}}},
+               {{"name": "b{k}", "op": "roll", "args": ["u{k}"], "shift": -1, "axis": {}}},
+               {{"name": "c{k}", "op": "mul", "args": ["a{k}", "b{k}"]}},
+               {{"name": "d{k}", "op": "add", "args": ["c{k}", "u{k}"]}},
+               {{"name": "u{next}", "op": "mul", "args": ["d{k}", {next}.5]}}"#,
+            k % 2,
+            next % 2,
+        )
+    };
+    let nodes = (0..stages).map(stage).join(",");
+    let program = format!(
+        r#"{{"version": 1, "inputs": [{{"name": "u0", "dtype": "f64", "shape": [256, 256]}}],
+            "nodes": [{nodes}], "outputs": ["u{stages}"]}}"#
+    );
+    let schedule = planned(&program, "merge-kernels", None);
+    schedule
+        .kernels
+        .iter()
+        .map(|kernel| kernel.exprs.len())
+        .sum()
+}
+
+#[test]
+fn a_chain_of_stencils_gives_code_of_linear_size() {
+    let [short, long] = [25, 200].map(expressions);
+    assert!(short >= 25, "{short}");
+    assert!(long <= 10 * short, "{short} expressions grew to {long}");
+}
