@@ -21,22 +21,13 @@ pub(super) fn as_view(rw: &Rewriter, overlay: &Overlay, args: &[Value]) -> Resul
     let bounds = IndexBox::of_shape(&overlay.shape);
     let found = sources(rw, place, largest).find_map(|(source, _)| {
         let read = |&(place, part)| {
-            Some((
-                place,
-                sources(rw, place, part).find(|found| found.0 == source)?.1,
-            ))
+            let (_, map) = sources(rw, place, part).find(|found| found.0 == source)?;
+            Some((place, map))
         };
         let reads: Vec<_> = parts.iter().map(read).collect::<Option<_>>()?;
-        let index = |(dim, &extent)| common_index(&reads, dim, extent, &bounds);
-        Some((
-            source,
-            rw.ty(source)
-                .shape
-                .iter()
-                .enumerate()
-                .map(index)
-                .collect::<Option<_>>()?,
-        ))
+        let index = |(dim, extent)| common_index(&reads, dim, extent, &bounds);
+        let indices = rw.shape(source).into_iter().enumerate().map(index);
+        Some((source, indices.collect::<Option<_>>()?))
     });
     found
         .map(|(source, map)| rw.view(source, &overlay.shape, map))

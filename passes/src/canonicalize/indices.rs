@@ -3,7 +3,7 @@
 //! The indices are evaluated rather than matched, so any way of spelling `(arange(n) + 1) % n` will
 //! do.
 
-use irc_ir::op::{Gather, Overlay, Scatter, Subscript};
+use irc_ir::op::{Gather, Scatter, Subscript};
 use irc_ir::{Affine, IndexBox, IndexMap, Interval, Op, Result, Scalar, Shape, Value};
 use itertools::{Itertools, izip};
 use rustc_hash::FxHashMap;
@@ -35,15 +35,12 @@ pub(super) fn scatter_as_overlay(
 ) -> Result<Option<Value>> {
     let array = args[0];
     let domain = rw.shape(args[1]);
-    let shape = rw.shape(args[0]);
     let Some(map) = index_map(rw, &scatter.subscripts, array, &domain, &args[2..]) else {
         return Ok(None);
     };
     let (map, steps) = without_gaps(&map, &domain);
-    let is_dense = steps
-        .iter()
-        .fold(1, |product, &step| step.saturating_mul(product))
-        <= SPARSEST_GRID;
+    let spacing = steps.iter().copied().fold(1, i64::saturating_mul);
+    let is_dense = spacing <= SPARSEST_GRID;
     let Some((mut place, inverse)) = invert(&map, &domain).filter(|_| is_dense) else {
         return Ok(None);
     };
@@ -67,9 +64,7 @@ pub(super) fn scatter_as_overlay(
         let background = rw.view(array, &place.shape(), window(&place, &vec![1; steps.len()]))?;
         updates = rw.interleave(background, updates, &steps)?;
     }
-    let boxes = vec![IndexBox::of_shape(&shape), place];
-    rw.op(Op::Overlay(Overlay { shape, boxes }), &[array, updates])
-        .map(Some)
+    rw.update(array, updates, &place.start()).map(Some)
 }
 
 /// `map` as it would be if its targets were neighbours, from the same lowest one, and how far apart
@@ -79,21 +74,13 @@ fn without_gaps(map: &IndexMap, domain: &[i64]) -> (IndexMap, Shape) {
         Some(dim) if index.period.is_none() && index.scale.abs() > 1 => {
             let step = index.scale.abs();
             let lowest = index.image(&IndexBox::of_shape(domain)).lo;
-            (
-                Affine::new(
-                    dim,
-                    index.scale.signum(),
-                    lowest + (index.offset - lowest) / step,
-                ),
-                step,
-            )
+            let offset = lowest + (index.offset - lowest) / step;
+            (Affine::new(dim, index.scale.signum(), offset), step)
         }
         _ => (index, 1),
     };
-    (
-        map.iter().map(|index| close(index).0).collect(),
-        map.iter().map(|index| close(index).1).collect(),
-    )
+    let (indices, steps): (Vec<_>, _) = map.iter().map(close).unzip();
+    (indices.into_iter().collect(), steps)
 }
 
 /// The box that `map` fills from `domain`, each element once, and the map from that box's own index
@@ -106,22 +93,18 @@ fn invert(map: &IndexMap, domain: &[i64]) -> Option<(IndexBox, IndexMap)> {
             .map_or_else(|| index.image(&bounds), |period| Interval::new(0, period))
     };
     let place: IndexBox = map.iter().map(range).collect();
-    let back = |(along, &extent): (usize, &i64)| match map
-        .iter()
-        .positions(|i| i.dim == Some(along))
-        .at_most_one()
-    {
-        Ok(None) if extent == 1 => Some(Affine::fixed(0)),
-        Ok(Some(dim)) if map[dim].scale.abs() == 1 && place[dim].len() == extent => {
-            let Affine { scale, offset, .. } = map[dim];
-            let inverse = Affine::new(dim, scale, scale * (place[dim].lo - offset));
-            Some(
-                map[dim]
-                    .period
-                    .map_or(inverse, |period| inverse.wrapped(period)),
-            )
+    let back = |(along, &extent): (usize, &i64)| {
+        let readers = map.iter().positions(|index| index.dim == Some(along));
+        let Some(dim) = readers.at_most_one().ok()? else {
+            return (extent == 1).then(|| Affine::fixed(0));
+        };
+        let index = map[dim];
+        if index.scale.abs() != 1 || place[dim].len() != extent {
+            return None;
         }
-        _ => None,
+        let offset = index.scale * (place[dim].lo - index.offset);
+        let inverse = Affine::new(dim, index.scale, offset);
+        Some(index.period.map_or(inverse, |n| inverse.wrapped(n)))
     };
     let inverse = domain.iter().enumerate().map(back).collect::<Option<_>>()?;
     Some((place, inverse))

@@ -116,37 +116,21 @@ impl Liveness {
         let others = others.filter(|&id| graph.values(id).any(|value| live.contains(&value)));
         for id in chain(params.iter().map(|param| param.node), others) {
             let node = graph.node(id);
-            let (op, operands, values) = match Signature::of(&node.op) {
-                None => (
-                    node.op.clone(),
-                    node.operands.clone(),
-                    graph.values(id).collect(),
-                ),
-                Some(signature) => {
-                    let kept = self.kept(
-                        &node.op,
-                        signature,
-                        graph.values(id).map(|v| live.contains(&v)).collect(),
-                    );
-                    let op = Signature::map_bodies(&node.op, |body, yields| {
-                        let params = kept.among(body.params(), signature.counters);
-                        self.copy(body, &params, &wanted(body, yields, &kept.results))
-                    })?;
-                    (
-                        op,
-                        kept.among(&node.operands, signature.controls),
-                        select(graph.values(id), &kept.results),
-                    )
-                }
-            };
-            let new = copy.add(
-                op,
-                &operands
-                    .iter()
-                    .map(|operand| made[operand])
-                    .collect::<Values>(),
-                &node.loc,
-            )?;
+            let mut op = node.op.clone();
+            let mut operands = node.operands.clone();
+            let mut values: Values = graph.values(id).collect();
+            if let Some(signature) = Signature::of(&node.op) {
+                let is_live = values.iter().map(|value| live.contains(value)).collect();
+                let kept = self.kept(&node.op, signature, is_live);
+                op = Signature::map_bodies(&node.op, |body, yields| {
+                    let params = kept.among(body.params(), signature.counters);
+                    self.copy(body, &params, &wanted(body, yields, &kept.results))
+                })?;
+                operands = kept.among(&node.operands, signature.controls);
+                values = select(graph.values(id), &kept.results);
+            }
+            let operands: Values = operands.iter().map(|operand| made[operand]).collect();
+            let new = copy.add(op, &operands, &node.loc)?;
             for (k, old) in values.into_iter().enumerate() {
                 copy.set_sharding(new.result(k), graph.sharding(old).cloned());
                 made.insert(old, new.result(k));

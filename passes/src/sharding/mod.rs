@@ -58,7 +58,7 @@ pub(crate) fn expand<Plan>(
 /// A try at spreading axes along an edge. The greatest goes first; among equals, forwards and in
 /// program order, so that an op follows its first operand.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
-struct Step {
+struct Offer {
     weight: u32,
     forwards: bool,
     edge: Reverse<usize>,
@@ -71,19 +71,19 @@ fn solve(graph: &Graph) -> Network {
         departures[edge.from.index()].push((k, true));
         departures[edge.to.index()].push((k, false));
     }
-    let leave = |network: &Network, slot: Slot, queue: &mut BinaryHeap<Step>| {
-        let step = |&(k, forwards): &(usize, bool)| Step {
+    let leave = |network: &Network, slot: Slot, queue: &mut BinaryHeap<Offer>| {
+        let offer = |&(k, forwards): &(usize, bool)| Offer {
             weight: network.edges[k].weight,
             forwards,
             edge: Reverse(k),
         };
-        queue.extend(departures[slot.index()].iter().map(step));
+        queue.extend(departures[slot.index()].iter().map(offer));
     };
     let mut queue = BinaryHeap::new();
     network
         .fixed_slots()
         .for_each(|slot| leave(&network, slot, &mut queue));
-    while let Some(Step {
+    while let Some(Offer {
         forwards,
         edge: Reverse(k),
         ..

@@ -56,7 +56,7 @@ pub(super) struct Network {
 }
 
 /// One graph's place in the network.
-struct Frame<'a> {
+struct GraphSlots<'a> {
     graph: &'a Graph,
     facts: Vec<Facts>,
     /// For each node, the slot of its first result.
@@ -64,7 +64,7 @@ struct Frame<'a> {
     loops: u32,
 }
 
-impl Frame<'_> {
+impl GraphSlots<'_> {
     fn slot(&self, value: ValueId) -> Slot {
         Slot(self.first[value.node.index()] + value.position())
     }
@@ -123,15 +123,15 @@ impl Network {
         network
     }
 
-    fn add_graph<'a>(&mut self, graph: &'a Graph, loops: u32) -> Frame<'a> {
-        let mut frame = Frame {
+    fn add_graph<'a>(&mut self, graph: &'a Graph, loops: u32) -> GraphSlots<'a> {
+        let mut slots = GraphSlots {
             graph,
             facts: Facts::of_graph(graph),
             first: Vec::new(),
             loops,
         };
         for (id, node) in graph.nodes() {
-            frame.first.push(self.slots.len());
+            slots.first.push(self.slots.len());
             for (ty, declared) in izip!(&node.types, &node.shardings) {
                 let fixed = if let Op::Shard(sharding) = &node.op {
                     Some(sharding)
@@ -150,26 +150,26 @@ impl Network {
             }
             let results = graph.values(id).collect_vec();
             match Signature::of(&node.op) {
-                Some(signature) => self.add_control(&frame, node, &results, signature),
-                None => self.add_op(&frame, node, &results),
+                Some(signature) => self.add_control(&slots, node, &results, signature),
+                None => self.add_op(&slots, node, &results),
             }
         }
-        frame
+        slots
     }
 
-    fn add_op(&mut self, frame: &Frame, node: &Node, results: &[ValueId]) {
-        for link in links(frame.graph, node) {
+    fn add_op(&mut self, slots: &GraphSlots, node: &Node, results: &[ValueId]) {
+        for link in links(slots.graph, node) {
             let from = node.operands[link.from];
             let to = match link.to {
                 Port::Operand(k) => node.operands[k],
                 Port::Result(k) => results[k],
             };
             // An op that makes less than it is given can do so first, and move the lesser.
-            let bytes = frame.footprint(from).min(frame.footprint(to));
-            self.edges.push(frame.edge(
+            let bytes = slots.footprint(from).min(slots.footprint(to));
+            self.edges.push(slots.edge(
                 node,
                 from,
-                frame.slot(to),
+                slots.slot(to),
                 link.factors,
                 bytes,
                 link.in_place,
@@ -181,7 +181,7 @@ impl Network {
     /// Operands may differ from the parameters, as they move only once.
     fn add_control(
         &mut self,
-        outer: &Frame,
+        outer: &GraphSlots,
         node: &Node,
         results: &[ValueId],
         signature: Signature,
@@ -219,7 +219,7 @@ impl Network {
 
     /// Two fixed values stay apart.
     fn unite(&mut self, a: Slot, b: Slot) {
-        let (a, b) = (self.leader(a), self.leader(b));
+        let [a, b] = [a, b].map(|slot| self.leader(slot));
         match (self.slots[a.0].fixed, self.slots[b.0].fixed) {
             (_, false) => self.slots[b.0].leader = a,
             (false, true) => self.slots[a.0].leader = b,

@@ -27,14 +27,8 @@ pub(super) fn hoist_invariants(
     let mut hoisted = Vec::new();
     for body in op.bodies() {
         let values = worth_hoisting(body, first);
-        let outside = rw.import(
-            body,
-            izip!(
-                body.params()[first..].iter().copied(),
-                invariants.iter().copied()
-            ),
-            &values,
-        )?;
+        let params = body.params()[first..].iter().copied();
+        let outside = rw.import(body, izip!(params, invariants.iter().copied()), &values)?;
         hoisted.extend(outside.iter().copied());
         chosen.push(izip!(values, outside).collect_vec());
     }
@@ -48,15 +42,11 @@ pub(super) fn hoist_invariants(
             .map(|&value| inner.invariant(rw, value))
             .try_collect()?;
         let given = |(inside, outside)| {
-            Some((
-                inside,
-                added[hoisted.iter().position(|&value| value == outside)?],
-            ))
+            let position = hoisted.iter().position(|&value| value == outside)?;
+            Some((inside, added[position]))
         };
-        let known = chain(
-            izip!(body.params().iter().copied(), params),
-            chosen.next().into_iter().flatten().filter_map(given),
-        );
+        let moved = chosen.next().into_iter().flatten().filter_map(given);
+        let known = chain(izip!(body.params().iter().copied(), params), moved);
         let results = inner.import(body, known, body.results())?;
         inner.finish(&results)
     })?;

@@ -94,12 +94,8 @@ fn carry_negated(
     })?;
     let mut args = Vec::from(args);
     args[member + 1] = map(rw, Neg, &[args[member + 1]])?;
-    let mut results = control(
-        rw,
-        &Op::Repeat(Repeat { body: body.into() }),
-        signature,
-        &args,
-    )?;
+    let op = Op::Repeat(Repeat { body: body.into() });
+    let mut results = control(rw, &op, signature, &args)?;
     results[member] = map(rw, Neg, &[results[member]])?;
     Ok(results)
 }

@@ -10,25 +10,23 @@ mod loops;
 pub(crate) mod movement;
 pub(crate) mod products;
 
-use irc_ir::{HostArray, Module, Op, Result, Scalar, Value};
+use irc_ir::{ArrayType, HostArray, Module, Node, Op, Result, Scalar, Value};
 use itertools::Itertools;
 
 use crate::Context;
-use crate::rewrite::{Rewriter, Signature, Site, rewrite, single};
+use crate::rewrite::{Rewriter, Rule, Signature, Site, rewrite, single};
 
 /// The most elements that a folded constant, or any of its operands, may have.
 const SMALL_CONSTANT: i64 = 256;
 
 pub(crate) fn simplify(module: &Module, _: &mut Context) -> Result<Module> {
     // The later rules count uses, so they wait for the first to merge and drop nodes.
-    rewrite(
-        module,
-        &[
-            &simplify_node,
-            &movement::flatten_overlays,
-            &hoist::hoist_invariants,
-        ],
-    )
+    let rules: [Rule; _] = [
+        &simplify_node,
+        &movement::flatten_overlays,
+        &hoist::hoist_invariants,
+    ];
+    rewrite(module, &rules)
 }
 
 pub(crate) fn simplify_node(
@@ -36,59 +34,43 @@ pub(crate) fn simplify_node(
     Site { node, args, .. }: Site,
 ) -> Result<Option<Vec<Value>>> {
     if node.types.iter().all(|ty| ty.is_empty()) {
-        return node
-            .types
-            .iter()
-            .map(|ty| constant(rw, HostArray::from_elements(ty.clone(), [])))
-            .try_collect()
-            .map(Some);
+        let empty = |ty: &ArrayType| constant(rw, HostArray::from_elements(ty.clone(), []));
+        return node.types.iter().map(empty).try_collect().map(Some);
     }
     if let Some(signature) = Signature::of(&node.op) {
         return loops::control(rw, &node.op, signature, args).map(Some);
     }
-    let ty = &node.types[0];
-    let results = match &node.op {
-        Op::Constant(array) => single(
-            array
-                .splat()
-                .map(|value| rw.full(&ty.shape, value))
-                .transpose()?,
-        )?,
-        Op::Map(op) => single(Some(arithmetic::map(rw, *op, args)?))?,
-        Op::View(view) => single(Some(movement::view(
-            rw,
-            args[0],
-            &view.shape,
-            view.map.clone(),
-        )?))?,
-        Op::Overlay(overlay) => single(Some(movement::overlay(rw, overlay, args)?))?,
-        Op::Reshape(shape) => single(Some(movement::reshape(rw, args[0], shape)?))?,
-        Op::Reduce(reduce) if rw.ty(args[0]).is_empty() => Some(
-            reduce
-                .combiner
-                .identity
-                .iter()
-                .map(|&identity| rw.full(&ty.shape, identity))
-                .try_collect()?,
-        ),
-        Op::Reduce(reduce) => single(products::distribute(rw, reduce, args[0])?)?,
-        Op::Scan(scan) if ty.shape[scan.dim] == 1 => Some(args.into()),
-        Op::Gather(_) if rw.ty(args[0]).is_empty() => {
-            single(Some(rw.full(&ty.shape, Scalar::zero(ty.dtype))?))?
-        }
-        Op::Scatter(_) if rw.ty(args[1]).is_empty() => single(Some(args[0]))?,
-        Op::Shard(_) if ty.ndim() == 0 || rw.def(args[0]).op == node.op => single(Some(args[0]))?,
-        _ => None,
-    };
-    let results = match results {
+    let results = match simpler(rw, node, args)? {
         Some(results) => results,
         None => rw.node(rw.rewrite_bodies(&node.op)?, args)?,
     };
-    results
-        .into_iter()
-        .map(|value| fold(rw, value))
-        .try_collect()
-        .map(Some)
+    let folded = results.into_iter().map(|value| fold(rw, value));
+    folded.try_collect().map(Some)
+}
+
+/// What a node that is not empty comes to, if there is a rule for it.
+fn simpler(rw: &Rewriter, node: &Node, args: &[Value]) -> Result<Option<Vec<Value>>> {
+    let ty = &node.types[0];
+    let full = |&value: &Scalar| rw.full(&ty.shape, value);
+    let is_empty = |k: usize| rw.ty(args[k]).is_empty();
+    let value = match &node.op {
+        Op::Constant(array) => return single(array.splat().as_ref().map(full).transpose()?),
+        Op::Map(op) => arithmetic::map(rw, *op, args)?,
+        Op::View(view) => movement::view(rw, args[0], &view.shape, view.map.clone())?,
+        Op::Overlay(overlay) => movement::overlay(rw, overlay, args)?,
+        Op::Reshape(shape) => movement::reshape(rw, args[0], shape)?,
+        Op::Reduce(reduce) if is_empty(0) => {
+            let identities = reduce.combiner.identity.iter().map(full);
+            return identities.try_collect().map(Some);
+        }
+        Op::Reduce(reduce) => return single(products::distribute(rw, reduce, args[0])?),
+        Op::Scan(scan) if ty.shape[scan.dim] == 1 => return Ok(Some(args.into())),
+        Op::Gather(_) if is_empty(0) => rw.zeros(ty)?,
+        Op::Scatter(_) if is_empty(1) => args[0],
+        Op::Shard(_) if ty.ndim() == 0 || rw.def(args[0]).op == node.op => args[0],
+        _ => return Ok(None),
+    };
+    single(Some(value))
 }
 
 fn constant(rw: &Rewriter, array: HostArray) -> Result<Value> {

@@ -88,16 +88,9 @@ pub(super) fn overlay(rw: &Rewriter, overlay: &Overlay, args: &[Value]) -> Resul
         return rw.full(&overlay.shape, value);
     }
     let (boxes, args): (Vec<_>, Vec<Value>) = parts.into_iter().unzip();
-    if let [only] = args[..] {
-        Ok(only)
-    } else {
-        rw.op(
-            Op::Overlay(Overlay {
-                shape: overlay.shape.clone(),
-                boxes,
-            }),
-            &args,
-        )
+    match args[..] {
+        [only] => Ok(only),
+        _ => rw.overlay(&overlay.shape, izip!(boxes, args)),
     }
 }
 
@@ -140,12 +133,8 @@ pub(super) fn flatten_overlays(
                 if others + inner.boxes.len() <= MOST_PARTS
                     && only_feeds(graph, node.operands[k], 1, |_| true) =>
             {
-                flat.boxes.extend(
-                    inner
-                        .boxes
-                        .iter()
-                        .map(|inside| inside.shift(&place.start())),
-                );
+                let moved = inner.boxes.iter().map(|part| part.shift(&place.start()));
+                flat.boxes.extend(moved);
                 parts.extend_from_slice(&rw.def(part).operands);
             }
             _ => {
@@ -154,11 +143,10 @@ pub(super) fn flatten_overlays(
             }
         }
     }
-    single(
-        (parts.len() > args.len())
-            .then(|| overlay(rw, &flat, &parts))
-            .transpose()?,
-    )
+    if parts.len() <= args.len() {
+        return Ok(None);
+    }
+    single(Some(overlay(rw, &flat, &parts)?))
 }
 
 /// A view, if every dimension either stays as it is or is regrouped only with others along which

@@ -25,21 +25,21 @@ use crate::{Context, Warning};
 pub fn transform(module: &Module, context: &mut Context) -> Result<Module> {
     let budget = Budget::new(module, context.options.checkpoint_memory);
     let warnings = RefCell::new(std::mem::take(context.warnings));
-    let scope = Scope {
+    let outermost = Surroundings {
         mesh: &module.mesh,
         warnings: &warnings,
         budget,
         differentiated: false,
         per_device: false,
     };
-    let graph = scope.graph(&module.graph);
+    let graph = outermost.graph(&module.graph);
     *context.warnings = warnings.into_inner();
     Ok(module.with_graph(drop_markers(&graph?)?))
 }
 
 /// What the transforms around a graph mean for those in it.
 #[derive(Clone)]
-struct Scope<'a> {
+struct Surroundings<'a> {
     mesh: &'a Mesh,
     warnings: &'a RefCell<Vec<Warning>>,
     budget: Budget,
@@ -47,7 +47,7 @@ struct Scope<'a> {
     per_device: bool,
 }
 
-impl Scope<'_> {
+impl Surroundings<'_> {
     fn graph(&self, graph: &Graph) -> Result<Graph> {
         Builder::rebuild(graph, |b, params| {
             b.rewrite(graph, params, |node, args| match &node.op {
@@ -57,51 +57,55 @@ impl Scope<'_> {
         })
     }
 
-    fn apply(&self, b: &Builder, transform: &Transform, args: &[Value]) -> Result<Vec<Value>> {
-        let Self {
-            mesh,
-            differentiated,
-            ..
-        } = *self;
-        let under_derivative = || Self {
+    /// The derivative rule of a routine, which knows nothing of the devices around its call.
+    fn rule(&self, rule: &Graph) -> Result<Graph> {
+        let inside = Self {
+            per_device: false,
+            ..self.under_derivative()
+        };
+        inside.graph(rule)
+    }
+
+    fn under_derivative(&self) -> Self {
+        Self {
             differentiated: true,
             ..self.clone()
-        };
-        // A routine's rule knows nothing of the devices around its call.
-        let in_rule = Self {
-            per_device: false,
-            ..under_derivative()
-        };
-        let mode = Mode {
-            apply_transforms: &|rule| in_rule.graph(rule),
-            will_transpose: matches!(transform, Transform::Vjp { .. }),
-        };
+        }
+    }
+
+    /// Where each value will stand for `count`, which share the memory for checkpoints.
+    fn sharing(&self, count: i64) -> Self {
+        Self {
+            budget: self.budget.shared(count),
+            ..self.clone()
+        }
+    }
+
+    fn apply(&self, b: &Builder, transform: &Transform, args: &[Value]) -> Result<Vec<Value>> {
         match transform {
             Transform::Vmap { in_axes, body } => {
-                let (batch, _) =
-                    Transform::lane_types(in_axes, &b.types(args).iter().collect_vec())?;
-                let body = Self {
-                    budget: self.budget.shared(batch),
-                    ..self.clone()
-                }
-                .graph(body)?;
-                batch::vmap(b, &body, in_axes, batch, args, differentiated)
+                let types = b.types(args);
+                let (batch, _) = Transform::lane_types(in_axes, &types.iter().collect_vec())?;
+                let body = self.sharing(batch).graph(body)?;
+                batch::vmap(b, &body, in_axes, batch, args, self.differentiated)
             }
             Transform::Jvp { primals, body } => {
-                let body = Self {
-                    budget: self.budget.shared(2),
-                    ..under_derivative()
-                }
-                .graph(body)?;
+                let body = self.under_derivative().sharing(2).graph(body)?;
+                let mode = Mode {
+                    apply_transforms: &|rule| self.rule(rule),
+                    will_transpose: false,
+                };
                 autodiff::jvp(b, mode, &body, *primals, args)
             }
             Transform::Vjp { primals, body } => {
+                let body = self.under_derivative().graph(body)?;
                 // A stencil that is spelled with joined slices has a plain adjoint only once it is
                 // plain itself.
-                let body = apply_rules(
-                    &under_derivative().graph(body)?,
-                    &[&canonicalize_node, &simplify_node],
-                )?;
+                let body = apply_rules(&body, &[&canonicalize_node, &simplify_node])?;
+                let mode = Mode {
+                    apply_transforms: &|rule| self.rule(rule),
+                    will_transpose: true,
+                };
                 autodiff::vjp(b, mode, &body, *primals, args, &self.budget, self.warnings)
             }
             Transform::ShardMap {
@@ -112,21 +116,20 @@ impl Scope<'_> {
                 body,
             } => {
                 ensure!(!self.per_device, "shard_map does not nest");
-                let body = Self {
+                let inside = Self {
                     budget: self.budget.for_blocks(),
                     per_device: true,
                     ..self.clone()
-                }
-                .graph(body)?;
-                ShardMap {
-                    mesh,
+                };
+                let shard_map = ShardMap {
+                    mesh: self.mesh,
                     sizes,
                     in_specs,
                     out_specs,
                     is_checked: *is_checked,
-                    differentiated,
-                }
-                .apply(b, &body, args)
+                    differentiated: self.differentiated,
+                };
+                shard_map.apply(b, &inside.graph(body)?, args)
             }
             Transform::HaloExchange(exchange) => {
                 Ok(vec![halo_exchange::halo_exchange(b, exchange, args[0])?])

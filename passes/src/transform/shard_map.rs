@@ -27,15 +27,10 @@ impl ShardMap<'_> {
         );
         let devices = Batcher::new(b, Lanes::Devices, self.sizes, self.differentiated);
         let split = |(&arg, spec): (&Value, &Sharding)| {
-            let blocks = Blocks::new(
-                self.sizes,
-                spec,
-                &Transform::block_type(self.sizes, spec, &b.ty(arg))?.shape,
-            );
-            let cut = b.shard(
-                b.reshape(b.shard(arg, spec.clone())?, &blocks.shape)?,
-                blocks.sharding,
-            )?;
+            let block = Transform::block_type(self.sizes, spec, &b.ty(arg))?;
+            let blocks = Blocks::new(self.sizes, spec, &block.shape);
+            let whole = b.shard(arg, spec.clone())?;
+            let cut = b.shard(b.reshape(whole, &blocks.shape)?, blocks.sharding)?;
             Ok(Batched {
                 value: b.transpose(cut, &blocks.order)?,
                 axes: blocks.axes,
@@ -47,10 +42,8 @@ impl ShardMap<'_> {
         let join = |(k, (result, spec)): (usize, (Batched, &Sharding))| {
             let blocks = Blocks::new(self.sizes, spec, &devices.lane_shape(result));
             let lanes = devices.expand(self.within(b, k, result, blocks.axes)?, blocks.axes)?;
-            let cut = b.shard(
-                b.broadcast_in_dims(lanes, &blocks.shape, &blocks.order)?,
-                blocks.sharding,
-            )?;
+            let cut = b.broadcast_in_dims(lanes, &blocks.shape, &blocks.order)?;
+            let cut = b.shard(cut, blocks.sharding)?;
             b.shard(b.reshape(cut, &blocks.whole)?, spec.clone())
         };
         izip!(devices.graph(body, &args)?, self.out_specs)
@@ -71,16 +64,8 @@ impl ShardMap<'_> {
             let mut map = (0..shape.len()).map(Affine::along).collect_vec();
             map.insert(dim, Affine::fixed(0));
             let value = b.view(x.value, &shape, map.into_iter().collect())?;
-            let axes = Axes::from_iter([axis]);
-            return self.within(
-                b,
-                result,
-                Batched {
-                    value,
-                    axes: x.axes.without(axes),
-                },
-                named,
-            );
+            let axes = x.axes.without(Axes::from_iter([axis]));
+            return self.within(b, result, Batched { value, axes }, named);
         }
         let axis = self.mesh.name(MeshAxis(axis));
         let message = format!(

@@ -155,3 +155,20 @@ fn inside_shard_map_each_device_runs_the_closure() {
         assert_eq!(log.take(), wanted);
     }
 }
+
+#[test]
+fn vmap_inside_and_outside_shard_map() {
+    for compiler in compilers() {
+        let log = Log::default();
+        let write = log.writer();
+        let f = compiler.jit(move |u: Array| {
+            let blocks = [["x*y"].into()];
+            vmap(shard_map(&blocks, &[], vmap(&write)))(u)
+        });
+        let columns = 2 * compiler.device_count();
+        f.call(grid(&compiler, [2, columns], ["_", "x"])).unwrap();
+        let block = |rank: usize| [0, 1, 10, 11].map(|cell| (2 * rank + cell) as f64);
+        let wanted: Vec<_> = compiler.local_ranks().flat_map(block).collect();
+        assert_eq!(log.take(), wanted);
+    }
+}

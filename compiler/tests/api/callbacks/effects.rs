@@ -251,3 +251,31 @@ fn logs_in_a_loop_with_deep_halos_see_the_right_steps() {
         }
     }
 }
+
+#[test]
+fn the_result_of_an_effect_feeds_the_steps_after_it() {
+    for compiler in compilers_with(|builder| builder.time_tile(4)) {
+        let log = Log::default();
+        let seen = log.clone();
+        let control = Callback::effect(move |probe: HostBlock| {
+            seen.push(probe.to_vec()?);
+            Ok(probe.to_scalar::<f64>()? % 7.0)
+        });
+        let advance = |control: &dyn Fn(Array) -> Array, u: Array| {
+            repeat_indexed(11, u, |step, u| {
+                let u = stencil(step.cast(DType::F64), u);
+                let steer = || u.with_slice(s![0, 0], control(u.slice(s![29, 19])));
+                if_else((step % 4).equal(1), steer, || u)
+            })
+        };
+        let called = compiler.djit(move |u: Array| advance(&|x| control.call(x, x), u));
+        let compiled = compiler.jit(move |u: Array| advance(&|x| x % 7, u));
+        let u = compiler.array_from_fn([30, 20], ["x", "y"], |[i, j]| (i * j) as f64);
+        let u = u.unwrap();
+        assert_eq!(
+            values(&called.call(&u).unwrap()),
+            values(&compiled.call(&u).unwrap())
+        );
+        assert_eq!(log.take().len(), if compiler.is_root() { 3 } else { 0 });
+    }
+}

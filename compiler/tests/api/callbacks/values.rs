@@ -4,7 +4,7 @@ use irc::ndarray::{Array1, Axis, array};
 use irc::prelude::*;
 
 use super::{Log, compilers, counting, is_under_mpi};
-use crate::support::values;
+use crate::support::{builder, values};
 
 /// Squares its argument, and logs it.
 fn square(log: &Log) -> Callback<Array, Array> {
@@ -76,6 +76,24 @@ fn functions_that_share_code_call_their_own_closures() {
         let results = [0, 1, 0].map(|k| values(&functions[k].call(&x).unwrap()));
         assert_eq!(results, [[11.0, 12.0], [21.0, 22.0], [11.0, 12.0]]);
         assert_eq!(compiler.cache_stats().memory_misses, 1);
+    }
+}
+
+#[test]
+fn code_from_the_disk_cache_calls_the_new_closure() {
+    let folder = tempfile::tempdir().unwrap();
+    for (term, hits) in [(10.0, 0), (20.0, 1)] {
+        let compiler = builder()
+            .cache_dir(folder.path())
+            .auto_mesh(["x"])
+            .build()
+            .unwrap();
+        let add = Callback::pure(move |x: HostBlock| Ok(x.to_ndarray::<f64>()? + term));
+        let add = add.with_derivative(|_, _, dx| dx);
+        let f = compiler.jit(value_and_grad(move |x: Array| add.call(x * x, x)));
+        let (value, slope) = f.call(3.0).unwrap();
+        assert_eq!([values(&value), values(&slope)], [[9.0 + term], [6.0]]);
+        assert!(!compiler.is_root() || compiler.cache_stats().disk_hits == hits);
     }
 }
 

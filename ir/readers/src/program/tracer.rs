@@ -20,17 +20,17 @@ use irc_ir::{ArrayType, DType, Error, Graph, Mesh, Module, Result, Scalar, Sourc
 pub struct Var(u32);
 
 #[derive(Clone, Debug, Default)]
-struct Block {
+struct TracedBody {
     params: Vec<Var>,
-    steps: Vec<Step>,
+    ops: Vec<TracedOp>,
     results: Vec<Var>,
 }
 
 #[derive(Clone, Debug)]
-struct Step {
+struct TracedOp {
     op: Operation,
     args: Vec<Operand<Var>>,
-    bodies: Vec<Block>,
+    bodies: Vec<TracedBody>,
     results: Vec<Var>,
     loc: SourceLoc,
 }
@@ -41,8 +41,8 @@ pub struct Tracer {
     inputs: Vec<Input>,
     /// For each [`Var`], its value, and whether the body that made it is still open.
     vars: RefCell<Vec<(Value, bool)>>,
-    /// The steps of the innermost open body.
-    steps: RefCell<Vec<Step>>,
+    /// The ops of the innermost open body.
+    ops: RefCell<Vec<TracedOp>>,
     /// Set once the function has done something that the format has no op for.
     unwritable: OnceCell<Error>,
 }
@@ -59,7 +59,7 @@ impl Tracer {
             desugarer,
             inputs,
             vars: RefCell::default(),
-            steps: RefCell::default(),
+            ops: RefCell::default(),
             unwritable: OnceCell::new(),
         };
         let vars = tracer.define(&values);
@@ -92,23 +92,23 @@ impl Tracer {
             Operand::Literal(literal) => Ok(Operand::Literal(literal)),
         };
         let operands: Vec<_> = args.iter().map(operand).try_collect()?;
-        let mut bodies = vec![Block::default(); closures.len()];
+        let mut bodies = vec![TracedBody::default(); closures.len()];
         let recorded = izip!(closures, &mut bodies)
-            .map(|(closure, block)| self.recorded(closure, block, &in_op));
+            .map(|(closure, body)| self.recorded(closure, body, &in_op));
         let results = self.define(&self.desugarer.apply(
             &op,
             &operands,
             recorded.collect(),
             loc,
         )?);
-        let step = Step {
+        let traced = TracedOp {
             op,
             args,
             bodies,
             results: results.clone(),
             loc: loc.clone(),
         };
-        self.steps.borrow_mut().push(step);
+        self.ops.borrow_mut().push(traced);
         Ok(results)
     }
 
@@ -137,7 +137,7 @@ impl Tracer {
         loc: &SourceLoc,
     ) -> Result<irc_ir::Body> {
         self.desugarer.b.set_loc(loc);
-        let mut unused = Block::default();
+        let mut unused = TracedBody::default();
         let closure = self.recorded(closure, &mut unused, &|error| error);
         self.desugarer.body(params, closure)
     }
@@ -162,9 +162,9 @@ impl Tracer {
             graph: self.desugarer.b.finish(&values)?.order_effects()?,
         };
         let params = (0..self.inputs.len() as u32).map(Var).collect();
-        let main = Block {
+        let main = TracedBody {
             params,
-            steps: self.steps.into_inner(),
+            ops: self.ops.into_inner(),
             results,
         };
         let dtypes = module
@@ -219,17 +219,17 @@ impl Tracer {
         ))
     }
 
-    /// `closure` as the desugarer takes it. Running it fills in `block`.
+    /// `closure` as the desugarer takes it. Running it fills in `body`.
     fn recorded<'a>(
         &'a self,
         closure: Closure<'a, Var>,
-        block: &'a mut Block,
+        body: &'a mut TracedBody,
         in_op: &'a dyn Fn(Error) -> Error,
     ) -> Closure<'a> {
         Closure::new(closure.params, move |params| {
             let first = self.vars.borrow().len();
-            *block = self.record(closure, params)?;
-            let values = self.values(&block.results).map_err(in_op);
+            *body = self.record(closure, params)?;
+            let values = self.values(&body.results).map_err(in_op);
             for (_, open) in &mut self.vars.borrow_mut()[first..] {
                 *open = false;
             }
@@ -237,13 +237,13 @@ impl Tracer {
         })
     }
 
-    fn record(&self, closure: Closure<Var>, params: &[Value]) -> Result<Block> {
-        let outer = self.steps.take();
+    fn record(&self, closure: Closure<Var>, params: &[Value]) -> Result<TracedBody> {
+        let outer = self.ops.take();
         let params = self.define(params);
         let results = (closure.build)(&params)?;
-        Ok(Block {
+        Ok(TracedBody {
             params,
-            steps: self.steps.replace(outer),
+            ops: self.ops.replace(outer),
             results,
         })
     }
@@ -276,7 +276,7 @@ pub struct Recording {
     outputs: Vec<String>,
     /// One for each output.
     dtypes: Vec<DType>,
-    main: Block,
+    main: TracedBody,
     unwritable: Option<Error>,
 }
 
@@ -356,35 +356,35 @@ impl Names {
         vars.iter().map(|&var| self.of(var)).collect()
     }
 
-    fn body(&mut self, block: Block) -> Body {
-        let nodes = block
-            .steps
+    fn body(&mut self, body: TracedBody) -> Body {
+        let nodes = body
+            .ops
             .into_iter()
-            .map(|step| self.node(step))
+            .map(|traced| self.node(traced))
             .collect();
         Body {
-            params: self.all(&block.params),
+            params: self.all(&body.params),
             nodes,
-            results: self.all(&block.results),
+            results: self.all(&body.results),
         }
     }
 
     fn node(
         &mut self,
-        Step {
+        TracedOp {
             op,
             args,
             bodies,
             results,
             loc,
-        }: Step,
+        }: TracedOp,
     ) -> Node {
         let arg = |arg| match arg {
             Operand::Value(var) => Arg::Name(self.of(var)),
             Operand::Literal(literal) => Arg::Literal(literal),
         };
         let args = args.into_iter().map(arg).collect();
-        let bodies = bodies.into_iter().map(|block| self.body(block)).collect();
+        let bodies = bodies.into_iter().map(|body| self.body(body)).collect();
         Node {
             names: self.all(&results),
             op,

@@ -5,7 +5,7 @@ use irc_ir::routine::Transpose;
 use irc_ir::{ArrayType, Builder, Error, Graph, Node, NodeId, Op, Result, Value, bail};
 use itertools::{Itertools, chain, izip};
 
-use super::linearize::{Dual, Mode, linearize};
+use super::linearize::{Dual, Mode, linearize, primals};
 use super::transpose::Pullback;
 use crate::transform::batch::in_lanes_of;
 
@@ -20,7 +20,7 @@ pub(super) fn tangents(
     let CallOperands { args, mask, token } = call.operands(operands);
     let mask = mask.map(|mask| mask.primal);
     let results = &results[..results.len() - usize::from(token.is_some())];
-    let primals = args.iter().map(|arg| arg.primal).collect_vec();
+    let primals = primals(args);
     let dense = |args: &[Dual]| {
         args.iter()
             .map(|arg| arg.dense(b))

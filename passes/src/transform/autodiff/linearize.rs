@@ -31,6 +31,10 @@ impl Dual {
     }
 }
 
+pub(super) fn primals(duals: &[Dual]) -> Vec<Value> {
+    duals.iter().map(|dual| dual.primal).collect()
+}
+
 /// What the derivative of a call depends on.
 #[derive(Clone, Copy)]
 pub(in crate::transform) struct Mode<'a> {
@@ -64,66 +68,51 @@ struct Linearizer<'a> {
 impl Linearizer<'_> {
     fn node(&mut self, node: &Node, args: &[Dual]) -> Result<Vec<Dual>> {
         let b = self.b;
-        let active = active_results(
-            node,
-            &args.iter().map(|arg| arg.tangent.is_some()).collect_vec(),
-        );
-        let primals = args.iter().map(|arg| arg.primal).collect_vec();
-        if !active.contains(&true) {
-            return Ok(b
-                .copy(node, &primals)?
-                .into_iter()
-                .map(Dual::fixed)
-                .collect());
+        let has_tangent = args.iter().map(|arg| arg.tangent.is_some()).collect_vec();
+        let active = active_results(node, &has_tangent);
+        if active.contains(&true) && !node.op.bodies().is_empty() {
+            let pairs = Pairs { b, active: &active };
+            return Ok(pairs.unpack(&self.control(&node.op, args, &pairs)?));
         }
-        let pairs = Pairs { b, active: &active };
-        let count = active.len();
-        let results = match &node.op {
-            Op::Repeat(repeat) => b.repeat(
-                primals[0],
-                &pairs.pack(&args[1..=count])?,
-                |number, state| {
-                    let args = [
-                        &[Dual::fixed(number)],
-                        &pairs.unpack(state)[..],
-                        &args[count + 1..],
-                    ]
-                    .concat();
-                    pairs.pack(&linearize(b, self.mode, &repeat.body, &args)?)
-                },
-            )?,
-            Op::While(looped) => b.while_loop(
-                &pairs.pack(&args[..count])?,
-                |state| {
-                    Ok(b.inline(&looped.cond, &[&state[..count], &primals[count..]].concat())?[0])
-                },
-                |state| {
-                    pairs.pack(&linearize(
-                        b,
-                        self.mode,
-                        &looped.body,
-                        &[&pairs.unpack(state), &args[count..]].concat(),
-                    )?)
-                },
-            )?,
+        let results = b.copy(node, &primals(args))?;
+        if !active.contains(&true) {
+            return Ok(results.into_iter().map(Dual::fixed).collect());
+        }
+        let tangents = self.tangents(&node.op, args, &results)?;
+        let dual = |(primal, tangent)| Dual { primal, tangent };
+        Ok(izip!(results, tangents).map(dual).collect())
+    }
+
+    /// One loop or branch that makes both the primals and the tangents.
+    fn control(&self, op: &Op, args: &[Dual], pairs: &Pairs) -> Result<Vec<Value>> {
+        let b = self.b;
+        let count = pairs.active.len();
+        let run = |body, args: &[Dual]| pairs.pack(&linearize(b, self.mode, body, args)?);
+        match op {
+            Op::Repeat(repeat) => {
+                let (state, invariants) = args[1..].split_at(count);
+                b.repeat(args[0].primal, &pairs.pack(state)?, |number, state| {
+                    let args = [&[Dual::fixed(number)], &pairs.unpack(state)[..], invariants];
+                    run(&repeat.body, &args.concat())
+                })
+            }
+            Op::While(looped) => {
+                let (state, invariants) = args.split_at(count);
+                let test = |state: &[Value]| {
+                    let args = [&state[..count], &primals(invariants)].concat();
+                    Ok(b.inline(&looped.cond, &args)?[0])
+                };
+                b.while_loop(&pairs.pack(state)?, test, |state| {
+                    run(&looped.body, &[&pairs.unpack(state), invariants].concat())
+                })
+            }
             Op::If(branch) => {
-                let arm = |graph| pairs.pack(&linearize(b, self.mode, graph, &args[1..])?);
-                b.branch(
-                    primals[0],
-                    &[],
-                    |_| arm(&branch.then),
-                    |_| arm(&branch.otherwise),
-                )?
+                let then = |_: &[Value]| run(&branch.then, &args[1..]);
+                let otherwise = |_: &[Value]| run(&branch.otherwise, &args[1..]);
+                b.branch(args[0].primal, &[], then, otherwise)
             }
-            op => {
-                let results = b.copy(node, &primals)?;
-                let tangents = self.tangents(op, args, &results)?;
-                return Ok(izip!(results, tangents)
-                    .map(|(primal, tangent)| Dual { primal, tangent })
-                    .collect());
-            }
-        };
-        Ok(pairs.unpack(&results))
+            _ => unreachable!("inner transforms are applied first"),
+        }
     }
 
     fn tangents(
@@ -143,14 +132,8 @@ impl Linearizer<'_> {
                     Ok(arg.primal)
                 }
             };
-            b.op(
-                op.clone(),
-                &args
-                    .iter()
-                    .enumerate()
-                    .map(operand)
-                    .collect::<Result<Vec<_>>>()?,
-            )
+            let operands: Vec<_> = args.iter().enumerate().map(operand).try_collect()?;
+            b.op(op.clone(), &operands)
         };
         let tangent = match op {
             Op::Map(ScalarOp::Select) => same(1..3)?,
@@ -165,11 +148,8 @@ impl Linearizer<'_> {
                 },
                 Some(Min | Max) => {
                     let shape = b.shape(args[0].primal);
-                    let extreme = b.broadcast_in_dims(
-                        results[0],
-                        &shape,
-                        &reduce.kept(shape.len()).collect_vec(),
-                    )?;
+                    let kept = reduce.kept(shape.len()).collect_vec();
+                    let extreme = b.broadcast_in_dims(results[0], &shape, &kept)?;
                     folds::mean_over_ties(b, args[0], extreme, |x| b.sum(x, &reduce.dims))?
                 }
                 _ => {
@@ -226,7 +206,7 @@ impl Linearizer<'_> {
 
     fn map(&mut self, op: ScalarOp, args: &[Dual], result: Value) -> Result<Value> {
         let b = self.b;
-        let primals = args.iter().map(|arg| arg.primal).collect_vec();
+        let primals = primals(args);
         let term = |(k, arg): (usize, &Dual)| {
             Some(scalar::partial(b, op, k, &primals, result, arg.tangent?))
         };

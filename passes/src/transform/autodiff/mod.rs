@@ -40,17 +40,11 @@ pub(super) fn jvp(
         primal,
         tangent: Some(tangent),
     });
-    let results = linearize(
-        b,
-        mode,
-        body,
-        &chain(varied, captures.iter().copied().map(Dual::fixed)).collect_vec(),
-    )?;
-    chain(
-        results.iter().map(|result| Ok(result.primal)),
-        results.iter().map(|result| result.dense(b)),
-    )
-    .collect()
+    let fixed = captures.iter().copied().map(Dual::fixed);
+    let results = linearize(b, mode, body, &chain(varied, fixed).collect_vec())?;
+    let values = results.iter().map(|result| Ok(result.primal));
+    let tangents = results.iter().map(|result| result.dense(b));
+    chain(values, tangents).collect()
 }
 
 /// `args` are the primals, the results' cotangents, then the captures. Gives the body's results,
@@ -67,13 +61,8 @@ pub(super) fn vjp(
     let (primals, rest) = args.split_at(primals);
     let (cotangents, captures) = rest.split_at(body.results().len());
     let linearized = b.body(&b.types(primals), |tangents| {
-        jvp(
-            b,
-            mode,
-            body,
-            primals.len(),
-            &[primals, tangents, captures].concat(),
-        )
+        let args = [primals, tangents, captures].concat();
+        jvp(b, mode, body, primals.len(), &args)
     })?;
     let args = chain(
         primals.iter().map(|_| Argument::Linear(None)),
@@ -91,11 +80,8 @@ pub(super) fn vjp(
     let pulled = transposer.graph(&linearized.graph, &args.collect_vec(), &seeds.collect_vec())?;
     let gradients = izip!(pulled.cotangents, primals)
         .map(|(cotangent, &primal)| or_zeros(b, cotangent, primal));
-    chain(
-        pulled.results.into_iter().take(cotangents.len()).map(Ok),
-        gradients,
-    )
-    .collect()
+    let values = pulled.results.into_iter().take(cotangents.len());
+    chain(values.map(Ok), gradients).collect()
 }
 
 /// How many loops may hold checkpoints at one time.

@@ -15,7 +15,8 @@ pub(super) fn partial(
     t: Value,
 ) -> Result<Value> {
     use ScalarOp::*;
-    let (x, y) = (args[0], args[args.len().min(2) - 1]);
+    let x = args[0];
+    let y = args[args.len().min(2) - 1];
     let number = |value| b.number(t, value);
     let of = |op, x| b.map(op, &[x]);
     let is_zero = |x| b.eq(x, number(0.0)?);

@@ -85,10 +85,8 @@ impl Transposer<'_> {
         seeds: &[Option<Value>],
         wanted: &[bool],
     ) -> Result<Vec<Value>> {
-        let cotangents = izip!(
-            self.graph(graph, args, seeds)?.cotangents,
-            graph.param_types()
-        );
+        let pulled = self.graph(graph, args, seeds)?;
+        let cotangents = izip!(pulled.cotangents, graph.param_types());
         flagged(cotangents, wanted)
             .map(|(cotangent, ty)| cotangent.map_or_else(|| self.b.zeros(&ty), Ok))
             .collect()
@@ -125,25 +123,19 @@ impl<'a> Pullback<'a> {
         args: &[Argument],
         seeds: &[Option<Value>],
     ) -> Self {
-        let linear = flow::active(
-            graph,
-            &args
-                .iter()
-                .map(|arg| matches!(arg, Argument::Linear(_)))
-                .collect_vec(),
-        );
+        let is_linear = |arg| matches!(arg, &Argument::Linear(_));
+        let linear = flow::active(graph, &args.iter().map(is_linear).collect_vec());
         let seeded = seeds.iter().map(Option::is_some).collect_vec();
         let needed = flow::needed(graph, &both(&seeded, &linear.flags(graph.results())));
-        let (known, cotangents, loops) = Default::default();
         let mut pullback = Self {
             b: transposer.b,
             graph,
             transposer,
             linear,
             needed,
-            known,
-            cotangents,
-            loops,
+            known: FxHashMap::default(),
+            cotangents: FxHashMap::default(),
+            loops: FxHashMap::default(),
         };
         for (&param, &arg) in izip!(graph.params(), args) {
             match arg {
@@ -225,11 +217,8 @@ impl<'a> Pullback<'a> {
     }
 
     fn backward(&mut self, id: NodeId, node: &Node) -> Result<()> {
-        if self
-            .graph
-            .values(id)
-            .all(|result| self.cotangents.get(&result).is_none_or(Cotangent::is_zero))
-        {
+        let is_zero = |result| self.cotangents.get(&result).is_none_or(Cotangent::is_zero);
+        if self.graph.values(id).all(is_zero) {
             return Ok(());
         }
         match &node.op {

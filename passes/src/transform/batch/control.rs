@@ -13,17 +13,10 @@ impl Batcher<'_> {
         let mut count = args[0];
         let (state, invariants) = args[1..].split_at(repeat.body.results().len());
         if let Some(active) = self.active.filter(|_| !count.axes.is_empty()) {
-            count = self.select(
-                self.any_within(active, count.axes)?,
-                count,
-                Batched::uniform(b.index(0)?),
-            )?;
+            let is_active = self.any_within(active, count.axes)?;
+            count = self.select(is_active, count, Batched::uniform(b.index(0)?))?;
         }
-        let longest = b.reduce(
-            ScalarOp::Max,
-            count.value,
-            &(0..count.axes.len()).collect_vec(),
-        )?;
+        let longest = self.fold(ScalarOp::Max, count, count.axes)?.value;
         self.settle(state, |initial, carry| {
             b.repeat(longest, initial, |number, state| {
                 let state = carry.enter(state);
@@ -46,25 +39,17 @@ impl Batcher<'_> {
             let Some(active) = self.active else {
                 return Ok(running);
             };
-            self.map(
-                ScalarOp::And,
-                &[running, self.any_within(active, running.axes)?],
-            )
+            let is_active = self.any_within(active, running.axes)?;
+            self.map(ScalarOp::And, &[running, is_active])
         };
         // The condition is carried as the first of the state, so that it is evaluated once a step.
         let carried = [&[test(self, state)?], state].concat();
         let results = self.settle(&carried, |initial, carry| {
             let axes = carry.axes[0];
             let any = |state: &[Value]| {
-                Ok(self
-                    .any_within(
-                        Batched {
-                            value: state[0],
-                            axes,
-                        },
-                        Axes::default(),
-                    )?
-                    .value)
+                let value = state[0];
+                let any = self.any_within(Batched { value, axes }, Axes::default())?;
+                Ok(any.value)
             };
             b.while_loop(initial, any, |carried| {
                 let carried = carry.enter(carried);
@@ -72,10 +57,8 @@ impl Batcher<'_> {
                 let state = &carried[1..];
                 let next =
                     self.step(running, &looped.body, &[state, invariants].concat(), state)?;
-                let again = self.map(
-                    ScalarOp::And,
-                    &[running, test(&self.among(running)?, &next)?],
-                )?;
+                let holds = test(&self.among(running)?, &next)?;
+                let again = self.map(ScalarOp::And, &[running, holds])?;
                 carry.leave(&carried, &[&[again], &next[..]].concat())
             })
         })?;
@@ -88,11 +71,8 @@ impl Batcher<'_> {
         let args = &args[1..];
         if !condition.axes.is_empty() {
             let then = self.masked(condition, &branch.then, args)?;
-            let otherwise = self.masked(
-                self.map(ScalarOp::Not, &[condition])?,
-                &branch.otherwise,
-                args,
-            )?;
+            let opposite = self.map(ScalarOp::Not, &[condition])?;
+            let otherwise = self.masked(opposite, &branch.otherwise, args)?;
             return izip!(then, otherwise)
                 .map(|(then, otherwise)| self.select(condition, then, otherwise))
                 .collect();
@@ -120,10 +100,8 @@ impl Batcher<'_> {
                         .collect()
                 }
             });
-        Ok(tagged(
-            &b.branch(condition.value, &[], then, otherwise)?,
-            &axes,
-        ))
+        let results = b.branch(condition.value, &[], then, otherwise)?;
+        Ok(tagged(&results, &axes))
     }
 
     /// Builds a loop again and again, until its state enters the body with all the axes that it
@@ -179,11 +157,8 @@ impl Batcher<'_> {
                 value: self.expand(x, axes)?,
                 axes,
             };
-            self.select(
-                mask,
-                x,
-                self.op(&Op::Transform(Transform::StopGradient), &[x])?[0],
-            )
+            let frozen = self.op(&Op::Transform(Transform::StopGradient), &[x])?[0];
+            self.select(mask, x, frozen)
         };
         self.among(mask)?
             .graph(graph, &args.iter().map(guard).collect::<Result<Vec<_>>>()?)
@@ -211,15 +186,12 @@ impl Batcher<'_> {
     /// Chooses by a condition that is a scalar in each lane.
     fn select(&self, condition: Batched, then: Batched, otherwise: Batched) -> Result<Batched> {
         let shape = self.shape(condition.axes, &self.lane_shape(then));
-        let value = self.b.broadcast_in_dims(
-            condition.value,
-            &shape,
-            &(0..condition.axes.len()).collect_vec(),
-        )?;
-        self.map(
-            ScalarOp::Select,
-            &[Batched { value, ..condition }, then, otherwise],
-        )
+        let leading = (0..condition.axes.len()).collect_vec();
+        let value = self
+            .b
+            .broadcast_in_dims(condition.value, &shape, &leading)?;
+        let condition = Batched { value, ..condition };
+        self.map(ScalarOp::Select, &[condition, then, otherwise])
     }
 
     fn map(&self, op: ScalarOp, args: &[Batched]) -> Result<Batched> {

@@ -39,7 +39,7 @@ impl Ast {
 
     /// Gives each node to `apply`, starting from one value for each input.
     pub(crate) fn run<V: Copy>(&self, args: &[V], apply: &Apply<V>) -> Result<Vec<V>> {
-        let mut scope = Scope {
+        let mut scope = Namespace {
             apply,
             outer: None,
             values: FxHashMap::default(),
@@ -71,13 +71,13 @@ impl Desugarer {
     }
 }
 
-struct Scope<'a, V> {
+struct Namespace<'a, V> {
     apply: &'a Apply<'a, V>,
-    outer: Option<&'a Scope<'a, V>>,
+    outer: Option<&'a Namespace<'a, V>>,
     values: FxHashMap<&'a str, V>,
 }
 
-impl<'a, V: Copy> Scope<'a, V> {
+impl<'a, V: Copy> Namespace<'a, V> {
     fn define(&mut self, name: &'a Name, value: V) -> Result<()> {
         match self.values.insert(&name.text, value) {
             Some(_) => {
@@ -148,7 +148,7 @@ impl<'a, V: Copy> Scope<'a, V> {
     }
 
     fn call(&self, body: &Body, args: &[V]) -> Result<Vec<V>> {
-        let mut inner = Scope {
+        let mut inner = Namespace {
             apply: self.apply,
             outer: Some(self),
             values: FxHashMap::default(),

@@ -17,17 +17,17 @@ pub struct Expr<'a> {
 }
 
 /// An [`Expr`], or a number that takes the dtype of one.
-pub trait Operand<'a> {
+pub trait ValueUse<'a> {
     fn beside(self, other: Expr<'a>) -> Expr<'a>;
 }
 
-impl<'a> Operand<'a> for Expr<'a> {
+impl<'a> ValueUse<'a> for Expr<'a> {
     fn beside(self, _: Expr<'a>) -> Expr<'a> {
         self
     }
 }
 
-impl<'a> Operand<'a> for f64 {
+impl<'a> ValueUse<'a> for f64 {
     fn beside(self, other: Expr<'a>) -> Expr<'a> {
         Expr {
             value: other
@@ -47,7 +47,7 @@ macro_rules! functions {
         $(pub fn $unary(self) -> Self {
             self.map(ScalarOp::$unary_op, &[self.value])
         })+
-        $(pub fn $binary(self, other: impl Operand<'a>) -> Self {
+        $(pub fn $binary(self, other: impl ValueUse<'a>) -> Self {
             self.map(ScalarOp::$binary_op, &[self.value, other.beside(self).value])
         })+
     };
@@ -94,7 +94,7 @@ impl<'a> Expr<'a> {
     }
 
     /// `then` where this comparison holds, and `otherwise` elsewhere.
-    pub fn select(self, then: impl Operand<'a>, otherwise: Self) -> Self {
+    pub fn select(self, then: impl ValueUse<'a>, otherwise: Self) -> Self {
         self.map(
             ScalarOp::Select,
             &[self.value, then.beside(otherwise).value, otherwise.value],
@@ -135,7 +135,7 @@ impl<'a> Expr<'a> {
 
 macro_rules! operators {
     ($($op:ident::$method:ident),+) => {$(
-        impl<'a, T: Operand<'a>> $op<T> for Expr<'a> {
+        impl<'a, T: ValueUse<'a>> $op<T> for Expr<'a> {
             type Output = Self;
 
             fn $method(self, other: T) -> Self {

@@ -28,7 +28,7 @@ use rustc_hash::FxHashMap;
 use sharding::Meshes;
 
 use super::limits::MAX_VALUES;
-use super::text::{Attributes, Function, ModuleOp, Operand, Operation, Region};
+use super::text::{Attributes, Function, ModuleOp, Operation, Region, ValueUse};
 use irc_ir::{
     ArrayType, Body, Builder, Error, HostArray, Mesh, MeshAxis, Module, Result, SourceLoc, Value,
     bail, ensure, interpret,
@@ -95,7 +95,7 @@ struct Scope<'a> {
 }
 
 impl Scope<'_> {
-    fn lookup(&self, Operand { name, index }: Operand) -> Result<Value> {
+    fn lookup(&self, ValueUse { name, index }: ValueUse) -> Result<Value> {
         let values = std::iter::successors(Some(self), |scope| scope.outer)
             .find_map(|scope| scope.names.get(name));
         let Some(values) = values else {

@@ -6,7 +6,7 @@
 
 use std::f64::consts::{LN_2, PI};
 
-use super::expr::{Expr, Operand};
+use super::expr::{Expr, ValueUse};
 
 /// Above this, `x² ± 1` rounds to `x²`.
 const HUGE: f64 = (1 << 28) as f64;

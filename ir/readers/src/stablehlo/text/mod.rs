@@ -50,7 +50,7 @@ pub struct Region<'a> {
 
 /// A use of a value: `%name`, or `%name#index`.
 #[derive(Clone, Copy)]
-pub struct Operand<'a> {
+pub struct ValueUse<'a> {
     pub name: &'a str,
     pub index: usize,
 }
@@ -61,7 +61,7 @@ pub struct Operation<'a> {
     pub name: &'a str,
     /// Each name, with the number of results that it stands for.
     pub results: Vec<(&'a str, usize)>,
-    pub operands: Vec<Operand<'a>>,
+    pub operands: Vec<ValueUse<'a>>,
     pub attributes: Attributes<'a>,
     pub regions: Vec<Region<'a>>,
     /// The declared types of the results.

@@ -4,7 +4,7 @@ use rustc_hash::FxHashMap;
 
 use super::refusal::{self, Refusal};
 use super::{
-    Attributes, Cursor, Function, Locations, ModuleOp, Operand, Operation, Region, Source,
+    Attributes, Cursor, Function, Locations, ModuleOp, Operation, Region, Source, ValueUse,
 };
 use crate::stablehlo::limits::{MAX_DEPTH, too_deep};
 use irc_ir::{ArrayType, DType, Result};
@@ -274,10 +274,10 @@ impl<'a> Parser<'a> {
         self.text.word("the name of a value")
     }
 
-    pub(super) fn operand(&mut self) -> Result<Operand<'a>> {
+    pub(super) fn operand(&mut self) -> Result<ValueUse<'a>> {
         let name = self.value_name()?;
         let has_index = !self.text.starts_line() && self.text.eat("#");
-        Ok(Operand {
+        Ok(ValueUse {
             name,
             index: if has_index { self.text.number()? } else { 0 },
         })

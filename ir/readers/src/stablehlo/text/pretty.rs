@@ -5,7 +5,7 @@
 
 use super::attribute::entries;
 use super::parser::Parser;
-use super::{Attributes, Cursor, Function, Operand, Operation, Region};
+use super::{Attributes, Cursor, Function, Operation, Region, ValueUse};
 use irc_ir::{ArrayType, Result};
 
 /// The generic name of the attribute that `op` writes as `keyword = …`.
@@ -260,7 +260,7 @@ impl<'a> Parser<'a> {
 /// The body that `applies NAME` stands for. Its values have names that no text can spell.
 fn applying<'a>(start: Cursor<'a>, name: &'a str, ty: ArrayType) -> Region<'a> {
     let [left, right, result] =
-        ["<left>", "<right>", "<result>"].map(|name| Operand { name, index: 0 });
+        ["<left>", "<right>", "<result>"].map(|name| ValueUse { name, index: 0 });
     let apply = Operation {
         results: vec![(result.name, 1)],
         operands: vec![left, right],
