@@ -75,6 +75,33 @@ fn an_automatic_mesh_fits_the_devices_at_hand() {
     }
 }
 
+/// A CPU's halos are deeper than a GPU's, and their corners tip a close choice.
+#[test]
+fn an_automatic_mesh_is_for_the_target_that_will_run() {
+    let sandbox = heat("472, 256, 256");
+    let chosen = |prefix, options| {
+        let line = format!("{prefix} irc explain heat.json --mesh auto:8 --json {options}");
+        json_of(&sandbox, &line)["mesh"].take()
+    };
+    assert_eq!(chosen("", ""), "x=8,y=1");
+    assert_eq!(chosen("", "--target cuda"), "x=4,y=2");
+    assert_eq!(chosen("$SIM", ""), "x=4,y=2");
+    assert_eq!(chosen("$SIM", "--target cpu"), "x=8,y=1");
+}
+
+#[test]
+fn the_time_of_each_phase_is_shown_once_and_a_cache_hit_only_reads() {
+    let sandbox = sandbox();
+    let phases = || {
+        let line = "mpirun -n 2 irc bench program.json --runs 1 --time-passes 2>&1 >/dev/null";
+        let table = sandbox.ok(&format!("IRC_CACHE_DIR=own {line}"));
+        let rows = |phase| table.lines().filter(|row| row.starts_with(phase)).count();
+        ["reading ", "simplify ", "insert-halos ", "LLVM ", "total"].map(rows)
+    };
+    assert_eq!(phases(), [1; 5]);
+    assert_eq!(phases(), [1, 0, 0, 0, 1]);
+}
+
 #[test]
 fn bench_orders_its_figures() {
     let figures = json_of(
