@@ -8,7 +8,7 @@ use crate::schedule::{
     Access, Alias, ArrayId, Buffering, Hazard, Kernel, Launch, Margins, OperandId, PerOperand,
     Placement, Schedule,
 };
-use crate::{Error, Result, bail, ensure};
+use crate::{Cut, Error, Interval, Mesh, Result, bail, ensure};
 
 pub(super) struct Checker<'a> {
     schedule: &'a Schedule,
@@ -136,7 +136,8 @@ impl<'a> Checker<'a> {
                 points.is_empty() || cut.block(mesh, block).grow(low, high).covers(read)
             };
             let is_near = |ghosts: &Margins| {
-                (0..mesh.blocks(&cut.axes)).all(|block| is_held(ghosts.0[dim], block))
+                let mut blocks = extreme_blocks(mesh, &domain[along], load.guard[along], cut);
+                blocks.all(|block| is_held(ghosts.0[dim], block))
             };
             !load.is_shifted(dim) && index.period.is_none() && ghosts.as_ref().is_none_or(is_near)
         })
@@ -190,5 +191,71 @@ impl<'a> Checker<'a> {
             .accesses()
             .filter(|access| access.operand == alias.loaded || access.operand == alias.stored)
             .all(|access| access.map.is_identity() && access.shifts.is_empty())
+    }
+}
+
+/// A few blocks of `domain`, among which are those whose points in `guard` read furthest beyond
+/// their blocks of `array`. Checking only these keeps the time independent of the mesh's size.
+///
+/// The ends of a block move in equal steps from one block to the next, but for where the guard
+/// clips them and where the blocks of either cut get shorter. So does an affine index of them.
+fn extreme_blocks(
+    mesh: &Mesh,
+    domain: &Cut,
+    guard: Interval,
+    array: &Cut,
+) -> impl Iterator<Item = i64> + use<> {
+    let points = guard.intersect(Interval::new(0, domain.extent));
+    let first_short = |cut: &Cut| cut.extent / cut.unit % mesh.blocks(&cut.axes);
+    let blocks = (!points.is_empty()).then(|| {
+        let first = domain.block_of(mesh, points.lo);
+        let last = domain.block_of(mesh, points.hi - 1);
+        let changes = [first + 1, last, first_short(domain), first_short(array)];
+        let on_both_sides = changes.into_iter().flat_map(|block| [block - 1, block]);
+        on_both_sides.map(move |block| block.clamp(first, last))
+    });
+    blocks.into_iter().flatten()
+}
+
+#[cfg(test)]
+mod tests {
+    use itertools::iproduct;
+
+    use super::*;
+    use crate::{Affine, IndexBox};
+
+    #[test]
+    fn a_few_blocks_reach_as_far_as_all_do() {
+        let extents = [0, 5, 11, 23, 29, 33, 40];
+        let cuts = iproduct!([2, 11], [1, 3], extents, extents);
+        for (devices, unit, domain_runs, array_extent) in cuts {
+            let mesh = Mesh::new([("x", devices)]).unwrap();
+            let axes = mesh.axes().collect_vec();
+            let domain = Cut {
+                unit,
+                ..Cut::new(&mesh, unit * domain_runs, &axes)
+            };
+            let array = Cut::new(&mesh, array_extent, &axes);
+            for (lo, hi, scale) in iproduct!([-1, 0, 4, 13], [0, 9, 22, 200], [-1, 0, 1, 2]) {
+                let guard = Interval::new(lo, hi.max(lo));
+                let overhang = |block| {
+                    let points = domain.block(&mesh, block).intersect(guard);
+                    let read = Affine::new(0, scale, 1).image(&IndexBox::from_iter([points]));
+                    let owned = array.block(&mesh, block);
+                    let holds_nothing = i64::from(owned.is_empty());
+                    let overhang = [owned.lo - read.lo, read.hi - owned.hi, holds_nothing];
+                    (!points.is_empty()).then_some(overhang)
+                };
+                let few = extreme_blocks(&mesh, &domain, guard, &array).collect_vec();
+                for side in 0..3 {
+                    let on_side = |block| overhang(block).map(|overhang| overhang[side]);
+                    assert_eq!(
+                        few.iter().copied().filter_map(on_side).max(),
+                        (0..devices).filter_map(on_side).max(),
+                        "{domain:?} in {guard:?} reads {array:?} with scale {scale}"
+                    );
+                }
+            }
+        }
     }
 }
