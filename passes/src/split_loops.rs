@@ -7,7 +7,7 @@
 
 use irc_ir::ScalarOp::{self, Add, Eq, Ne, Rem};
 use irc_ir::{Graph, Module, Node, Op, Result, Scalar, Value, ValueId};
-use itertools::{chain, izip};
+use itertools::{Itertools, izip};
 
 use crate::Context;
 use crate::facts::splat;
@@ -34,14 +34,6 @@ struct Periodic {
 }
 
 impl Periodic {
-    /// That of the first branch in a loop's body that has a call and such a condition.
-    fn find(body: &Graph) -> Option<Self> {
-        let has_call = |node: &Node| node.op.bodies().iter().any(|arm| arm.contains(&is_call));
-        body.nodes()
-            .filter(|(_, node)| matches!(node.op, Op::If(_)) && has_call(node))
-            .find_map(|(_, branch)| Self::of(body, branch.operands[0]))
-    }
-
     /// Matches `(step + shift) % period == remainder`, or `!=`, with or without the shift.
     fn of(body: &Graph, condition: ValueId) -> Option<Self> {
         let equal = with_constant(body, condition, Eq);
@@ -60,6 +52,56 @@ impl Periodic {
             period,
         })
     }
+}
+
+/// The steps `first`, `first + period`, and so on, which are its *stops*. They include every event
+/// of its `conditions`.
+struct Rhythm {
+    first: i64,
+    period: i64,
+    conditions: Vec<Periodic>,
+}
+
+impl Rhythm {
+    /// That of the branches in a loop's body that have a call and a periodic condition.
+    fn find(body: &Graph) -> Option<Self> {
+        let has_call = |node: &Node| node.op.bodies().iter().any(|arm| arm.contains(&is_call));
+        let mut conditions = body
+            .nodes()
+            .filter(|(_, node)| matches!(node.op, Op::If(_)) && has_call(node))
+            .filter_map(|(_, branch)| Periodic::of(body, branch.operands[0]));
+        let leader = conditions.next()?;
+        let mut rhythm = Self {
+            first: leader.first,
+            period: leader.period,
+            conditions: vec![leader],
+        };
+        conditions.for_each(|condition| rhythm.include(condition));
+        Some(rhythm)
+    }
+
+    /// Stops at the events of `condition` too, unless that takes a stop at every step.
+    fn include(&mut self, condition: Periodic) {
+        let offset = (self.first - condition.first).abs();
+        let period = gcd(gcd(self.period, condition.period), offset);
+        if period > 1 {
+            self.first %= period;
+            self.period = period;
+            self.conditions.push(condition);
+        }
+    }
+
+    /// The conditions that have one value at all stops, or at all other steps, with that value.
+    fn decided(&self, is_stop: bool) -> impl Iterator<Item = (ValueId, bool)> {
+        let conditions = self.conditions.iter();
+        conditions
+            .filter(move |it| !is_stop || it.period == self.period)
+            .map(move |it| (it.condition, is_stop == it.at_events))
+    }
+}
+
+fn gcd(a: i64, b: i64) -> i64 {
+    if b == 0 { a } else { gcd(b, a % b) }
 }
 
 /// `(x, c)`, if `value` is `op(x, c)` for an integer constant `c`.
@@ -81,7 +123,7 @@ fn split_loop(rw: &Rewriter, Site { node, args, .. }: Site) -> Result<Option<Vec
     }
     let op = rw.rewrite_bodies(&node.op)?;
     let body = op.bodies()[0];
-    let Some(periodic) = Periodic::find(body) else {
+    let Some(rhythm) = Rhythm::find(body) else {
         return rw.node(op, args).map(Some);
     };
     let (state, invariants) = args[1..].split_at(node.types.len());
@@ -89,59 +131,57 @@ fn split_loop(rw: &Rewriter, Site { node, args, .. }: Site) -> Result<Option<Vec
         rw,
         body,
         invariants,
-        periodic,
+        rhythm,
     };
     steps.in_periods(args[0], state).map(Some)
 }
 
-/// The steps of a loop that has a periodic condition.
+/// The steps of a loop that has a rhythm.
 struct Steps<'a> {
     rw: &'a Rewriter<'a>,
     body: &'a Graph,
     invariants: &'a [Value],
-    periodic: Periodic,
+    rhythm: Rhythm,
 }
 
 impl Steps<'_> {
-    /// Runs `count` steps: up to and through each event in turn, and then those that are left.
+    /// Runs `count` steps: up to and through each stop in turn, and then those that are left.
     fn in_periods(&self, count: Value, state: &[Value]) -> Result<Vec<Value>> {
         let rw = self.rw;
         let zero = rw.index(0)?;
         let one = rw.index(1)?;
-        let first = rw.index(self.periodic.first)?;
-        let period = rw.index(self.periodic.period)?;
-        let gap = rw.index(self.periodic.period - 1)?;
+        let first = rw.index(self.rhythm.first)?;
+        let period = rw.index(self.rhythm.period)?;
+        let gap = rw.index(self.rhythm.period - 1)?;
 
-        let has_events = rw.gt(count, first)?;
-        let later_events = rw.div(rw.sub(rw.sub(count, one)?, first)?, period)?;
-        let events = rw.select(has_events, rw.add(later_events, one)?, zero)?;
-        let event = |number| rw.add(first, rw.mul(number, period)?);
-        let state = rw.repeat(events, state, |number, state| {
-            let event = event(number)?;
+        let has_stops = rw.gt(count, first)?;
+        let later_stops = rw.div(rw.sub(rw.sub(count, one)?, first)?, period)?;
+        let stops = rw.select(has_stops, rw.add(later_stops, one)?, zero)?;
+        let stop = |number| rw.add(first, rw.mul(number, period)?);
+        let state = rw.repeat(stops, state, |number, state| {
+            let stop = stop(number)?;
             let before = rw.select(rw.eq(number, zero)?, first, gap)?;
-            let state = self.between(rw.sub(event, before)?, before, state)?;
-            self.step(event, &state, true)
+            let state = self.between(rw.sub(stop, before)?, before, state)?;
+            self.step(stop, &state, true)
         })?;
 
-        let done = rw.select(has_events, rw.add(event(later_events)?, one)?, zero)?;
+        let done = rw.select(has_stops, rw.add(stop(later_stops)?, one)?, zero)?;
         self.between(done, rw.sub(count, done)?, &state)
     }
 
-    /// Runs `count` steps from `start`, none of which is an event.
+    /// Runs `count` steps from `start`, none of which is a stop.
     fn between(&self, start: Value, count: Value, state: &[Value]) -> Result<Vec<Value>> {
         self.rw.repeat(count, state, |number, state| {
             self.step(self.rw.add(start, number)?, state, false)
         })
     }
 
-    fn step(&self, number: Value, state: &[Value], is_event: bool) -> Result<Vec<Value>> {
-        let holds = is_event == self.periodic.at_events;
-        let decided = (
-            self.periodic.condition,
-            self.rw.constant(Scalar::from(holds))?,
-        );
+    fn step(&self, number: Value, state: &[Value], is_stop: bool) -> Result<Vec<Value>> {
         let args = [&[number], state, self.invariants].concat();
-        let known = chain(izip!(self.body.params().iter().copied(), args), [decided]);
+        let mut known = izip!(self.body.params().iter().copied(), args).collect_vec();
+        for (condition, holds) in self.rhythm.decided(is_stop) {
+            known.push((condition, self.rw.constant(Scalar::from(holds))?));
+        }
         self.rw.import(self.body, known, self.body.results())
     }
 }

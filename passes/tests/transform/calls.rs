@@ -103,6 +103,26 @@ fn the_steps_between_two_logs_exchange_their_halos_once() {
     assert_eq!(schedule.main.results.len(), 1, "the token is hidden");
 }
 
+#[test]
+fn a_log_and_a_rarer_snapshot_both_leave_the_inner_loop() {
+    let schedule = planned(function(&[floats(&[4096, 64])], |b, u| {
+        b.repeat(b.index(95)?, u, |step, u| {
+            let u = b.add(b.roll(u[0], 1, 0)?, b.roll(u[0], -1, 0)?)?;
+            for (period, remainder) in [(30, 29), (10, 9)] {
+                let is_due = b.eq(b.rem(step, b.index(period)?)?, b.index(remainder)?)?;
+                b.branch(is_due, &[], |_| log(b, u), |_| Ok(Vec::new()))?;
+            }
+            Ok(vec![u])
+        })
+    }));
+    let steps = schedule.main.all_steps();
+    let depths = steps.iter().filter_map(|step| match &step.action {
+        Action::Repeat { rounds, .. } => Some(rounds.as_ref().map(|rounds| rounds.depth)),
+        _ => None,
+    });
+    assert_eq!(depths.collect_vec(), [None, Some(9), Some(5)]);
+}
+
 fn per_row() -> Schedule {
     planned(function(&[floats(&[5, 3])], |b, u| {
         let rows = Callback {

@@ -253,6 +253,39 @@ fn logs_in_a_loop_with_deep_halos_see_the_right_steps() {
 }
 
 #[test]
+fn branches_with_different_periods_each_keep_their_steps() {
+    // Each pair is a period and a remainder. The last set has no common rhythm.
+    let sets: [&[(i64, i64)]; 4] = [
+        &[(12, 7), (4, 3)],
+        &[(4, 1), (6, 5), (2, 1)],
+        &[(6, 4), (6, 1)],
+        &[(4, 0), (4, 1), (8, 4)],
+    ];
+    let compiler = compilers().pop().unwrap();
+    for rules in sets {
+        let log = Log::default();
+        let write = log.writer();
+        let f = compiler.jit(move |count: Array| {
+            repeat_indexed(count, (), |step, ()| {
+                for &(period, remainder) in rules {
+                    let is_due = (step % period).equal(remainder);
+                    if_else(is_due, || write(100 * step + period), || ());
+                }
+            })
+        });
+        for count in [0, 1, 2, 8, 25] {
+            f.call(count).unwrap();
+            let entries = |step: i64| {
+                let due = rules.iter().filter(move |rule| step % rule.0 == rule.1);
+                due.map(move |&(period, _)| (100 * step + period) as f64)
+            };
+            let wanted: Vec<_> = (0..count).flat_map(entries).collect();
+            log.expect(&compiler, &wanted);
+        }
+    }
+}
+
+#[test]
 fn the_result_of_an_effect_feeds_the_steps_after_it() {
     for compiler in compilers_with(|builder| builder.time_tile(4)) {
         let log = Log::default();
