@@ -77,8 +77,8 @@ impl Compiler {
         }))
     }
 
-    /// A [program file](Program::load) as a function. The argument's leaves are its inputs, in order, and the
-    /// results its outputs.
+    /// A [program file](Program::load) as a function. The argument's leaves are its inputs, in
+    /// order, and the results its outputs.
     ///
     /// It runs on this compiler's mesh, which must have the axes that the program names.
     #[track_caller]

@@ -8,10 +8,22 @@ use std::sync::Arc;
 use irc_ir::routine::{Block, Closure};
 use irc_ir::schedule::{Call, Schedule};
 use irc_ir::{HostArray, IndexBox, Mesh, Rank, Result};
-use itertools::{Itertools, izip};
+use itertools::{Itertools, chain, iproduct, izip};
 
+use super::Loaded;
 use crate::comm::{self, Communicator, agree};
 use crate::{DeviceArray, Runtime};
+
+/// The size of the blocks of a call's operands and results, over this process's devices.
+pub(super) fn bytes(program: &Loaded, call: &Call) -> u64 {
+    let schedule = program.schedule();
+    let arrays = chain(&call.inputs, &call.outputs).map(|&array| schedule.array(array));
+    let blocks = iproduct!(arrays, program.runtime.members()).map(|(decl, member)| {
+        let owned = decl.partition().owned(&schedule.mesh, member.rank);
+        decl.ty.with_shape(&owned.shape()).bytes() as u64
+    });
+    blocks.sum()
+}
 
 pub(super) struct HostCall<'a> {
     pub runtime: &'a Runtime,

@@ -11,7 +11,7 @@ use irc_ir::schedule::{
 use itertools::izip;
 use smallvec::SmallVec;
 
-use super::call::HostCall;
+use super::call::{self, HostCall};
 use super::exchange::ExchangePlan;
 use super::launch::{LaunchPlan, Share, Time};
 use super::plan::{BlockPlan, StepPlan};
@@ -103,7 +103,10 @@ impl<'a, 'o> Machine<'a, 'o> {
                     self.stop_timing(start, step, || plan.bytes())?;
                 }
                 (Action::Call(call), StepPlan::Call) => {
-                    self.call(call).map_err(|error| error.at(&step.loc))?
+                    let start = self.start_timing()?;
+                    self.call(call).map_err(|error| error.at(&step.loc))?;
+                    let program = self.program;
+                    self.stop_timing(start, step, || call::bytes(program, call))?;
                 }
                 (Action::Reshape { from, to }, StepPlan::Reshape(copies)) => {
                     let mut shards = self.slots[*from].clone();

@@ -148,6 +148,7 @@ fn label(step: &Step) -> String {
     match &step.action {
         Action::Launch(launch) => format!("kernel {}", launch.kernel),
         Action::Exchange(_) => "exchange".to_owned(),
+        Action::Call(call) => call.op.routine.to_string(),
         _ => "copy".to_owned(),
     }
 }
