@@ -5,6 +5,7 @@ mod blocks;
 mod derivatives;
 mod effects;
 mod failures;
+mod random;
 mod values;
 
 use std::env;
