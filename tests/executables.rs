@@ -110,6 +110,16 @@ fn code_for_another_processor_is_refused() {
 }
 
 #[test]
+fn native_code_is_taken_by_irc_run_and_made_anew_by_irc() {
+    let sandbox = sandbox();
+    sandbox.ok("irc compile program.json --target cpu --cpu native");
+    sandbox.ok(&format!("irc-run program.ircx {FILES} --cpu native"));
+    assert_result(&sandbox, "out");
+    let notes = sandbox.ok(&format!("irc run program.ircx {FILES} --cpu native 2>&1"));
+    assert!(notes.contains("note: compiling"), "{notes}");
+}
+
+#[test]
 fn damage_is_named() {
     let sandbox = compiled();
     let whole = sandbox.read("program.ircx");

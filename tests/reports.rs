@@ -75,6 +75,23 @@ fn an_automatic_mesh_fits_the_devices_at_hand() {
     }
 }
 
+#[test]
+fn commands_that_run_nothing_count_the_gpus_for_either_target() {
+    let sandbox = sandbox();
+    let notes = |command| {
+        let options = "program.json --target cpu --mesh auto 2>&1 >/dev/null";
+        sandbox.ok(&format!("CUDA_SIM_GPUS=3 $SIM irc {command} {options}"))
+    };
+    for (command, devices) in [
+        ("compile", "3 devices"),
+        ("opt", "3 devices"),
+        ("bench", "1 device"),
+    ] {
+        let notes = notes(command);
+        assert!(notes.contains(devices), "{command}: {notes}");
+    }
+}
+
 /// A CPU's halos are deeper than a GPU's, and their corners tip a close choice.
 #[test]
 fn an_automatic_mesh_is_for_the_target_that_will_run() {

@@ -4,7 +4,7 @@
 use std::cell::RefCell;
 
 use irc_ir::schedule::{Schedule, Target};
-use irc_ir::{Error, Mesh, Module, Result};
+use irc_ir::{Error, Mesh, Module, Result, ensure};
 use irc_passes::{Options, Warning};
 use irc_runtime::ircx::{Container, Executable, Manifest, mesh_sizes, runtime_build};
 use irc_runtime::session::{
@@ -34,15 +34,21 @@ impl Source {
         options: &CompileOptions,
         cache: Option<DiskCache>,
     ) -> Result<Self> {
-        let ready = Precompiled::new(session, &file, options);
+        let ready = Precompiled::new(session, &file, options).and_then(|ready| {
+            let name = &file.name;
+            ensure!(
+                !options.asks_for_native(),
+                "{name} may be for another processor"
+            );
+            Ok(ready)
+        });
         if file.is_ircx
             && let Err(reason) = &ready
         {
             session.note(format_args!("compiling: {}", reason.message()));
         }
         let ready = ready.ok();
-        let mut manifest = options.over(&file.contents.manifest);
-        manifest.cpu.take_if(|name| name == "native");
+        let manifest = options.over(&file.contents.manifest);
         let driver = Driver {
             options: Options {
                 time_tile: manifest.time_tile,

@@ -96,13 +96,22 @@ pub struct CompileOptions {
 }
 
 impl CompileOptions {
+    /// Whether the processor is to be the one that compiles. A manifest then names none.
+    pub fn asks_for_native(&self) -> bool {
+        self.cpu.as_deref() == Some("native")
+    }
+
     /// `manifest`, with the options that were given in place of its own. The mesh is left as it is.
     pub fn over(&self, manifest: &Manifest) -> Manifest {
         let built = manifest.clone();
+        let cpu = match self.asks_for_native() {
+            true => None,
+            false => self.cpu.clone().or(built.cpu),
+        };
         Manifest {
             time_tile: self.time_tile.or(built.time_tile),
             checkpoint_memory: self.checkpoint_memory.or(built.checkpoint_memory),
-            cpu: self.cpu.clone().or(built.cpu),
+            cpu,
             arch: self.arch.clone().or(built.arch),
             ..built
         }

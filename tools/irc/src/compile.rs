@@ -71,7 +71,7 @@ enum Emit {
 impl CompileArgs {
     pub fn execute(&self, job: &Job) -> Result<()> {
         let only_target = self.targets(&[]).into_iter().exactly_one().ok();
-        let source = crate::open(job, &self.program, only_target)?;
+        let source = crate::open_to_compile(job, &self.program, only_target)?;
         let Some(emit) = self.emit else {
             return self.write_executable(job, source);
         };

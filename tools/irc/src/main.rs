@@ -13,6 +13,7 @@ use irc::driver::{DiskCache, Source};
 use irc_ir::Result;
 use irc_ir::schedule::Target;
 use irc_run::{BenchArgs, CompletionsArgs, ExplainArgs, Job, Launch, Opener, ProgramArgs, RunArgs};
+use irc_runtime::session::MeshChoice;
 
 use crate::timed::Timed;
 
@@ -49,6 +50,16 @@ fn main() -> ExitCode {
         Command::Cache(command) => command.execute(job),
         Command::Completions(args) => args.execute(job, Command::command()),
     })
+}
+
+/// As [`open`], for a command that runs nothing. Its `--mesh auto` counts the GPUs whatever the
+/// target, so that the files for each target have the same number of devices.
+fn open_to_compile(job: &Job, args: &ProgramArgs, target: Option<Target>) -> Result<Source> {
+    let mut args = args.clone();
+    if let Some(MeshChoice::Auto(devices @ None)) = &mut args.mesh {
+        *devices = Some(job.devices_at_hand(None));
+    }
+    open(job, &args, target)
 }
 
 /// `target` is the one that the user has named. Collective.

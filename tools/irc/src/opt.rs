@@ -35,7 +35,7 @@ fn passes_help() -> String {
 impl OptArgs {
     pub fn execute(&self, job: &Job) -> Result<()> {
         let (graph_passes, last_plan_pass) = self.passes()?;
-        let source = crate::open(job, &self.program, Some(self.target.into()))?;
+        let source = crate::open_to_compile(job, &self.program, Some(self.target.into()))?;
         let options = &source.driver.options;
         let module = source.with_warnings(|warnings| {
             run_named(source.module.clone(), &graph_passes, options, warnings)
