@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use irc_ir::{Error, Mesh, Module, SourceLoc, ensure};
 use irc_readers::program::{Ast, Input, Operand, Operation, Spec, Tracer, Var};
-use irc_runtime::ircx::mesh_sizes;
-use irc_runtime::session::{MeshChoice, ProgramFile};
+use irc_runtime::ircx::{Container, mesh_sizes};
+use irc_runtime::session::ProgramFile;
 use irc_runtime::write_atomically;
 use itertools::{Itertools, izip};
 
@@ -39,16 +39,20 @@ const NO_FILE: &str = "<text>";
 pub struct Program {
     parsed: Parsed,
     module: Module,
-    /// The name and the text that it was read from, unless it was traced.
+    /// The name and the text that it was read from, where messages can point into those.
     origin: Option<(String, Arc<[u8]>)>,
 }
 
 impl Program {
     pub(crate) fn new(ast: Ast) -> Result<Self> {
+        Self::check(Parsed::Json(ast), None)
+    }
+
+    fn check(parsed: Parsed, origin: Option<(String, Arc<[u8]>)>) -> Result<Self> {
         Ok(Self {
-            module: ast.desugar(None)?,
-            parsed: Parsed::Json(ast),
-            origin: None,
+            module: parsed.module(parsed.mesh())?,
+            parsed,
+            origin,
         })
     }
 
@@ -56,58 +60,33 @@ impl Program {
     ///
     /// Of an `.ircx` it takes the program and the mesh. The code in the file is never run.
     pub fn load(path: impl AsRef<Path>) -> Result<Self> {
-        let file = ProgramFile::read(path.as_ref())?.contents;
-        let parsed = Parsed::new(&file.manifest.file, &file.source)?;
-        let mesh = MeshChoice::resize(parsed.mesh(), &file.manifest.mesh)?;
-        Ok(Self {
-            module: parsed.module(&mesh)?,
-            parsed,
-            origin: Some((file.manifest.file, file.source.into())),
-        })
+        let Container {
+            manifest, source, ..
+        } = ProgramFile::read(path.as_ref())?.contents;
+        let parsed = Parsed::new(&manifest.file, &source)?.resized(&manifest.mesh)?;
+        Self::check(parsed, Some((manifest.file, source.into())))
     }
 
     /// Reads and checks the text of a `program.json`.
     pub fn from_json(text: &str) -> Result<Self> {
-        Self::new(Ast::from_json(NO_FILE, text.as_bytes())?)
+        Self::check(Parsed::json(NO_FILE, text.as_bytes())?, None)
     }
 
     /// Reads and checks StableHLO text. The inputs are `arg0`… and the outputs `result0`….
     pub fn from_stablehlo(text: &str) -> Result<Self> {
         let parsed = Parsed::stablehlo(NO_FILE, text.as_bytes())?;
-        Ok(Self {
-            module: parsed.module(parsed.mesh())?,
-            parsed,
-            origin: Some((NO_FILE.to_owned(), text.as_bytes().into())),
-        })
+        Self::check(parsed, Some((NO_FILE.to_owned(), text.as_bytes().into())))
     }
 
-    /// Writes it as a `program.json`, whole or not at all. StableHLO cannot be written so, but
-    /// [as an `.ircx`](crate::CompilerBuilder::save_executable) any program can.
+    /// Writes it as a `program.json`, whole or not at all.
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
-        Ok(write_atomically(
-            path.as_ref(),
-            self.try_to_json()?.as_bytes(),
-        )?)
+        Ok(write_atomically(path.as_ref(), self.to_json().as_bytes())?)
     }
 
-    /// The text of its `program.json`.
-    ///
-    /// # Panics
-    /// If it was read from StableHLO. [`try_to_json`](Self::try_to_json) gives an error instead.
-    #[track_caller]
+    /// The text of its `program.json`. That of a StableHLO program holds the StableHLO as one
+    /// string, in place of nodes.
     pub fn to_json(&self) -> String {
-        self.try_to_json().expect("the program is not StableHLO")
-    }
-
-    /// The text of its `program.json`, unless it was read from StableHLO.
-    pub fn try_to_json(&self) -> Result<String> {
-        match &self.parsed {
-            Parsed::Json(ast) => Ok(ast.to_json()),
-            Parsed::StableHlo { file, .. } => {
-                let message = format!("{file} is StableHLO, which has no program.json");
-                Err(Error::unsupported(message).into())
-            }
-        }
+        self.parsed.to_json()
     }
 
     /// Its graph in Graphviz's language.

@@ -7,31 +7,79 @@ use irc_ir::{Mesh, Module, Result};
 use irc_passes::timing::{READING, timed};
 use irc_readers::program::Ast;
 use irc_readers::{decode_text, stablehlo};
+use irc_runtime::ircx::mesh_sizes;
+use irc_runtime::session::MeshChoice;
+use serde::{Deserialize, Serialize};
 
 #[derive(Clone)]
 pub(crate) enum Parsed {
     Json(Ast),
     StableHlo {
         file: String,
-        text: Arc<[u8]>,
-        /// On the mesh that the text has.
+        text: Arc<str>,
+        /// On the mesh that the text has, unless it has been [resized](Self::resized).
         module: Module,
     },
+}
+
+/// The JSON form of a StableHLO program. Not all of its ops have a node in `program.json`, so the
+/// text is kept whole.
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct WrappedStableHlo {
+    mesh_sizes: Vec<(String, i64)>,
+    stablehlo: Arc<str>,
 }
 
 impl Parsed {
     pub fn new(file: &str, text: &[u8]) -> Result<Self> {
         if is_json(file, text) {
-            return timed(READING, || Ast::from_json(file, text)).map(Self::Json);
+            return Self::json(file, text);
         }
         Self::stablehlo(file, text)
+    }
+
+    /// Reads whatever [`to_json`](Self::to_json) writes.
+    pub fn json(file: &str, text: &[u8]) -> Result<Self> {
+        let Ok(wrapped) = serde_json::from_slice::<WrappedStableHlo>(text) else {
+            return timed(READING, || Ast::from_json(file, text)).map(Self::Json);
+        };
+        // Its lines are not those of the file.
+        let name = format!("{file} (stablehlo)");
+        Self::stablehlo(&name, wrapped.stablehlo.as_bytes())?.resized(&wrapped.mesh_sizes)
     }
 
     pub fn stablehlo(file: &str, text: &[u8]) -> Result<Self> {
         Ok(Self::StableHlo {
             module: timed(READING, || stablehlo::read(file, text, None))?,
             file: file.to_owned(),
-            text: text.into(),
+            text: decode_text(file, text)?.into(),
+        })
+    }
+
+    pub fn to_json(&self) -> String {
+        match self {
+            Self::Json(ast) => ast.to_json(),
+            Self::StableHlo { text, module, .. } => {
+                let wrapped = WrappedStableHlo {
+                    mesh_sizes: mesh_sizes(&module.mesh),
+                    stablehlo: text.clone(),
+                };
+                serde_json::to_string(&wrapped).expect("plain data can be serialised") + "\n"
+            }
+        }
+    }
+
+    /// The same program, as if it had been written with these sizes for some of its mesh axes.
+    pub fn resized(self, sizes: &[(String, i64)]) -> Result<Self> {
+        let mesh = MeshChoice::resize(self.mesh(), sizes)?;
+        if mesh == *self.mesh() {
+            return Ok(self);
+        }
+        let module = self.module(&mesh)?;
+        Ok(match self {
+            Self::Json(ast) => Self::Json(Ast { mesh, ..ast }),
+            Self::StableHlo { file, text, .. } => Self::StableHlo { file, text, module },
         })
     }
 
@@ -48,7 +96,9 @@ impl Parsed {
         timed(READING, || match self {
             Self::Json(ast) => ast.desugar(Some(mesh)),
             Self::StableHlo { module, .. } if module.mesh == *mesh => Ok(module.clone()),
-            Self::StableHlo { file, text, .. } => stablehlo::read(file, text, Some(mesh)),
+            Self::StableHlo { file, text, .. } => {
+                stablehlo::read(file, text.as_bytes(), Some(mesh))
+            }
         })
     }
 }

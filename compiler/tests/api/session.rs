@@ -59,7 +59,6 @@ fn stablehlo_is_a_function_like_any_other() {
         program.inputs(),
         [("arg0", ArrayType::new(DType::F64, [4], ["x"]))]
     );
-    fails(program.save(&path), ErrorKind::Unsupported, "StableHLO");
     let slope = compiler.jit(grad(move |u: Array| program.inline(u)[0].sum()));
     assert_eq!(values(&slope.call(&u).unwrap()), [2.0, 4.0, 6.0, 8.0]);
 
@@ -90,6 +89,16 @@ fn an_executable_carries_its_program_and_its_mesh() {
         let u = compiler.array(&[1.0, 2.0, 3.0, 4.0], []).unwrap();
         let results = compiler.load(&path).unwrap().call(u).unwrap();
         assert_eq!(values(&results[0]), [16.0, 1.0, 4.0, 9.0]);
+
+        let json = path.with_extension("json");
+        loaded.save(&json).unwrap();
+        for again in [Program::load(&json), Program::from_json(&loaded.to_json())] {
+            let again = again.unwrap();
+            assert_eq!(again.mesh(), [("x", 3)]);
+            let u = compiler.array(&[1.0, 2.0, 3.0, 4.0], []).unwrap();
+            let squares = compiler.jit(move |u: Array| again.inline(u)[0]);
+            assert_eq!(values(&squares.call(u).unwrap()), [16.0, 1.0, 4.0, 9.0]);
+        }
 
         let misnamed = builder().mesh([("z", 3)]).save_executable(&program, &path);
         fails(misnamed, ErrorKind::Invalid, "unknown mesh axis");
