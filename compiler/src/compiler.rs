@@ -3,7 +3,7 @@
 use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use irc_ir::{Error, Module, schedule};
 use irc_runtime::comm::{Communicator, gather};
@@ -26,9 +26,16 @@ struct Shared {
     session: Session,
     runtime: Runtime,
     driver: Driver,
-    loaded: Memo<Key, Loaded>,
+    loaded: Memo<Key, Code>,
     hits: AtomicU64,
     misses: AtomicU64,
+}
+
+/// A graph's code on the devices.
+pub(crate) struct Code {
+    pub loaded: Loaded,
+    /// Whether a call has found enough memory free.
+    has_fitted: AtomicBool,
 }
 
 /// How often compiled code was found, from [`Compiler::cache_stats`].
@@ -162,7 +169,7 @@ impl Compiler {
     }
 
     /// The module's code, from memory, from disk or from the compiler. Collective.
-    pub(crate) fn code_for(&self, module: &Module) -> Result<Arc<Loaded>> {
+    pub(crate) fn code_for(&self, module: &Module) -> Result<Arc<Code>> {
         let Shared {
             session,
             runtime,
@@ -178,10 +185,27 @@ impl Compiler {
             for warning in warnings {
                 session.warn(Error::new(warning.message).at(&warning.loc));
             }
-            Ok(session.load(runtime, compiled, Arguments::Resident)?)
+            Ok(Code {
+                loaded: session.agree(runtime.load(Arc::new(compiled)))?,
+                has_fitted: false.into(),
+            })
         });
         counter.fetch_add(1, Ordering::Relaxed);
         loaded
+    }
+
+    /// Before the first call of `code`, refuses it if it needs more memory than is free. Compiling
+    /// needs none of that memory, so it is no earlier. Collective.
+    #[inline]
+    pub(crate) fn check_memory_once(&self, code: &Code) -> Result<()> {
+        if !code.has_fitted.load(Ordering::Relaxed) {
+            let Shared {
+                session, runtime, ..
+            } = &*self.0;
+            session.check_fits(runtime, code.loaded.schedule(), Arguments::Resident)?;
+            code.has_fitted.store(true, Ordering::Relaxed);
+        }
+        Ok(())
     }
 }
 

@@ -7,9 +7,9 @@ use std::sync::Arc;
 use irc_ir::routine::Closure;
 use irc_ir::{Error, SourceLoc};
 use irc_readers::program::Input;
-use irc_runtime::Loaded;
 use smallvec::SmallVec;
 
+use crate::compiler::Code;
 use crate::error::caller;
 use crate::memo::Memo;
 use crate::signature::{Signature, inputs, leaf_types};
@@ -34,7 +34,7 @@ struct Shared<A, R> {
 
 /// The function, compiled for one signature.
 struct Version {
-    code: Arc<Loaded>,
+    code: Arc<Code>,
     /// Its own, though other functions may share the code.
     closures: Vec<Closure>,
     result: Structure,
@@ -105,6 +105,7 @@ impl<A: Traced, R: Traced> Jit<A, R> {
                 self.specialize(leaf_names("input", &args), &flat)?
             }
         };
+        self.0.compiler.check_memory_once(&version.code)?;
         // Leaves that came by value now have one owner again.
         drop(args);
         let results = run(&version, flat)?;
@@ -123,7 +124,7 @@ impl<A: Traced, R: Traced> Jit<A, R> {
     pub fn compile(&self, args: impl Tree<With<Array> = A>) -> Result<R::With<ArrayType>> {
         let version = self.version(&args, &Flat::of(&args))?;
         let mesh = self.0.compiler.runtime().mesh();
-        let outputs = version.code.outputs().iter();
+        let outputs = version.code.loaded.outputs().iter();
         let types =
             outputs.map(|decl| ArrayType::from_ir(mesh, &decl.ty, &decl.partition().sharding()));
         Ok(version.result.fill::<R, _>(types))
@@ -203,7 +204,7 @@ impl<A: Traced, R: Traced> Jit<A, R> {
 }
 
 fn run(version: &Version, args: Flat) -> Result<Vec<irc_runtime::DeviceArray>> {
-    let code = &*version.code;
+    let code = &version.code.loaded;
     let mut arrays = SmallVec::<[_; 4]>::new();
     for (position, leaf) in args.leaves.into_iter().enumerate() {
         arrays.push(match leaf {

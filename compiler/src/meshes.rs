@@ -177,6 +177,7 @@ mod tests {
         let code = all
             .code_for(Program::from_json(text).unwrap().module())
             .unwrap();
+        let code = &code.loaded;
         let u = all.array(&[1, 2, 3, 4], ["x"]).unwrap();
         let total = all.jit(Array::sum);
         let elements = |mut results: Vec<_>| DeviceArray::new(results.remove(0)).to_vec::<i32>();

@@ -2,13 +2,11 @@
 
 use std::ops::Range;
 use std::path::Path;
-use std::sync::Arc;
 
 use irc_ir::schedule::{ArrayDecl, Placement};
 use irc_ir::{Error, IndexBox};
 use irc_runtime::comm::{agree, share};
 use irc_runtime::npy::Reader;
-use irc_runtime::session::check_memory;
 use itertools::Itertools;
 use ndarray::{ArrayView, AsArray, Dimension};
 
@@ -16,9 +14,6 @@ use super::{check_rank, ranges};
 use crate::error::ensure;
 use crate::types::extents;
 use crate::{ArrayType, Compiler, DType, DeviceArray, Element, Result, Sharding};
-
-/// For an array of fewer bytes a device, asking how much memory is free takes too long.
-const LARGE_BYTES: u64 = 1 << 20;
 
 /// # Arrays
 ///
@@ -165,12 +160,7 @@ impl Compiler {
         let runtime = self.runtime();
         let allocate = || {
             let placement = Placement::Owned(ty.partition(runtime.mesh())?);
-            let decl = ArrayDecl::new(runtime.mesh(), ty.to_ir(), placement);
-            let bytes = decl.layout.bytes() as u64;
-            if bytes >= LARGE_BYTES {
-                check_memory(runtime, "the array", bytes)?;
-            }
-            runtime.allocate(Arc::new(decl))
+            runtime.allocate_checked(ArrayDecl::new(runtime.mesh(), ty.to_ir(), placement))
         };
         let mut array = agree(self.world(), allocate())?;
         agree(self.world(), fill(&mut array))?;

@@ -141,11 +141,17 @@ fn what_cannot_fit_is_refused_before_it_starts() {
     let array = compiler.array_from_fn([ELEMENTS], [], |_| -> f64 { unreachable!() });
     fails(array, ErrorKind::OutOfMemory, "the array needs 128.0 TiB");
     let ramp = compiler.jit(|()| Array::iota(DType::F64, [ELEMENTS], 0));
-    fails(
-        ramp.call(()),
-        ErrorKind::OutOfMemory,
-        "the program needs 128.0 TiB",
-    );
+    let ty = ramp
+        .compile(())
+        .expect("compiling needs none of that memory");
+    assert_eq!(ty, ArrayType::new(DType::F64, [ELEMENTS], []));
+    for _ in 0..2 {
+        fails(
+            ramp.call(()),
+            ErrorKind::OutOfMemory,
+            "the program needs 128.0 TiB",
+        );
+    }
 }
 
 #[test]

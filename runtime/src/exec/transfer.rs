@@ -36,7 +36,7 @@ impl Runtime {
             let shards = self.members().map(same_device).try_collect()?;
             return Ok(self.array(Arc::new(decl), shards));
         }
-        let copy = agree(source.world(), self.allocate(Arc::new(decl)));
+        let copy = agree(source.world(), self.allocate_checked(decl));
         let filled = copy.and_then(|copy| copy.fill_from(array).map(|()| copy));
         agree(self.world(), filled)
     }

@@ -1,10 +1,15 @@
 //! Refuses what cannot fit before it starts. A system that lends more memory than it has would
 //! otherwise kill the process halfway.
 
-use irc_ir::schedule::Schedule;
+use std::sync::Arc;
+
+use irc_ir::schedule::{ArrayDecl, ArrayId, Schedule};
 use irc_ir::{Error, Result};
 
-use crate::{Runtime, text};
+use crate::{DeviceArray, Runtime, text};
+
+/// For an array of fewer bytes a device, asking how much memory is free takes too long.
+const LARGE_BYTES: u64 = 1 << 20;
 
 /// How a program's arguments bear on the memory that it needs.
 #[derive(Clone, Copy)]
@@ -13,27 +18,42 @@ pub enum Arguments {
     GivenUp,
     /// They have yet to be made, and outlive the call.
     Kept,
-    /// They may be on the devices already, and may be given up.
+    /// They are on the devices already, as are the constants, and may be given up.
     Resident,
 }
 
 impl Arguments {
     /// The free bytes that a call takes on each device.
     pub(super) fn bytes_needed(self, schedule: &Schedule) -> u64 {
-        let inputs = schedule.main.params.iter();
-        let inputs = inputs.map(|&input| schedule.array(input).layout.bytes() as u64);
-        let inputs = inputs.fold(0, u64::saturating_add);
+        let inputs = total_bytes(schedule, schedule.main.params.iter().copied());
+        let constants = total_bytes(schedule, schedule.constants.iter().map(|&(array, _)| array));
         let peak = schedule.peak_bytes();
         match self {
             Self::GivenUp => peak,
             Self::Kept => peak.saturating_add(inputs),
-            Self::Resident => peak.saturating_sub(inputs),
+            Self::Resident => peak.saturating_sub(inputs).saturating_sub(constants),
         }
     }
 }
 
+fn total_bytes(schedule: &Schedule, arrays: impl Iterator<Item = ArrayId>) -> u64 {
+    let bytes = arrays.map(|array| schedule.array(array).layout.bytes() as u64);
+    bytes.fold(0, u64::saturating_add)
+}
+
+impl Runtime {
+    /// As [`allocate`](Self::allocate), but refuses an array that needs more memory than is free.
+    pub fn allocate_checked(&self, decl: ArrayDecl) -> Result<DeviceArray> {
+        let bytes = decl.layout.bytes() as u64;
+        if bytes >= LARGE_BYTES {
+            check_memory(self, "the array", bytes)?;
+        }
+        self.allocate(Arc::new(decl))
+    }
+}
+
 /// Fails unless each device of this process has the `needed` bytes free for `subject`.
-pub fn check_memory(runtime: &Runtime, subject: &str, needed: u64) -> Result<()> {
+pub(super) fn check_memory(runtime: &Runtime, subject: &str, needed: u64) -> Result<()> {
     let available = runtime.available_memory();
     if needed <= available {
         return Ok(());

@@ -16,7 +16,8 @@ use irc_ir::schedule::{Schedule, Target};
 use irc_ir::{Error, Mesh, Rank, Result, bail};
 
 pub use self::file::ProgramFile;
-pub use self::memory::{Arguments, check_memory};
+pub use self::memory::Arguments;
+use self::memory::check_memory;
 pub use self::options::{
     CompileOptions, DeviceOptions, MAX_THREADS, MAX_TIME_TILE, MeshChoice, Spelling,
 };
@@ -146,8 +147,18 @@ impl Session {
         compiled: Compiled,
         arguments: Arguments,
     ) -> Result<Loaded> {
-        let needed = arguments.bytes_needed(&compiled.schedule);
-        self.agree(check_memory(runtime, "the program", needed))?;
+        self.check_fits(runtime, &compiled.schedule, arguments)?;
         self.agree(runtime.load(Arc::new(compiled)))
+    }
+
+    /// Fails unless every device has the memory for a call. Collective.
+    pub fn check_fits(
+        &self,
+        runtime: &Runtime,
+        schedule: &Schedule,
+        arguments: Arguments,
+    ) -> Result<()> {
+        let needed = arguments.bytes_needed(schedule);
+        self.agree(check_memory(runtime, "the program", needed))
     }
 }
