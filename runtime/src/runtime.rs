@@ -16,8 +16,8 @@ use crate::comm::{Communicator, Team};
 use crate::devices::{Devices, GlobalId, Lease};
 use crate::{Config, DeviceArray};
 
-/// A shared handle. Calls from several threads take turns, also with those on other meshes of the
-/// same devices.
+/// A shared handle. Calls from several threads run one at a time, as do those on other meshes of
+/// the same devices.
 #[derive(Clone)]
 pub struct Runtime(Arc<Shared>);
 
@@ -79,8 +79,14 @@ impl Runtime {
     /// The mesh with no axes on the device of `rank`, which must be in this process.
     pub fn local(&self, rank: Rank) -> Result<Self> {
         self.member(rank)?;
-        let devices = self.0.devices.clone();
-        Ok(Self::on(devices, Mesh::default(), self.global_id(rank)))
+        Ok(Self(Arc::new(Shared {
+            devices: self.0.devices.clone(),
+            mesh: Mesh::default(),
+            first: self.global_id(rank),
+            ranks: vec![Rank(0)],
+            // Even in a job of one rank, so that closures may use it there as in any other.
+            world: None,
+        })))
     }
 
     fn on(devices: Arc<Devices>, mesh: Mesh, first: GlobalId) -> Self {

@@ -131,6 +131,37 @@ fn a_shard_outlives_its_array_and_is_not_overwritten_with_it() {
     assert_eq!(values(&shard), [rank as f64 + 1.0]);
 }
 
+/// The ghost cells of `weights` are filled once, before the loop.
+#[test]
+fn a_closure_s_stencil_on_a_shard_spares_the_ghost_cells_of_its_array() {
+    let all = two_by_two();
+    let rank = all.local_ranks().start;
+    let neighbours = |u: Array| u.roll(1, 0) + u.roll(-1, 0);
+    let alone = all.with_mesh([("x", 1)]).unwrap();
+    let stencil = alone.jit(neighbours);
+    let weights = all.array_from_fn([8], ["x*y"], |[i]| i as f64).unwrap();
+
+    let shared = weights.clone();
+    let disturb = Callback::pure(move |x: HostBlock| {
+        if rank == 0 {
+            let shard = alone.transfer(&shared.local_shard(0)?, ["x"])?;
+            assert_eq!(values(&stencil.call(shard)?), [2.0, 0.0]);
+        }
+        Ok(x.to_ndarray::<f64>()?)
+    });
+    let accumulate = all.jit(move |w: Array| {
+        repeat(2, w, |u| {
+            let u = disturb.call(u, u);
+            u * neighbours(w)
+        })
+    });
+    let expected = (0..8).map(|i| f64::from(i) * f64::from((i + 1) % 8 + (i + 7) % 8).powi(2));
+    assert_eq!(
+        values(&accumulate.call(&weights).unwrap()),
+        Vec::from_iter(expected)
+    );
+}
+
 #[test]
 fn teams_of_ranks_work_apart() {
     let all = two_by_two();

@@ -42,6 +42,7 @@ fn closures_on_simulated_gpus() {
 #[cfg(feature = "mpi")]
 #[test]
 fn closures_under_mpi() {
+    Launch::ranks(1).tests("a_closure_may_read_arrays");
     Launch::ranks(6).tests("callbacks::");
     Launch::ranks(4).with_gpus().tests("callbacks::");
 }
