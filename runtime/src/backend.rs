@@ -82,13 +82,13 @@ pub(crate) struct Dispatch<'a> {
     pub kernel: KernelId,
     /// As [`irc_ir::schedule::Kernel`]'s calling convention says.
     pub words: &'a [i64],
-    pub frames: &'a Arc<PerOperand<Frame>>,
+    pub addressing: &'a Arc<PerOperand<Addressing>>,
 }
 
 /// How an operand's indices relate to its buffer, for a backend that works out which calls touch
 /// the same elements.
 #[derive(Clone, Debug)]
-pub(crate) struct Frame {
+pub(crate) struct Addressing {
     /// Operands of one class find an index at the same place in their buffers.
     pub class: usize,
     /// The bytes from the buffer's start to the address that the kernel is given.

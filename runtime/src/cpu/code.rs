@@ -12,7 +12,7 @@ use libloading::Library;
 use smallvec::SmallVec;
 
 use crate::CpuCode;
-use crate::backend::{Address, Dispatch, Frame};
+use crate::backend::{Address, Addressing, Dispatch};
 
 pub(super) type Words = SmallVec<[i64; 24]>;
 
@@ -152,7 +152,7 @@ pub(super) fn narrow(words: &mut [i64], dim: usize, range: Interval) {
 pub(super) struct Job {
     pub function: Arc<Function>,
     pub words: Words,
-    pub frames: Arc<PerOperand<Frame>>,
+    pub addressing: Arc<PerOperand<Addressing>>,
     /// The values of the kernel's run-time indices, if they are known and the same at all its
     /// points.
     pub shifts: Vec<(ExprId, i64)>,
@@ -163,7 +163,7 @@ impl Job {
         Self {
             function: function.clone(),
             words: dispatch.words.into(),
-            frames: dispatch.frames.clone(),
+            addressing: dispatch.addressing.clone(),
             shifts: Vec::new(),
         }
     }
@@ -175,7 +175,7 @@ impl Job {
     /// Where the operand's buffer starts.
     pub fn buffer(&self, operand: OperandId) -> Address {
         Address(self.words[self.function.kernel.address_word(operand)] as u64)
-            .offset(-self.frames[operand].offset)
+            .offset(-self.addressing[operand].offset)
     }
 
     /// The indices that the device holds, along a dimension that the kernel indexes at run time.

@@ -156,12 +156,12 @@ impl ExchangePlan {
         }
         backend.barrier()?;
         for (plan, &mailboxes) in izip!(&self.devices, &mailboxes) {
-            plan.make(&plan.before, ends, mailboxes, backend)?;
+            plan.copy(&plan.before, ends, mailboxes, backend)?;
         }
         backend.barrier()?;
         self.deliver(source, backend, &mailboxes, interior)?;
         for (plan, &mailboxes) in izip!(&self.devices, &mailboxes) {
-            plan.make(&plan.after, ends, mailboxes, backend)?;
+            plan.copy(&plan.after, ends, mailboxes, backend)?;
         }
         Ok(())
     }
@@ -295,7 +295,7 @@ impl DevicePlan {
         }
     }
 
-    fn make(
+    fn copy(
         &self,
         moves: &[Move],
         ends: &[(&Shards, &Shards)],

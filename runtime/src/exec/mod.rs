@@ -5,6 +5,7 @@
 //! in buffers.
 
 mod call;
+mod device_launch;
 mod exchange;
 mod ghosts;
 mod launch;

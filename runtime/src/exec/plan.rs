@@ -107,21 +107,14 @@ impl<'a> Planner<'a> {
     ) -> Result<StepPlan> {
         Ok(match &step.action {
             Action::Launch(launch) => {
-                let hidden = match before.map(|before| &before.action) {
-                    Some(Action::Exchange(exchange)) if self.may_hide(rounds) => Some(exchange),
+                let preceding = match before.map(|before| &before.action) {
+                    Some(Action::Exchange(exchange)) if self.may_overlap(rounds) => Some(exchange),
                     _ => None,
                 };
-                let plan = LaunchPlan::new(
-                    self,
-                    launch,
-                    rounds.map_or(1, |rounds| rounds.depth),
-                    hidden,
-                );
-                StepPlan::Launch(
-                    plan.map_err(|error| {
-                        error.context(launch.kernel).into_internal().at(&step.loc)
-                    })?,
-                )
+                let depth = rounds.map_or(1, |rounds| rounds.depth);
+                let plan = LaunchPlan::new(self, launch, depth, preceding)
+                    .map_err(|error| error.context(launch.kernel).into_internal().at(&step.loc))?;
+                StepPlan::Launch(plan)
             }
             Action::Exchange(exchange) => StepPlan::Exchange(self.exchange(exchange)),
             Action::Call(_) => StepPlan::Call,
@@ -168,7 +161,7 @@ impl<'a> Planner<'a> {
     }
 
     /// Whether to compute a launch's interior while messages travel.
-    fn may_hide(&self, rounds: Option<&Rounds>) -> bool {
+    fn may_overlap(&self, rounds: Option<&Rounds>) -> bool {
         self.runtime.world().is_some()
             && (rounds.is_none() || self.schedule.target.info().overlaps_rounds)
     }

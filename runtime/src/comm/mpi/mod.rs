@@ -1,7 +1,7 @@
 //! The communicator over MPI.
 //!
 //! It works on a duplicate of the communicator that it is given, so its messages never meet the
-//! caller's. Calls take turns under a lock, and messages between two ranks are matched by their
+//! caller's. A lock admits one call at a time, and messages between two ranks are matched by their
 //! order, so one tag serves all.
 
 mod ffi;

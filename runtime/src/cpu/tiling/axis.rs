@@ -67,7 +67,7 @@ impl Axis {
     /// about an array.
     fn line_up(&mut self, job: usize, touches: &[Touch]) -> bool {
         let from_array = |touch: &Touch| {
-            let class = self.classes.get(&touch.frame.class)?;
+            let class = self.classes.get(&touch.addressing.class)?;
             let index = touch.index(class.dim?).filter(|index| index.scale > 0)?;
             Some(Affine::new(index.dim?, index.scale * class.scale, 0))
         };
@@ -88,7 +88,10 @@ impl Axis {
                 continue;
             };
             let coordinate = Affine::new(dim, own.scale / index.scale, 0);
-            let class = self.classes.entry(touch.frame.class).or_insert(coordinate);
+            let class = self
+                .classes
+                .entry(touch.addressing.class)
+                .or_insert(coordinate);
             let period = index.period.map(|period| period * class.scale);
             self.period = self.period.or(period);
         }

@@ -76,7 +76,7 @@ impl Demand {
             for (axis, skews) in skews.iter_mut().enumerate() {
                 let leads =
                     izip!(touches, skews.push(job, touches)).filter_map(|(touch, leads)| {
-                        Some(((touch.field(), touch.frame.class), leads?))
+                        Some(((touch.field(), touch.addressing.class), leads?))
                     });
                 for ((field, class), leads) in leads.into_grouping_map().reduce(|a, _, b| a.hull(b))
                 {

@@ -200,8 +200,8 @@ impl Model {
 fn compatible(jobs: &[Job]) -> usize {
     let mut classes = FxHashMap::default();
     let mut agrees = |job: &Job| {
-        job.frames.ids().all(|operand| {
-            let class = job.frames[operand].class;
+        job.addressing.ids().all(|operand| {
+            let class = job.addressing[operand].class;
             *classes.entry(job.buffer(operand)).or_insert(class) == class
         })
     };

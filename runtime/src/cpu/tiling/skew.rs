@@ -190,7 +190,7 @@ impl<'a> Skews<'a> {
     /// The range of an element's coordinate less that of a point that touches it, modulo the axis's
     /// period.
     fn offsets(&self, touch: &Touch, coordinate: Affine) -> Option<Interval> {
-        let class = self.axis.classes.get(&touch.frame.class)?;
+        let class = self.axis.classes.get(&touch.addressing.class)?;
         let keeps_step = |index: &Affine| {
             (index.dim, index.scale * class.scale) == (coordinate.dim, coordinate.scale)
                 && index
@@ -199,7 +199,7 @@ impl<'a> Skews<'a> {
         };
         Some(match touch.index(class.dim?).filter(keeps_step) {
             Some(index) => Interval::new(0, 1)
-                .shift(class.scale * (index.offset + touch.frame.wrap[class.dim?])),
+                .shift(class.scale * (index.offset + touch.addressing.wrap[class.dim?])),
             None => difference(
                 class.image(&touch.ranges()),
                 coordinate.image(&touch.points),

@@ -3,13 +3,13 @@
 use irc_ir::schedule::Access;
 use irc_ir::{Affine, IndexBox, Interval};
 
-use crate::backend::{Address, Frame};
+use crate::backend::{Address, Addressing};
 use crate::cpu::code::Job;
 
 /// An access that some points of a job make.
 pub(super) struct Touch<'a> {
     pub access: &'a Access,
-    pub frame: &'a Frame,
+    pub addressing: &'a Addressing,
     pub buffer: Address,
     pub writes: bool,
     /// Those points.
@@ -24,11 +24,11 @@ impl<'a> Touch<'a> {
         let region = job.region();
         let stores = kernel.stores.iter().map(|store| (&store.access, true));
         let touch = |(access, writes): (&'a Access, bool)| {
-            let frame = &job.frames[access.operand];
+            let addressing = &job.addressing[access.operand];
             let buffer = job.buffer(access.operand);
             Touch {
                 access,
-                frame,
+                addressing,
                 buffer,
                 writes,
                 points: region.intersect(&access.guard),
@@ -91,7 +91,7 @@ impl<'a> Touch<'a> {
                 .filter(|bounds| !bounds.is_empty())
                 .unwrap_or(Interval::new(0, 1)),
         };
-        range.shift(self.frame.wrap[dim])
+        range.shift(self.addressing.wrap[dim])
     }
 
     pub fn ranges(&self) -> IndexBox {
@@ -107,6 +107,6 @@ impl<'a> Touch<'a> {
         indices
             .map(|index| index.image(&self.points))
             .collect::<IndexBox>()
-            .shift(&self.frame.wrap)
+            .shift(&self.addressing.wrap)
     }
 }

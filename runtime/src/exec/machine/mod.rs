@@ -1,19 +1,19 @@
 //! Walks the steps of one call, and decides which buffer each array gets.
 
+mod control;
+
 use std::sync::Arc;
 use std::time::Instant;
 
 use irc_ir::Result;
 use irc_ir::routine::Closure;
-use irc_ir::schedule::{
-    Action, ArrayId, Block, Buffering, Call, Count, Exchange, Launch, Rounds, Step, Transfer,
-};
+use irc_ir::schedule::{Action, ArrayId, Block, Buffering, Call, Exchange, Launch, Step, Transfer};
 use itertools::izip;
 use smallvec::SmallVec;
 
 use super::call::{self, HostCall};
 use super::exchange::ExchangePlan;
-use super::launch::{LaunchPlan, Share, Time};
+use super::launch::{Iteration, LaunchPlan, Portion};
 use super::plan::{BlockPlan, StepPlan};
 use super::slots::Slots;
 use super::{Loaded, Observer};
@@ -63,18 +63,19 @@ impl<'a, 'o> Machine<'a, 'o> {
 
     pub fn main(mut self, args: Values) -> Result<Values> {
         let main = &self.program.schedule().main;
-        let results = self.block(main, &self.program.main, args, Time::default(), true);
+        let results = self.block(main, &self.program.main, args, Iteration::default(), true);
         self.backend.flush()?;
         results
     }
 
-    /// `exchanges` is false in the later steps of a round, whose ghost cells have been computed.
+    /// `exchanges` is false in the later steps of a *round*: the steps of a loop that share one
+    /// exchange, and compute their own ghost cells.
     fn block(
         &mut self,
         block: &Block,
         plan: &BlockPlan,
         args: Values,
-        time: Time,
+        iteration: Iteration,
         exchanges: bool,
     ) -> Result<Values> {
         izip!(&block.params, args).for_each(|(&param, shards)| self.slots.set(param, shards));
@@ -89,17 +90,17 @@ impl<'a, 'o> Machine<'a, 'o> {
                         self.program,
                         &mut *self.backend,
                         &self.slots,
-                        time,
-                        Share::All,
+                        iteration,
+                        Portion::All,
                     )?;
                     let kernel = self.program.schedule().kernel(launch.kernel);
-                    self.stop_timing(start, step, || plan.bytes(kernel, time))?;
+                    self.stop_timing(start, step, || plan.bytes(kernel, iteration))?;
                 }
                 (Action::Exchange(_), _) if !exchanges => {}
                 (Action::Exchange(exchange), StepPlan::Exchange(plan)) => {
                     let start = self.start_timing()?;
                     let next = steps.next_if(|(_, next)| start.is_none() && next.has_interior());
-                    self.exchange(exchange, plan, next, time)?;
+                    self.exchange(exchange, plan, next, iteration)?;
                     self.stop_timing(start, step, || plan.bytes())?;
                 }
                 (Action::Call(call), StepPlan::Call) => {
@@ -209,13 +210,13 @@ impl<'a, 'o> Machine<'a, 'o> {
         Ok(shards)
     }
 
-    /// Also runs the launch that follows, if one is given to hide the exchange behind.
+    /// Also runs the launch that follows, if one is given to overlap with the exchange.
     fn exchange(
         &mut self,
         exchange: &Exchange,
         plan: &ExchangePlan,
         next: Option<(&Step, &StepPlan)>,
-        time: Time,
+        iteration: Iteration,
     ) -> Result<()> {
         for transfer in &exchange.transfers {
             if let Transfer::Copy { to, .. } = *transfer {
@@ -223,18 +224,18 @@ impl<'a, 'o> Machine<'a, 'o> {
                 self.slots.set(to, shards);
             }
         }
-        let mut cover: Option<&LaunchPlan> = None;
+        let mut overlapped: Option<&LaunchPlan> = None;
         if let Some((step, StepPlan::Launch(plan))) = next
             && let Action::Launch(launch) = &step.action
         {
             self.provide_outputs(launch, &step.last_uses)?;
-            cover = Some(plan);
+            overlapped = Some(plan);
         }
         let program = self.program;
         let slots = &self.slots;
-        let launch = |backend: &mut dyn Backend, share| {
-            cover.map_or(Ok(()), |plan| {
-                plan.run(program, backend, slots, time, share)
+        let launch = |backend: &mut dyn Backend, portion| {
+            overlapped.map_or(Ok(()), |plan| {
+                plan.run(program, backend, slots, iteration, portion)
             })
         };
         let ends: SmallVec<[_; 4]> = exchange
@@ -247,9 +248,9 @@ impl<'a, 'o> Machine<'a, 'o> {
             &program.runtime,
             &mut *self.backend,
             &ends,
-            &mut |backend| launch(backend, Share::Interior),
+            &mut |backend| launch(backend, Portion::Interior),
         )?;
-        launch(&mut *self.backend, Share::Boundary)?;
+        launch(&mut *self.backend, Portion::Boundary)?;
         drop(ends);
         next.map_or(Ok(()), |(step, _)| self.release(&step.last_uses))
     }
@@ -273,150 +274,6 @@ impl<'a, 'o> Machine<'a, 'o> {
             self.slots.set(array, result.shards);
         }
         Ok(())
-    }
-
-    fn control(
-        &mut self,
-        action: &Action,
-        plans: &[BlockPlan],
-        given_up: &[ArrayId],
-    ) -> Result<()> {
-        let enter = |machine: &mut Self, arrays| {
-            let values = machine.values(arrays);
-            given_up
-                .iter()
-                .for_each(|&array| drop(machine.slots.take(array)));
-            values
-        };
-        let (results, values) = match action {
-            Action::Repeat {
-                count,
-                state,
-                body,
-                results,
-                rounds,
-            } => {
-                let count = match *count {
-                    Count::Fixed(count) => count,
-                    Count::Array(count) => {
-                        i64::from_ne_bytes(read(&mut *self.backend, &self.slots[count])?)
-                    }
-                };
-                let state = enter(self, state);
-                (
-                    results,
-                    self.repeat(body, plans, count, rounds.as_ref(), state)?,
-                )
-            }
-            Action::While {
-                state,
-                cond,
-                body,
-                results,
-            } => {
-                let state = enter(self, state);
-                (results, self.repeat_while([cond, body], plans, state)?)
-            }
-            Action::If {
-                condition,
-                args,
-                then,
-                otherwise,
-                results,
-            } => {
-                let holds = read(&mut *self.backend, &self.slots[*condition])? != [0];
-                let (branch, plan) = if holds {
-                    (then, &plans[0])
-                } else {
-                    (otherwise, &plans[1])
-                };
-                let args = enter(self, args);
-                (
-                    results,
-                    self.block(branch, plan, args, Time::default(), true)?,
-                )
-            }
-            Action::Launch(_) | Action::Exchange(_) | Action::Call(_) | Action::Reshape { .. } => {
-                unreachable!("it has no blocks")
-            }
-        };
-        izip!(results, values).for_each(|(&result, shards)| self.slots.set(result, shards));
-        Ok(())
-    }
-
-    fn repeat(
-        &mut self,
-        body: &Block,
-        plans: &[BlockPlan],
-        count: i64,
-        rounds: Option<&Rounds>,
-        mut state: Values,
-    ) -> Result<Values> {
-        let (depth, tail) = rounds.map_or((1, None), |rounds| (rounds.depth, rounds.tail.as_ref()));
-        let time_tile = self.program.runtime.config().time_tile.map(i64::from);
-        let mut tail_state: Values = state.drain(body.params.len()..).collect();
-        let mut live_out = Vec::new();
-        self.nesting += 1;
-        for first in (0..count).step_by(depth as usize) {
-            let end = first.saturating_add(depth).min(count);
-            for step in first..end {
-                let time = Time {
-                    step,
-                    remaining: (end - step - 1) as usize,
-                };
-                state = self.block(body, &plans[0], state, time, step == first)?;
-                live_out.extend(state.drain(body.params.len()..));
-                if time_tile.is_some_and(|steps| (step + 1) % steps.max(1) == 0) {
-                    self.backend.flush()?;
-                }
-                self.report(step as u64 + 1, Some(count as u64));
-            }
-            if let Some(tail) = tail {
-                let mut live_out = live_out.drain(..);
-                for step in first..end {
-                    izip!(&tail.live_outs, &mut live_out)
-                        .for_each(|(&array, shards)| self.slots.set(array, shards));
-                    tail_state = self.block(
-                        &tail.block,
-                        &plans[1],
-                        tail_state,
-                        Time { step, remaining: 0 },
-                        true,
-                    )?;
-                    self.release(&tail.live_outs)?;
-                }
-            }
-            self.backend.end_iteration()?;
-        }
-        self.nesting -= 1;
-        state.extend(tail_state);
-        Ok(state)
-    }
-
-    fn repeat_while(
-        &mut self,
-        [cond, body]: [&Block; 2],
-        plans: &[BlockPlan],
-        mut state: Values,
-    ) -> Result<Values> {
-        self.nesting += 1;
-        for done in 1.. {
-            let condition = self.block(cond, &plans[0], state.clone(), Time::default(), true)?;
-            if read(&mut *self.backend, &condition[0])? == [0] {
-                break;
-            }
-            drop(condition);
-            state = self.block(body, &plans[1], state, Time::default(), true)?;
-            self.report(done, None);
-        }
-        self.nesting -= 1;
-        Ok(state)
-    }
-
-    fn report(&mut self, done: u64, total: Option<u64>) {
-        if let Some(observer) = self.observer.as_mut().filter(|_| self.nesting == 1) {
-            observer.advanced(done, total);
-        }
     }
 
     fn start_timing(&mut self) -> Result<Option<Instant>> {
@@ -443,11 +300,4 @@ impl<'a, 'o> Machine<'a, 'o> {
 
 fn is_sole(buffer: &Arc<Buffer>) -> bool {
     Arc::strong_count(buffer) == 1
-}
-
-/// A scalar, which every device has.
-fn read<const BYTES: usize>(backend: &mut dyn Backend, scalar: &Shards) -> Result<[u8; BYTES]> {
-    let mut bytes = [0; BYTES];
-    backend.download(scalar[0].device(), scalar[0].address(), &mut bytes)?;
-    Ok(bytes)
 }

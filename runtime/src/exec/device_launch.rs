@@ -1,0 +1,209 @@
+//! Works out, when a program is loaded, the kernel calls that a launch comes to on one device:
+//! their boxes, and where their operands lie in the buffers.
+
+use std::sync::Arc;
+
+use irc_ir::schedule::{
+    Access, Buffering, Exchange, Kernel, Launch, OperandId, Output, PerOperand, Placement,
+    Transfer, Walk,
+};
+use irc_ir::{IndexBox, Interval, Result, Shape, ensure};
+use itertools::{Itertools, izip};
+
+use super::plan::Planner;
+use crate::backend::Addressing;
+use crate::runtime::Member;
+
+/// One call of a kernel. A device makes several where its ghost cells cross a periodic boundary.
+pub(super) struct KernelCall {
+    pub member: Member,
+    pub region: IndexBox,
+    /// Whether `region` stands for ghost cells beyond a periodic boundary.
+    pub is_periodic_image: bool,
+    /// The last of the kernel's words.
+    pub bounds: Vec<i64>,
+    pub addressing: Arc<PerOperand<Addressing>>,
+}
+
+/// A launch, as one device sees it.
+pub(super) struct DeviceLaunch<'a> {
+    pub planner: &'a Planner<'a>,
+    pub launch: &'a Launch,
+    pub kernel: &'a Kernel,
+    pub member: Member,
+}
+
+impl DeviceLaunch<'_> {
+    /// Its part of the launch's domain.
+    fn owned(&self) -> IndexBox {
+        let mesh = self.planner.runtime.mesh();
+        self.launch.domain.owned(mesh, self.member.rank)
+    }
+
+    /// Its part of an operand, without the ghost cells.
+    fn held(&self, operand: OperandId) -> IndexBox {
+        let mesh = self.planner.runtime.mesh();
+        let decl = self.planner.schedule.array(self.launch.operand(operand));
+        decl.placement.held(mesh, self.member.rank)
+    }
+
+    /// Its calls, when `remaining` steps of a loop follow before the next exchange.
+    pub fn calls(&self, remaining: i64) -> Result<Vec<KernelCall>> {
+        let owned = self.owned();
+        let Some(overlap) = &self.launch.overlap else {
+            let region = owned.intersect(&self.launch.region);
+            if self.is_idle(&region) {
+                return Ok(Vec::new());
+            }
+            return Ok(vec![self.call(region, &vec![0; owned.len()])?]);
+        };
+        let margins = overlap.margins.plus(remaining, &overlap.growth);
+        let widened = margins.around(&owned);
+        let call = |pieces: Vec<(Interval, i64)>| {
+            let (region, wrap): (Vec<_>, Vec<_>) = pieces.into_iter().unzip();
+            self.call(region.into_iter().collect(), &wrap)
+        };
+        (0..widened.len())
+            .map(|dim| self.pieces(dim, widened[dim], overlap.periodic[dim]))
+            .multi_cartesian_product()
+            .map(call)
+            .collect()
+    }
+
+    /// A reduction over no points still writes its identity.
+    fn is_idle(&self, region: &IndexBox) -> bool {
+        let is_reduced =
+            |dim| matches!(&self.kernel.walk, Walk::Reduce { dims, .. } if dims.contains(&dim));
+        (0..region.len()).any(|dim| region[dim].is_empty() && !is_reduced(dim))
+    }
+
+    /// Cuts `range` at the periodic boundaries of `dim`. Each piece lies in the launch's region,
+    /// and comes with the distance to the cells that it stands for.
+    fn pieces(&self, dim: usize, range: Interval, is_periodic: bool) -> Vec<(Interval, i64)> {
+        let extent = self.kernel.shape[dim];
+        let pieces = if is_periodic && extent > 0 {
+            range.unwrap(extent).collect()
+        } else {
+            vec![(range, 0)]
+        };
+        pieces
+            .into_iter()
+            .map(|(piece, wrap)| (piece.intersect(self.launch.region[dim]), wrap))
+            .filter(|(piece, _)| !piece.is_empty())
+            .collect()
+    }
+
+    /// The call for `region`, which stands for the cells `wrap` away.
+    fn call(&self, region: IndexBox, wrap: &[i64]) -> Result<KernelCall> {
+        let operands = &self.kernel.operands;
+        let addressing = operands.map(|operand, _| self.addressing(operand, wrap));
+        for access in self.kernel.accesses() {
+            self.check_bounds(access, &region, &addressing[access.operand])?;
+        }
+        let bounded = self.kernel.bounded().into_iter();
+        let bounds = bounded
+            .map(|(operand, dim)| self.held(operand)[dim])
+            .flat_map(|range| [range.lo, range.hi]);
+        Ok(KernelCall {
+            member: self.member,
+            region,
+            is_periodic_image: wrap.iter().any(|&by| by != 0),
+            bounds: bounds.collect(),
+            addressing: Arc::new(addressing),
+        })
+    }
+
+    fn addressing(&self, operand: OperandId, domain_wrap: &[i64]) -> Addressing {
+        let array = self.launch.operand(operand);
+        let held = self.held(operand);
+        let decl = self.planner.schedule.array(array);
+        let mut wrap = Shape::from_elem(0, held.len());
+        // A split dimension of the operand wraps with that of the domain which is cut alike.
+        if let Placement::Owned(partition) = &decl.placement {
+            for (cut, wrap) in izip!(&partition.0, &mut wrap).filter(|(cut, _)| cut.is_split()) {
+                let along = self.launch.domain.0.iter().position(|along| along == cut);
+                *wrap = along.map_or(0, |dim| domain_wrap[dim]);
+            }
+        }
+        // Every device writes a partial result at index 0, which stands for its own row.
+        let is_partial =
+            |output: &Output| output.array == array && output.buffer == Buffering::Partial;
+        if self.launch.outputs.iter().any(is_partial) {
+            wrap[0] = held[0].lo;
+        }
+        Addressing {
+            class: self.planner.classes[array.index()],
+            offset: decl.layout.origin(&held) + decl.layout.offset(&wrap),
+            wrap,
+        }
+    }
+
+    /// Kernels check no addresses but those that they shift, so this is what keeps them within
+    /// their buffers.
+    fn check_bounds(
+        &self,
+        access: &Access,
+        region: &IndexBox,
+        addressing: &Addressing,
+    ) -> Result<()> {
+        let Some(touched) = touched_by(access, region) else {
+            return Ok(());
+        };
+        let room = self.kernel.operands[access.operand]
+            .margins
+            .around(&self.held(access.operand));
+        let is_shifted = |dim| access.shifts.iter().any(|&(shifted, _)| shifted == dim);
+        for dim in (0..room.len()).filter(|&dim| !is_shifted(dim)) {
+            let touched = access.map[dim]
+                .period
+                .map_or(touched[dim], |period| Interval::new(0, period))
+                .shift(addressing.wrap[dim]);
+            ensure!(
+                room[dim].covers(touched),
+                "rank {} holds {room} of {}, but {} reaches {touched}",
+                self.member.rank.0,
+                self.launch.operand(access.operand),
+                access.map
+            );
+        }
+        Ok(())
+    }
+
+    /// The points that need nothing from `exchange`, if they are at least half of the launch.
+    pub fn interior(&self, exchange: &Exchange) -> Option<IndexBox> {
+        // An update may begin with a copy, which would miss the ghost cells.
+        let is_update = |output: &Output| matches!(output.buffer, Buffering::Update(_));
+        if self.kernel.walk != Walk::Parallel || self.launch.outputs.iter().any(is_update) {
+            return None;
+        }
+        let whole = self.owned().intersect(&self.launch.region);
+        let mut interior = whole.clone();
+        for load in self.kernel.loads() {
+            let array = self.launch.operand(load.operand);
+            let fills_array = |transfer: &&Transfer| transfer.ends().1 == array;
+            let halo = match exchange.transfers.iter().find(fills_array) {
+                None => continue,
+                Some(Transfer::Copy { .. }) => return None,
+                Some(Transfer::Halo { halo, .. }) => halo,
+            };
+            let held = self.held(load.operand);
+            for dim in halo.widths.0.iter().positions(|&widths| widths != (0, 0)) {
+                let index = load.map[dim];
+                if let Some(along) = index.dim {
+                    interior[along] = interior[along].intersect(index.preimage(held[dim]));
+                } else if !held[dim].contains(index.offset)
+                    && !load.guard.intersect(&whole).is_empty()
+                {
+                    return None;
+                }
+            }
+        }
+        (!interior.is_empty() && 2 * interior.volume() >= whole.volume()).then_some(interior)
+    }
+}
+
+/// What an access touches for `region`, before any shift or wrapping.
+pub(super) fn touched_by(access: &Access, region: &IndexBox) -> Option<IndexBox> {
+    let active = region.intersect(&access.guard);
+    (!active.is_empty()).then(|| access.map.image(&active))
+}
