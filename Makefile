@@ -42,7 +42,7 @@ gpu-bundle: build
 	cargo build --release --locked -p irc-run --no-default-features --target-dir target/without-mpi
 	rm -rf out/gpu-bundle
 	python3 -B tools/gpu-bundle/build.py --irc $(IRC) --irc-run target/without-mpi/release/irc-run \
-		--output out/gpu-bundle tests/programs/*.json examples/*.json
+		--output out/gpu-bundle tests/programs/*.json tests/programs/solvers/*.json examples/*.json
 
 install: setup
 	cargo install --locked --path tools/irc

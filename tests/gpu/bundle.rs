@@ -15,7 +15,7 @@ fn the_bundle_passes_on_the_simulator_and_notices_a_wrong_value() {
     let printed = sandbox.ok(check);
     for wanted in [
         "ok gpu_scatters",
-        "ok wave",
+        "ok wave3d (depth_2)",
         "device-to-device copy",
         "shallow_water",
     ] {
@@ -29,13 +29,15 @@ fn the_bundle_passes_on_the_simulator_and_notices_a_wrong_value() {
         );
     }
 
-    let mut expected = sandbox.read("bundle/cases/heat/expected-0.npy");
-    let last = expected.len() - 2;
+    // The last bit of the last element.
+    let file = sandbox.ok("ls bundle/cases/heat3d_walls/expected/*.npy");
+    let mut expected = sandbox.read(file.trim());
+    let last = expected.len() - 8;
     expected[last] ^= 1;
-    sandbox.write("bundle/cases/heat/expected-0.npy", expected);
+    sandbox.write(file.trim(), expected);
     let outcome = sandbox.run(&format!("{check} --values-only"));
     assert!(
-        outcome.status.code() == Some(1) && outcome.stdout.contains("FAILED heat"),
+        outcome.status.code() == Some(1) && outcome.stdout.contains("FAILED heat3d_walls"),
         "{outcome}"
     );
 }

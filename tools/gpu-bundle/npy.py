@@ -2,7 +2,6 @@
 
 import ast
 import math
-import statistics
 import struct
 from collections.abc import Sequence
 from pathlib import Path
@@ -12,7 +11,7 @@ CODES = {"b1": "?", "f2": "e", "f4": "f", "f8": "d"} | {
     for sign in "iu"
     for size, code in zip("1248", "bhiq", strict=True)
 }
-# Some roundings of a value's size plus the array's typical size: sums are grouped otherwise, and maths libraries differ.
+# Some roundings of a value's size plus the array's largest: sums are grouped otherwise, and maths libraries differ.
 TOLERANCES = {"f8": 1e-11, "f4": 2e-5, "f2": 2e-3, "V2": 2e-2}
 
 
@@ -32,15 +31,15 @@ def read(path: Path) -> tuple[str, tuple[int, ...], Sequence[float]]:
     return kind, shape, struct.unpack_from(f"<{math.prod(shape)}{CODES[kind]}", file, start)
 
 
-def difference(got: Path, expected: Path) -> str | None:
+def difference(got: Path, expected: Path, is_exact: bool) -> str | None:
     """Describes the first element that is wrong."""
     (kind, shape, values), (*wanted_type, wanted) = read(got), read(expected)
     if [kind, shape] != wanted_type:
         return f"is {kind}{shape}, not {wanted_type}"
-    typical = statistics.median_low([abs(x) for x in wanted if x and math.isfinite(x)] or [0])
-    tolerance = TOLERANCES.get(kind, 0)
+    largest = max((abs(x) for x in wanted if math.isfinite(x)), default=0)
+    tolerance = 0 if is_exact else TOLERANCES.get(kind, 0)
     for index, (x, y) in enumerate(zip(values, wanted, strict=True)):
-        is_near = math.isfinite(y) and abs(x - y) <= tolerance * (abs(y) + typical)
+        is_near = math.isfinite(y) and abs(x - y) <= tolerance * (abs(y) + largest)
         if not (x == y or is_near or (math.isnan(x) and math.isnan(y))):
             return f"element {index} is {x}, not {y}"
     return None

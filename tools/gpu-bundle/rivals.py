@@ -9,9 +9,13 @@ import sys
 import time
 from collections.abc import Callable
 
-from jobs import jobs
+from jobs import SMALL_STEPS, TIMED_STEPS, Job, jobs
 
 RUNS = 5
+
+
+def timed_jobs(small: bool) -> dict[str, Job]:
+    return jobs(small, SMALL_STEPS if small else TIMED_STEPS)
 
 
 def copied_bytes(small: bool) -> int:
@@ -63,7 +67,7 @@ def time_jax(name: str, small: bool) -> float:
     jax.config.update("jax_enable_x64", True)
     if jax.default_backend() != "gpu" and not small:
         sys.exit("JAX sees no GPU")
-    job = jobs(small)[name]
+    job = timed_jobs(small)[name]
     inputs = [jax.numpy.ones(each.shape, DTYPES[each.dtype]) for each in job.inputs]
     compiled = jax.jit(lambda *arrays: job.model(JaxOps(), *arrays))
     return median_seconds(lambda: jax.block_until_ready(compiled(*inputs)))
