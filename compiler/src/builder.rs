@@ -6,7 +6,10 @@ use std::sync::Arc;
 use irc_ir::{Mesh, schedule};
 use irc_runtime::comm::Communicator;
 use irc_runtime::ircx::mesh_sizes;
-use irc_runtime::session::{CompileOptions, DeviceOptions, MeshChoice, Notice, Session, Spelling};
+use irc_runtime::session::{
+    CompileOptions, DeviceOptions, MAX_THREADS, MAX_TIME_TILE, MeshChoice, Notice, Session,
+    Spelling,
+};
 use irc_runtime::write_atomically;
 
 use crate::driver::{DiskCache, Driver, Source, copy_kernel};
@@ -132,18 +135,19 @@ impl CompilerBuilder {
         }
     }
 
-    /// CPU threads for this process. By default, its share of the machine's cores. At most 4096.
+    /// CPU threads for this process. By default, its share of the machine's cores. More than 4096
+    /// count as that many.
     pub fn threads(self, threads: usize) -> Self {
         Self {
-            threads: Some(threads),
+            threads: Some(threads.min(MAX_THREADS)),
             ..self
         }
     }
 
     /// Forces this many steps of a loop for each halo exchange and cache tile; 1 turns time tiling
-    /// off. No result depends on it. At most 1024.
+    /// off. No result depends on it. More than 1024 count as that many.
     pub fn time_tile(mut self, steps: u32) -> Self {
-        self.driver.options.time_tile = Some(steps);
+        self.driver.options.time_tile = Some(steps.min(MAX_TIME_TILE));
         self
     }
 

@@ -57,7 +57,9 @@ fn expand(
                 #(flat.child(#labels, &self.#members);)*
             }
 
-            fn rebuild<__Leaf>(parts: &mut ::irc::__private::Parts<'_, __Leaf>) -> Self::With<__Leaf> {
+            fn rebuild<__Leaf>(
+                parts: &mut ::irc::__private::Parts<'_, __Leaf>,
+            ) -> Self::With<__Leaf> {
                 #name { #(#members: <#types as ::irc::Tree>::rebuild(parts)),* }
             }
         }

@@ -156,23 +156,13 @@ fn what_cannot_fit_is_refused_before_it_starts() {
 
 #[test]
 fn options_have_the_limits_of_the_commands() {
-    use ErrorKind::{Invalid, Unsupported};
-    fails(
-        builder().threads(4097).build(),
-        Unsupported,
-        "limit of 4096",
-    );
-    fails(
-        builder().time_tile(1025).build(),
-        Unsupported,
-        "limit of 1024",
-    );
+    use ErrorKind::Invalid;
     fails(builder().threads(0).build(), Invalid, "at least 1");
     fails(builder().cpu("abacus").build(), Invalid, "abacus");
     fails(builder().arch("sm_1").build(), Invalid, "sm_1");
     assert!(
         builder()
-            .time_tile(1024)
+            .time_tile(u32::MAX)
             .cpu("native")
             .arch("sm_90")
             .build()
