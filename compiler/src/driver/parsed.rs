@@ -22,11 +22,14 @@ pub(crate) enum Parsed {
     },
 }
 
+const WRAPPER_VERSION: u32 = 1;
+
 /// The JSON form of a StableHLO program. Not all of its ops have a node in `program.json`, so the
 /// text is kept whole.
 #[derive(Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 struct WrappedStableHlo {
+    version: u32,
     mesh_sizes: Vec<(String, i64)>,
     stablehlo: Arc<str>,
 }
@@ -41,7 +44,8 @@ impl Parsed {
 
     /// Reads whatever [`to_json`](Self::to_json) writes.
     pub fn json(file: &str, text: &[u8]) -> Result<Self> {
-        let Ok(wrapped) = serde_json::from_slice::<WrappedStableHlo>(text) else {
+        let wrapped = serde_json::from_str::<WrappedStableHlo>(&decode_text(file, text)?).ok();
+        let Some(wrapped) = wrapped.filter(|wrapped| wrapped.version == WRAPPER_VERSION) else {
             return timed(READING, || Ast::from_json(file, text)).map(Self::Json);
         };
         // Its lines are not those of the file.
@@ -62,6 +66,7 @@ impl Parsed {
             Self::Json(ast) => ast.to_json(),
             Self::StableHlo { text, module, .. } => {
                 let wrapped = WrappedStableHlo {
+                    version: WRAPPER_VERSION,
                     mesh_sizes: mesh_sizes(&module.mesh),
                     stablehlo: text.clone(),
                 };
