@@ -8,8 +8,8 @@ fn the_bundle_passes_on_the_simulator_and_notices_a_wrong_value() {
     let root = root();
     let root = root.display();
     sandbox.ok(&format!(
-        "python3 -B {root}/tools/gpu-bundle/build.py --irc $(which irc) --irc-run $(which irc-run) --output bundle \
-         {root}/tests/programs/gpu_scatters.json"
+        "python3 -B {root}/tools/gpu-bundle/build.py --output bundle \
+         --irc $(which irc) --irc-run $(which irc-run) {root}/tests/programs/gpu_scatters.json"
     ));
     let check = "$SIM python3 bundle/check.py --quick --no-jax";
     let printed = sandbox.ok(check);

@@ -12,8 +12,10 @@ const RUN: &str = "irc run program.json --target cuda -o gpu";
 /// With a periodic stencil that also reads the step number, and its result on the CPU.
 fn stepping(steps: u32) -> Sandbox {
     let sandbox = Sandbox::new();
-    let program = json!({"version": 1, "mesh": {"axes": ["x", "y"], "shape": [2, 2]}, "outputs": ["end"], "nodes": [
-        {"name": "noise", "op": "random", "dtype": "f64", "shape": [24, 22], "seed": 1, "distribution": "uniform"},
+    let program = json!({"version": 1, "mesh": {"axes": ["x", "y"], "shape": [2, 2]},
+        "outputs": ["end"], "nodes": [
+        {"name": "noise", "op": "random", "dtype": "f64", "shape": [24, 22], "seed": 1,
+            "distribution": "uniform"},
         {"name": "start", "op": "shard", "args": ["noise"], "sharding": ["x", "y"]},
         {"name": "end", "op": "repeat", "args": ["start"], "count": steps, "body": {
             "params": ["step", "u"], "results": ["next"], "nodes": [
@@ -67,7 +69,7 @@ fn a_rank_takes_the_gpu_of_its_place_on_the_node() {
 #[test]
 fn a_loop_without_messages_runs_as_graphs() {
     let sandbox = stepping(400);
-    for mesh in ["x=1,y=1", "x=2,y=2"] {
+    for mesh in ["x=1,y=1 --time-tile 1", "x=1,y=1 --time-tile 2", "x=2,y=2"] {
         let all = launches(&sandbox, "", &format!("{RUN} --mesh {mesh}"));
         let in_graphs = all.iter().filter(|launch| launch["graph"] == true).count();
         assert!(

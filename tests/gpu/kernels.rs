@@ -18,7 +18,7 @@ const SECTOR: f64 = 32.0;
 /// Assembles a program for two generations of GPU, checks that nothing spills, and gives the most
 /// registers used.
 #[track_caller]
-fn assemble(sandbox: &Sandbox, program: &str) -> u32 {
+pub(super) fn assemble(sandbox: &Sandbox, program: &str) -> u32 {
     let report = sandbox.ok(&format!(
         "irc compile {program} --emit ptx -o code.ptx
          for arch in sm_80 sm_90; do ptxas -v -arch=$arch code.ptx -o code.cubin 2>&1; done"
@@ -49,9 +49,10 @@ fn every_program_assembles_without_spills() {
 }
 
 #[test]
-fn stencils_keep_within_their_registers_and_use_the_sectors_that_they_ask_for() {
+fn unblocked_stencils_keep_within_their_registers_and_use_the_sectors_that_they_ask_for() {
     let examples = [("heat3d", 64), ("wave3d", 128), ("shallow_water", 128)];
-    for ((name, most_registers), mesh) in iproduct!(examples, ["x=1,y=1", "x=2,y=2"]) {
+    for ((name, most_registers), mesh) in iproduct!(examples, ["x=1,y=1 --time-tile 1", "x=2,y=2"])
+    {
         let sandbox = Sandbox::new();
         let counts = |steps| {
             write_example(&sandbox, name, steps);
@@ -91,7 +92,7 @@ fn the_seven_point_stencil_loads_few_elements_a_cell() {
             &launches(
                 &sandbox,
                 "",
-                "irc run program.json --target cuda --mesh x=1,y=1",
+                "irc run program.json --target cuda --mesh x=1,y=1 --time-tile 1",
             ),
             "load_bytes",
         )
@@ -309,7 +310,8 @@ fn indices_pass_2_to_the_31() {
     let nodes = json!([
         {"name": "tail", "op": "slice", "args": ["u"], "start": [LENGTH - 5000], "stop": [null]},
         {"name": "raised", "op": "add", "args": ["tail", 1]},
-        {"name": "updated", "op": "update_slice", "args": ["u", "raised"], "start": [LENGTH - 5000]},
+        {"name": "updated", "op": "update_slice", "args": ["u", "raised"],
+            "start": [LENGTH - 5000]},
         {"name": "picked", "op": "take", "args": ["updated", "at"], "axis": 0}]);
     write_program(
         &sandbox,
@@ -353,4 +355,29 @@ fn only_maths_functions_need_libdevice() {
         "IRC_LIBDEVICE=junk.bc irc compile program.json --target cuda",
         &["junk.bc is not"],
     );
+}
+
+/// A kernel's vectors narrow as it grows. Dropping the selects of its padding can widen them again.
+#[test]
+fn no_length_of_kernel_lets_a_vector_pass_the_end_of_a_row() {
+    for (length, ops) in [(1002, 150..158), (1001, 310..318)] {
+        for ops in ops {
+            let sandbox = Sandbox::new();
+            let mut nodes = vec![
+                json!({"name": "padded", "op": "pad", "args": ["u"], "widths": [[1, 1]]}),
+                json!({"name": "l", "op": "slice", "args": ["padded"], "start": [0], "stop": [-2]}),
+                json!({"name": "r", "op": "slice", "args": ["padded"], "start": [2],
+                    "stop": [null]}),
+                json!({"name": "v0", "op": "sub", "args": ["l", "r"]}),
+            ];
+            nodes.extend((0..ops).map(|k| {
+                let op = ["max", "sub"][k % 2];
+                json!({"name": format!("v{}", k + 1), "op": op, "args": [format!("v{k}"), "u"]})
+            }));
+            write_program(&sandbox, &[("u", "f32", &[length])], nodes.into());
+            sandbox.ok("irc run program.json -i u=1 --target cpu -o cpu");
+            sandbox.ok("IRC_CUDA_ARENA=0 $SIM irc run program.json -i u=1 --target cuda -o gpu");
+            assert_same_files(&sandbox);
+        }
+    }
 }

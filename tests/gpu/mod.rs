@@ -3,6 +3,7 @@
 mod bundle;
 mod devices;
 mod kernels;
+mod pipelines;
 
 use std::fs;
 

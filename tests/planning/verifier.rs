@@ -2,6 +2,7 @@
 //! name the fault.
 
 use irc_ir::schedule::PlanStage::{self, Buffered, Fused, LaidOut, Local, Merged};
+use irc_ir::schedule::pipeline::Tiling;
 use irc_ir::schedule::{
     Action, Alias, ArrayId, Block, Buffering, Exchange, Expr, ExprId, Kernel, KernelId, Launch,
     Margins, OperandId, Rounds, Schedule, Step, Walk,
@@ -290,5 +291,32 @@ fn merged_kernels_are_distinct_and_have_their_arrays_layouts() {
     });
     refuses(STENCIL, Merged, "not those of its arrays", |s| {
         kernel(s).operands.loaded[0].strides[0] += 1
+    });
+}
+
+#[test]
+fn a_pipeline_has_its_whole_domain_and_buffers_of_its_own() {
+    let pipeline = Walk::Pipeline(Tiling {
+        columns: 1,
+        rows: 1,
+        warps: 1,
+        planes: 8,
+    });
+    refuses(STENCIL, Fused, "on part of its domain", |schedule| {
+        kernel(schedule).walk = pipeline.clone();
+    });
+    refuses(POINTWISE, Fused, "has 1 dimensions", |schedule| {
+        kernel(schedule).walk = pipeline.clone();
+    });
+    let plane = POINTWISE.replace("[64]", "[64, 8]");
+    refuses(&plane, Buffered, "its other tiles read", |schedule| {
+        kernel(schedule).walk = pipeline.clone();
+    });
+    refuses(&plane, Fused, "only a pipeline", |schedule| {
+        let offset = [1, 0][..].into();
+        kernel(schedule).exprs[1].0 = Expr::Neighbour {
+            of: ExprId(0),
+            offset,
+        };
     });
 }

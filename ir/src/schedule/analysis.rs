@@ -52,12 +52,13 @@ impl Dependence {
                 Expr::Within { dim, .. } => Dims::from_iter([*dim]),
                 Expr::Load(access) => known.place(access) | guarded_dims(kernel, access).collect(),
                 Expr::Apply(_, args) => known.union(args.iter().copied()),
+                Expr::Neighbour { of, .. } => known[*of],
                 Expr::Folded { fold, .. } => {
                     let inputs = known.union(kernel.folds[*fold].inputs.iter().copied());
                     match &kernel.walk {
                         Walk::Reduce { dims, .. } => inputs.without(dims.iter().copied().collect()),
                         Walk::Scan { dim, .. } => inputs | Dims::from_iter([*dim]),
-                        Walk::Parallel | Walk::Ordered { .. } => inputs,
+                        Walk::Parallel | Walk::Ordered { .. } | Walk::Pipeline(_) => inputs,
                     }
                 }
             };

@@ -17,6 +17,7 @@ use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
+use super::pipeline::Tiling;
 use super::{Alias, Layout, OperandId, PerOperand};
 use crate::{
     Affine, Combiner, DType, IndexBox, IndexMap, Interval, Scalar, ScalarOp, Shape, SourceLoc,
@@ -83,6 +84,12 @@ pub enum Expr {
     },
     Load(Access),
     Apply(ScalarOp, SmallVec<[ExprId; 3]>),
+    /// The value that another expression has at `i + offset`, wrapped around the domain. Only a
+    /// [`Walk::Pipeline`] has these.
+    Neighbour {
+        of: ExprId,
+        offset: Shape,
+    },
     /// One member of the result of one of [`Kernel::folds`].
     Folded {
         fold: usize,
@@ -95,6 +102,7 @@ impl Expr {
     pub fn inputs(&self) -> SmallVec<[ExprId; 3]> {
         match self {
             Expr::Apply(_, args) => args.clone(),
+            Expr::Neighbour { of, .. } => SmallVec::from_elem(*of, 1),
             Expr::Load(access) => access.shifts.iter().map(|&(_, shift)| shift).collect(),
             Expr::Constant(_)
             | Expr::Step
@@ -108,6 +116,7 @@ impl Expr {
     pub fn map_inputs(&self, replace: impl Fn(ExprId) -> ExprId) -> Self {
         let mut expr = self.clone();
         match &mut expr {
+            Expr::Neighbour { of, .. } => *of = replace(*of),
             Expr::Apply(_, args) => args.iter_mut().for_each(|arg| *arg = replace(*arg)),
             Expr::Load(access) => {
                 for (_, shift) in &mut access.shifts {
@@ -174,6 +183,10 @@ pub enum Walk {
     /// Points that differ only in `dims` may store to one element, and must act as if in row-major
     /// order.
     Ordered { dims: Vec<usize> },
+    /// Points read each other's expressions, so the box is the whole domain and no operand is an
+    /// alias. Each stores to its own index. Only a GPU runs these, as [`pipeline`](super::pipeline)
+    /// describes.
+    Pipeline(Tiling),
 }
 
 /// The dimensions along which a large `f32` or `f64` reduction is a matrix product. Such a kernel

@@ -15,6 +15,7 @@ mod launch;
 mod layout;
 mod memory;
 mod operand;
+pub mod pipeline;
 mod print;
 mod step;
 mod target;

@@ -4,6 +4,7 @@ use std::fmt::{self, Display, Formatter};
 
 use itertools::Itertools;
 
+use super::pipeline::Tiling;
 use super::{
     Access, Action, ArrayId, Block, Buffering, Call, Count, Exchange, Expr, ExprId, Kernel,
     KernelId, Launch, Margins, OperandId, Placement, Schedule, Step, Transfer, Walk,
@@ -273,6 +274,18 @@ impl Display for Kernel {
                 "scan dim={dim}{}",
                 if *reverse { " reverse" } else { "" }
             ),
+            (
+                _,
+                Walk::Pipeline(Tiling {
+                    columns,
+                    rows,
+                    warps,
+                    planes,
+                }),
+            ) => write!(
+                f,
+                "pipeline columns={columns} rows={rows} warps={warps} planes={planes}"
+            ),
             (_, Walk::Ordered { dims }) => write!(f, "ordered dims={dims:?}"),
         }?;
         writeln!(f, " {:?} {{", self.shape)?;
@@ -292,6 +305,7 @@ impl Display for Kernel {
                 Expr::Within { dim, range } => writeln!(f, "i{dim} in {range}"),
                 Expr::Load(access) => writeln!(f, "load {}", self.access_text(access)),
                 Expr::Apply(op, args) => writeln!(f, "{op} {}", args.iter().format(", ")),
+                Expr::Neighbour { of, offset } => writeln!(f, "{of} at {offset:?}"),
                 Expr::Folded { fold, member } => {
                     let fold = &self.folds[*fold];
                     writeln!(

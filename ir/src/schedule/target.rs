@@ -45,6 +45,9 @@ pub struct TargetInfo {
     /// Whether a launch in a round computes its interior while the messages travel.
     pub overlaps_rounds: bool,
 
+    /// Whether it runs [pipelines](super::pipeline), and so takes several steps in one kernel.
+    pub has_pipelines: bool,
+
     /// The bytes that long rows are aligned to.
     pub row_alignment: i64,
     /// Whether kernels take [`Layout::align`](super::Layout::align) as a promise, not a hint.
@@ -80,6 +83,7 @@ static CPU: TargetInfo = TargetInfo {
     deepest_round: 16,
     // It gains more by keeping the launches of a round whole, and tiling them together.
     overlaps_rounds: false,
+    has_pipelines: false,
     row_alignment: CACHE_LINE as i64,
     needs_alignment: false,
     avoids_cache_sets: true,
@@ -100,6 +104,7 @@ static CUDA: TargetInfo = TargetInfo {
     },
     deepest_round: 4,
     overlaps_rounds: true,
+    has_pipelines: true,
     row_alignment: 128,
     needs_alignment: true,
     avoids_cache_sets: false,

@@ -1,6 +1,7 @@
 //! From a sharded graph to a schedule for one target: the planning passes in order, and the driver
 //! that verifies the schedule after each.
 
+mod blocking;
 mod buffers;
 mod fuse;
 mod halos;
@@ -33,6 +34,11 @@ const PIPELINE: &[Pass] = &[
     Pass {
         name: "insert-halos",
         run: |schedule, _, context| halos::insert_halos(schedule, context),
+        leaves: PlanStage::Local,
+    },
+    Pass {
+        name: "block-steps",
+        run: |schedule, _, context| blocking::block_steps(schedule, context.options.time_tile),
         leaves: PlanStage::Local,
     },
     Pass {

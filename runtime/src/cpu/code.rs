@@ -101,7 +101,7 @@ fn weigh(kernel: &Kernel) -> i64 {
         Expr::Apply(op, _) => i64::from(OpCost::of(*op).time),
         Expr::Load(access) if !access.shifts.is_empty() => 16,
         Expr::Load(_) => 2,
-        Expr::Index(_) | Expr::Folded { .. } => 1,
+        Expr::Index(_) | Expr::Neighbour { .. } | Expr::Folded { .. } => 1,
     };
     let stores = kernel
         .stores

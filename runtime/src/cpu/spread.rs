@@ -24,6 +24,7 @@ const ROW_UNIT: i64 = 64;
 pub(super) fn run(function: &Function, words: &[i64], cache_bytes: usize, workers: &mut Workers) {
     let kernel = &function.kernel;
     let (bound, parts) = match &kernel.walk {
+        Walk::Pipeline(_) => unreachable!("a CPU is given no pipelines"),
         Walk::Parallel => (&[][..], 1),
         Walk::Reduce { dims, parts } => (&dims[..], *parts),
         Walk::Scan { dim, .. } => (std::slice::from_ref(dim), 1),

@@ -99,7 +99,7 @@ impl Geometry {
                 .checked_mul(blocks)
                 .filter(|&blocks| blocks <= MAX_BLOCKS)
                 .ok_or_else(|| {
-                    Error::new(format!(
+                    Error::unsupported(format!(
                         "a kernel needs more than CUDA's limit of {MAX_BLOCKS} blocks"
                     ))
                     .with_help("split the array over more devices")

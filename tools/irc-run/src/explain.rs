@@ -203,6 +203,7 @@ fn describe_launch(schedule: &Schedule, launch: &Launch) -> String {
     let walk = match kernel.walk {
         _ if kernel.product.is_some() => "matrix product",
         Walk::Parallel => "map",
+        Walk::Pipeline(_) => "pipeline",
         Walk::Reduce { .. } => "reduction",
         Walk::Scan { .. } => "scan",
         Walk::Ordered { .. } => "scatter",

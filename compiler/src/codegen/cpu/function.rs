@@ -85,6 +85,7 @@ fn walk(point: Point) {
             .concat();
             nest.run(point, &loops, &[]);
         }
+        Walk::Pipeline(_) => unreachable!("a CPU is given no pipelines"),
         Walk::Reduce { ref dims, .. } => reduce::walk(point, dims),
         Walk::Scan { dim, reverse } => scan::walk(point, dim, reverse),
     }

@@ -310,6 +310,7 @@ impl<'a, 'b> Point<'a, 'b> {
                     .chain(guarded_dims(&self.kernel, access))
                     .all(|dim| self.is_bound(dim))
             }
+            Expr::Neighbour { .. } => unreachable!("a CPU is given no pipelines"),
             Expr::Folded { fold, .. } => self.folded[*fold].is_some(),
         };
         is_placed
@@ -331,6 +332,7 @@ impl<'a, 'b> Point<'a, 'b> {
                 let values = args.iter().map(|&arg| self.value(arg)).collect_vec();
                 arithmetic.apply(*op, kernel.dtype(args[args.len() - 1]), &values)
             }
+            Expr::Neighbour { .. } => unreachable!("a CPU is given no pipelines"),
             Expr::Folded { fold, member } => {
                 self.folded[*fold].as_ref().expect("the fold has run")[*member]
             }

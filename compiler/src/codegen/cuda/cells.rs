@@ -1,12 +1,12 @@
-//! A kernel's expressions and stores for the cells of one tile at one spot.
+//! A kernel's expressions and stores for the cells of one tile at one anchor.
 
 use irc_ir::schedule::analysis::{needed, store_inputs};
 use irc_ir::schedule::{Expr, ExprId, Kernel, OperandId};
 use itertools::{Itertools, izip};
 
 use super::condition::{Condition, Reader, Uncut, within};
-use super::footprint::{Chunk, Footprint};
-use super::frame::{Frame, Spot};
+use super::footprint::{Chunk, Footprint, March};
+use super::frame::{Anchor, Frame};
 use super::memory::Memory;
 use super::tile::{Cell, Tile};
 use crate::codegen::arithmetic::Values;
@@ -25,7 +25,7 @@ pub(super) struct Reads<'a> {
 
 impl<'a> Reads<'a> {
     /// The loads among `exprs`, which are in increasing order.
-    pub fn among(kernel: &'a Kernel, tile: &Tile, exprs: &[ExprId], march: Option<usize>) -> Self {
+    pub fn among(kernel: &'a Kernel, tile: &Tile, exprs: &[ExprId], march: Option<March>) -> Self {
         let load = |&id: &ExprId| {
             if let Expr::Load(access) = kernel.expr(id) {
                 Some((id, access))
@@ -58,7 +58,7 @@ pub(super) fn store_roots(kernel: &Kernel, stores: impl IntoIterator<Item = usiz
 pub(super) struct Cells<'a, 'b> {
     frame: &'a Frame<'a, 'b>,
     reads: &'a Reads<'a>,
-    spot: Spot<'b>,
+    anchor: Anchor<'b>,
     pub cells: Vec<Cell>,
     /// One for each cell. The caller supplies folds, and any loads that `reads` lacks.
     pub values: Vec<Values<'b>>,
@@ -67,13 +67,13 @@ pub(super) struct Cells<'a, 'b> {
 }
 
 impl<'a, 'b> Cells<'a, 'b> {
-    pub fn new(frame: &'a Frame<'a, 'b>, reads: &'a Reads<'a>, spot: Spot<'b>) -> Self {
+    pub fn new(frame: &'a Frame<'a, 'b>, reads: &'a Reads<'a>, anchor: Anchor<'b>) -> Self {
         let cells = reads.footprint.tile.cells();
         let values = vec![Values::new(frame.kernel); cells.len()];
         Self {
             frame,
             reads,
-            spot,
+            anchor,
             cells,
             values,
             elements: vec![None; reads.footprint.elements.len()],
@@ -101,7 +101,7 @@ impl<'a, 'b> Cells<'a, 'b> {
             run: tile.runs[*run].clone(),
             lane: *lane,
         };
-        Condition::any_of(&[reader], tile, &domain, Uncut::Nothing).emit(&self.spot)
+        Condition::any_of(&[reader], tile, &domain, Uncut::Nothing).emit(&self.anchor)
     }
 
     /// What a cell feeds to a fold: its identity, if the cell is outside the box.
@@ -119,13 +119,15 @@ impl<'a, 'b> Cells<'a, 'b> {
 
     /// Emits `roots` for every cell, with whatever they need that is not there yet.
     pub fn evaluate(&mut self, roots: impl IntoIterator<Item = ExprId>) {
+        self.evaluate_exactly(&needed(self.frame.kernel, roots));
+    }
+
+    /// Emits those of `ids` that are not there yet, in that order.
+    pub fn evaluate_exactly(&mut self, ids: &[ExprId]) {
         let Frame {
             kernel, arithmetic, ..
         } = *self.frame;
-        for (id, cell) in needed(kernel, roots)
-            .into_iter()
-            .cartesian_product(0..self.cells.len())
-        {
+        for (&id, cell) in ids.iter().cartesian_product(0..self.cells.len()) {
             let is_leaf = !matches!(kernel.expr(id), Expr::Constant(_) | Expr::Apply(..));
             let leaf =
                 (is_leaf && self.values[cell].get(id).is_none()).then(|| self.leaf(id, cell));
@@ -143,11 +145,15 @@ impl<'a, 'b> Cells<'a, 'b> {
             Expr::Index(index) => {
                 let moved = index.shifted(index.dim.map_or(0, |dim| index.scale * offset[dim]));
                 frame
-                    .affine(moved, &self.spot.index, index.image(&frame.kernel.bounds()))
+                    .affine(
+                        moved,
+                        &self.anchor.index,
+                        index.image(&frame.kernel.bounds()),
+                    )
                     .resize(Elem::I64, true)
             }
             Expr::Within { dim, range } => within(
-                self.spot.index[dim],
+                self.anchor.index[dim],
                 range
                     .intersect(frame.kernel.bounds()[dim])
                     .shift(-offset[dim]),
@@ -204,7 +210,7 @@ impl<'a, 'b> Cells<'a, 'b> {
         Memory {
             frame: self.frame,
             footprint,
-            spot: &self.spot,
+            anchor: &self.anchor,
             values: &self.values,
         }
     }
@@ -216,13 +222,17 @@ impl<'a, 'b> Cells<'a, 'b> {
 
     /// Likewise, at the addresses that `moved` makes of each operand's.
     pub fn store_moved(&mut self, stores: &[usize], moved: impl Fn(OperandId, Val<'b>) -> Val<'b>) {
-        if stores.is_empty() {
-            return;
+        if !stores.is_empty() {
+            self.evaluate(store_roots(self.frame.kernel, stores.iter().copied()));
+            self.write(stores, moved);
         }
+    }
+
+    /// Likewise, for stores that have been evaluated.
+    pub fn write(&self, stores: &[usize], moved: impl Fn(OperandId, Val<'b>) -> Val<'b>) {
         let Frame {
             kernel, arithmetic, ..
         } = *self.frame;
-        self.evaluate(store_roots(kernel, stores.iter().copied()));
         let stores = stores
             .iter()
             .map(|&store| &kernel.stores[store])

@@ -4,7 +4,7 @@
 use irc_ir::{IndexBox, Interval, Shape};
 use itertools::Itertools;
 
-use super::frame::Spot;
+use super::frame::Anchor;
 use super::tile::Tile;
 use crate::codegen::mlir::{Cmp, Val};
 
@@ -12,7 +12,7 @@ use crate::codegen::mlir::{Cmp, Val};
 #[derive(Clone, Debug)]
 pub(super) struct Reader {
     pub guard: IndexBox,
-    /// The offset of the cell's run from the spot.
+    /// The offset of the cell's run from the anchor.
     pub run: Shape,
     pub lane: i64,
 }
@@ -27,9 +27,9 @@ pub(super) enum Uncut {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Test {
-    /// The spot's index plus `offset` is in the box.
+    /// The anchor's index plus `offset` is in the box.
     Boxed { dim: usize, offset: i64 },
-    /// The spot's index is in `range`.
+    /// The anchor's index is in `range`.
     Within { dim: usize, range: Interval },
 }
 
@@ -47,10 +47,10 @@ impl Test {
         }
     }
 
-    fn emit<'b>(self, spot: &Spot<'b>) -> Val<'b> {
+    fn emit<'b>(self, anchor: &Anchor<'b>) -> Val<'b> {
         match self {
-            Self::Boxed { dim, offset } => spot.bounds[dim].contains(spot.index[dim] + offset),
-            Self::Within { dim, range } => within(spot.index[dim], range),
+            Self::Boxed { dim, offset } => anchor.bounds[dim].contains(anchor.index[dim] + offset),
+            Self::Within { dim, range } => within(anchor.index[dim], range),
         }
     }
 }
@@ -82,11 +82,11 @@ impl Condition {
     }
 
     /// `None` if it always holds.
-    pub fn emit<'b>(&self, spot: &Spot<'b>) -> Option<Val<'b>> {
+    pub fn emit<'b>(&self, anchor: &Anchor<'b>) -> Option<Val<'b>> {
         let all = |tests: &Vec<Test>| {
             tests
                 .iter()
-                .map(|test| test.emit(spot))
+                .map(|test| test.emit(anchor))
                 .reduce(|a, b| a & b)
         };
         self.0
@@ -116,16 +116,16 @@ fn tests(reader: &Reader, tile: &Tile, domain: &IndexBox, uncut: Uncut) -> Vec<T
                 offset: run + lane(may_be_cut),
             });
         }
-        // Spots lie a whole vector apart, so lanes can agree on a range although its ends differ
+        // Anchors lie a whole vector apart, so lanes can agree on a range although its ends differ
         // for each.
-        let spots = |cells: Interval| {
+        let anchors = |cells: Interval| {
             let Interval { lo, hi } = cells.shift(-run - lane(uncut != Uncut::BoxAndGuards));
             vector.map_or(Interval::new(lo, hi), |vector| {
                 Interval::new(vector.next_start(lo), vector.next_start(hi))
             })
         };
-        let range = spots(reader.guard[dim].intersect(domain[dim]));
-        if !range.covers(spots(domain[dim])) {
+        let range = anchors(reader.guard[dim].intersect(domain[dim]));
+        if !range.covers(anchors(domain[dim])) {
             tests.push(Test::Within {
                 dim,
                 range: if range.is_empty() {

@@ -14,7 +14,7 @@ use super::condition::{Condition, Reader, Uncut};
 use super::thread::WIDEST_ACCESS;
 use super::tile::{Cell, Tile};
 
-/// Where an element lies, as a function of the spot.
+/// Where an element lies, as a function of the anchor.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Place {
     pub operand: OperandId,
@@ -26,7 +26,11 @@ pub(super) struct Place {
 }
 
 impl Place {
-    /// The place that a spot further on by `by(dim)` finds through the same map.
+    fn ahead(&self, dim: usize, steps: i64) -> Self {
+        self.moved(|along| if along == dim { steps } else { 0 })
+    }
+
+    /// The place that an anchor further on by `by(dim)` finds through the same map.
     fn moved(&self, by: impl Fn(usize) -> i64) -> Self {
         let moved =
             |index: &Affine| index.shifted(index.dim.map_or(0, |dim| index.scale * by(dim)));
@@ -49,8 +53,28 @@ pub(super) struct Element {
     readers: Vec<Reader>,
 }
 
+impl Element {
+    fn moves_along(&self, dim: usize) -> bool {
+        self.place.shifts.is_empty() && self.place.map.uses(dim)
+    }
+
+    /// How far ahead of the anchor it lies on a march along `dim`.
+    fn progress(&self, dim: usize) -> i64 {
+        let along = self.place.map.iter().filter(|index| index.dim == Some(dim));
+        along.map(|index| index.offset * index.scale.signum()).sum()
+    }
+}
+
 /// Elements that are adjacent in memory, and aligned to their total size.
 pub(super) type Chunk = Vec<usize>;
+
+/// An anchor takes single steps along `dim`, and elements stay in registers meanwhile.
+#[derive(Clone, Copy)]
+pub(super) struct March {
+    pub dim: usize,
+    /// Whether a step also loads what the next will need from memory, so that it need not wait.
+    pub loads_ahead: bool,
+}
 
 pub(super) struct Footprint<'a> {
     kernel: &'a Kernel,
@@ -66,13 +90,11 @@ pub(super) struct Footprint<'a> {
 }
 
 impl<'a> Footprint<'a> {
-    /// With `march`, the spot takes single steps along that dimension, and elements stay in
-    /// registers meanwhile.
     pub fn new<'c>(
         kernel: &'a Kernel,
         tile: &Tile,
         accesses: impl IntoIterator<Item = &'c Access>,
-        march: Option<usize>,
+        march: Option<March>,
     ) -> Self {
         let (elements, accessed, chunks, edges, known) = Default::default();
         let mut footprint = Self {
@@ -99,7 +121,12 @@ impl<'a> Footprint<'a> {
                 .collect();
             footprint.accessed.push(elements);
         }
-        march.into_iter().for_each(|dim| footprint.carry_along(dim));
+        if let Some(March { dim, loads_ahead }) = march {
+            footprint.carry_along(dim);
+            if loads_ahead {
+                footprint.load_ahead(dim);
+            }
+        }
         footprint.merge();
         footprint
     }
@@ -181,41 +208,47 @@ impl<'a> Footprint<'a> {
     /// Links each element to the one a step ahead, which is then loaded for the readers of both. A
     /// gap of one, as in a central difference, is bridged.
     fn carry_along(&mut self, dim: usize) {
-        let ahead =
-            |place: &Place, steps: i64| place.moved(|along| if along == dim { steps } else { 0 });
-        let moves =
-            |element: &Element| element.place.shifts.is_empty() && element.place.map.uses(dim);
-        let progress = |&element: &usize| {
-            let along = self.elements[element]
-                .place
-                .map
-                .iter()
-                .filter(|index| index.dim == Some(dim));
-            along
-                .map(|index| index.offset * index.scale.signum())
-                .sum::<i64>()
-        };
-        for mut element in self
+        let moving = self
             .elements
             .iter()
-            .positions(moves)
-            .sorted_by_key(progress)
-        {
-            let is_known = |steps: &i64| {
-                self.known
-                    .contains_key(&ahead(&self.elements[element].place, *steps))
-            };
-            for _ in 0..(1..=2).find(is_known).unwrap_or(0) {
-                let mut next = self.elements[element].clone();
-                next.place = ahead(&next.place, 1);
-                next.readers
-                    .iter_mut()
-                    .for_each(|reader| reader.run[dim] += 1);
-                let next = self.include(next);
-                self.elements[element].successor_of = Some(next);
-                element = next;
+            .positions(|element| element.moves_along(dim));
+        for mut element in moving.sorted_by_key(|&element| self.elements[element].progress(dim)) {
+            let place = &self.elements[element].place;
+            let gap = (1..=2).find(|&steps| self.known.contains_key(&place.ahead(dim, steps)));
+            for _ in 0..gap.unwrap_or(0) {
+                element = self.extend_chain(element, dim);
             }
         }
+    }
+
+    /// Has the frontmost elements of each operand loaded a step before they are needed. They are
+    /// the ones that no cache holds yet.
+    fn load_ahead(&mut self, dim: usize) {
+        let moving = self
+            .elements
+            .iter()
+            .positions(|element| element.moves_along(dim));
+        let operands = moving.into_group_map_by(|&element| self.elements[element].place.operand);
+        let frontmost = |elements: Vec<usize>| {
+            elements
+                .into_iter()
+                .max_set_by_key(|&element| self.elements[element].progress(dim))
+        };
+        for element in operands.into_values().flat_map(frontmost).sorted() {
+            self.extend_chain(element, dim);
+        }
+    }
+
+    /// Links an element to the one a step ahead along `dim`, which it returns.
+    fn extend_chain(&mut self, element: usize, dim: usize) -> usize {
+        let mut next = self.elements[element].clone();
+        next.place = next.place.ahead(dim, 1);
+        next.readers
+            .iter_mut()
+            .for_each(|reader| reader.run[dim] += 1);
+        let next = self.include(next);
+        self.elements[element].successor_of = Some(next);
+        next
     }
 
     /// Puts each element in the widest chunk that holds it.

@@ -18,12 +18,12 @@ const NARROW: i64 = 1 << 30;
 
 /// A point from which a thread's cells are counted, and the box outside which they do not count.
 #[derive(Clone)]
-pub(super) struct Spot<'b> {
+pub(super) struct Anchor<'b> {
     pub index: Vec<Val<'b>>,
     pub bounds: Vec<Span<'b>>,
 }
 
-impl<'b> Spot<'b> {
+impl<'b> Anchor<'b> {
     pub fn with(&self, dim: usize, index: Val<'b>) -> Self {
         let mut moved = self.clone();
         moved.index[dim] = index;
@@ -46,7 +46,7 @@ pub(super) struct Frame<'a, 'b> {
     /// The type of indices of the domain.
     pub index: Elem,
     /// The team's first index along each axis, and the box's along other dimensions.
-    pub spot: Spot<'b>,
+    pub anchor: Anchor<'b>,
     /// The thread's number in the block and in its team, as `i32`.
     pub thread: Val<'b>,
     pub member: Val<'b>,
@@ -71,14 +71,14 @@ impl<'a, 'b> Frame<'a, 'b> {
         let count = kernel.word_count() + geometry.word_count();
         let params = vec![Ty::from(Elem::I64); count.min(globals::DIRECT_WORDS)];
         let body = b.function_body(&params, |params| {
-            let stashed = (0..count - params.len())
-                .map(|position| service::stashed_word(b, globals::OVERFLOW + position));
+            let overflow = (0..count - params.len())
+                .map(|position| service::global_word(b, globals::OVERFLOW + position));
             fill(&Self::new(
                 b,
                 id,
                 kernel,
                 geometry,
-                chain(params.iter().copied(), stashed).collect(),
+                chain(params.iter().copied(), overflow).collect(),
             ));
             b.effect("gpu.return", &[], &[]);
         });
@@ -110,7 +110,7 @@ impl<'a, 'b> Frame<'a, 'b> {
             .iter()
             .map(|word| word.resize(index, true));
         let bounds = ends.tuples().map(|(lo, hi)| Span { lo, hi }).collect_vec();
-        let mut spot = Spot {
+        let mut anchor = Anchor {
             index: bounds.iter().map(|span| span.lo).collect(),
             bounds,
         };
@@ -131,10 +131,10 @@ impl<'a, 'b> Frame<'a, 'b> {
             position,
         ) in izip!(&geometry.axes, positions)
         {
-            let span = spot.bounds[dim];
-            spot.index[dim] =
+            let span = anchor.bounds[dim];
+            anchor.index[dim] =
                 phase.map_or(span.lo, |phase| span.aligned_start(cells, phase)) + position * cells;
-            active = active & spot.index[dim].cmp(Cmp::Lt, span.hi);
+            active = active & anchor.index[dim].cmp(Cmp::Lt, span.hi);
         }
         let arithmetic = Arithmetic {
             b,
@@ -146,7 +146,7 @@ impl<'a, 'b> Frame<'a, 'b> {
             kernel,
             arithmetic,
             index,
-            spot,
+            anchor,
             thread,
             member,
             part,
@@ -163,7 +163,7 @@ impl<'a, 'b> Frame<'a, 'b> {
     }
 
     pub fn step(&self) -> Val<'b> {
-        self.words[self.kernel.step_word()] + service::stashed_word(self.b, globals::STEP)
+        self.words[self.kernel.step_word()] + service::global_word(self.b, globals::STEP)
     }
 
     /// Where an operand's global index 0 would lie.

@@ -66,7 +66,7 @@ pub(super) fn link(unit: &Unit) -> Result<()> {
     let path = find_libdevice()
         .map_err(|error| error.context(format!("`{}` on a GPU", &function[PREFIX.len()..])))?;
     let bitcode = std::fs::read(&path)
-        .map_err(|error| Error::new(format!("cannot read {}: {error}", path.display())))?;
+        .map_err(|error| Error::device(format!("cannot read {}: {error}", path.display())))?;
     let is_linked = unit.link_library(&bitcode)
         && !unit.undefined().iter().any(|name| name.starts_with(PREFIX));
     ensure!(is_linked, "{} is not NVIDIA's libdevice", path.display());
@@ -111,9 +111,11 @@ pub fn find_libdevice() -> Result<PathBuf> {
     );
     let wheels = packages
         .flat_map(|folder| ["nvidia/cuda_nvcc", "nvidia/cu13"].map(|wheel| folder.join(wheel)));
-    chain(toolkits, wheels).map(|root| root.join(IN_TOOLKIT)).find(|path| path.is_file()).ok_or_else(|| {
-        Error::new("NVIDIA's libdevice.10.bc was not found").with_help(format!(
-            "run `pip install nvidia-cuda-nvcc-cu12`, or set CUDA_HOME to a CUDA toolkit or {VARIABLE} to the file"
+    let mut candidates = chain(toolkits, wheels).map(|root| root.join(IN_TOOLKIT));
+    candidates.find(|path| path.is_file()).ok_or_else(|| {
+        Error::device("NVIDIA's libdevice.10.bc was not found").with_help(format!(
+            "run `pip install nvidia-cuda-nvcc-cu12`, or set CUDA_HOME to a CUDA toolkit or \
+             {VARIABLE} to the file"
         ))
     })
 }

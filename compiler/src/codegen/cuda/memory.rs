@@ -9,16 +9,16 @@ use itertools::{Itertools, izip};
 
 use super::condition::Uncut;
 use super::footprint::{Chunk, Element, Footprint};
-use super::frame::{Frame, Spot};
+use super::frame::{Anchor, Frame};
 use crate::codegen::arithmetic::Values;
 use crate::codegen::mlir::{Cmp, Elem, Ty, Val};
 
-/// A footprint at a spot.
+/// A footprint at an anchor.
 #[derive(Clone, Copy)]
 pub(super) struct Memory<'a, 'b> {
     pub frame: &'a Frame<'a, 'b>,
     pub footprint: &'a Footprint<'a>,
-    pub spot: &'a Spot<'b>,
+    pub anchor: &'a Anchor<'b>,
     /// For each cell, at least the shifts of the elements that are accessed.
     pub values: &'a [Values<'b>],
 }
@@ -89,7 +89,7 @@ impl<'b> Memory<'_, 'b> {
                 };
                 results.extend(
                     match condition
-                        .emit(self.spot)
+                        .emit(self.anchor)
                         .into_iter()
                         .chain(is_held)
                         .reduce(|a, b| a & b)
@@ -116,22 +116,23 @@ impl<'b> Memory<'_, 'b> {
         }
     }
 
-    /// Whether no edge passes between two lanes of a run. `None` if a run has only one.
+    /// Whether no edge passes between two lanes of a run. `None` if none can.
     fn is_uncut(self) -> Option<Val<'b>> {
         let Footprint { tile, edges, .. } = self.footprint;
         let vector = tile.vector?;
-        let span = self.spot.bounds[vector.dim];
+        let span = self.anchor.bounds[vector.dim];
         let edges = edges
             .iter()
             .filter(|&&edge| vector.next_start(edge) != edge)
             .map(|&edge| self.frame.int(edge));
-        let edges = edges.chain([span.lo, span.hi]).collect_vec();
+        let ends = [span.lo, span.hi].into_iter().filter(|_| tile.may_be_cut);
+        let edges = edges.chain(ends).collect_vec();
         let seconds = tile
             .runs
             .iter()
             .map(|run| run[vector.dim])
             .unique()
-            .map(|at| self.spot.index[vector.dim] + (at + 1));
+            .map(|at| self.anchor.index[vector.dim] + (at + 1));
         let misses = seconds
             .cartesian_product(edges)
             .map(|(second, edge)| (edge - second).cmp_unsigned(Cmp::Ge, vector.width - 1));
@@ -151,7 +152,7 @@ impl<'b> Memory<'_, 'b> {
                 period: periods[dim],
                 ..place.map[dim]
             },
-            &self.spot.index,
+            &self.anchor.index,
             reach[dim],
         );
         let shifts = place.shifts.iter().filter(|&&(shifted, _)| shifted == dim);
@@ -207,7 +208,7 @@ impl<'b> Memory<'_, 'b> {
             constant += index.offset * stride;
             if let Some(along) = index.dim {
                 variable = variable
-                    + self.spot.index[along].resize(offsets, true) * (index.scale * stride);
+                    + self.anchor.index[along].resize(offsets, true) * (index.scale * stride);
             }
         }
         let elem = Elem::in_memory(layout.dtype);

@@ -5,6 +5,7 @@
 //! touches, its *footprint*, is worked out at compile time. `docs/gpus.md` describes the code that
 //! comes out.
 
+mod boxes;
 mod cells;
 mod condition;
 mod footprint;
@@ -12,7 +13,9 @@ mod frame;
 mod guards;
 mod libdevice;
 mod memory;
+mod padding;
 mod parallel;
+mod pipeline;
 mod product;
 mod reduce;
 mod scan;
@@ -30,9 +33,11 @@ use irc_runtime::cuda::{Geometry, globals};
 use itertools::{Itertools, izip};
 use melior::ir::{BlockLike, Module};
 
+use self::boxes::Boxes;
 use self::frame::Frame;
 pub use self::libdevice::find_libdevice;
 use self::parallel::Parallel;
+use self::pipeline::Pipelined;
 use self::product::TiledProduct;
 use self::reduce::Reduction;
 use self::scan::Scan;
@@ -46,7 +51,8 @@ const TO_NVVM: &str = "gpu.module(cse, convert-scf-to-cf, convert-gpu-to-nvvm{in
     convert-math-to-llvm, reconcile-unrealized-casts)";
 /// LLVM's default pipelines would split wide loads into scalars, which then lose their read-only
 /// mark. The driver's compiler does the rest.
-const LLVM_PASSES: &str = "nvvm-reflect, always-inline, globaldce, function(sroa, early-cse, simplifycfg, \
+const LLVM_PASSES: &str = "nvvm-reflect, always-inline, globaldce, \
+    function(sroa, early-cse, simplifycfg, \
     instcombine<no-verify-fixpoint>, loop-mssa(loop-rotate, licm), early-cse, simplifycfg, adce)";
 
 /// The compute capabilities that LLVM knows, from the first with independent threads in a warp.
@@ -101,14 +107,15 @@ trait Strategy {
     fn emit(&self, frame: &Frame);
 }
 
-fn strategy<'a>(kernel: &'a Kernel) -> Box<dyn Strategy + 'a> {
+fn strategy<'a>(kernel: &'a Kernel, boxes: &Boxes) -> Box<dyn Strategy + 'a> {
     fn boxed<'a>(strategy: impl Strategy + 'a) -> Box<dyn Strategy + 'a> {
         Box::new(strategy)
     }
     match (&kernel.walk, &kernel.product) {
         (Walk::Parallel, _) => {
-            Transpose::new(kernel).map_or_else(|| boxed(Parallel::new(kernel)), boxed)
+            Transpose::new(kernel).map_or_else(|| boxed(Parallel::new(kernel, boxes)), boxed)
         }
+        (&Walk::Pipeline(tiling), _) => boxed(Pipelined::new(kernel, tiling)),
         (Walk::Reduce { dims, .. }, Some(product)) => {
             boxed(TiledProduct::new(kernel, product, dims))
         }
@@ -159,19 +166,26 @@ fn build_module<'s>(
     session: &'s Session,
     schedule: &Schedule,
 ) -> Result<(Module<'s>, Vec<Geometry>)> {
-    let kernels = guards::widened(schedule);
-    let strategies = kernels.iter().map(strategy).collect_vec();
+    let mut kernels = guards::widened(schedule);
+    for kernel in &mut kernels {
+        if kernel.walk == Walk::Parallel {
+            *kernel = padding::without_zero_padding(kernel);
+        }
+    }
+    let strategies = izip!(&kernels, Boxes::of(schedule))
+        .map(|(kernel, boxes)| strategy(kernel, &boxes))
+        .collect_vec();
     let geometries = strategies
         .iter()
         .map(|strategy| strategy.geometry())
         .collect_vec();
-    let stashed = izip!(&kernels, &geometries)
+    let global_words = izip!(&kernels, &geometries)
         .map(|(kernel, geometry)| globals::capacity(kernel, geometry))
         .max();
     let module = session.build(|b| {
         let body = b.region(&[], |_| {
-            if let Some(words @ 1..) = stashed {
-                service::define_stash(b, words);
+            if let Some(words @ 1..) = global_words {
+                service::define_globals(b, words);
             }
             for (id, kernel, strategy, geometry) in izip!(0.., &kernels, &strategies, &geometries) {
                 b.at(&kernel.source.kernel, || {

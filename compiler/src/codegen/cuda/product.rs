@@ -10,7 +10,7 @@ use itertools::{Itertools, iproduct, izip};
 
 use super::Strategy;
 use super::cells::{Cells, Reads, store_roots};
-use super::frame::{Frame, Spot};
+use super::frame::{Anchor, Frame};
 use super::thread::{BLOCK, Shared, barrier};
 use super::tile::{Tile, Vector, spread_dims, stride};
 use crate::codegen::mlir::{Elem, Val};
@@ -72,7 +72,7 @@ impl<'a> TiledProduct<'a> {
     fn stage<'b>(
         &self,
         frame: &Frame<'_, 'b>,
-        spot: &Spot<'b>,
+        anchor: &Anchor<'b>,
         Factor { load, dim }: Factor,
         slab: Shared<'b>,
     ) {
@@ -97,7 +97,7 @@ impl<'a> TiledProduct<'a> {
             ),
         };
         let reads = Reads::of(kernel, &tile, [load]);
-        let mut cells = Cells::new(frame, &reads, spot.moved(dim, across).moved(k, deep));
+        let mut cells = Cells::new(frame, &reads, anchor.moved(dim, across).moved(k, deep));
         cells.evaluate([load]);
         for (cell, values) in izip!(&cells.cells, &cells.values) {
             slab.store(
@@ -111,22 +111,23 @@ impl<'a> TiledProduct<'a> {
     fn accumulate<'b>(
         &self,
         frame: &Frame<'_, 'b>,
-        spot: &Spot<'b>,
+        anchor: &Anchor<'b>,
         dims: &[usize],
         sums: &[Val<'b>],
     ) -> Vec<Val<'b>> {
         if let [dim, inner @ ..] = dims {
-            let span = spot.bounds[*dim];
+            let span = anchor.bounds[*dim];
             let step = frame.int(if inner.is_empty() { DEPTH } else { 1 });
             let body = |index, sums: &[Val<'b>]| {
-                self.accumulate(frame, &spot.with(*dim, index), inner, sums)
+                self.accumulate(frame, &anchor.with(*dim, index), inner, sums)
             };
             return frame.b.for_loop([span.lo, span.hi, step], sums, body);
         }
         let slabs = self
             .factors
             .map(|_| frame.shared(sums[0].elem(), DEPTH * PITCH));
-        izip!(self.factors, slabs).for_each(|(factor, slab)| self.stage(frame, spot, factor, slab));
+        izip!(self.factors, slabs)
+            .for_each(|(factor, slab)| self.stage(frame, anchor, factor, slab));
         barrier(frame.b);
         let corner = corner(frame);
         let sums = (0..DEPTH).fold(sums.to_vec(), |sums, deep| {
@@ -179,7 +180,7 @@ impl Strategy for TiledProduct<'_> {
             .zero(Elem::in_register(kernel.dtype(self.factors[0].load)));
         let sums = self.accumulate(
             frame,
-            &frame.spot,
+            &frame.anchor,
             &self.reduced,
             &[zero; (OWN * OWN) as usize],
         );
@@ -197,7 +198,7 @@ impl Strategy for TiledProduct<'_> {
         let mut cells = Cells::new(
             frame,
             &reads,
-            frame.spot.moved(fast, corner[0]).moved(slow, corner[1]),
+            frame.anchor.moved(fast, corner[0]).moved(slow, corner[1]),
         );
         sums.iter()
             .enumerate()

@@ -13,7 +13,7 @@ use itertools::{Itertools, izip};
 
 use super::Strategy;
 use super::cells::{Cells, Reads, store_roots};
-use super::frame::{Frame, Spot};
+use super::frame::{Anchor, Frame};
 use super::team::Team;
 use super::thread::{BLOCK, WARP, pieces, round_up};
 use super::tile::{Tile, Vector, affordable_cells, contiguous_dim, spread_dims};
@@ -142,9 +142,9 @@ impl<'a> Reduction<'a> {
             .filter(|vector| self.strides.iter().all(|stride| stride.dim != vector.dim))
     }
 
-    /// The thread's first spot, and its team's part of the box.
-    fn start<'b>(&self, frame: &Frame<'_, 'b>) -> Spot<'b> {
-        let mut spot = frame.spot.clone();
+    /// The thread's first anchor, and its team's part of the box.
+    fn start<'b>(&self, frame: &Frame<'_, 'b>) -> Anchor<'b> {
+        let mut anchor = frame.anchor.clone();
         let mut member = frame.member;
         let mut part = frame.part;
         let has_work = frame.active
@@ -159,7 +159,7 @@ impl<'a> Reduction<'a> {
             dim, parts, lanes, ..
         } in &self.strides
         {
-            let span = spot.bounds[dim];
+            let span = anchor.bounds[dim];
             let width = self.tile.width(dim);
             let mut first =
                 span.aligned_start(width, self.tile.vector.map_or(0, |vector| vector.phase));
@@ -168,19 +168,19 @@ impl<'a> Reduction<'a> {
                 let grain = width * lanes.min(WARP);
                 let each = (span.hi - first + (parts * grain - 1)) / (parts * grain) * grain;
                 (first, part) = (first + part % parts * each, part / parts);
-                spot.bounds[dim] = Span {
+                anchor.bounds[dim] = Span {
                     lo: span.lo.max(first),
                     hi: span.hi.min(first + each),
                 };
             }
-            // An idle team must still meet the others at shuffles and barriers.
-            spot.bounds[dim] = spot.bounds[dim].only_if(has_work);
-            spot = spot
+            // An idle team must still join the others at shuffles and barriers.
+            anchor.bounds[dim] = anchor.bounds[dim].only_if(has_work);
+            anchor = anchor
                 .with(dim, first)
                 .moved(dim, (member & (lanes - 1)) * width);
             member = member / lanes;
         }
-        spot
+        anchor
     }
 
     fn run(&self, frame: &Frame) {
@@ -262,7 +262,7 @@ impl<'a> Reduction<'a> {
     fn stream<'b>(
         &self,
         frame: &Frame<'_, 'b>,
-        start: &Spot<'b>,
+        start: &Anchor<'b>,
         sweep: &Sweep,
         totals: &Totals<'b>,
     ) -> Vec<Vec<Val<'b>>> {
@@ -291,8 +291,9 @@ impl<'a> Reduction<'a> {
             &self.strides,
             start.clone(),
             &initial,
-            &|spot, carried| {
-                let tuples = self.visit(frame, &mut Cells::new(frame, &reads, spot), sweep, totals);
+            &|anchor, carried| {
+                let tuples =
+                    self.visit(frame, &mut Cells::new(frame, &reads, anchor), sweep, totals);
                 izip!(&accumulators, states(carried), tuples)
                     .flat_map(|(it, state, tuple)| it.add(frame, &state, &tuple))
                     .collect()
@@ -312,7 +313,7 @@ impl<'a> Reduction<'a> {
             .collect_vec();
         let roots: Vec<ExprId> = store_roots(self.kernel, stores.iter().copied());
         let reads = Reads::of(self.kernel, &Tile::new(self.kernel, self.rows()), roots);
-        let mut cells = Cells::new(frame, &reads, frame.spot.clone());
+        let mut cells = Cells::new(frame, &reads, frame.anchor.clone());
         self.supply(&mut cells, totals);
         cells.store_moved(&stores, |operand, pointer| {
             match (self.geometry.parts, &self.kernel.operands[operand]) {
@@ -360,21 +361,21 @@ fn team_and_runs(kernel: &Kernel, row: i64, width: i64, lies_across: bool) -> (i
     (team.min(BLOCK), runs)
 }
 
-/// Runs `body` at each of a thread's spots, passing values from one to the next.
+/// Runs `body` at each of a thread's anchors, passing values from one to the next.
 fn nest<'b>(
     frame: &Frame<'_, 'b>,
     strides: &[Stride],
-    spot: Spot<'b>,
+    anchor: Anchor<'b>,
     carried: &[Val<'b>],
-    body: &dyn Fn(Spot<'b>, &[Val<'b>]) -> Vec<Val<'b>>,
+    body: &dyn Fn(Anchor<'b>, &[Val<'b>]) -> Vec<Val<'b>>,
 ) -> Vec<Val<'b>> {
     match strides {
-        [] => body(spot, carried),
-        [inner @ .., Stride { loops: false, .. }] => nest(frame, inner, spot, carried, body),
+        [] => body(anchor, carried),
+        [inner @ .., Stride { loops: false, .. }] => nest(frame, inner, anchor, carried, body),
         &[ref inner @ .., Stride { dim, step, .. }] => {
-            let range = [spot.index[dim], spot.bounds[dim].hi, frame.int(step)];
+            let range = [anchor.index[dim], anchor.bounds[dim].hi, frame.int(step)];
             frame.b.for_loop(range, carried, |index, carried| {
-                nest(frame, inner, spot.with(dim, index), carried, body)
+                nest(frame, inner, anchor.with(dim, index), carried, body)
             })
         }
     }

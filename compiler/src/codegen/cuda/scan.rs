@@ -124,11 +124,11 @@ impl Strategy for Scan<'_> {
             rows.iter_mut().for_each(|row| row.reverse());
         }
 
-        // An idle team takes as many steps as the others in its warp, to meet them at shuffles.
-        let mut spot = frame.spot.clone();
-        let span = spot.bounds[dim];
+        // An idle team takes as many steps as the others in its warp, to join them at shuffles.
+        let mut anchor = frame.anchor.clone();
+        let span = anchor.bounds[dim];
         let step = team * self.length;
-        spot.bounds[dim] = span.only_if(frame.active);
+        anchor.bounds[dim] = span.only_if(frame.active);
         let first = span.aligned_start(
             self.tile.width(dim),
             self.tile.vector.map_or(0, |vector| vector.phase),
@@ -149,7 +149,7 @@ impl Strategy for Scan<'_> {
                 } else {
                     done + own
                 };
-                let mut cells = Cells::new(frame, &reads, spot.with(dim, first + offset));
+                let mut cells = Cells::new(frame, &reads, anchor.with(dim, first + offset));
                 cells.evaluate(fold.inputs.iter().copied());
                 let carries = rows.iter().zip(carries.chunks(fold.inputs.len()));
                 let carries = carries

@@ -14,7 +14,7 @@ use itertools::Itertools;
 use super::Strategy;
 use super::cells::{Cells, Reads, store_roots};
 use super::footprint::Footprint;
-use super::frame::{Frame, Spot};
+use super::frame::{Anchor, Frame};
 use super::thread::{BLOCK, WARP, ballot, pieces, round_down};
 use super::tile::{Tile, contiguous_dim, spread_dims};
 use crate::codegen::mlir::{Cmp, Elem, Val};
@@ -90,7 +90,7 @@ impl Strategy for Atomic<'_> {
         let roots = store_roots(kernel, [0]);
         let reads = Reads::of(kernel, &tile, roots.clone());
         b.if_then(frame.active, || {
-            let mut cells = Cells::new(frame, &reads, frame.spot.clone());
+            let mut cells = Cells::new(frame, &reads, frame.anchor.clone());
             cells.evaluate(roots);
             let value = cells.values[0][store.value];
             let attrs = [
@@ -174,19 +174,19 @@ impl<'a> Owners<'a> {
     }
 
     /// The point at an `i64` position in the serial dimensions' row-major order.
-    fn point<'b>(&self, frame: &Frame<'_, 'b>, position: Val<'b>) -> Spot<'b> {
-        let mut spot = frame.spot.clone();
+    fn point<'b>(&self, frame: &Frame<'_, 'b>, position: Val<'b>) -> Anchor<'b> {
+        let mut anchor = frame.anchor.clone();
         let mut rest = position;
         for (level, &dim) in self.serial.iter().enumerate().rev() {
             let extent = extent(frame, dim);
-            spot = spot.moved(dim, if level == 0 { rest } else { rest % extent });
+            anchor = anchor.moved(dim, if level == 0 { rest } else { rest % extent });
             rest = rest / extent;
         }
-        spot
+        anchor
     }
 
     /// Whether the point's element belongs to this warp.
-    fn owns<'b>(&self, frame: &Frame<'_, 'b>, spot: Spot<'b>) -> Val<'b> {
+    fn owns<'b>(&self, frame: &Frame<'_, 'b>, anchor: Anchor<'b>) -> Val<'b> {
         let kernel = self.kernel;
         let access = &self.kernel.stores[0].access;
         let tile = Tile::new(self.kernel, None);
@@ -196,7 +196,7 @@ impl<'a> Owners<'a> {
         let shifts = access.shifts.iter().map(|&(_, shift)| shift);
         let reads = Reads::of(kernel, &tile, shifts.clone());
         let stored = Footprint::new(kernel, &tile, [access], None);
-        let mut cells = Cells::new(frame, &reads, spot);
+        let mut cells = Cells::new(frame, &reads, anchor);
         cells.evaluate(shifts);
         let indices = access
             .shifts
@@ -209,22 +209,22 @@ impl<'a> Owners<'a> {
     }
 
     /// One thread makes all the stores to an element, so they need no fence.
-    fn store<'b>(&self, frame: &Frame<'_, 'b>, spot: Spot<'b>) {
+    fn store<'b>(&self, frame: &Frame<'_, 'b>, anchor: Anchor<'b>) {
         let reads = Reads::of(
             self.kernel,
             &Tile::new(self.kernel, None),
             store_roots(self.kernel, [0]),
         );
-        let spot = self
+        let anchor = self
             .column
             .iter()
-            .fold(spot, |spot, &dim| spot.moved(dim, frame.member));
+            .fold(anchor, |anchor, &dim| anchor.moved(dim, frame.member));
         let is_mine = self.column.map_or(frame.member.cmp(Cmp::Eq, 0), |dim| {
-            spot.bounds[dim].contains(spot.index[dim])
+            anchor.bounds[dim].contains(anchor.index[dim])
         });
         frame
             .b
-            .if_then(is_mine, || Cells::new(frame, &reads, spot).store(&[0]));
+            .if_then(is_mine, || Cells::new(frame, &reads, anchor).store(&[0]));
     }
 }
 
@@ -272,5 +272,5 @@ impl Strategy for Owners<'_> {
 
 /// The box's extent, as `i64`.
 fn extent<'b>(frame: &Frame<'_, 'b>, dim: usize) -> Val<'b> {
-    (frame.spot.bounds[dim].hi - frame.spot.bounds[dim].lo).resize(Elem::I64, true)
+    (frame.anchor.bounds[dim].hi - frame.anchor.bounds[dim].lo).resize(Elem::I64, true)
 }

@@ -65,20 +65,20 @@ pub(super) fn define_copy<'b>(b: &'b Builder<'b>) {
     });
 }
 
-fn stash_slot<'b>(b: &'b Builder<'b>, position: Val<'b>, words: usize) -> Val<'b> {
-    variable(b, "stash", GLOBAL, 8 * words as i64).offset(Elem::I64, position)
+fn global_slot<'b>(b: &'b Builder<'b>, position: Val<'b>, words: usize) -> Val<'b> {
+    variable(b, "globals", GLOBAL, 8 * words as i64).offset(Elem::I64, position)
 }
 
 /// Fills the [`globals`], which has room for `words`. It must be defined before any kernel reads
 /// that.
-pub(super) fn define_stash<'b>(b: &'b Builder<'b>, words: usize) {
+pub(super) fn define_globals<'b>(b: &'b Builder<'b>, words: usize) {
     define(b, globals::KERNEL, globals::BATCH + 1, |table| {
         let thread = coordinate(b, "gpu.thread_id", 'x');
         let position = table(b.i64(0)) + thread.resize(Elem::I64, false);
-        stash_slot(b, position, words).store(table(thread + 1), 8);
+        global_slot(b, position, words).store(table(thread + 1), 8);
     });
 }
 
-pub(super) fn stashed_word<'b>(b: &'b Builder<'b>, position: usize) -> Val<'b> {
-    stash_slot(b, b.i64(position as i64), position + 1).load(Elem::I64, 8)
+pub(super) fn global_word<'b>(b: &'b Builder<'b>, position: usize) -> Val<'b> {
+    global_slot(b, b.i64(position as i64), position + 1).load(Elem::I64, 8)
 }

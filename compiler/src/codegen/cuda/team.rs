@@ -8,7 +8,7 @@ use irc_ir::Combiner;
 use itertools::{Itertools, izip};
 
 use super::frame::Frame;
-use super::thread::{Source, WARP, barrier, shuffle};
+use super::thread::{Lane, WARP, barrier, shuffle};
 use crate::codegen::mlir::{Cmp, Elem, Val};
 
 /// The threads that share a row: a power of two.
@@ -56,7 +56,7 @@ impl<'b> Team<'_, 'b> {
         (0..lanes.ilog2()).fold(mine, |mine, bit| {
             self.frame
                 .arithmetic
-                .combine(combiner, &mine, &take(&mine, Source::Xor(1 << bit)))
+                .combine(combiner, &mine, &take(&mine, Lane::Xor(1 << bit)))
         })
     }
 
@@ -82,19 +82,19 @@ impl<'b> Team<'_, 'b> {
         let running = (0..self.size.ilog2()).fold(mine, |mine, bit| {
             if_past(
                 1 << bit,
-                arithmetic.combine(combiner, &take(&mine, Source::Below(1 << bit)), &mine),
+                arithmetic.combine(combiner, &take(&mine, Lane::Below(1 << bit)), &mine),
                 &mine,
             )
         });
         let running = arithmetic.combine(combiner, carry, &running);
         let last = (thread | (self.size - 1)) & (WARP - 1);
         [
-            if_past(1, take(&running, Source::Below(1)), carry),
-            take(&running, Source::Lane(last)),
+            if_past(1, take(&running, Lane::Below(1)), carry),
+            take(&running, Lane::Numbered(last)),
         ]
     }
 }
 
-fn take<'b>(tuple: &[Val<'b>], source: Source<'b>) -> Vec<Val<'b>> {
+fn take<'b>(tuple: &[Val<'b>], source: Lane<'b>) -> Vec<Val<'b>> {
     tuple.iter().map(|&value| shuffle(value, source)).collect()
 }

@@ -1,8 +1,9 @@
 //! What a GPU thread can do beyond arithmetic: learn its place, and talk to its warp and block.
 
+pub(super) use irc_ir::schedule::pipeline::WARP;
+
 use crate::codegen::mlir::{Builder, Elem, Val};
 
-pub(super) const WARP: i64 = 32;
 /// The threads of a block, unless a kernel has a reason for more.
 pub(super) const BLOCK: i64 = 256;
 /// The bytes of the widest load or store.
@@ -80,21 +81,24 @@ pub(super) fn barrier<'b>(b: &'b Builder<'b>) {
 
 /// The lane whose value a [`shuffle`] takes.
 #[derive(Clone, Copy)]
-pub(super) enum Source<'b> {
+pub(super) enum Lane<'b> {
     /// This lane's number with these bits flipped.
     Xor(i64),
     /// So many lanes lower, or this lane if there is none.
     Below(i64),
-    Lane(Val<'b>),
+    /// Likewise higher.
+    Above(i64),
+    Numbered(Val<'b>),
 }
 
 /// Another lane's scalar. Every lane of the warp must reach it.
-pub(super) fn shuffle<'b>(value: Val<'b>, source: Source<'b>) -> Val<'b> {
+pub(super) fn shuffle<'b>(value: Val<'b>, source: Lane<'b>) -> Val<'b> {
     let b = value.b;
     let (mode, operand) = match source {
-        Source::Xor(bits) => ("xor", b.int(Elem::I32, bits)),
-        Source::Below(lanes) => ("up", b.int(Elem::I32, lanes)),
-        Source::Lane(lane) => ("idx", lane),
+        Lane::Xor(bits) => ("xor", b.int(Elem::I32, bits)),
+        Lane::Below(lanes) => ("up", b.int(Elem::I32, lanes)),
+        Lane::Above(lanes) => ("down", b.int(Elem::I32, lanes)),
+        Lane::Numbered(lane) => ("idx", lane),
     };
     let bits = value.to_bits();
     let half = |shift: i64| {

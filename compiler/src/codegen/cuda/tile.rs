@@ -71,7 +71,7 @@ impl Vector {
     }
 }
 
-/// Runs of cells, each one vector long, at fixed offsets from a [`Spot`](super::frame::Spot).
+/// Runs of cells, each one vector long, at fixed offsets from an [`Anchor`](super::frame::Anchor).
 #[derive(Clone, Debug)]
 pub(super) struct Tile {
     pub vector: Option<Vector>,
@@ -79,6 +79,8 @@ pub(super) struct Tile {
     pub runs: Vec<Shape>,
     /// The dimensions in which the first run may lie wholly outside the box.
     pub loose: Dims,
+    /// Whether an edge of the box may pass between two lanes of a run.
+    pub may_be_cut: bool,
 }
 
 /// One of a tile's cells.
@@ -96,6 +98,7 @@ impl Tile {
             vector,
             runs: vec![Shape::from_elem(0, kernel.shape.len())],
             loose: Dims::default(),
+            may_be_cut: true,
         }
     }
 

@@ -106,7 +106,10 @@ impl Strategy for Transpose<'_> {
         let mut cells = Cells::new(
             frame,
             &reads,
-            frame.spot.moved(self.read, column).moved(self.written, row),
+            frame
+                .anchor
+                .moved(self.read, column)
+                .moved(self.written, row),
         );
         cells.evaluate(self.staged.iter().copied());
         for (&(id, square), (run, values)) in
@@ -127,7 +130,10 @@ impl Strategy for Transpose<'_> {
         let mut cells = Cells::new(
             frame,
             &reads,
-            frame.spot.moved(self.written, column).moved(self.read, row),
+            frame
+                .anchor
+                .moved(self.written, column)
+                .moved(self.read, row),
         );
         for (run, values) in izip!(0.., &mut cells.values) {
             for &(id, square) in &squares {

@@ -47,6 +47,15 @@ impl Checker<'_> {
     fn walk(&self) -> Result<()> {
         match &self.kernel.walk {
             Walk::Parallel => Ok(()),
+            Walk::Pipeline(_) => {
+                let ndim = self.kernel.shape.len();
+                ensure!(matches!(ndim, 2 | 3), "a pipeline has {ndim} dimensions");
+                ensure!(
+                    self.kernel.aliases.is_empty(),
+                    "a pipeline writes over what its other tiles read"
+                );
+                Ok(())
+            }
             Walk::Reduce { dims, .. } | Walk::Ordered { dims } => self.dims(dims.iter().copied()),
             Walk::Scan { dim, .. } => self.dims([*dim]),
         }
@@ -73,6 +82,17 @@ impl Checker<'_> {
             }
             Expr::Apply(op, args) => {
                 op.result_dtype(&args.iter().map(|&arg| kernel.dtype(arg)).collect_vec())?
+            }
+            Expr::Neighbour { of, offset } => {
+                ensure!(
+                    matches!(kernel.walk, Walk::Pipeline(_)),
+                    "only a pipeline reads neighbours"
+                );
+                ensure!(
+                    offset.len() == kernel.shape.len(),
+                    "{offset:?} is no offset in the domain"
+                );
+                kernel.dtype(*of)
             }
             &Expr::Folded { fold, member } => {
                 let missing = || Error::new(format!("there is no member {member} of fold {fold}"));

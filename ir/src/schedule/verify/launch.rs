@@ -6,7 +6,7 @@ use super::arrays::check_partition;
 use super::{PlanStage, kernel};
 use crate::schedule::{
     Access, Alias, ArrayId, Buffering, Hazard, Kernel, Launch, Margins, OperandId, PerOperand,
-    Placement, Schedule,
+    Placement, Schedule, Walk,
 };
 use crate::{Cut, Error, Interval, Mesh, Result, bail, ensure};
 
@@ -55,6 +55,12 @@ impl<'a> Checker<'a> {
             region.len() == domain.ndim() && is_inside(),
             "the region {region} is not within its domain"
         );
+        if let Walk::Pipeline(_) = self.kernel.walk {
+            ensure!(
+                !domain.is_split() && *region == domain.bounds(),
+                "a pipeline runs on part of its domain"
+            );
+        }
         Ok(())
     }
 

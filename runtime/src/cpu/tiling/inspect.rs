@@ -45,7 +45,7 @@ pub(super) fn localise(job: Job, pending: &Chain, most: i64) -> Vec<Job> {
         Walk::Ordered { dims: ordered } => {
             dims.extend(ordered.iter().filter(|_| !shifts.is_empty()))
         }
-        Walk::Reduce { .. } | Walk::Scan { .. } => return vec![job],
+        Walk::Reduce { .. } | Walk::Scan { .. } | Walk::Pipeline(_) => return vec![job],
     }
     let mut firsts = region.clone();
     (0..region.len())
@@ -117,7 +117,7 @@ fn evaluate(
                     .collect::<Option<Vec<_>>>()
                     .map(|args| op.eval(&args))
             }
-            Expr::Apply(..) | Expr::Load(_) | Expr::Folded { .. } => None,
+            Expr::Apply(..) | Expr::Load(_) | Expr::Neighbour { .. } | Expr::Folded { .. } => None,
         };
         values.push(result);
     }

@@ -199,7 +199,7 @@ impl Loops<'_> {
         let folded = match &self.kernel.walk {
             Walk::Reduce { dims, .. } => &dims[..],
             Walk::Scan { dim, .. } => std::slice::from_ref(dim),
-            Walk::Parallel | Walk::Ordered { .. } => return false,
+            Walk::Parallel | Walk::Ordered { .. } | Walk::Pipeline(_) => return false,
         };
         self.is_tuned
             && self.kernel.exprs.len() <= LARGEST_WIDENED

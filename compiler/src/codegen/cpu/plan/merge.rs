@@ -52,6 +52,7 @@ fn is_sound(kernel: &Kernel, merge: Merge) -> bool {
     let is_either = |dim: usize| dim == outer || dim == inner;
     let walks_alike = match &kernel.walk {
         Walk::Parallel => true,
+        Walk::Pipeline(_) => false,
         Walk::Reduce { dims, .. } | Walk::Ordered { dims } => {
             dims.contains(&outer) == dims.contains(&inner)
         }

@@ -133,7 +133,7 @@ impl Loops<'_> {
         let is_column = match &kernel.walk {
             Walk::Reduce { dims, .. } => !dims.contains(&lanes.dim),
             Walk::Scan { dim, .. } => *dim != lanes.dim,
-            Walk::Parallel | Walk::Ordered { .. } => false,
+            Walk::Parallel | Walk::Ordered { .. } | Walk::Pipeline(_) => false,
         };
         let lookahead = match dims[..] {
             _ if is_column => Lookahead::Bytes(2 * self.vector_bytes(lanes)),

@@ -16,6 +16,7 @@ pub fn run(case: &Case, region: &IndexBox, memory: &Memory) -> Memory {
     let (dims, reverse) = match &kernel.walk {
         Walk::Reduce { dims, .. } => (dims.clone(), false),
         Walk::Scan { dim, reverse } => (vec![*dim], *reverse),
+        Walk::Pipeline(_) => unreachable!("a CPU is given no pipelines"),
         Walk::Parallel | Walk::Ordered { .. } => (vec![], false),
     };
     let mut oracle = Oracle {
@@ -78,6 +79,7 @@ impl Oracle<'_> {
                     .place(access, point, &values)
                     .map_or(Scalar::zero(*dtype), |at| self.memory[access.operand][at]),
                 Expr::Apply(op, args) => op.eval(&pick(&values, args)),
+                Expr::Neighbour { .. } => unreachable!("a CPU is given no pipelines"),
                 Expr::Folded { fold, member } => self.folded[*fold][*member],
             });
         }

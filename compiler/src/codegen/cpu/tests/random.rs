@@ -116,6 +116,7 @@ impl Maker<'_> {
             value = self.case.apply(Rem, &[value, seven]);
         }
         match self.case.kernel.walk.clone() {
+            Walk::Pipeline(_) => unreachable!("a CPU is given no pipelines"),
             Walk::Parallel if self.is_plain => {
                 let old = self.case.load(self.dtype);
                 let loaded = OperandId::Loaded(self.case.held.loaded.len() - 1);

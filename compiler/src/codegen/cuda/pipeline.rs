@@ -1,0 +1,303 @@
+//! Kernels that take several stages or steps of a stencil in one pass over memory.
+//!
+//! [`Pipeline`] says what each thread computes, keeps and passes on. This emits it.
+
+use std::collections::BTreeMap;
+
+use irc_ir::schedule::pipeline::{Cell, Pipeline, Sample, Source, Stage, Tiling, Track};
+use irc_ir::schedule::{ExprId, Kernel};
+use irc_ir::{Affine, Interval};
+use irc_runtime::cuda::{Axis, Geometry};
+use itertools::{Itertools, izip};
+
+use super::Strategy;
+use super::cells::{Cells, Reads};
+use super::frame::{Anchor, Frame};
+use super::thread::{Lane, Shared, WARP, barrier, shuffle};
+use super::tile::{Tile, Vector};
+use crate::codegen::mlir::{Elem, Span, Val};
+
+/// Teams of one warp share a block, as a GPU holds only so many blocks.
+const FEWEST_THREADS: i64 = 128;
+/// A stencil of radius 1 keeps three planes. After so many iterations each is back in the registers
+/// that it started in, and none has to be moved.
+const UNROLL: i64 = 3;
+
+pub(super) struct Pipelined<'a> {
+    kernel: &'a Kernel,
+    pipeline: Pipeline<'a>,
+    /// The cells of a row that are loaded and stored together. They never straddle the seam where
+    /// indices wrap.
+    run: i64,
+    /// One for each stage.
+    reads: Vec<Reads<'a>>,
+}
+
+impl<'a> Pipelined<'a> {
+    pub fn new(kernel: &'a Kernel, tiling: Tiling) -> Self {
+        let pipeline = Pipeline::new(kernel, tiling);
+        let dim = kernel.shape.len() - 1;
+        let run = tiling.columns.min(1 << kernel.shape[dim].trailing_zeros());
+        let vector = (run > 1).then_some(Vector {
+            dim,
+            width: run,
+            phase: 0,
+        });
+        let tile = Tile {
+            may_be_cut: false,
+            ..Tile::new(kernel, vector)
+        };
+        let reads = |stage: &Stage| Reads::among(kernel, &tile, &stage.exprs, None);
+        Self {
+            kernel,
+            reads: pipeline.stages.iter().map(reads).collect(),
+            pipeline,
+            run,
+        }
+    }
+}
+
+impl Strategy for Pipelined<'_> {
+    fn geometry(&self) -> Geometry {
+        let axis = |dim| Axis {
+            cells: self.pipeline.pitch(dim),
+            ..Axis::single(dim)
+        };
+        let team = self.pipeline.tiling.threads();
+        Geometry {
+            team: team as u32,
+            teams: if team == WARP {
+                (FEWEST_THREADS / WARP) as u32
+            } else {
+                1
+            },
+            axes: (0..self.kernel.shape.len()).rev().map(axis).collect(),
+            parts: 1,
+        }
+    }
+
+    fn emit(&self, frame: &Frame) {
+        frame
+            .b
+            .if_then(frame.active, || Thread::new(self, frame).emit());
+    }
+}
+
+/// The values that a thread has in registers.
+type Samples<'b> = BTreeMap<Sample, Val<'b>>;
+
+/// Adjacent cells of a thread that are loaded and stored together.
+struct Run<'b> {
+    first: Cell,
+    /// Its index, wrapped into the domain. Each stage supplies that along dimension 0.
+    anchor: Anchor<'b>,
+    /// Whether it is outside the tile's halo, and in the domain without wrapping.
+    is_stored: Val<'b>,
+}
+
+/// One thread, as it marches along dimension 0.
+struct Thread<'a, 'b> {
+    strategy: &'a Pipelined<'a>,
+    pipeline: &'a Pipeline<'a>,
+    frame: &'a Frame<'a, 'b>,
+    runs: Vec<Run<'b>>,
+    /// The planes that the team stores.
+    planes: Span<'b>,
+    /// For each value that threads publish, an element for each thread.
+    shared: BTreeMap<Sample, Shared<'b>>,
+}
+
+impl<'a, 'b> Thread<'a, 'b> {
+    fn new(strategy: &'a Pipelined<'a>, frame: &'a Frame<'a, 'b>) -> Self {
+        let pipeline = &strategy.pipeline;
+        let tiling = pipeline.tiling;
+        let allocate = |sample: Sample| {
+            let elem = Elem::in_memory(frame.kernel.dtype(sample.track.field));
+            (sample, frame.shared(elem, tiling.threads()))
+        };
+        let mut thread = Self {
+            strategy,
+            pipeline,
+            frame,
+            runs: Vec::new(),
+            planes: stored_range(pipeline, frame, 0),
+            shared: pipeline.published().into_iter().map(allocate).collect(),
+        };
+        let firsts = tiling.cells().step_by(strategy.run as usize);
+        thread.runs = firsts.map(|first| thread.run(first)).collect();
+        thread
+    }
+
+    fn run(&self, first: Cell) -> Run<'b> {
+        let Self {
+            frame, pipeline, ..
+        } = *self;
+        let member = frame.member.resize(frame.index, false);
+        let row = member.shr_unsigned(i64::from(WARP.ilog2())) * pipeline.tiling.rows + first.row;
+        let column = (member & (WARP - 1)) * pipeline.tiling.columns + first.column;
+
+        let ndim = frame.kernel.shape.len();
+        let mut anchor = frame.anchor.clone();
+        let mut is_stored = frame.active;
+        for dim in 1..ndim {
+            let in_tile = if dim + 1 == ndim { column } else { row };
+            let low = pipeline.halo.0[dim].0;
+            let index = frame.anchor.index[dim] - low + in_tile;
+            is_stored = is_stored & stored_range(pipeline, frame, dim).contains(index);
+            anchor.index[dim] = self.wrapped(dim, index, low, pipeline.extent(dim));
+        }
+        Run {
+            first,
+            anchor,
+            is_stored,
+        }
+    }
+
+    /// An index that is at most `below` and `above` outside the domain, brought into it.
+    fn wrapped(&self, dim: usize, index: Val<'b>, below: i64, above: i64) -> Val<'b> {
+        let extent = self.frame.kernel.shape[dim];
+        let reach = Interval::new(-below, extent + above);
+        self.frame
+            .affine(Affine::along(0).wrapped(extent), &[index], reach)
+    }
+
+    fn emit(&self) {
+        let Frame { b, kernel, .. } = *self.frame;
+        let carried = self.pipeline.carried();
+        // What is computed from these is never stored.
+        let zero = |sample: &Sample| b.zero(Elem::in_register(kernel.dtype(sample.track.field)));
+        let start = carried.iter().map(zero).collect_vec();
+
+        let (before, after) = self.pipeline.ramp();
+        let bounds = [
+            self.planes.lo - before,
+            self.planes.hi + after,
+            self.frame.int(UNROLL),
+        ];
+        b.for_loop(bounds, &start, |leading, values| {
+            let mut values = values.to_vec();
+            for copy in 0..UNROLL {
+                let mut samples = izip!(carried.iter().copied(), values).collect();
+                self.iteration(leading + copy, &mut samples);
+                values = carried
+                    .iter()
+                    .map(|sample| samples[&sample.aged(-1)])
+                    .collect();
+            }
+            values
+        });
+    }
+
+    /// Takes every stage one plane on. The first is at `leading`.
+    fn iteration(&self, leading: Val<'b>, samples: &mut Samples<'b>) {
+        let stages = izip!(&self.pipeline.stages, &self.strategy.reads);
+        for (position, (stage, reads)) in stages.enumerate() {
+            self.stage(stage, reads, leading, samples);
+            // The loads are then under way while the team waits.
+            if position == 0 {
+                self.publish(samples);
+            }
+        }
+        // Some values are taken from other threads now, to be read only in later iterations.
+        for (sample, _) in self.pipeline.received() {
+            self.fetch(sample, samples);
+        }
+    }
+
+    /// Replaces what shared memory holds, once every thread has read that.
+    fn publish(&self, samples: &Samples<'b>) {
+        let Frame {
+            b,
+            kernel,
+            arithmetic,
+            member,
+            ..
+        } = *self.frame;
+        if self.shared.is_empty() {
+            return;
+        }
+        barrier(b);
+        for (sample, shared) in &self.shared {
+            shared.store(
+                member,
+                arithmetic.encode(kernel.dtype(sample.track.field), samples[sample]),
+            );
+        }
+        barrier(b);
+    }
+
+    fn stage(&self, stage: &Stage, reads: &Reads, leading: Val<'b>, samples: &mut Samples<'b>) {
+        let plane = leading - stage.lag;
+        let (before, after) = self.pipeline.ramp();
+        let wrapped = self.wrapped(0, plane, before + stage.lag, after + UNROLL);
+        for run in &self.runs {
+            let mut cells = Cells::new(self.frame, reads, run.anchor.with(0, wrapped));
+            let cell = |lane: usize| Cell {
+                column: run.first.column + lane as i64,
+                ..run.first
+            };
+            for (lane, values) in cells.values.iter_mut().enumerate() {
+                for &id in &stage.exprs {
+                    if let Some(sample) = self.pipeline.sample(id, cell(lane), stage.lag) {
+                        values.set(id, self.fetch(sample, samples));
+                    }
+                }
+            }
+            cells.evaluate_exactly(&stage.exprs);
+            for (lane, values) in cells.values.iter().enumerate() {
+                let computed = |&field: &ExprId| {
+                    let track = Track {
+                        field,
+                        cell: cell(lane),
+                    };
+                    (Sample { track, age: 0 }, values[field])
+                };
+                samples.extend(stage.fields.iter().map(computed));
+            }
+            if !stage.stores.is_empty() {
+                let is_stored = run.is_stored & self.planes.contains(plane);
+                self.frame.b.if_then(is_stored, || {
+                    cells.write(&stage.stores, |_, pointer| pointer)
+                });
+            }
+        }
+    }
+
+    /// A value from the thread's registers, or else from the thread that has it. At the tile's edge
+    /// there is no such thread, and any value serves.
+    fn fetch(&self, sample: Sample, samples: &mut Samples<'b>) -> Val<'b> {
+        if let Some(&value) = samples.get(&sample) {
+            return value;
+        }
+        let tiling = self.pipeline.tiling;
+        let value = match tiling.source(sample.track.cell) {
+            Source::Own => unreachable!("a stage follows those that it reads"),
+            Source::Shuffle { lanes, theirs } => {
+                let lane = if lanes < 0 {
+                    Lane::Below(-lanes)
+                } else {
+                    Lane::Above(lanes)
+                };
+                shuffle(samples[&sample.at(theirs)], lane)
+            }
+            Source::SharedMemory { threads, theirs } => {
+                let thread = (self.frame.member + threads) & (tiling.threads() - 1);
+                let stored = self.shared[&sample.at(theirs)].load(thread, 1);
+                self.frame
+                    .arithmetic
+                    .decode(self.frame.kernel.dtype(sample.track.field), stored)
+            }
+        };
+        samples.insert(sample, value);
+        value
+    }
+}
+
+/// The indices along `dim` that the team stores.
+fn stored_range<'b>(pipeline: &Pipeline, frame: &Frame<'_, 'b>, dim: usize) -> Span<'b> {
+    let lo = frame.anchor.index[dim];
+    Span {
+        lo,
+        hi: frame.anchor.bounds[dim].hi.min(lo + pipeline.pitch(dim)),
+    }
+}

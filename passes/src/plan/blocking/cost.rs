@@ -1,0 +1,180 @@
+//! What a step costs, blocked or not, and the tiling that costs least.
+//!
+//! Times are in bytes: how many the GPU's memory could have moved meanwhile. The constants describe
+//! a data-centre GPU, roughly, and only their ratios matter.
+
+use irc_ir::schedule::pipeline::{Pipeline, Sample, Tiling};
+use irc_ir::schedule::{ArrayId, Block, Expr, Kernel, Launch, OpCost, OperandId, Schedule};
+use itertools::{Itertools, iproduct};
+
+use super::chain::Chain;
+
+/// Blocking must promise a step in this share of the time, as the model is crude.
+pub(super) const WORTHWHILE: f64 = 0.85;
+
+/// The time to start a kernel.
+const LAUNCH: f64 = 5e6;
+/// The time of one thread's instruction on 32 bits, when the GPU is full.
+const INSTRUCTION: f64 = 0.16;
+/// The share of a halo's loads that miss the cache, although another tile loads them too.
+const HALO_MISSES: f64 = 0.5;
+/// The threads and registers that a GPU holds at once.
+const RESIDENT_THREADS: i64 = 1 << 17;
+const RESIDENT_REGISTERS: i64 = 1 << 23;
+/// The least time of one iteration of a march, which waits for a load.
+const ITERATION: f64 = 1.5e6;
+
+/// What every supported GPU gives a block, and a thread.
+const BLOCK_REGISTERS: i64 = 1 << 16;
+const THREAD_REGISTERS: i64 = 232;
+const SHARED_BYTES: i64 = 48 << 10;
+/// Those for indices and addresses.
+const OTHER_REGISTERS: i64 = 36;
+/// The most instructions in an iteration, which bounds compile time.
+const MOST_INSTRUCTIONS: i64 = 1500;
+
+/// The time of one step of a body that [`Chain`] takes.
+pub(super) fn of_body(schedule: &Schedule, body: &Block) -> f64 {
+    let launches = body.steps.iter().filter_map(|step| step.as_launch());
+    launches
+        .map(|launch| LAUNCH + bytes(schedule, launch.operands()))
+        .sum()
+}
+
+/// How much more memory the chain may need than the body, whose launches can write over an input
+/// that they read point by point.
+pub(super) fn extra_memory(schedule: &Schedule, body: &Block, chain: &Chain) -> f64 {
+    let fresh = |launch: &Launch| {
+        let kernel = schedule.kernel(launch.kernel);
+        let is_pointwise = |&position: &usize| {
+            let mut loads = kernel
+                .loads()
+                .filter(|load| load.operand == OperandId::Loaded(position));
+            loads.all(|load| load.map.is_identity())
+        };
+        let reusable = (0..launch.inputs.len())
+            .filter(is_pointwise)
+            .map(|position| launch.inputs[position]);
+        bytes(schedule, launch.outputs.iter().map(|output| output.array))
+            - bytes(schedule, reusable)
+    };
+    let launches = body.steps.iter().filter_map(|step| step.as_launch());
+    bytes(schedule, chain.outputs.iter().copied()) - launches.map(fresh).fold(0.0, f64::max)
+}
+
+/// The tiling with which one launch of the chain takes least time, and that time. `None` if the
+/// chain is too much for a GPU's registers.
+pub(super) fn best_tiling(schedule: &Schedule, chain: &Chain) -> Option<(Tiling, f64)> {
+    let kernel = &chain.kernel;
+    let layers: &[(i64, i64)] = match kernel.shape.len() {
+        2 => &[(1, 1)],
+        _ => &[(4, 8), (2, 16), (2, 8), (1, 16)],
+    };
+    let traffic = Traffic {
+        loaded: bytes(schedule, chain.inputs.iter().copied()),
+        stored: bytes(schedule, chain.outputs.iter().copied()),
+    };
+    let mut priced = Vec::new();
+    for (&(rows, warps), columns) in iproduct!(layers, [4, 2, 1]) {
+        let mut pipeline = Pipeline::new(
+            kernel,
+            Tiling {
+                columns,
+                rows,
+                warps,
+                planes: 1,
+            },
+        );
+        let needs = Needs::of(kernel, &pipeline);
+        if needs.can_be_met(kernel, &pipeline) {
+            for planes in [128, 64, 32, 16, 8, 4] {
+                pipeline.tiling.planes = planes;
+                priced.push((pipeline.tiling, time(kernel, &pipeline, &needs, &traffic)));
+            }
+        }
+    }
+    priced.into_iter().min_by(|a, b| a.1.total_cmp(&b.1))
+}
+
+fn bytes(schedule: &Schedule, arrays: impl Iterator<Item = ArrayId>) -> f64 {
+    arrays
+        .unique()
+        .map(|array| schedule.array(array).ty.bytes() as f64)
+        .sum()
+}
+
+/// The bytes of a chain's operands.
+struct Traffic {
+    loaded: f64,
+    stored: f64,
+}
+
+/// What one thread of a pipeline takes, in units of 32 bits.
+struct Needs {
+    registers: i64,
+    shared_words: i64,
+    /// In one iteration.
+    instructions: i64,
+}
+
+impl Needs {
+    fn of(kernel: &Kernel, pipeline: &Pipeline) -> Self {
+        let words = |id| kernel.dtype(id).size().div_ceil(4) as i64;
+        let words_of = |sample: Sample| words(sample.track.field);
+        let size = |&id: &_| match kernel.expr(id) {
+            Expr::Apply(op, _) => i64::from(OpCost::of(*op).size) * words(id),
+            Expr::Load(_) | Expr::Index(_) | Expr::Within { .. } => 1,
+            _ => 0,
+        };
+        let cells = pipeline.tiling.cells().count() as i64;
+        let exprs = pipeline.stages.iter().flat_map(|stage| &stage.exprs);
+        let fields = pipeline
+            .stages
+            .iter()
+            .flat_map(|stage| &stage.fields)
+            .copied();
+        let stored = kernel.stores.iter().map(|store| store.value);
+
+        let carried: i64 = pipeline.carried().into_iter().map(words_of).sum();
+        let computed: i64 = fields.chain(stored).unique().map(words).sum();
+        let received: i64 = pipeline
+            .received()
+            .map(|(sample, _)| words_of(sample))
+            .sum();
+        let shared_words = pipeline.published().into_iter().map(words_of).sum();
+        Self {
+            registers: carried + cells * computed + OTHER_REGISTERS,
+            shared_words,
+            instructions: cells * exprs.map(size).sum::<i64>() + received + shared_words,
+        }
+    }
+
+    fn can_be_met(&self, kernel: &Kernel, pipeline: &Pipeline) -> bool {
+        let threads = pipeline.tiling.threads();
+        // A halo that takes over half of a tile costs more than blocking can gain.
+        let is_mostly_stored = |dim| 2 * pipeline.pitch(dim) >= pipeline.extent(dim);
+        (1..kernel.shape.len()).all(is_mostly_stored)
+            && self.registers <= THREAD_REGISTERS.min(BLOCK_REGISTERS / threads)
+            && 4 * self.shared_words * threads <= SHARED_BYTES
+            && self.instructions <= MOST_INSTRUCTIONS
+    }
+}
+
+/// The longest of the times that memory, arithmetic and the waits of the marches take.
+fn time(kernel: &Kernel, pipeline: &Pipeline, needs: &Needs, traffic: &Traffic) -> f64 {
+    let tiles = |dim: usize| (kernel.shape[dim] as f64 / pipeline.pitch(dim) as f64).ceil();
+    let threads =
+        (0..kernel.shape.len()).map(tiles).product::<f64>() * pipeline.tiling.threads() as f64;
+    let (before, after) = pipeline.ramp();
+    let iterations = (pipeline.tiling.planes.min(kernel.shape[0]) + before + after) as f64;
+    let cells = threads * iterations * pipeline.tiling.cells().count() as f64;
+    let redundancy = cells / kernel.bounds().volume() as f64;
+
+    let memory = traffic.stored + traffic.loaded * (1.0 + HALO_MISSES * (redundancy - 1.0));
+    let arithmetic = INSTRUCTION * threads * iterations * needs.instructions as f64;
+    let resident = RESIDENT_THREADS.min(RESIDENT_REGISTERS / needs.registers) as f64;
+    // The last marches to start leave the GPU half empty, on average.
+    let rounds = (threads / resident).max(0.5) + 0.5;
+    let busy = memory.max(arithmetic) * rounds / (rounds - 0.5).max(1.0);
+    LAUNCH + busy.max(ITERATION * iterations * rounds)
+}
