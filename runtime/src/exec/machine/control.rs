@@ -90,7 +90,10 @@ impl Machine<'_, '_> {
     ) -> Result<Values> {
         let depth = rounds.map_or(1, |rounds| rounds.depth);
         let tail = rounds.and_then(|rounds| rounds.tail.as_ref());
-        let time_tile = self.program.runtime.config().time_tile.map(i64::from);
+        // A target with pipelines has its time tiles in its kernels, and keeps its batches whole.
+        let tiles_launches = !self.program.schedule().target.info().has_pipelines;
+        let time_tile = self.program.runtime.config().time_tile;
+        let time_tile = time_tile.filter(|_| tiles_launches).map(i64::from);
         let mut tail_state: Values = state.drain(body.params.len()..).collect();
         let mut live_outs = Vec::new();
         self.nesting += 1;
