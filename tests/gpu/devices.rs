@@ -68,7 +68,7 @@ fn a_rank_takes_the_gpu_of_its_place_on_the_node() {
 
 #[test]
 fn a_loop_without_messages_runs_as_graphs() {
-    let sandbox = stepping(400);
+    let sandbox = stepping(800);
     for mesh in ["x=1,y=1 --time-tile 1", "x=1,y=1 --time-tile 2", "x=2,y=2"] {
         let all = launches(&sandbox, "", &format!("{RUN} --mesh {mesh}"));
         let in_graphs = all.iter().filter(|launch| launch["graph"] == true).count();
