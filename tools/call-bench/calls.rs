@@ -1,5 +1,5 @@
 //! What a call through the Rust API costs on the CPU: `cargo bench -p irc-call-bench`.
-//! `docs/performance.md` has the figures.
+//! `docs/performance.md` has the goals.
 
 use std::hint::black_box;
 use std::time::Duration;
