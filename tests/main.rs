@@ -17,6 +17,7 @@ mod faults;
 mod filecheck;
 mod gpu;
 mod large;
+mod numerics;
 mod packages;
 mod planning;
 mod programs;

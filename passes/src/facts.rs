@@ -2,7 +2,7 @@
 //! it costs.
 
 use irc_ir::schedule::OpCost;
-use irc_ir::{ArrayType, Builder, DType, Graph, Op, Scalar, ScalarOp, Value, ValueId};
+use irc_ir::{ArrayType, Builder, DType, Graph, IndexMap, Op, Scalar, ScalarOp, Value, ValueId};
 
 /// The work an element, in additions, from which storing a value beats computing it again.
 const COSTLY: u32 = OpCost::DIVISION.time;
@@ -204,4 +204,30 @@ pub(crate) fn only_feeds(
         .enumerate()
         .all(|(k, (user, _))| k < limit && accepts(&graph.node(user).op))
         && !graph.results().contains(&value)
+}
+
+/// The operand and the map, if `x` is a view that only reorders elements.
+pub(crate) fn rearrangement(b: &Builder, x: Value) -> Option<(Value, IndexMap)> {
+    let node = b.def(x);
+    let Op::View(view) = &node.op else {
+        return None;
+    };
+    let source = node.operands[0];
+    let is_plain = view.map.iter().all(|index| index.period.is_none());
+    (is_plain && b.ty(source).len() == b.ty(x).len()).then(|| (source, view.map.clone()))
+}
+
+/// Whether `x` is a product of two broadcast arrays.
+pub(crate) fn is_outer_product(b: &Builder, x: Value) -> bool {
+    let is_broadcast = |&(mut factor): &Value| {
+        while let Op::View(_) = b.def(factor).op {
+            factor = b.def(factor).operands[0];
+            if (2..b.ty(x).len()).contains(&b.ty(factor).len()) {
+                return true;
+            }
+        }
+        false
+    };
+    let node = b.def(x);
+    node.op == Op::Map(ScalarOp::Mul) && node.operands.iter().all(is_broadcast)
 }

@@ -63,7 +63,7 @@ fn simpler(rw: &Rewriter, node: &Node, args: &[Value]) -> Result<Option<Vec<Valu
             let identities = reduce.combiner.identity.iter().map(full);
             return identities.try_collect().map(Some);
         }
-        Op::Reduce(reduce) => return single(products::distribute(rw, reduce, args[0])?),
+        Op::Reduce(reduce) => return single(products::transpose_factors(rw, reduce, args[0])?),
         Op::Scan(scan) if ty.shape[scan.dim] == 1 => return Ok(Some(args.into())),
         Op::Gather(_) if is_empty(0) => rw.zeros(ty)?,
         Op::Scatter(_) if is_empty(1) => args[0],

@@ -10,6 +10,7 @@ mod flow;
 mod folds;
 mod linear;
 mod linearize;
+mod products;
 mod scalar;
 mod transpose;
 mod view;

@@ -7,6 +7,7 @@ use irc_ir::{Affine, Builder, DType, IndexBox, IndexMap, Interval, Result, Shape
 use itertools::{Itertools, izip};
 
 use super::cotangent::Cotangent;
+use super::products;
 
 /// The cotangent of an operand of shape `operand`, given that of its `view`, which is not empty.
 pub(super) fn transpose<'a>(
@@ -51,7 +52,7 @@ fn in_operand_order(b: &Builder, shape: &[i64], map: &IndexMap, x: Value) -> Res
     let summed = (0..shape.len())
         .filter(|&dim| !map.uses(dim) && shape[dim] > 1)
         .collect_vec();
-    let x = b.sum(x, &summed)?;
+    let x = products::sum(b, x, &summed)?;
     let first_user = |dim| map.iter().position(|index| index.dim == Some(dim));
     let left = (0..shape.len()).filter(|dim| !summed.contains(dim));
     let ordered: Shape = map

@@ -1,0 +1,80 @@
+//! The promises of `docs/numerics.md`, on values that show a single wrong rounding.
+
+use irc_ir::{ArrayType, DType, HostArray, Scalar};
+use itertools::Itertools;
+
+use crate::support::Sandbox;
+use crate::support::arrays::{from_npy, to_npy};
+
+/// A program on a mesh with the axis `x`, with its inputs.
+struct Formula(Sandbox);
+
+impl Formula {
+    /// Each input is a name, a shape and its elements. Its last dimension is split. The output is
+    /// `v`.
+    fn new(inputs: &[(&str, &[i64], Vec<Scalar>)], nodes: &str) -> Self {
+        let sandbox = Sandbox::new();
+        sandbox.ok("mkdir in");
+        let declare = |(name, shape, elements): &(&str, &[i64], Vec<Scalar>)| {
+            let dtype = elements[0].dtype();
+            let array = HostArray::from_elements(ArrayType::new(dtype, shape), elements.clone());
+            sandbox.write(&format!("in/{name}.npy"), to_npy(&array));
+            let whole = "null, ".repeat(shape.len() - 1);
+            format!(
+                r#"{{"name": "{name}", "dtype": "{dtype}", "shape": {shape:?},
+                     "sharding": [{whole}"x"]}}"#
+            )
+        };
+        let declared = inputs.iter().map(declare).join(", ");
+        let program = format!(
+            r#"{{"version": 1, "mesh": {{"axes": ["x"], "shape": [1]}},
+                 "inputs": [{declared}], "nodes": [{nodes}], "outputs": ["v"]}}"#
+        );
+        sandbox.write("p.json", program);
+        let flag = |(name, ..): &(&str, _, _)| format!("-i {name}=in/{name}.npy");
+        sandbox.write("flags", inputs.iter().map(flag).join(" "));
+        Self(sandbox)
+    }
+
+    /// Checks the bits of the vector that a `run` command gives.
+    #[track_caller]
+    fn gives_by(&self, command: &str, want: &[Scalar]) {
+        self.0
+            .ok(&format!("rm -rf out; {command} $(cat flags) -o out"));
+        let ty = ArrayType::new(want[0].dtype(), &[want.len() as i64]);
+        let got = from_npy(&ty, &self.0.read("out/v.npy"));
+        assert_eq!(got.elements().collect_vec(), want, "$ {command}");
+    }
+
+    #[track_caller]
+    fn gives(&self, want: &[Scalar]) {
+        self.gives_by("irc run p.json --target cpu", want);
+        self.gives_by("irc run p.json --target cpu --mesh x=2", want);
+        self.gives_by("$SIM irc run p.json --target cuda", want);
+    }
+}
+
+fn floats(dtype: DType, values: &[f64]) -> Vec<Scalar> {
+    values.iter().map(|&x| Scalar::from_f64(dtype, x)).collect()
+}
+
+fn f32s(values: &[f64]) -> Vec<Scalar> {
+    floats(DType::F32, values)
+}
+
+#[test]
+fn a_sum_is_not_distributed_over_a_difference() {
+    for large in [2f64.powi(24), 2f64.powi(127)] {
+        let inputs: [(_, &[i64], _); 4] = [
+            ("p", &[2, 1], f32s(&[1.0; 2])),
+            ("q", &[3], f32s(&[large, 1.0, large])),
+            ("r", &[2, 1], f32s(&[1.0; 2])),
+            ("s", &[3], f32s(&[large, 0.0, large])),
+        ];
+        let nodes = r#"{"name": "pq", "op": "mul", "args": ["p", "q"]},
+            {"name": "rs", "op": "mul", "args": ["r", "s"]},
+            {"name": "d", "op": "sub", "args": ["pq", "rs"]},
+            {"name": "v", "op": "sum", "args": ["d"], "axes": [1]}"#;
+        Formula::new(&inputs, nodes).gives(&f32s(&[1.0; 2]));
+    }
+}
