@@ -78,3 +78,68 @@ fn a_sum_is_not_distributed_over_a_difference() {
         Formula::new(&inputs, nodes).gives(&f32s(&[1.0; 2]));
     }
 }
+
+/// Its square is 1 + 2⁻¹¹ + 2⁻²⁴, which `f32` rounds to [`SQUARE`].
+const ROOT: f64 = 1.0 + 1.0 / 4096.0;
+const SQUARE: f64 = 1.0 + 1.0 / 2048.0;
+const ERROR: f64 = 1.0 / (1 << 24) as f64;
+
+/// `nodes` may use `a`, which is [`ROOT`], its square `p`, and `c`, which is [`SQUARE`].
+fn with_square(nodes: &str) -> Formula {
+    let inputs: [(_, &[i64], _); 2] = [
+        ("a", &[2], f32s(&[ROOT; 2])),
+        ("c", &[2], f32s(&[SQUARE; 2])),
+    ];
+    let square = r#"{"name": "p", "op": "mul", "args": ["a", "a"]}"#;
+    Formula::new(&inputs, &format!("{square}, {nodes}"))
+}
+
+const RESIDUAL: &str = r#"{"name": "v", "op": "sub", "args": ["p", "c"]}"#;
+
+#[test]
+fn a_product_with_one_use_is_fused() {
+    with_square(RESIDUAL).gives(&f32s(&[ERROR; 2]));
+}
+
+#[test]
+fn a_product_with_several_uses_has_one_value() {
+    let second_uses = [
+        r#"{"name": "e", "op": "sub", "args": ["c", "p"]}"#,
+        r#"{"name": "n", "op": "neg", "args": ["p"]},
+           {"name": "e", "op": "add", "args": ["n", "c"]}"#,
+        r#"{"name": "q", "op": "pow", "args": ["a", 2]},
+           {"name": "e", "op": "sub", "args": ["c", "q"]}"#,
+        r#"{"name": "q", "op": "roll", "args": ["p"], "shift": 1, "axis": 0},
+           {"name": "e", "op": "sub", "args": ["c", "q"]}"#,
+    ];
+    for second in second_uses {
+        let nodes = format!(
+            r#"{second}, {{"name": "d", "op": "sub", "args": ["p", "c"]}},
+               {{"name": "v", "op": "sub", "args": ["d", "e"]}}"#
+        );
+        with_square(&nodes).gives(&f32s(&[0.0; 2]));
+    }
+}
+
+#[test]
+fn a_product_has_one_value_when_a_use_leaves_its_loop() {
+    let nodes = r#"{"name": "v", "op": "repeat", "args": ["c"], "count": 3,
+        "body": {"params": ["step", "u"], "results": ["next"], "nodes": [
+            {"name": "q", "op": "mul", "args": ["a", "a"]},
+            {"name": "fixed", "op": "sub", "args": ["q", "c"]},
+            {"name": "varying", "op": "sub", "args": ["q", "u"]},
+            {"name": "both", "op": "add", "args": ["fixed", "varying"]},
+            {"name": "next", "op": "add", "args": ["u", "both"]}]}}"#;
+    with_square(nodes).gives(&f32s(&[SQUARE; 2]));
+}
+
+#[test]
+fn a_fused_product_does_not_overflow() {
+    let large = 2f64.powi(127);
+    let inputs: [(_, &[i64], _); 2] = [
+        ("a", &[2], f32s(&[large; 2])),
+        ("c", &[2], f32s(&[1.5 * large, f64::INFINITY])),
+    ];
+    let nodes = format!(r#"{{"name": "p", "op": "mul", "args": ["a", 3]}}, {RESIDUAL}"#);
+    Formula::new(&inputs, &nodes).gives(&f32s(&[1.5 * large, f64::NEG_INFINITY]));
+}

@@ -62,6 +62,9 @@ pub enum ScalarOp {
     Cast(DType),
     /// The same bits as another dtype of the same size; neither is `bool`.
     Bitcast(DType),
+    /// A float as it is. No rewrite looks through it, so a product behind it keeps its own
+    /// rounding. `fuse-multiply-add` removes it.
+    Barrier,
 }
 
 use ScalarOp::*;
@@ -118,7 +121,7 @@ impl ScalarOp {
                 (dtype != DType::Bool, "numbers")
             }
             Sqrt | Rsqrt | Cbrt | Exp | Expm1 | Log | Log1p | Sin | Cos | Tan | Tanh | Erf
-            | Floor | Ceil | Round | IsFinite | Atan2 => (dtype.is_float(), "floats"),
+            | Floor | Ceil | Round | IsFinite | Atan2 | Barrier => (dtype.is_float(), "floats"),
             Fma => (dtype.is_float() && !dtype.is_half(), "f32 or f64"),
             Not | And | Or | Xor => (!dtype.is_float(), "bool or integers"),
             Popcount | Clz | Shl | Shr => (dtype.is_integer(), "integers"),

@@ -170,7 +170,7 @@ fn work(op: ScalarOp, dtype: DType) -> u32 {
     use ScalarOp::*;
     match op {
         _ if dtype == DType::Bool => 0,
-        Cast(_) | Bitcast(_) => 0,
+        Cast(_) | Bitcast(_) | Barrier => 0,
         // Index arithmetic, whose divisors are mostly constants.
         Div | Rem if !dtype.is_float() => OpCost::SIMPLE.time,
         _ => OpCost::of(op).time,

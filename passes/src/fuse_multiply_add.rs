@@ -1,38 +1,68 @@
-//! The `fuse-multiply-add` pass: a product that is only added or subtracted is fused into those
-//! ops, with one rounding.
+//! The `fuse-multiply-add` pass: a product whose one use is to be added or subtracted is fused into
+//! that op, with one rounding.
 //!
 //! This is decided here, on the whole graph, so that the bits do not depend on how kernels are
-//! later cut. A product with any other reader is left alone: `a·b − max(a·b)` must reach zero, and
-//! a matrix product must stay whole.
+//! later cut. A product with several uses is left alone, so that all see one value:
+//! `a·b − max(a·b)` must reach zero, and compensated arithmetic must find the error that was made.
 
-use irc_ir::ScalarOp::{Add, Fma, Mul, Neg, Sub};
-use irc_ir::{DType, Module, Op, Result, Value};
+use irc_ir::ScalarOp::{Add, Barrier, Fma, Mul, Neg, Sub};
+use irc_ir::{DType, Module, Node, Op, Result, Value};
 
 use crate::Context;
-use crate::facts::only_feeds;
+use crate::facts::{only_feeds, splat};
 use crate::rewrite::{Rewriter, Site, rewrite, single};
 
-/// The most sums that may each repeat one product, whose two factors stay live until the last.
-const MOST_REPEATS: usize = 4;
-
 pub(crate) fn fuse_multiply_add(module: &Module, _: &mut Context) -> Result<Module> {
-    rewrite(module, &[&fuse_into_sum])
+    rewrite(module, &[&fuse_into_sum, &drop_barrier])
 }
 
-fn is_sum(op: &Op) -> bool {
-    matches!(op, Op::Map(Add | Sub))
+/// Puts a barrier after a product with several uses. A rewrite that copies the product, as into or
+/// out of a loop, might otherwise leave each copy with one use.
+pub(crate) fn protect_shared_product(
+    rw: &Rewriter,
+    Site {
+        graph,
+        id,
+        node,
+        args,
+    }: Site,
+) -> Result<Option<Vec<Value>>> {
+    if node.op != Op::Map(Mul) || !has_fma(node) {
+        return Ok(None);
+    }
+    let is_sign = |&x: &_| splat(graph, x).is_some_and(|factor| factor.to_f64().abs() == 1.0);
+    let product = id.result(0);
+    // Matrix products must stay in sight, and have no addition to fuse with.
+    let is_only_summed = only_feeds(graph, product, usize::MAX, |op| {
+        matches!(op, Op::Reduce(_) | Op::View(_))
+    });
+    let is_shared = !only_feeds(graph, product, 1, |_| true);
+    if !is_shared || is_only_summed || node.operands.iter().any(is_sign) {
+        return Ok(None);
+    }
+    single(Some(rw.map(Barrier, &[rw.map(Mul, args)?])?))
 }
 
-fn fuse_into_sum(rw: &Rewriter, Site { graph, node, args }: Site) -> Result<Option<Vec<Value>>> {
-    if !is_sum(&node.op)
-        || !matches!(node.types[0].dtype, DType::F32 | DType::F64)
-        || args[0] == args[1]
-    {
+fn drop_barrier(_: &Rewriter, Site { node, args, .. }: Site) -> Result<Option<Vec<Value>>> {
+    single((node.op == Op::Map(Barrier)).then(|| args[0]))
+}
+
+fn has_fma(node: &Node) -> bool {
+    matches!(node.types[0].dtype, DType::F32 | DType::F64)
+}
+
+fn fuse_into_sum(
+    rw: &Rewriter,
+    Site {
+        graph, node, args, ..
+    }: Site,
+) -> Result<Option<Vec<Value>>> {
+    if !matches!(node.op, Op::Map(Add | Sub)) || !has_fma(node) || args[0] == args[1] {
         return Ok(None);
     }
     let product = |k: usize| {
         let factors = rw.as_map::<2>(args[k], Mul)?;
-        only_feeds(graph, node.operands[k], MOST_REPEATS, is_sum).then_some((k, factors))
+        only_feeds(graph, node.operands[k], 1, |_| true).then_some((k, factors))
     };
     let Some((k, mut factors)) = product(1).or_else(|| product(0)) else {
         return Ok(None);

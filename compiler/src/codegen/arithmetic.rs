@@ -148,6 +148,7 @@ impl<'b> Arithmetic<'_, 'b> {
         };
         match op {
             Select => x.select(args[1], y),
+            Barrier => x,
             Eq => compare(Cmp::Eq),
             Ne => compare(Cmp::Ne),
             Lt => compare(Cmp::Lt),

@@ -14,6 +14,7 @@ impl ScalarOp {
         let dtype = first.dtype();
         match self {
             Select => args[if first.bits() != 0 { 1 } else { 2 }],
+            Barrier => first,
             Cast(to) => first.cast(to),
             Bitcast(to) => Scalar::from_bits(to, first.bits()),
             IsFinite => first.to_f64().is_finite().into(),

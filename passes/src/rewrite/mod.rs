@@ -8,7 +8,9 @@ mod prune;
 use std::cell::RefCell;
 use std::ops::Deref;
 
-use irc_ir::{Builder, Graph, IndexMap, Module, Node, Op, Result, ScalarOp, Value, ValueId};
+use irc_ir::{
+    Builder, Graph, IndexMap, Module, Node, NodeId, Op, Result, ScalarOp, Value, ValueId,
+};
 use itertools::{Itertools, izip};
 use rustc_hash::{FxHashMap, FxHashSet};
 use smallvec::SmallVec;
@@ -21,6 +23,7 @@ use crate::facts::Facts;
 #[derive(Clone, Copy)]
 pub(crate) struct Site<'a> {
     pub graph: &'a Graph,
+    pub id: NodeId,
     pub node: &'a Node,
     pub args: &'a [Value],
 }
@@ -156,7 +159,15 @@ impl<'a> Rewriter<'a> {
             let args: SmallVec<[_; 3]> = node.operands.iter().map(|value| made[value]).collect();
             let args = &args[..];
             self.set_loc(&node.loc);
-            let results = match rule(self, Site { graph, node, args })? {
+            let results = match rule(
+                self,
+                Site {
+                    graph,
+                    id,
+                    node,
+                    args,
+                },
+            )? {
                 Some(results) => results,
                 None => self.node(self.rewrite_bodies(&node.op)?, args)?,
             };

@@ -14,16 +14,20 @@ use irc_ir::{ArrayType, HostArray, Module, Node, Op, Result, Scalar, Value};
 use itertools::Itertools;
 
 use crate::Context;
+use crate::fuse_multiply_add::protect_shared_product;
 use crate::rewrite::{Rewriter, Rule, Signature, Site, rewrite, single};
 
 /// The most elements that a folded constant, or any of its operands, may have.
 const SMALL_CONSTANT: i64 = 256;
 
 pub(crate) fn simplify(module: &Module, _: &mut Context) -> Result<Module> {
-    // The later rules count uses, so they wait for the first to merge and drop nodes.
+    // The later rules count uses, so they wait for `simplify_node` to merge and drop nodes. That
+    // may make more products shared.
     let rules: [Rule; _] = [
+        &protect_shared_product,
         &simplify_node,
         &movement::flatten_overlays,
+        &protect_shared_product,
         &hoist::hoist_invariants,
     ];
     rewrite(module, &rules)

@@ -116,7 +116,9 @@ fn repeats_what_is_under(
 /// Lays the parts of an overlay straight into the overlay that is its only reader.
 pub(super) fn flatten_overlays(
     rw: &Rewriter,
-    Site { graph, node, args }: Site,
+    Site {
+        graph, node, args, ..
+    }: Site,
 ) -> Result<Option<Vec<Value>>> {
     let Op::Overlay(outer) = &node.op else {
         return Ok(None);

@@ -21,7 +21,7 @@ pub(super) fn partial(
     let of = |op, x| b.map(op, &[x]);
     let is_zero = |x| b.eq(x, number(0.0)?);
     let slope = match (op, k) {
-        (Add, _) | (Sub | Rem, 0) | (Fma, 2) => return Ok(t),
+        (Add | Barrier, _) | (Sub | Rem, 0) | (Fma, 2) => return Ok(t),
         (Neg | Sub, _) => return b.neg(t),
         (Cast(dtype), _) => return b.cast(t, dtype),
         (Abs, _) => return b.select(b.ge(x, number(0.0)?)?, t, b.neg(t)?),

@@ -131,7 +131,7 @@ fn stablehlo(name: &str) -> Option<Rule> {
         "case" => Many(control::case),
         "composite" => Many(control::call),
         "if" => Many(control::branch),
-        "optimization_barrier" => Many(identity),
+        "optimization_barrier" => Many(optimization_barrier),
         "while" => Many(control::while_loop),
 
         "all_gather" => Many(collective::all_gather),
@@ -185,6 +185,18 @@ fn shardy(name: &str) -> Option<Rule> {
         "sharding_group" => Rule::Many(|_| Ok(Vec::new())),
         _ => return None,
     })
+}
+
+/// Only a float has a rounding to protect.
+fn optimization_barrier(site: &Site) -> Result<Vec<Value>> {
+    let protect = |&x: &Value| {
+        if site.b.ty(x).dtype.is_float() {
+            site.b.map(ScalarOp::Barrier, &[x])
+        } else {
+            Ok(x)
+        }
+    };
+    site.args.iter().map(protect).collect()
 }
 
 /// For ops that only steer another compiler's optimisations.
