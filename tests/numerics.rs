@@ -143,3 +143,12 @@ fn a_fused_product_does_not_overflow() {
     let nodes = format!(r#"{{"name": "p", "op": "mul", "args": ["a", 3]}}, {RESIDUAL}"#);
     Formula::new(&inputs, &nodes).gives(&f32s(&[1.5 * large, f64::NEG_INFINITY]));
 }
+
+#[test]
+fn a_sum_of_negative_zeros_is_positive() {
+    for n in [1, 3, 40] {
+        let zeros = f32s(&vec![-0.0; 2 * n as usize]);
+        let nodes = r#"{"name": "v", "op": "sum", "args": ["u"], "axes": [1]}"#;
+        Formula::new(&[("u", &[2, n], zeros)], nodes).gives(&f32s(&[0.0; 2]));
+    }
+}

@@ -5,7 +5,9 @@
 //! the slices would.
 
 use irc_ir::op::Reduce;
-use irc_ir::{Affine, Graph, IndexBox, IndexMap, Mesh, Module, Node, Op, Result, Shape, Value};
+use irc_ir::{
+    Affine, Graph, IndexBox, IndexMap, Mesh, Module, Node, Op, Result, Scalar, Shape, Value,
+};
 use itertools::{Itertools, izip};
 
 use crate::Context;
@@ -50,7 +52,13 @@ fn unroll(
         .kept(shape.len())
         .enumerate()
         .for_each(|(k, dim)| map[dim] = Affine::along(k));
+    // A sum along a split dimension starts from +0, and so never gives −0. Nor may this one.
+    let identity = &reduce.combiner.identity;
+    let is_float_zero = |x: &Scalar| x.dtype().is_float() && x.bits() == 0;
     let mut total = Vec::new();
+    if identity.iter().any(is_float_zero) {
+        total = identity.iter().map(|&x| rw.full(&kept, x)).try_collect()?;
+    }
     for point in folded.points() {
         izip!(&reduce.dims, point).for_each(|(&dim, index)| map[dim] = Affine::fixed(index));
         let slices: Vec<Value> = args
