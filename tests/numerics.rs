@@ -152,3 +152,63 @@ fn a_sum_of_negative_zeros_is_positive() {
         Formula::new(&[("u", &[2, n], zeros)], nodes).gives(&f32s(&[0.0; 2]));
     }
 }
+
+/// Checks casts of `inputs` to a half, in the interpreter and in generated code.
+fn check_casts(to: DType, inputs: Vec<Scalar>, want: &[f64]) {
+    let interpreted = inputs.iter().map(|x| x.cast(to).to_f64()).collect_vec();
+    assert_eq!(interpreted, want);
+    let nodes = format!(
+        r#"{{"name": "h", "op": "cast", "args": ["u"], "dtype": "{to}"}},
+           {{"name": "v", "op": "cast", "args": ["h"], "dtype": "f32"}}"#
+    );
+    Formula::new(&[("u", &[want.len() as i64], inputs)], &nodes).gives(&f32s(want));
+}
+
+#[test]
+fn a_cast_from_f64_to_a_half_rounds_once() {
+    let tiny = 2f64.powi(-40);
+    for (to, step) in [(DType::F16, 2f64.powi(-10)), (DType::BF16, 2f64.powi(-7))] {
+        let [low, high] = [1.0 + 0.5 * step, 1.0 + 1.5 * step];
+        let inputs = [
+            low,
+            low + tiny,
+            -low - tiny,
+            high - tiny,
+            high,
+            1e300,
+            -1e-300,
+        ];
+        let between = 1.0 + step;
+        let want = [
+            1.0,
+            between,
+            -between,
+            between,
+            between + step,
+            f64::INFINITY,
+            -0.0,
+        ];
+        check_casts(to, floats(DType::F64, &inputs), &want);
+    }
+}
+
+#[test]
+fn a_cast_from_an_integer_to_bf16_rounds_once() {
+    use DType::{BF16, I32, I64, U32, U64};
+    for (from, power) in [(I32, 30), (U32, 31), (I64, 40), (I64, 62), (U64, 63)] {
+        let base = 1i128 << power;
+        let step = base >> 7;
+        let sign = if from.is_signed() { -1 } else { 1 };
+        let tie = base + step / 2;
+        let inputs = [tie, tie + 1, sign * (tie + 1), sign * (tie + step - 1), 3];
+        let want = [
+            base,
+            base + step,
+            sign * (base + step),
+            sign * (base + step),
+            3,
+        ];
+        let inputs = inputs.map(|x| Scalar::from_int(from, x));
+        check_casts(BF16, inputs.into(), &want.map(|x| x as f64));
+    }
+}

@@ -1,5 +1,6 @@
 //! Element types, and single elements held by their bits.
 
+use std::cmp::Ordering;
 use std::fmt;
 
 use half::{bf16, f16};
@@ -137,10 +138,15 @@ impl Scalar {
     /// Converts as `cast` does: to the nearest float, or truncating and saturating, with NaN giving
     /// 0.
     pub fn from_f64(dtype: DType, value: f64) -> Self {
+        let odd = || {
+            let nearest = value as f32;
+            let order = value.abs().partial_cmp(&nearest.abs().into());
+            round_to_odd(nearest, order.unwrap_or(Ordering::Equal))
+        };
         let bits = match dtype {
             Bool => u64::from(value != 0.0),
-            F16 => f16::from_f32(value as f32).to_bits().into(),
-            BF16 => bf16::from_f32(value as f32).to_bits().into(),
+            F16 => f16::from_f32(odd()).to_bits().into(),
+            BF16 => bf16::from_f32(odd()).to_bits().into(),
             F32 => (value as f32).to_bits().into(),
             F64 => value.to_bits(),
             _ => (value as i128).clamp(dtype.integer_range().0, dtype.integer_range().1) as u64,
@@ -153,7 +159,12 @@ impl Scalar {
         match dtype {
             Bool => Self::from(value != 0),
             F64 => Self::from_f64(dtype, value as f64),
-            F16 | BF16 | F32 => Self::from_f64(dtype, f64::from(value as f32)),
+            F32 => Self::from_f64(dtype, f64::from(value as f32)),
+            F16 | BF16 => {
+                let nearest = value as f32;
+                let order = value.unsigned_abs().cmp(&(nearest.abs() as u128));
+                Self::from_f64(dtype, round_to_odd(nearest, order).into())
+            }
             _ => Self::from_bits(dtype, value as u64),
         }
     }
@@ -217,6 +228,17 @@ impl Scalar {
         } else {
             Self::from_int(dtype, self.to_int())
         }
+    }
+}
+
+/// Of the two `f32` around a number, the one whose last bit is set; or the number, if it is an
+/// `f32`. That is never a tie of a narrower format unless the number is, so rounding it again gives
+/// what one rounding would. `order` compares the number's magnitude with that of `nearest`.
+fn round_to_odd(nearest: f32, order: Ordering) -> f32 {
+    match order {
+        Ordering::Equal => nearest,
+        Ordering::Less => f32::from_bits((nearest.to_bits() - 1) | 1),
+        Ordering::Greater => f32::from_bits(nearest.to_bits() | 1),
     }
 }
 

@@ -12,7 +12,7 @@ use irc_ir::schedule::{Expr, ExprId, Kernel};
 use irc_ir::{Combiner, DType, Scalar};
 use itertools::{Itertools, izip};
 
-use super::halves::Half;
+use super::halves::{Half, odd_f32, odd_f64};
 use super::mlir::{Builder, Cmp, Elem, Val};
 
 /// What the arithmetic needs from a target.
@@ -200,6 +200,11 @@ impl<'b> Arithmetic<'_, 'b> {
         match (from.is_float(), to.is_float()) {
             _ if from == to => x,
             _ if to == DType::Bool => x.cmp(Cmp::Ne, self.b.zero(x.ty)),
+            _ if to.is_half() && from == DType::F64 => self.round(to, odd_f32(x)),
+            // An integer that `f32` cannot hold is past the range of `f16`.
+            (false, true) if to == DType::BF16 && from.size() >= 4 => {
+                self.round(to, odd_f32(odd_f64(x, from.is_signed())))
+            }
             (true, true) => to_float(if to == DType::F64 {
                 "arith.extf"
             } else {

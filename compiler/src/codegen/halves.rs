@@ -6,6 +6,7 @@ use super::mlir::{Cmp, Elem, Val};
 
 const I16: Elem = Elem::Int(16);
 const F16: Elem = Elem::Float(16);
+const F64: Elem = Elem::Float(64);
 const SIGN: i64 = 0x8000_0000;
 const EXPONENT: i64 = 0x7f80_0000;
 /// How many more bits of mantissa `f32` has than `f16`.
@@ -90,4 +91,35 @@ impl Half {
             }
         }
     }
+}
+
+/// An `f64` as an `f32`, rounded to odd: toward zero, with the last bit set if any was lost.
+/// Rounding that to a half gives what one rounding would.
+pub(super) fn odd_f32(x: Val<'_>) -> Val<'_> {
+    let nearest = x.convert("arith.truncf", Elem::F32);
+    let back = nearest.convert("arith.extf", F64);
+    let grew = back
+        .map("math.absf", &[])
+        .cmp(Cmp::Gt, x.map("math.absf", &[]));
+    let toward_zero = nearest.to_bits() - grew.resize(Elem::I32, false);
+    (toward_zero | back.cmp(Cmp::Ne, x).resize(Elem::I32, false)).bitcast(Elem::F32)
+}
+
+/// An integer as an `f64`. One too large to be exact is rounded to an odd multiple of 2¹¹, which
+/// serves [`odd_f32`] as well.
+pub(super) fn odd_f64(x: Val<'_>, signed: bool) -> Val<'_> {
+    const LOW_BITS: i64 = (1 << (64 - f64::MANTISSA_DIGITS)) - 1;
+    const EXACT: f64 = (1u64 << f64::MANTISSA_DIGITS) as f64;
+    let convert = if signed {
+        "arith.sitofp"
+    } else {
+        "arith.uitofp"
+    };
+    let nearest = x.convert(convert, F64);
+    if x.elem().bits() < 64 {
+        return nearest;
+    }
+    let odd = (x | ((x & LOW_BITS) + LOW_BITS)) & !LOW_BITS;
+    let is_exact = nearest.map("math.absf", &[]).cmp(Cmp::Lt, EXACT);
+    is_exact.select(nearest, odd.convert(convert, F64))
 }

@@ -22,7 +22,9 @@ impl ScalarOp {
             Not if dtype == DType::Bool => (first.bits() == 0).into(),
             Fma => fused(first, args[1], last),
             _ if dtype.is_float() => {
-                Scalar::from_f64(dtype, float(self, dtype, first.to_f64(), last.to_f64()))
+                let value = float(self, dtype, first.to_f64(), last.to_f64());
+                // Halves are computed in `f32`.
+                Scalar::from_f64(dtype.accumulator(), value).cast(dtype)
             }
             _ => Scalar::from_int(dtype, integer(self, first, last)),
         }
