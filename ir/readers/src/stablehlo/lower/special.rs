@@ -171,6 +171,8 @@ pub fn lgamma(x: Expr) -> Expr {
         .less(8.0)
         .select(near, stirling + asymptotic_series(y, |n| n * (n - 1.0)) / y);
     let reflected = PI.ln() - (PI * (x - x.round()).abs()).sin().log() - direct;
+    // At a pole far enough out, that is the difference of two infinities.
+    let reflected = x.equals(x.round()).select(f64::INFINITY, reflected);
     x.abs()
         .equals(f64::INFINITY)
         .select(f64::INFINITY, reflects.select(reflected, direct))

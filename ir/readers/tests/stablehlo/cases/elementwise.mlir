@@ -165,3 +165,13 @@ func.func @main() -> (tensor<4xf64>, tensor<4xf64>, tensor<4xf64>, tensor<4xf64>
 // about: f64[4] -0.2112166160075904 0.05526385324160325 0.18739997660304997 0.08750622218328867
 // about: f64[4] 19.37941051186914 512.8766690590678 0.3303577561002348 1.7252490719331947e-06
 // about: f64[4] 123.89694977405999 24580.143419063596 -0.10820405164172725 8.484266206158258e-06
+// -----
+// result: f32[3] inf inf inf
+// result: f64[2] inf inf
+func.func @main() -> (tensor<3xf32>, tensor<2xf64>) {
+  %x = stablehlo.constant dense<[-3.40282347E+38, -3.0, 0.0]> : tensor<3xf32>
+  %y = stablehlo.constant dense<[-1.7976931348623157E+308, -1.0E+307]> : tensor<2xf64>
+  %0 = chlo.lgamma %x : tensor<3xf32> -> tensor<3xf32>
+  %1 = chlo.lgamma %y : tensor<2xf64> -> tensor<2xf64>
+  return %0, %1 : tensor<3xf32>, tensor<2xf64>
+}
