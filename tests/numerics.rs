@@ -212,3 +212,20 @@ fn a_cast_from_an_integer_to_bf16_rounds_once() {
         check_casts(BF16, inputs.into(), &want.map(|x| x as f64));
     }
 }
+
+#[test]
+fn fma_off_rounds_every_product() {
+    let formula = with_square(RESIDUAL);
+    let [fused, rounded] = [ERROR, 0.0].map(|residual| f32s(&[residual; 2]));
+    // The first fills the cache, which must not serve the second.
+    formula.gives_by("irc run p.json --target cpu --fma on", &fused);
+    formula.gives_by("irc run p.json --target cpu --fma off", &rounded);
+    formula.gives_by("$SIM irc run p.json --target cuda --fma off", &rounded);
+
+    let Formula(sandbox) = &formula;
+    sandbox.ok("irc compile p.json --target cpu --fma off -o p.ircx");
+    formula.gives_by("irc-run run p.ircx --fma off", &rounded);
+    formula.gives_by("irc run p.ircx --target cpu --mesh x=2", &rounded);
+    formula.gives_by("irc run p.ircx --target cpu --fma on", &fused);
+    sandbox.refused("irc-run run p.ircx --fma on", &["other options"]);
+}

@@ -158,6 +158,13 @@ impl CompilerBuilder {
         self
     }
 
+    /// Whether a product whose one use is an addition is fused with it, and rounded once. It is by
+    /// default; `false` rounds every elementwise product, as NumPy does.
+    pub fn fma(mut self, fuse: bool) -> Self {
+        self.driver.options.round_products = !fuse;
+        self
+    }
+
     /// The processor to compile for, by LLVM's name, such as `x86-64-v3`. By default, this one.
     pub fn cpu(mut self, name: impl Into<String>) -> Self {
         self.driver.cpu = Some(name.into()).filter(|name| name != "native");
@@ -232,6 +239,7 @@ impl CompilerBuilder {
             target: self.device_options().target,
             time_tile: self.driver.options.time_tile,
             checkpoint_memory: self.driver.options.checkpoint_memory,
+            round_products: Some(self.driver.options.round_products),
             cpu: self.driver.cpu.clone(),
             arch: self.driver.arch.clone(),
         };

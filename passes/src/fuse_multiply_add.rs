@@ -12,7 +12,10 @@ use crate::Context;
 use crate::facts::{only_feeds, splat};
 use crate::rewrite::{Rewriter, Site, rewrite, single};
 
-pub(crate) fn fuse_multiply_add(module: &Module, _: &mut Context) -> Result<Module> {
+pub(crate) fn fuse_multiply_add(module: &Module, context: &mut Context) -> Result<Module> {
+    if context.options.round_products {
+        return rewrite(module, &[&drop_barrier]);
+    }
     rewrite(module, &[&fuse_into_sum, &drop_barrier])
 }
 

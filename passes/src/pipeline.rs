@@ -93,13 +93,15 @@ const ALIASES: [(&str, &str); 3] = [
     ("schedule", "merge-kernels"),
 ];
 
-/// The choices that a user may make for the compiler. None changes a result.
+/// The choices that a user may make for the compiler. Only `round_products` changes a result.
 #[derive(Clone, Debug, Default, Hash)]
 pub struct Options {
     /// How many steps of a loop run between two halo exchanges; `None` leaves it to the cost model.
     pub time_tile: Option<u32>,
     /// The bytes a device that a reversed loop may spend on checkpoints.
     pub checkpoint_memory: Option<u64>,
+    /// Whether no product is fused into an addition.
+    pub round_products: bool,
 }
 
 /// Something that compiles, but that the user may not have meant.

@@ -42,6 +42,9 @@ pub struct Manifest {
     pub mesh: Vec<(String, i64)>,
     pub time_tile: Option<u32>,
     pub checkpoint_memory: Option<u64>,
+    /// `--fma off`.
+    #[serde(default)]
+    pub round_products: bool,
     /// The processor that the user asked for, by LLVM's name.
     pub cpu: Option<String>,
     /// The GPU architecture that the user asked for.

@@ -53,6 +53,7 @@ impl Source {
             options: Options {
                 time_tile: manifest.time_tile,
                 checkpoint_memory: manifest.checkpoint_memory,
+                round_products: manifest.round_products,
             },
             cpu: manifest.cpu.clone(),
             arch: manifest.arch.clone(),

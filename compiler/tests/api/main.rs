@@ -7,6 +7,7 @@ mod distributed;
 mod examples;
 mod meshes;
 mod mistakes;
+mod numerics;
 mod ops;
 mod processes;
 mod programs;

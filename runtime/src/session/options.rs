@@ -91,6 +91,7 @@ pub struct CompileOptions {
     pub target: Option<Target>,
     pub time_tile: Option<u32>,
     pub checkpoint_memory: Option<u64>,
+    pub round_products: Option<bool>,
     pub cpu: Option<String>,
     pub arch: Option<String>,
 }
@@ -111,6 +112,7 @@ impl CompileOptions {
         Manifest {
             time_tile: self.time_tile.or(built.time_tile),
             checkpoint_memory: self.checkpoint_memory.or(built.checkpoint_memory),
+            round_products: self.round_products.unwrap_or(built.round_products),
             cpu,
             arch: self.arch.clone().or(built.arch),
             ..built

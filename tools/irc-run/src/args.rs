@@ -34,6 +34,10 @@ pub struct ProgramArgs {
     /// The most that a gradient keeps on each device, such as 256MiB
     #[arg(long, value_name = "SIZE", help_heading = "Compiling")]
     pub checkpoint_memory: Option<ByteSize>,
+    /// Fuse a product into the addition that uses it; off rounds each, as NumPy does [default: on]
+    #[arg(long, value_enum, value_name = "on|off", hide_possible_values = true)]
+    #[arg(help_heading = "Compiling")]
+    pub fma: Option<Switch>,
     /// The processor to compile for, by LLVM's name, such as x86-64-v3 [default: native]
     #[arg(long, value_name = "NAME", help_heading = "Compiling")]
     pub cpu: Option<String>,
@@ -52,10 +56,17 @@ impl ProgramArgs {
             target,
             time_tile: self.time_tile,
             checkpoint_memory: self.checkpoint_memory.map(|size| size.0),
+            round_products: self.fma.map(|fma| fma == Switch::Off),
             cpu: self.cpu.clone(),
             arch: self.arch.clone(),
         }
     }
+}
+
+#[derive(ValueEnum, Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Switch {
+    On,
+    Off,
 }
 
 // Where to run.

@@ -56,6 +56,7 @@ pub fn check(case: &Case) -> Verdict {
     let options = Options {
         time_tile: case.tuning.time_tile,
         checkpoint_memory: case.tuning.checkpoint_memory,
+        ..Options::default()
     };
     let optimized = optimize(module.clone(), &options, &mut Vec::new())
         .map_err(|error| Stop::fault("optimize", error))?;
