@@ -79,6 +79,10 @@ impl Compiler {
         }))
     }
 
+    pub(crate) fn warn(&self, warning: irc_ir::Error) {
+        self.0.session.warn(warning);
+    }
+
     /// A compiler with the same options, for another mesh of the same devices.
     pub(crate) fn sibling(&self, runtime: Runtime) -> Self {
         Self::with(

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use irc_ir::routine::Closure;
 use irc_ir::{Error, SourceLoc};
 use irc_readers::program::Input;
+use itertools::izip;
 use smallvec::SmallVec;
 
 use crate::compiler::Code;
@@ -133,13 +134,39 @@ impl<A: Traced, R: Traced> Jit<A, R> {
     /// The program that the function is for such arguments, to show or to save. Any leaf may be an
     /// [`ArrayType`]. Nothing is compiled. A function that has a [`Callback`](crate::Callback) is
     /// refused, since no file can hold a closure.
+    ///
+    /// Shardings are kept even along mesh axes of one device. The result of a call does not record
+    /// those, so on such a mesh it gets a warning: give its type in its place.
     pub fn trace(&self, args: impl Tree<With<Array> = A>) -> Result<Program> {
         let flat = Flat::of(&args);
-        let function = self.record(
-            &flat.structure,
-            inputs(leaf_names("input", &args), &leaf_types(&flat)?),
-        )?;
+        let names = leaf_names("input", &args);
+        let mut types = leaf_types(&flat)?;
+        for (name, leaf, ty) in izip!(&names, &flat.leaves, &mut types) {
+            if let Leaf::Device(array) = leaf {
+                *ty = self.type_to_save(name, array);
+            }
+        }
+        let function = self.record(&flat.structure, inputs(names, &types))?;
         Program::new(function.recording.into_ast()?)
+    }
+
+    /// A saved program may run on a larger mesh, where the axes that have one device here matter.
+    fn type_to_save(&self, name: &str, array: &DeviceArray) -> ArrayType {
+        if let Some(ty) = array.given_type() {
+            return ty;
+        }
+        let compiler = &self.0.compiler;
+        let ty = array.ty();
+        let single = compiler.mesh().into_iter().find(|&(_, size)| size == 1);
+        if let Some((axis, _)) = single.filter(|_| !ty.shape().is_empty()) {
+            let message = format!(
+                "the input {name:?} is saved as replicated along the mesh axis {axis:?}: that has \
+                 one device, and a computed array does not record whether it is split there"
+            );
+            let help = "trace with an `ArrayType` that has the sharding";
+            compiler.warn(Error::new(message).with_help(help).at(&self.0.loc));
+        }
+        ty
     }
 
     fn version(&self, args: &impl Tree, flat: &Flat) -> Result<Arc<Version>> {

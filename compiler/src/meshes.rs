@@ -63,7 +63,7 @@ impl Compiler {
         let ty = ArrayType::new(array.dtype(), array.shape(), sharding);
         let partition = ty.partition(self.runtime().mesh())?;
         let moved = self.runtime().transfer(&array.buffers(), partition)?;
-        Ok(DeviceArray::new(moved))
+        Ok(DeviceArray::made_as(&ty, moved))
     }
 
     /// The array that has `shards` on this process's devices, in order. Each is an array of that
@@ -93,7 +93,7 @@ impl Compiler {
         });
         let array = agree(self.world(), assembled)?;
         insist_on_same(self.world(), "types of array", array.decl())?;
-        Ok(DeviceArray::new(array))
+        Ok(DeviceArray::made_as(&ty, array))
     }
 }
 

@@ -164,7 +164,7 @@ impl Compiler {
         };
         let mut array = agree(self.world(), allocate())?;
         agree(self.world(), fill(&mut array))?;
-        Ok(DeviceArray::new(array))
+        Ok(DeviceArray::made_as(&ty, array))
     }
 }
 

@@ -32,7 +32,11 @@ use crate::{ArrayType, DType, Element, Result, Sharding};
 /// # Ok::<(), irc::Error>(())
 /// ```
 #[derive(Clone)]
-pub struct DeviceArray(Arc<Mutex<Buffers>>);
+pub struct DeviceArray {
+    buffers: Arc<Mutex<Buffers>>,
+    /// The sharding that the user made it with. Unlike the buffers, it names axes of one device.
+    given: Option<Arc<Sharding>>,
+}
 
 /// The values never change, but a call may move them to the layout that its kernels want.
 type Buffers = irc_runtime::DeviceArray;
@@ -113,11 +117,28 @@ impl DeviceArray {
     }
 
     pub(crate) fn new(buffers: Buffers) -> Self {
-        Self(Arc::new(Mutex::new(buffers)))
+        Self {
+            buffers: Arc::new(Mutex::new(buffers)),
+            given: None,
+        }
+    }
+
+    /// An array that the user has asked for as `ty`.
+    pub(crate) fn made_as(ty: &ArrayType, buffers: Buffers) -> Self {
+        Self {
+            given: Some(Arc::new(ty.sharding().clone())),
+            ..Self::new(buffers)
+        }
+    }
+
+    /// The type that it was [made as](Self::made_as).
+    pub(crate) fn given_type(&self) -> Option<ArrayType> {
+        let sharding = self.given.as_deref()?;
+        Some(ArrayType::new(self.dtype(), self.shape(), sharding))
     }
 
     pub(crate) fn lock(&self) -> MutexGuard<'_, Buffers> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        self.buffers.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     pub(crate) fn buffers(&self) -> Buffers {
@@ -126,8 +147,8 @@ impl DeviceArray {
 
     /// Buffers that no clone of this array will see replaced.
     pub(crate) fn buffers_mut(&mut self) -> MutexGuard<'_, Buffers> {
-        if Arc::strong_count(&self.0) > 1 {
-            *self = Self::new(self.buffers());
+        if Arc::strong_count(&self.buffers) > 1 {
+            self.buffers = Arc::new(Mutex::new(self.buffers()));
         }
         self.lock()
     }
@@ -135,10 +156,10 @@ impl DeviceArray {
     /// The last owner gives up its memory. An array that lives on keeps the layout that `code`
     /// wants, so that one which is passed to every step of a loop is copied once at most.
     pub(crate) fn into_argument(self, code: &Loaded, position: usize) -> Result<Buffers> {
-        match Arc::try_unwrap(self.0).map_err(Self) {
+        match Arc::try_unwrap(self.buffers) {
             Ok(sole) => Ok(sole.into_inner().unwrap_or_else(PoisonError::into_inner)),
             Err(shared) => {
-                let mut buffers = shared.lock();
+                let mut buffers = shared.lock().unwrap_or_else(PoisonError::into_inner);
                 code.prepare(position, &mut buffers)?;
                 Ok(buffers.clone())
             }

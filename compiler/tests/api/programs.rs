@@ -74,3 +74,29 @@ fn a_program_is_checked_against_its_arguments_and_the_mesh() {
         "<text>"
     );
 }
+
+#[test]
+fn a_trace_keeps_shardings_on_axes_of_one_device() {
+    let (sender, warnings) = std::sync::mpsc::channel();
+    let laptop = builder()
+        .mesh([("x", 1), ("y", 1)])
+        .on_warning(move |warning| sender.send(warning.to_string()).unwrap())
+        .build()
+        .unwrap();
+    let step = laptop.jit(|u: Array| (u + 1.0).shard(["y"]));
+    let ty = ArrayType::new(DType::F64, [4], ["x"]);
+    let u = laptop.array(&[1.0, 2.0, 3.0, 4.0], ["x"]).unwrap();
+    for traced in [step.trace(&ty), step.trace(&u)] {
+        let program = Program::from_json(&traced.unwrap().to_json()).unwrap();
+        assert_eq!(program.inputs(), [("input", ty.clone())]);
+        let on_cluster = two_by_two().jit(move |u: Array| program.inline(u));
+        assert_eq!(
+            on_cluster.compile(&ty).unwrap()[0].sharding(),
+            &["y"].into()
+        );
+    }
+    assert!(warnings.try_recv().is_err());
+
+    step.trace(step.call(&u).unwrap()).unwrap();
+    assert!(warnings.try_recv().unwrap().contains("saved as replicated"));
+}
