@@ -284,18 +284,30 @@ impl<'b> Val<'b> {
             otherwise.ty,
             &[("alignment", align)],
         );
-        if !loaded.elem().is_float() {
-            return loaded;
-        }
-        // LLVM 22 folds such a load into a masked multiply-add, and may then take it out again
+        // LLVM 22 folds such a load into a masked instruction, and may then take it out again
         // without its mask.
-        let attrs = [
-            ("intrin", self.b.string_attr("llvm.arithmetic.fence")),
-            ("operandSegmentSizes", self.b.i32s_attr(&[1, 0])),
-            ("op_bundle_sizes", self.b.i32s_attr(&[])),
-        ];
-        self.b
-            .value("llvm.call_intrinsic", &[loaded], loaded.ty, &attrs)
+        loaded.fenced()
+    }
+
+    /// The same vector, which LLVM cannot merge with the instructions that use it.
+    fn fenced(self) -> Self {
+        if self.elem().is_float() {
+            let attrs = [
+                ("intrin", self.b.string_attr("llvm.arithmetic.fence")),
+                ("operandSegmentSizes", self.b.i32s_attr(&[1, 0])),
+                ("op_bundle_sizes", self.b.i32s_attr(&[])),
+            ];
+            return self
+                .b
+                .value("llvm.call_intrinsic", &[self], self.ty, &attrs);
+        }
+        // The fence takes only floats, so integers pass as whole registers of those.
+        let bytes = (self.ty.bytes() as usize).next_multiple_of(16);
+        let lanes = bytes / self.elem().bytes() as usize;
+        let whole = self.shuffle(self, (0..lanes).map(|lane| lane % self.lanes()));
+        let recast = |value, ty| self.b.value("llvm.bitcast", &[value], ty, &[]);
+        let floats = recast(whole, Elem::F32.times(bytes / 4));
+        recast(floats.fenced(), whole.ty).slice(0, self.lanes())
     }
 
     /// Writes the lanes of `mask` from this pointer on, or to each of these in order.
