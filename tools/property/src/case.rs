@@ -30,10 +30,18 @@ pub struct Case {
     /// With none, the program is planned but not run.
     pub targets: Vec<Target>,
     pub check_derivatives: bool,
+    /// Compiling for one target must take less processor time than this.
+    pub compile_seconds: u64,
 }
 
 impl Case {
-    pub fn new(seed: u64, program: &Ast, check_derivatives: bool, targets: &[Target]) -> Self {
+    pub fn new(
+        seed: u64,
+        program: &Ast,
+        check_derivatives: bool,
+        targets: &[Target],
+        compile_seconds: u64,
+    ) -> Self {
         let mut rng = Rng::with_seed(!seed);
         let tuning = Tuning {
             threads: rng.choice([1, 2, 3, 5]),
@@ -49,6 +57,7 @@ impl Case {
             tuning,
             targets: targets.to_vec(),
             check_derivatives,
+            compile_seconds,
         }
     }
 

@@ -73,7 +73,13 @@ pub fn check(case: &Case) -> Verdict {
     }
     for &target in &case.targets {
         let stage = format!("{target:?}").to_lowercase();
-        let got = device::run(&module, target, &options, case.tuning, &args)
+        let (compiled, time) = device::compile(&module, target, &options, case.tuning)
+            .map_err(|error| Stop::fault(&stage, error))?;
+        if time.as_secs() >= case.compile_seconds {
+            let message = format!("{time:.1?} of processor time for {stage}");
+            return Err(Stop::fault("slow to compile", message));
+        }
+        let got = device::run(&module, &compiled, case.tuning, &args)
             .map_err(|error| Stop::fault(&stage, error))?;
         compare(&stage, &module.outputs, &expected, &got)?;
     }

@@ -13,6 +13,10 @@ use crate::check::{Stop, contains};
 
 const STEP: f64 = 1e-6;
 
+/// For a second opinion. By a small divisor, `rem` has many small jumps within one [`STEP`], which
+/// look like a gentle slope.
+const FINE_STEP: f64 = 1e-10;
+
 /// A steeper difference quotient may be a staircase of jumps.
 const STEEPEST: f64 = 1e-2 / STEP;
 
@@ -151,7 +155,10 @@ impl Function<'_> {
             let is_smooth = slopes
                 .iter()
                 .all(|slope| slope.abs() < STEEPEST && (slope - slopes[0]).abs() < allowed / 4.0);
-            if is_smooth && (tangent - slopes[0]).abs() > allowed {
+            let error = |slope: f64| (tangent - slope).abs();
+            let fits_at = |step: f64| error((at(step)[k] - centre) / step) <= allowed;
+            let is_off = is_smooth && error(slopes[0]) > allowed;
+            if is_off && !fits_at(FINE_STEP) && !fits_at(-FINE_STEP) {
                 let message = format!("tangent {k} is {tangent}, but differences give {slopes:?}");
                 return Err(Stop::fault("jvp", message));
             }

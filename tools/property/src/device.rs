@@ -1,6 +1,7 @@
 //! Runs a case on real back ends.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use irc::driver::Driver;
 use irc_ir::schedule::{ArrayDecl, Target};
@@ -29,21 +30,43 @@ struct Calls {
     second: Held,
 }
 
-/// The outputs of a module. It runs as tuned, and again plainly: in one process, with one thread
-/// and no time tiles. All runs and all replicas must have the same bits.
-pub fn run(
+/// A module's code, and the processor time that it took, which other work on the machine does not
+/// add to.
+pub fn compile(
     module: &Module,
     target: Target,
     options: &Options,
     tuning: Tuning,
-    args: &[HostArray],
-) -> Result<Vec<HostArray>> {
+) -> Result<(Arc<Compiled>, Duration)> {
     let driver = Driver {
         options: options.clone(),
         cpu: tuning.x86_level.map(|level| format!("x86-64-v{level}")),
         ..Driver::default()
     };
-    let compiled = Arc::new(driver.compile(module, target, None, &mut Vec::new())?);
+    let start = processor_time();
+    let compiled = driver.compile(module, target, None, &mut Vec::new())?;
+    Ok((compiled.into(), processor_time() - start))
+}
+
+fn processor_time() -> Duration {
+    let mut time = libc::timespec {
+        tv_sec: 0,
+        tv_nsec: 0,
+    };
+    // SAFETY: the pointer is valid for the call.
+    unsafe { libc::clock_gettime(libc::CLOCK_PROCESS_CPUTIME_ID, &mut time) };
+    Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
+}
+
+/// The outputs of a module. It runs as tuned, and again plainly: in one process, with one thread
+/// and no time tiles. All runs and all replicas must have the same bits.
+pub fn run(
+    module: &Module,
+    compiled: &Arc<Compiled>,
+    tuning: Tuning,
+    args: &[HostArray],
+) -> Result<Vec<HostArray>> {
+    let target = compiled.schedule.target;
     let outputs = module.graph.result_types();
     let inputs = module.graph.param_types();
     let config = Config {
@@ -53,9 +76,9 @@ pub fn run(
         ..Config::new(target)
     };
     let processes = if tuning.as_ranks {
-        as_ranks(&compiled, &config, args)
+        as_ranks(compiled, &config, args)
     } else {
-        vec![two_calls(&compiled, config, args)?]
+        vec![two_calls(compiled, config, args)?]
     };
     let first = join_all(&outputs, processes.iter().map(|calls| &calls.first))?;
     let kept = join_all(&inputs, processes.iter().map(|calls| &calls.args))?;
@@ -68,7 +91,7 @@ pub fn run(
             time_tile: Some(1),
             ..Config::new(target)
         };
-        let plain = join_all(&outputs, [&two_calls(&compiled, config, args)?.first])?;
+        let plain = join_all(&outputs, [&two_calls(compiled, config, args)?.first])?;
         expect_same("the tuning changes the bits", &plain, &first)?;
     }
     Ok(first)

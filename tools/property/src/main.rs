@@ -41,6 +41,9 @@ struct Arguments {
     /// Start no further seed after this many seconds
     #[arg(long)]
     seconds: Option<u64>,
+    /// Fail a program that takes this many seconds of processor time to compile
+    #[arg(long, default_value_t = 30)]
+    compile_seconds: u64,
     /// Where to run the programs. With none, they are planned, and only the graph passes' values
     /// are checked
     #[arg(long, value_delimiter = ',')]
@@ -125,7 +128,13 @@ fn campaign(arguments: &Arguments) -> Result<Tally, Box<dyn Error>> {
             Some(program) => (program.clone(), false),
             None => generate::generate(seed),
         };
-        let case = Case::new(seed, &shrink::pruned(program), is_precise, &targets);
+        let case = Case::new(
+            seed,
+            &shrink::pruned(program),
+            is_precise,
+            &targets,
+            arguments.compile_seconds,
+        );
         match worker.check(&case)? {
             Ok(evidence) => {
                 tally.passed += 1;

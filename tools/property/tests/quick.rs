@@ -64,3 +64,33 @@ fn a_guarded_load_keeps_its_mask_in_a_multiply_add() {
         "--seed 210295 --count 1 --target cpu",
     );
 }
+
+#[test]
+fn the_generator_makes_operands_of_six_dimensions() {
+    check(&mut Command::new(PROPERTY), "--seed 9000270 --count 1");
+}
+
+#[test]
+fn the_reference_allows_for_a_jump_of_rem_and_a_fused_overflow() {
+    for seed in [104490, 300778] {
+        check(
+            &mut Command::new(PROPERTY),
+            &format!("--seed {seed} --count 1 --target cpu"),
+        );
+    }
+}
+
+#[test]
+fn a_program_fails_at_the_bound_on_compile_time() {
+    let failures = concat!(env!("CARGO_TARGET_TMPDIR"), "/slow");
+    let output = Command::new(PROPERTY)
+        .args("--seed 400 --count 1 --target cpu --compile-seconds 0 --shrink 0".split(' '))
+        .args(["--output-dir", failures])
+        .output()
+        .unwrap();
+    let report = String::from_utf8_lossy(&output.stdout);
+    assert!(
+        !output.status.success() && report.contains("slow to compile"),
+        "{report}"
+    );
+}

@@ -168,8 +168,8 @@ impl Generator {
         self.emit(op, args, node, &[ty]).remove(0)
     }
 
-    /// Adds a node without a body, if its type rule allows it and its result is not too large.
-    fn try_op(&mut self, op: &str, args: &[&Var], attributes: Json) -> Option<Var> {
+    /// The result of a node without a body, if its type rule allows it.
+    fn result_type(&self, op: &str, args: &[&Var], attributes: &Json) -> Option<ArrayType> {
         let mut node = attributes.clone();
         node["op"] = op.into();
         node["name"] = "result".into();
@@ -180,21 +180,24 @@ impl Generator {
             .map(|&var| (var.clone(), Json::Null))
             .collect_vec();
         let alone = self.program(&inputs, &[node], &["result".into()]);
-        let ty = alone.desugar(None).ok()?.graph.result_types().remove(0);
+        Some(alone.desugar(None).ok()?.graph.result_types().remove(0))
+    }
+
+    /// Adds a node without a body, if its type rule allows it and its result is not too large.
+    fn try_op(&mut self, op: &str, args: &[&Var], attributes: Json) -> Option<Var> {
+        let ty = self.result_type(op, args, &attributes)?;
         let largest_arg = args.iter().map(|var| var.ty.len()).max().unwrap_or(0);
         let fits = ty.len() <= self.largest.max(largest_arg * 5 / 4) && ty.ndim() <= 5;
         fits.then(|| self.emit_one(op, args, attributes, ty))
     }
 
-    /// Adds a node that is known to be valid.
+    /// Adds a node that is known to be valid, whatever its size.
     fn op(&mut self, op: &str, args: &[&Var], attributes: Json) -> Var {
-        let limit = std::mem::replace(&mut self.largest, i64::MAX);
-        let result = self.try_op(op, args, attributes.clone());
-        self.largest = limit;
-        result.unwrap_or_else(|| {
+        let ty = self.result_type(op, args, &attributes).unwrap_or_else(|| {
             let types = args.iter().map(|var| &var.ty).join(", ");
             panic!("{op} {attributes} does not take {types}")
-        })
+        });
+        self.emit_one(op, args, attributes, ty)
     }
 
     fn map(&mut self, op: &str, args: &[&Var]) -> Var {

@@ -106,11 +106,12 @@ fn radii(node: &Node, args: &[Estimate], result: &HostArray, may_fuse: bool) -> 
     let moved = |data: usize| on_measures(node, args, data, |_, radius| radius);
     match &node.op {
         Op::Map(op) => {
+            let is_fusible =
+                may_fuse && *op == ScalarOp::Mul && matches!(dtype, DType::F32 | DType::F64);
             let own = match op {
                 _ if op.is_library_call() && dtype.is_half() => 1.0,
                 _ if op.is_library_call() && dtype.is_float() => LIBRARY_ERROR,
-                ScalarOp::Mul if may_fuse && matches!(dtype, DType::F32 | DType::F64) => 1.0,
-                _ if exact => return None,
+                _ if exact && !is_fusible => return None,
                 _ => 0.0,
             };
             let element = |(k, result)| {
@@ -118,7 +119,12 @@ fn radii(node: &Node, args: &[Estimate], result: &HostArray, may_fuse: bool) -> 
                     .iter()
                     .map(|arg| (arg.value.get(k), arg.radius(k)))
                     .collect();
-                propagated(*op, &operands, result) + own * spacing(result)
+                let rounding = if is_fusible {
+                    unrounded_product(operands[0].0, operands[1].0, result)
+                } else {
+                    own * spacing(result)
+                };
+                propagated(*op, &operands, result) + rounding
             };
             Some(result.elements().enumerate().map(element).collect())
         }
@@ -233,6 +239,16 @@ fn folded(
             .map(|radius| if radius == 0.0 { 0.0 } else { UNKNOWN })
             .collect(),
     })
+}
+
+/// How far from `product` a multiply-add's own may be, which neither rounds nor overflows.
+fn unrounded_product(a: Scalar, b: Scalar, product: Scalar) -> f64 {
+    let [x, y, rounded] = [a, b, product].map(Scalar::to_f64);
+    if rounded.is_infinite() && x.is_finite() && y.is_finite() {
+        UNKNOWN
+    } else {
+        spacing(product)
+    }
 }
 
 fn overflow(dtype: DType, magnitude: f64) -> f64 {
