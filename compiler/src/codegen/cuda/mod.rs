@@ -47,8 +47,11 @@ use super::llvm::{Output, Processor, Unit};
 use super::mlir::Session;
 use super::{Stage, line_info};
 
-const TO_NVVM: &str = "gpu.module(cse, convert-scf-to-cf, convert-gpu-to-nvvm{index-bitwidth=32}, \
-    convert-math-to-llvm, reconcile-unrealized-casts)";
+/// Control flow is lowered last. Given branches, `convert-gpu-to-nvvm` tries to simplify their
+/// blocks, which takes no end of time for a kernel with many guarded loads.
+const TO_NVVM: &str = "gpu.module(cse, convert-gpu-to-nvvm{index-bitwidth=32}, \
+    convert-math-to-llvm, convert-scf-to-cf), convert-cf-to-llvm{index-bitwidth=32}, \
+    convert-arith-to-llvm{index-bitwidth=32}, reconcile-unrealized-casts";
 /// LLVM's default pipelines would split wide loads into scalars, which then lose their read-only
 /// mark. The driver's compiler does the rest.
 const LLVM_PASSES: &str = "nvvm-reflect, always-inline, globaldce, \
