@@ -38,6 +38,32 @@ fn a_renamed_program_is_not_compiled_again() {
 }
 
 #[test]
+#[cfg(target_arch = "x86_64")]
+fn a_system_without_libmvec_has_its_own_entry() {
+    let sandbox = sandbox();
+    let compile = "irc compile program.json --target cpu";
+    sandbox.ok(compile);
+    // The loader stops at the first file of that name, and cannot open this one.
+    sandbox.write("libmvec.so.1", "");
+    sandbox.ok(&format!(
+        "LD_LIBRARY_PATH=$PWD:${{LD_LIBRARY_PATH:-}} {compile}"
+    ));
+    assert_eq!(entries(&sandbox).len(), 2);
+}
+
+#[test]
+fn the_contents_of_libdevice_count_but_not_its_name() {
+    let sandbox = sandbox();
+    for (file, contents, count) in [("a.bc", "old", 1), ("b.bc", "old", 1), ("a.bc", "new", 2)] {
+        sandbox.write(file, contents);
+        sandbox.ok(&format!(
+            "IRC_LIBDEVICE={file} irc compile program.json --target cuda"
+        ));
+        assert_eq!(entries(&sandbox).len(), count);
+    }
+}
+
+#[test]
 fn info_counts_and_clear_empties() {
     let sandbox = sandbox();
     sandbox.ok("for x in 1 2; do irc compile program.json --target cpu --mesh x=$x; done");

@@ -82,6 +82,14 @@ pub(super) fn triple() -> String {
     unsafe { take(LLVMGetDefaultTargetTriple()) }
 }
 
+/// The major, minor and patch numbers of the LLVM that is loaded.
+pub(crate) fn version() -> [u32; 3] {
+    let [mut major, mut minor, mut patch] = [0; 3];
+    // SAFETY: the pointers are valid for the call.
+    unsafe { LLVMGetVersion(&mut major, &mut minor, &mut patch) };
+    [major, minor, patch]
+}
+
 /// The host's name, and its features with commas between them.
 pub(super) fn host_cpu() -> (String, String) {
     // SAFETY: both strings are ours.

@@ -12,6 +12,8 @@ mod llvm;
 mod mlir;
 mod specialize;
 
+pub(crate) use self::llvm::version as llvm_version;
+
 /// A form that kernels pass through, which can be printed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Stage {

@@ -24,9 +24,9 @@ use self::artifact::Artifact;
 pub use self::cache::{CacheCounts, CacheUsage, DiskCache};
 pub(crate) use self::parsed::Parsed;
 pub use self::source::Source;
-use crate::codegen::Stage;
 use crate::codegen::cpu::{self, CpuOptions};
 use crate::codegen::cuda::{self, CudaOptions};
+use crate::codegen::{Stage, llvm_version};
 
 /// Names all the code that decides what a program compiles to.
 pub fn compiler_build() -> String {
@@ -77,6 +77,7 @@ impl Driver {
         Ok(())
     }
 
+    /// Tells programs apart within one process. On disk, the system's libraries count too.
     pub fn key(&self, module: &Module, target: Target) -> Result<Key> {
         Ok(Key::of((
             self.program_key(module, target),
@@ -149,7 +150,8 @@ impl Driver {
             let Some(cache) = &self.cache else {
                 return build();
             };
-            let (artifact, trouble) = cache.get_or_make(self.key(module, target)?, build)?;
+            let key = Key::of((self.key(module, target)?, generator.libraries()));
+            let (artifact, trouble) = cache.get_or_make(key, build)?;
             warnings.extend(trouble.map(|error| Warning {
                 message: error.to_string(),
                 loc: Default::default(),
@@ -199,6 +201,15 @@ enum Generator {
 }
 
 impl Generator {
+    /// What the code depends on outside irc, which may differ from one process to the next.
+    fn libraries(&self) -> Key {
+        let maths = match self {
+            Self::Cpu(options) => Key::of(cpu::maths_identity(options)),
+            Self::Cuda(_) => Key::of(cuda::libdevice_contents()),
+        };
+        Key::of((llvm_version(), maths))
+    }
+
     fn compile(&self, schedule: &Schedule) -> Result<Code> {
         match self {
             Self::Cpu(options) => cpu::compile(schedule, options).map(Code::Cpu),

@@ -4,6 +4,8 @@
 //! does not depend on where a box is cut, every call is made at the machine's full width, also for
 //! a scalar.
 
+use std::hash::Hash;
+
 use irc_ir::ScalarOp::{self, *};
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
@@ -47,6 +49,13 @@ impl Library {
                 })
                 .collect(),
         )
+    }
+
+    /// What linked code depends on: which routines there are, and the release that gives their
+    /// symbols versions.
+    pub fn identity(self) -> impl Hash {
+        let release = ffi::SystemLibrary::open(SCALAR_FILE).and_then(|library| library.release());
+        (self.0.into_values().sorted().collect_vec(), release)
     }
 
     /// The files that kernels may need.

@@ -25,6 +25,7 @@ mod tests;
 mod transpose;
 
 use std::cmp::Reverse;
+use std::hash::Hash;
 use std::num::NonZero;
 use std::{panic, thread};
 
@@ -93,6 +94,11 @@ fn compile_kernels(kernels: &[Kernel], usages: &[Usage], options: &CpuOptions) -
         features: options.enabled().map_into().collect(),
         shared_object,
     })
+}
+
+/// All that compiled code depends on in this system's maths libraries.
+pub(crate) fn maths_identity(options: &CpuOptions) -> impl Hash {
+    Machine::new(options).library.identity()
 }
 
 /// The text of a schedule's kernels at one stage.

@@ -73,6 +73,11 @@ pub(super) fn link(unit: &Unit) -> Result<()> {
     Ok(())
 }
 
+/// The bitcode that kernels would be linked with, if there is any.
+pub(crate) fn libdevice_contents() -> Option<Vec<u8>> {
+    std::fs::read(find_libdevice().ok()?).ok()
+}
+
 /// Where NVIDIA's maths library is. Only programs that call a maths function need it.
 pub fn find_libdevice() -> Result<PathBuf> {
     if let Some(path) = env::var_os(VARIABLE).map(PathBuf::from) {

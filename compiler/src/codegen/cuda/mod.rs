@@ -36,6 +36,7 @@ use melior::ir::{BlockLike, Module};
 use self::boxes::Boxes;
 use self::frame::Frame;
 pub use self::libdevice::find_libdevice;
+pub(crate) use self::libdevice::libdevice_contents;
 use self::parallel::Parallel;
 use self::pipeline::Pipelined;
 use self::product::TiledProduct;
