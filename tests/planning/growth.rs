@@ -38,3 +38,23 @@ fn a_chain_of_stencils_gives_code_of_linear_size() {
     assert!(short >= 25, "{short}");
     assert!(long <= 10 * short, "{short} expressions grew to {long}");
 }
+
+/// The expressions of the largest kernel for a concatenation. LLVM's time grows with their square.
+fn largest_kernel(pieces: usize) -> usize {
+    let piece = |k| format!(r#"{{"name": "p{k}", "op": "mul", "args": ["u", {k}.5]}}"#);
+    let nodes = (0..pieces).map(piece).join(",");
+    let names = (0..pieces).map(|k| format!(r#""p{k}""#)).join(",");
+    let program = format!(
+        r#"{{"version": 1, "inputs": [{{"name": "u", "dtype": "f32", "shape": [2, 64]}}],
+            "nodes": [{nodes}, {{"name": "v", "op": "concat", "args": [{names}], "axis": 0}}],
+            "outputs": ["v"]}}"#
+    );
+    let schedule = planned(&program, "merge-kernels", None);
+    let sizes = schedule.kernels.iter().map(|kernel| kernel.exprs.len());
+    sizes.max().unwrap()
+}
+
+#[test]
+fn a_longer_concatenation_gives_no_larger_kernel() {
+    assert_eq!(largest_kernel(100), largest_kernel(400));
+}

@@ -53,7 +53,12 @@ impl BlockBuilder<'_> {
                 part,
             } => {
                 draft.region = region.clone();
-                draft.store(self.update(*base, *value), draft.identity(), exprs[part]);
+                if base.is_none() {
+                    let blank = self.blank(self.graph.ty(*value).dtype, &fusion.domain);
+                    self.arrays.insert(*value, blank);
+                }
+                let output = self.update(base.unwrap_or(*value), *value);
+                draft.store(output, draft.identity(), exprs[part]);
                 self.launch(draft, Walk::Parallel, None);
             }
             Kind::Stack { value, dim, slabs } => {

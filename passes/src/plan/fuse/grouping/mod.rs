@@ -62,10 +62,10 @@ pub(super) enum Kind {
         dim: usize,
         reverse: bool,
     },
-    /// Makes `value` by writing `part` over a region of `base`.
+    /// Makes `value` by writing `part` over a region of `base`, or of a blank array.
     Patch {
         value: ValueId,
-        base: ValueId,
+        base: Option<ValueId>,
         region: IndexBox,
         part: ReadId,
     },
@@ -140,6 +140,9 @@ impl<'a> Grouping<'a> {
             Op::Scatter(scatter) => self.place_scatter(id, scatter),
             Op::Gather(gather) if self.is_owner_masked(id, gather) => {
                 self.place_owner_masked(id, gather)
+            }
+            Op::Overlay(overlay) if let Some(sections) = self.sections(id, overlay) => {
+                self.place_sections(id, sections)
             }
             Op::Param(_)
             | Op::Constant(_)
