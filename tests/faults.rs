@@ -9,7 +9,7 @@ use irc_ir::Error;
 use irc_run::{Job, Launch};
 use irc_runtime::comm::gather;
 
-use crate::support::sample::{FILES, PROGRAM, sandbox};
+use crate::support::sample::{FILES, PROGRAM, assert_result, sandbox};
 use crate::support::{RANK, Sandbox, relaunch_under_mpi, wait_for};
 
 /// A small output, then one of 256 MiB.
@@ -68,6 +68,38 @@ fn ranks_that_differ_are_refused() {
         outcome.status.code() == Some(2) && outcome.stderr.contains("rnu"),
         "{outcome}"
     );
+}
+
+#[test]
+fn ranks_may_differ_in_paths_but_not_in_numbers() {
+    let sandbox = sandbox();
+    let job = |first: &str, second: &str| {
+        let run = "-n 1 irc run program.json -o out";
+        format!("mpirun {run} {first} : {run} {second}")
+    };
+    for option in [
+        "-i field=0.#",
+        "--input=field=-1.#e3",
+        "-i0.#",
+        "-i 1 --checkpoint-memory 1.#GiB",
+    ] {
+        let line = job(&option.replace('#', "1"), &option.replace('#', "2"));
+        sandbox.refused(&line, &["different options"]);
+    }
+    sandbox.ok("cp field.npy 0.npy");
+    sandbox.ok(&job("-i field=0.npy", "-i field=./field.npy"));
+    assert_result(&sandbox, "out");
+}
+
+#[test]
+fn the_advice_of_irc_run_for_too_many_ranks_works() {
+    let sandbox = sandbox();
+    sandbox.ok("irc compile program.json --target cpu");
+    let run = format!("mpirun -n 3 irc-run program.ircx {FILES}");
+    let advice = "irc compile --mesh auto:3";
+    sandbox.refused(&run, &[advice]);
+    sandbox.ok(&format!("{advice} program.ircx --target cpu; {run}"));
+    assert_result(&sandbox, "out");
 }
 
 /// Runs a job in which rank 1 meets with `mishap`, while the others wait for it. Gives the job's
@@ -149,7 +181,7 @@ fn a_full_device_is_a_failure() {
         &format!("irc run program.json {FILES} > /dev/full"),
         &["standard output", "No space left"],
     );
-    assert!(sandbox.list("out").is_empty());
+    assert_result(&sandbox, "out");
 }
 
 /// Signals a run while it writes, and gives the folder that it leaves.
@@ -157,8 +189,8 @@ fn interrupt_output(signal: i32) -> Vec<String> {
     // On a busy machine the signal can come too late.
     for _ in 0..10 {
         let sandbox = with_earlier_outputs();
-        let mut run =
-            sandbox.start("exec env --default-signal irc run large.json -i small=1 -o out");
+        let mut run = sandbox
+            .start("ulimit -c 0; exec env --default-signal irc run large.json -i small=1 -o out");
         let size = |name: &String| {
             fs::metadata(sandbox.path("out").join(name)).map_or(0, |file| file.len())
         };
@@ -178,6 +210,13 @@ fn interrupt_output(signal: i32) -> Vec<String> {
 #[test]
 fn ctrl_c_during_output_leaves_only_the_earlier_files() {
     assert_eq!(interrupt_output(libc::SIGINT), ["large.npy", "small.npy"]);
+}
+
+#[test]
+fn the_signals_of_batch_systems_leave_only_the_earlier_files() {
+    for signal in [libc::SIGUSR1, libc::SIGXCPU] {
+        assert_eq!(interrupt_output(signal), ["large.npy", "small.npy"]);
+    }
 }
 
 #[test]

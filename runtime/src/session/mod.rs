@@ -44,6 +44,11 @@ pub trait CodeSource {
 
     fn mesh(&self) -> &Mesh;
 
+    /// Whether it could have been given another mesh, which takes a compiler.
+    fn is_resizable(&self) -> bool {
+        true
+    }
+
     /// The number of steps a tile that the user has forced.
     fn time_tile(&self) -> Option<u32>;
 

@@ -40,6 +40,7 @@ impl Session {
 
     /// Opens devices of a kind that `program` has code for. Collective.
     pub fn open_for(&self, program: &dyn CodeSource, options: DeviceOptions) -> Result<Runtime> {
+        self.check_ranks(program.mesh(), program.is_resizable())?;
         let only = match [Target::Cpu, Target::Cuda].map(|target| program.offers(target)) {
             [true, false] if self.transport != Transport::MpiDevice => Some(Target::Cpu),
             [false, _] => Some(Target::Cuda),
@@ -56,7 +57,7 @@ impl Session {
     /// Opens as many devices as `mesh` has. Collective.
     pub fn open(&self, mesh: &Mesh, options: DeviceOptions) -> Result<Runtime> {
         options.check()?;
-        self.check_ranks(mesh)?;
+        self.check_ranks(mesh, true)?;
         self.spelling
             .check_transport(self.transport, options.target)?;
         let open = |target| {
@@ -88,7 +89,7 @@ impl Session {
         Ok(runtime)
     }
 
-    fn check_ranks(&self, mesh: &Mesh) -> Result<()> {
+    fn check_ranks(&self, mesh: &Mesh, is_resizable: bool) -> Result<()> {
         let devices = mesh.devices();
         let Some(world) = self.world().filter(|world| world.size() != devices) else {
             return Ok(());
@@ -99,6 +100,10 @@ impl Session {
             text::mesh(mesh)
         ));
         Err(match mesh.axes().next() {
+            Some(_) if !is_resizable => error.with_help(format!(
+                "start {devices}, or give the file to `irc compile --mesh auto:{}`",
+                world.size()
+            )),
             Some(_) => {
                 let auto = self.spelling.auto_mesh;
                 error.with_help(format!("start {devices}, or resize the mesh with {auto}"))

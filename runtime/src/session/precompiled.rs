@@ -70,6 +70,10 @@ impl CodeSource for Precompiled {
         &self.mesh
     }
 
+    fn is_resizable(&self) -> bool {
+        false
+    }
+
     fn time_tile(&self) -> Option<u32> {
         self.time_tile
     }

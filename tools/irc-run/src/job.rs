@@ -12,6 +12,7 @@ use std::path::Path;
 use std::process::{self, ExitCode};
 use std::sync::{Arc, OnceLock};
 
+use bytesize::ByteSize;
 use clap::Parser;
 use irc_ir::{Error, Result};
 use irc_readers::{render_error, render_warning};
@@ -201,16 +202,18 @@ impl Job {
 
 /// The arguments but for paths, which may differ between machines.
 fn flags(arguments: &[OsString]) -> Vec<&OsString> {
-    let is_path = |word: &OsString| {
-        word.as_encoded_bytes()
-            .iter()
-            .any(|byte| b"./".contains(byte))
-    };
-    arguments
-        .iter()
-        .skip(1)
-        .filter(|word| !is_path(word))
+    let words = arguments.iter().skip(1);
+    words
+        .filter(|word| !is_path(&word.to_string_lossy()))
         .collect()
+}
+
+/// Whether a word has a `.` or a `/`, and is no number or size such as `dt=0.1` or `1.5GiB`.
+fn is_path(word: &str) -> bool {
+    let value = word.rsplit_once('=').map_or(word, |(_, value)| value);
+    let value = value.strip_prefix("-i").unwrap_or(value);
+    let is_quantity = value.parse::<f64>().is_ok() || value.parse::<ByteSize>().is_ok();
+    word.contains(['.', '/']) && !is_quantity
 }
 
 /// In one write, so that the lines of different ranks do not mix. Unlike `eprintln!`, it never

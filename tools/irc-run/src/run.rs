@@ -72,12 +72,7 @@ impl RunArgs {
             is_profiling.then(|| Profile::new(job, loaded.schedule(), self.trace.is_some()));
         let results = job.abort_on(call(job, loaded, inputs, profile.as_mut()))?;
 
-        for (name, array) in izip!(program.outputs(), &results) {
-            job.print(outputs::summary(job, name, array)?)?;
-        }
-        profile
-            .iter()
-            .try_for_each(|profile| job.print(profile.table(job)))?;
+        let printed = print(job, program.outputs(), &results, profile.as_ref());
         let drawn = pictures
             .iter()
             .map(|(output, path)| Ok::<_, Error>((path.as_path(), plot(job, &results[*output])?)));
@@ -86,7 +81,8 @@ impl RunArgs {
             others.push((path, profile.trace(job)));
         }
         let arrays = izip!(array_files.iter().map(PathBuf::as_path), &results).collect_vec();
-        save(job, &arrays, others)
+        // The results are worth more than their summary, so they are saved even without it.
+        save(job, &arrays, others).and(printed)
     }
 
     fn given(&self, names: &[String]) -> Result<Vec<Given>> {
@@ -170,6 +166,19 @@ fn call(
         (None, None) => loaded.call(inputs),
     }?;
     loaded.runtime().synchronize().map(|()| results)
+}
+
+/// Collective.
+fn print(
+    job: &Job,
+    names: &[String],
+    results: &[DeviceArray],
+    profile: Option<&Profile>,
+) -> Result<()> {
+    for (name, array) in izip!(names, results) {
+        job.print(outputs::summary(job, name, array)?)?;
+    }
+    profile.map_or(Ok(()), |profile| job.print(profile.table(job)))
 }
 
 /// The root's `others` get their names only once all the arrays have. Collective.

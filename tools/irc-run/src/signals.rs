@@ -3,17 +3,18 @@
 use std::ffi::c_int;
 use std::{mem, ptr, thread};
 
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGXFSZ};
+use signal_hook::consts::signal::*;
 use signal_hook::iterator::Signals;
 use signal_hook::low_level::emulate_default_handler;
 
+/// Those that a terminal, a batch system, a timer or a resource limit ends a process with.
+const ENDINGS: [c_int; 10] = [
+    SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM, SIGVTALRM, SIGXCPU, SIGXFSZ,
+];
+
 pub fn clean_up_on_signals() {
     // Without the handlers, the worst that happens is that a hidden file stays.
-    let Ok(mut signals) = Signals::new(
-        [SIGHUP, SIGINT, SIGTERM, SIGXFSZ]
-            .into_iter()
-            .filter(|&s| is_fatal(s)),
-    ) else {
+    let Ok(mut signals) = Signals::new(ENDINGS.into_iter().filter(|&s| is_fatal(s))) else {
         return;
     };
     let _ = thread::Builder::new()
