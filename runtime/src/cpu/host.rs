@@ -3,6 +3,7 @@
 use std::fmt;
 use std::fs::read_to_string;
 
+use super::control_group;
 use crate::Config;
 
 /// Assumed where the system does not say.
@@ -68,20 +69,9 @@ pub(super) fn available_memory() -> u64 {
     machine
         .map(|kib| kib << 10)
         .into_iter()
-        .chain(room_in_control_group())
+        .chain(control_group::room())
         .min()
         .unwrap_or(u64::MAX)
-}
-
-/// Cached files count against the limit, but give way; anonymous memory does not.
-fn room_in_control_group() -> Option<u64> {
-    let limit = read_to_string("/sys/fs/cgroup/memory.max").ok()?;
-    let limit: u64 = limit.trim().parse().ok()?;
-    let statistics = read_to_string("/sys/fs/cgroup/memory.stat").ok()?;
-    let anonymous = statistics
-        .lines()
-        .find_map(|line| line.strip_prefix("anon "))?;
-    Some(limit.saturating_sub(anonymous.parse().ok()?))
 }
 
 /// AMD's serves a few cores, nearly as fast as they compute. Intel's and most others serve one core

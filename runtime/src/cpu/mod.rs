@@ -2,6 +2,7 @@
 //! threads.
 
 mod code;
+mod control_group;
 mod copy;
 mod gemm;
 mod heap;
