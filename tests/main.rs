@@ -23,5 +23,6 @@ mod planning;
 mod programs;
 mod releases;
 mod reports;
+mod shared_files;
 mod support;
 mod tiling;

@@ -81,3 +81,10 @@ fn relative(file: &Path) -> &Path {
 fn a_selection_of_no_files_fails() {
     select(files_in("examples"), "haet3d");
 }
+
+/// Builds `spy.c`, and gives the words that preload it into the command after them.
+pub fn spy(sandbox: &Sandbox) -> String {
+    sandbox.write("spy.c", include_str!("spy.c"));
+    sandbox.ok("${MPICC:-mpicc} -shared -fPIC spy.c -o spy.so");
+    format!("env LD_PRELOAD={}", sandbox.path("spy.so").display())
+}

@@ -4,6 +4,7 @@
 mod convert;
 mod header;
 mod read;
+mod stripes;
 mod write;
 
 pub use header::encode_header;
