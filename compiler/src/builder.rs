@@ -271,7 +271,14 @@ impl CompilerBuilder {
             Notice::Note(_) => {}
         });
         let communicator = self.communicator.clone().transpose()?;
-        Session::join(transport, communicator, listener, &Spelling::RUST)
+        let may_use_gpus = self.target != Some(Target::Cpu);
+        Session::join(
+            transport,
+            may_use_gpus,
+            communicator,
+            listener,
+            &Spelling::RUST,
+        )
     }
 
     fn device_options(&self) -> DeviceOptions {

@@ -205,6 +205,11 @@ pub(crate) trait Backend: Send {
 
     fn synchronize(&mut self) -> Result<()>;
 
+    /// Whether [`exchange`](Self::exchange) gives MPI addresses in a GPU's memory.
+    fn exchanges_device_memory(&self) -> bool {
+        false
+    }
+
     /// Exchanges the first device's outbox and inbox, each an address and a size that may be zero,
     /// with other processes.
     ///

@@ -1,6 +1,7 @@
 //! The CUDA target, judged by NVIDIA's assembler and by the simulator's checks and counts.
 
 mod bundle;
+mod clusters;
 mod devices;
 mod kernels;
 mod pipelines;

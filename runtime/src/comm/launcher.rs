@@ -9,6 +9,20 @@ pub fn launched() -> bool {
     least_size().is_some()
 }
 
+/// This process's position among the job's on its machine, by its launcher's word.
+pub(crate) fn local_rank() -> Option<usize> {
+    [
+        "OMPI_COMM_WORLD_LOCAL_RANK",
+        "MV2_COMM_WORLD_LOCAL_RANK",
+        "MPI_LOCALRANKID",
+        "PALS_LOCAL_RANKID",
+        // Last, as the ranks of `mpirun` in a Slurm job inherit one value.
+        "SLURM_LOCALID",
+    ]
+    .into_iter()
+    .find_map(|name| env::var(name).ok()?.parse().ok())
+}
+
 /// The fewest processes that the job has, by its launcher's word.
 pub(super) fn least_size() -> Option<usize> {
     least_size_in(|name| env::var(name).ok()?.parse().ok())

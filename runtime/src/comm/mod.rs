@@ -16,6 +16,7 @@ use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 
 use irc_ir::{Error, Rank, Result, bail};
 pub use launcher::launched;
+pub(crate) use launcher::local_rank;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
@@ -48,6 +49,14 @@ pub struct Route {
 }
 
 impl Route {
+    /// The same parcels, each sent by itself.
+    pub(crate) fn ungrouped(&self) -> Self {
+        Self {
+            group: None,
+            ..self.clone()
+        }
+    }
+
     /// The same route, where ranks have other numbers in the same order.
     pub(crate) fn renumbered(&self, number: impl Fn(Rank) -> Rank) -> Self {
         let readdress = |parcel: &Parcel| Parcel {

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use irc_ir::{Error, Result, bail};
 use itertools::{Itertools, izip};
 
+use super::choice::Choice;
 use super::code::{Functions, LoadedCode, Signature, check_support};
 use super::ffi::{Context, Cublas, CublasLibrary, Device, Driver, Event, Stream};
 use super::heap::GpuHeap;
@@ -70,25 +71,25 @@ pub(crate) struct Cuda {
 }
 
 impl Cuda {
-    /// Takes a GPU for each of the process's `devices` while they last. Under MPI, the ranks of a
-    /// node take them round-robin.
+    /// Takes GPUs for the process's `devices`. Collective.
     pub fn new(config: &Config, devices: usize) -> Result<Self> {
-        let driver = Driver::open()?;
-        let visible = driver.devices()?;
         let world = config.communicator.as_deref();
-        let (first, on_node) = world.map_or((0, 1), |world| world.on_node());
-        let take = |position: usize| {
-            let ordinal = (first + position) % visible.len();
-            let sharers = (ordinal..on_node).step_by(visible.len()).len();
-            Gpu::new(visible[ordinal], sharers.max(1))
-        };
-        let gpus: Vec<Gpu> = (0..devices.min(visible.len())).map(take).try_collect()?;
+        let Choice {
+            driver,
+            gpus,
+            sharers,
+        } = Choice::new(world, devices)?;
+        let gpus: Vec<Gpu> = gpus
+            .into_iter()
+            .map(|gpu| Gpu::new(gpu, sharers))
+            .try_collect()?;
         let mut links = gpus
             .iter()
             .permutations(2)
             .map(|pair| pair[0].context.link_to(&pair[1].context));
         let all_linked = links.fold_ok(true, |all, is_linked| all && is_linked)?;
         let transport = world.map(|world| {
+            gpus[0].context.never_release();
             let direct = match config.transport {
                 Transport::Auto | Transport::Local => world.takes_device_memory(),
                 Transport::Mpi => false,
@@ -305,6 +306,10 @@ impl Backend for Cuda {
         self.gpus
             .iter_mut()
             .try_for_each(|gpu| gpu.queue.stream()?.synchronize())
+    }
+
+    fn exchanges_device_memory(&self) -> bool {
+        self.transport.as_ref().is_some_and(MpiTransport::is_direct)
     }
 
     fn exchange(

@@ -3,6 +3,7 @@
 //! [`Geometry`], [`copy`] and [`globals`] are the contract with the code generator.
 
 mod blas;
+mod choice;
 mod code;
 pub mod copy;
 mod device;
@@ -14,6 +15,7 @@ mod probe;
 mod queue;
 mod staging;
 
+pub(crate) use choice::choose_before_mpi;
 pub(crate) use device::Cuda;
 use geometry::Grid;
 pub use geometry::{Axis, Divisor, Geometry};

@@ -50,7 +50,7 @@ pub struct Survey {
     pub driver_version: Version,
     /// At least one.
     pub gpus: Vec<GpuInfo>,
-    /// The library's file name, if there is one.
+    /// The library's file name, or its path in a wheel, if there is one.
     pub cublas: Option<String>,
 }
 

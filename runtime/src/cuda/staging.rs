@@ -46,6 +46,10 @@ impl MpiTransport {
         })
     }
 
+    pub fn is_direct(&self) -> bool {
+        self.staging.is_none()
+    }
+
     /// Notes that the work queued on `compute` so far fills the outbox and is done with the inbox.
     pub fn begin(&mut self, compute: &Stream, outbox: Mailbox, inbox: Mailbox) -> Result<()> {
         compute.record(&self.filled)?;

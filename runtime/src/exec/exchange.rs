@@ -181,6 +181,10 @@ impl ExchangePlan {
         if plan.outbox_bytes + plan.inbox_bytes == 0 && plan.route.group.is_none() {
             return interior(backend);
         }
+        // Open MPI's nonblocking collectives cannot take GPU memory, though its sends can.
+        let ungrouped = (plan.route.group.is_some() && backend.exchanges_device_memory())
+            .then(|| plan.route.ungrouped());
+        let route = ungrouped.as_ref().unwrap_or(&plan.route);
         backend.exchange(
             (mailboxes[0].outbox, plan.outbox_bytes),
             (mailboxes[0].inbox, plan.inbox_bytes),
@@ -188,7 +192,7 @@ impl ExchangePlan {
             &mut |outbox, inbox, meanwhile| {
                 // SAFETY: the backend gives boxes of the sizes that the route was laid out for, and
                 // only this exchange has them.
-                unsafe { world.exchange(&plan.route, outbox, inbox, meanwhile) }
+                unsafe { world.exchange(route, outbox, inbox, meanwhile) }
             },
         )
     }

@@ -23,7 +23,7 @@ pub use self::options::{
 };
 pub use self::precompiled::Precompiled;
 use crate::comm::{self, Communicator};
-use crate::{Compiled, Loaded, Runtime, Transport};
+use crate::{Compiled, Loaded, Runtime, Transport, cuda};
 
 /// Something for the user to know, which stops nothing.
 #[derive(Clone, Debug)]
@@ -72,9 +72,11 @@ pub struct Session {
 }
 
 impl Session {
-    /// Starts MPI, if `transport` calls for it and no communicator is `given`. Collective.
+    /// Starts MPI, if `transport` calls for it and no communicator is `given`. If the session
+    /// `may_use_gpus`, the rank first takes its own. Collective.
     pub fn join(
         transport: Transport,
+        may_use_gpus: bool,
         given: Option<Arc<dyn Communicator>>,
         listener: Listener,
         spelling: &'static Spelling,
@@ -86,7 +88,12 @@ impl Session {
             (Some(given), _) => Some(given),
             (None, Transport::Local) => None,
             (None, Transport::Auto) if !comm::launched() => None,
-            (None, _) => Some(comm::world()?),
+            (None, _) => {
+                if may_use_gpus {
+                    cuda::choose_before_mpi();
+                }
+                Some(comm::world()?)
+            }
         };
         Ok(Self {
             world,

@@ -7,6 +7,8 @@ use crate::error::{Result, Status};
 
 pub struct Config {
     pub gpus: usize,
+    /// Which GPU of the machine the process sees as its first.
+    pub first_gpu: usize,
     /// Bytes on each GPU.
     pub memory: usize,
     /// As `cuDriverGetVersion` gives it: 12080 is CUDA 12.8.
@@ -26,6 +28,7 @@ impl Config {
             gpus: variable("CUDA_SIM_GPUS", 1, |text| {
                 text.parse().ok().filter(|&gpus| gpus <= 64)
             })?,
+            first_gpu: variable("CUDA_SIM_FIRST_GPU", 0, |text| text.parse().ok())?,
             memory: variable("CUDA_SIM_MEMORY", 16 << 30, bytes)?,
             driver_version: variable("CUDA_SIM_DRIVER_VERSION", 12090, |text| text.parse().ok())?,
             capability: variable("CUDA_SIM_CAPABILITY", 80, |text| text.parse().ok())?,

@@ -38,7 +38,7 @@ pub struct BenchArgs {
 
 impl BenchArgs {
     pub fn launch(&self) -> Launch {
-        Launch(self.devices.transport)
+        Launch::on(&self.devices)
     }
 
     pub fn execute(&self, job: &Job, open: Opener) -> Result<()> {

@@ -19,15 +19,27 @@ use irc_readers::{render_error, render_warning};
 use irc_runtime::comm;
 use irc_runtime::session::{Notice, ProgramFile, Session, Spelling};
 
-use crate::args::TransportChoice;
+use crate::args::{DeviceArgs, TargetChoice, TransportChoice};
 use crate::signals::clean_up_on_signals;
 
 const FAILURE: u8 = 1;
 const WRONG_USAGE: u8 = 2;
 
-/// Whether a command joins an MPI job.
+/// Whether a command joins an MPI job, and whether it may run on GPUs.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Launch(pub(crate) TransportChoice);
+pub struct Launch {
+    transport: TransportChoice,
+    may_use_gpus: bool,
+}
+
+impl Launch {
+    pub(crate) fn on(devices: &DeviceArgs) -> Self {
+        Self {
+            transport: devices.transport,
+            may_use_gpus: devices.target != TargetChoice::Cpu,
+        }
+    }
+}
 
 /// This process's part in a command: a [`Session`] whose user is at a terminal.
 pub struct Job {
@@ -93,14 +105,21 @@ impl Job {
         status.into()
     }
 
-    fn join(Launch(transport): Launch) -> Result<Self> {
+    fn join(launch: Launch) -> Result<Self> {
         let source = Arc::<SourceText>::default();
         let text = source.clone();
         let listener = Arc::new(move |notice| match notice {
             Notice::Note(note) => to_stderr(format_args!("note: {note}")),
             Notice::Warning(warning) => to_stderr(render_warning(&warning, text.of(&warning))),
         });
-        let session = Session::join(transport.into(), None, listener, &Spelling::FLAGS)?;
+        let transport = launch.transport.into();
+        let session = Session::join(
+            transport,
+            launch.may_use_gpus,
+            None,
+            listener,
+            &Spelling::FLAGS,
+        )?;
         Ok(Self { session, source })
     }
 

@@ -42,7 +42,7 @@ pub struct RunArgs {
 
 impl RunArgs {
     pub fn launch(&self) -> Launch {
-        Launch(self.devices.transport)
+        Launch::on(&self.devices)
     }
 
     pub fn execute(&self, job: &Job, open: Opener) -> Result<()> {

@@ -62,7 +62,7 @@ pub fn adopt(parent: &impl mpi::topology::Communicator) -> Result<Arc<dyn Commun
         rank: Rank(all.rank() as usize),
         size: all.size() as usize,
         on_node: (node.rank() as usize, node.size() as usize),
-        takes_device_memory: ffi::cuda_aware(),
+        takes_device_memory: ffi::cuda_aware() && !library().is_some_and(|it| overstates(&it)),
         message_bytes: MESSAGE_BYTES,
         only_thread: (mpi::environment::threading_support() < Threading::Serialized)
             .then(|| thread::current().id()),
@@ -100,6 +100,14 @@ pub fn library() -> Option<String> {
             .split_whitespace()
             .join(" "),
     )
+}
+
+/// Before version 5, Open MPI says that it takes GPU memory if it was built to, even where its
+/// transport would crash.
+fn overstates(library: &str) -> bool {
+    let version = library.strip_prefix("Open MPI v");
+    let major = version.and_then(|version| version.split('.').next()?.parse::<u32>().ok());
+    major.is_some_and(|major| major < 5)
 }
 
 struct Mpi {
@@ -288,5 +296,14 @@ impl Communicator for Mpi {
                 .process_at_rank(peer.0 as i32)
                 .receive_into(piece);
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn only_open_mpi_before_5_is_doubted() {
+        let libraries = ["Open MPI v4.1.4", "Open MPI v5.0.3", "MPICH Version: 4.0.2"];
+        assert_eq!(libraries.map(super::overstates), [true, false, false]);
     }
 }

@@ -50,6 +50,15 @@ impl Device {
         })
     }
 
+    /// The same in every process, whichever GPUs it is shown. Each MIG instance has its own.
+    pub fn uuid(self) -> Result<[u8; 16]> {
+        // SAFETY: the device is valid.
+        let uuid = output("cuDeviceGetUuid", |uuid| unsafe {
+            sys::cuDeviceGetUuid_v2(uuid, self.raw)
+        })?;
+        Ok(bytemuck::cast(uuid.bytes))
+    }
+
     fn attribute(self, which: sys::CUdevice_attribute) -> Result<u32> {
         // SAFETY: the device is valid.
         Ok(output("cuDeviceGetAttribute", |value| unsafe {
@@ -74,6 +83,12 @@ impl Context {
             device,
             raw: Handle(raw),
         }))
+    }
+
+    /// Keeps it for the life of the process. The last release resets a context, which MPI may use
+    /// until it is finalised.
+    pub fn never_release(self: &Arc<Self>) {
+        std::mem::forget(self.clone());
     }
 
     /// Makes it the calling thread's context.

@@ -1,15 +1,19 @@
 //! cuBLAS, opened by hand: cudarc would miss `libcublas.so.13`, and would take one too new for the
 //! driver.
 
+use std::env;
 use std::ffi::{c_int, c_void};
+use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
 use cudarc::driver::sys;
 use irc_ir::{DType, Result, ensure};
+use itertools::chain;
 use libloading::Library;
 
 use super::{Context, Driver, Handle, Stream};
 use crate::backend::Address;
+use crate::cuda::Version;
 
 type Status = u32;
 
@@ -30,15 +34,20 @@ pub struct CublasLibrary {
 }
 
 impl CublasLibrary {
-    /// The newest that the driver can run. It stays loaded for the life of the process.
+    /// The newest that the driver and all the GPUs can run, on the library path or else in a pip
+    /// wheel. It stays loaded for the life of the process.
     pub fn find(driver: Driver) -> Option<&'static Self> {
         static FOUND: OnceLock<Option<CublasLibrary>> = OnceLock::new();
-        let mut names = (11..=driver.version.major)
-            .rev()
-            .map(|major| format!("libcublas.so.{major}"));
-        FOUND
-            .get_or_init(|| names.find_map(|name| Self::open(name).ok()))
-            .as_ref()
+        let search = || {
+            let wheels = wheel_folders();
+            (11..=newest_usable(driver).ok()?).rev().find_map(|major| {
+                let name = format!("libcublas.so.{major}");
+                let in_wheels = wheels.iter().map(|folder| folder.join(&name));
+                let in_wheels = in_wheels.filter_map(|path| path.to_str().map(String::from));
+                chain([name.clone()], in_wheels).find_map(|path| Self::open(path).ok())
+            })
+        };
+        FOUND.get_or_init(search).as_ref()
     }
 
     fn open(name: String) -> Result<Self, libloading::Error> {
@@ -57,6 +66,37 @@ impl CublasLibrary {
             })
         }
     }
+}
+
+/// The major version. cuBLAS 13 has no code for Volta.
+fn newest_usable(driver: Driver) -> Result<u32> {
+    const TURING: Version = Version { major: 7, minor: 5 };
+    let mut newest = driver.version.major;
+    for gpu in driver.devices()? {
+        if gpu.info()?.capability < TURING {
+            newest = newest.min(12);
+        }
+    }
+    Ok(newest)
+}
+
+/// Where pip puts the library, in the active Python environments and the user's own.
+fn wheel_folders() -> Vec<PathBuf> {
+    let active = ["VIRTUAL_ENV", "CONDA_PREFIX"]
+        .into_iter()
+        .filter_map(env::var_os);
+    let own = env::home_dir().map(|home| home.join(".local"));
+    let pythons = chain(active.map(PathBuf::from), own)
+        .filter_map(|prefix| prefix.join("lib").read_dir().ok())
+        .flatten()
+        .flatten();
+    let wheels = [
+        "site-packages/nvidia/cublas/lib",
+        "site-packages/nvidia/cu13/lib",
+    ];
+    pythons
+        .flat_map(|python| wheels.map(|wheel| python.path().join(wheel)))
+        .collect()
 }
 
 /// A batch of matrices as cuBLAS wants them: column-major, or the transpose of that.

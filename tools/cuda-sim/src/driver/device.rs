@@ -58,6 +58,11 @@ impl Driver {
         if self.devices[device].retained > 0 {
             return Ok(());
         }
+        ensure!(
+            !crate::ffi::mpi::is_running(),
+            InvalidContext,
+            "the context is destroyed before MPI_Finalize"
+        );
         self.devices[device].reachable = 1 << device;
         self.abandon_streams(device);
         self.unload_modules(device);

@@ -5,6 +5,7 @@
 mod cublas;
 mod cuda;
 mod host;
+pub mod mpi;
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Mutex, MutexGuard, PoisonError};

@@ -46,6 +46,11 @@ export! { driver;
         unsafe { put_text(out, capacity.max(0) as usize, &name) }
     }
 
+    fn cuDeviceGetUuid_v2(out: Out<[u8; 16]>, device: c_int) {
+        let number = driver.config.first_gpu as u128 + driver.device(device)? as u128;
+        put(out, number.to_le_bytes())
+    }
+
     fn cuDeviceGetAttribute(out: Out<u32>, attribute: u32, device: c_int) {
         driver.device(device)?;
         put(out, driver.attribute(attribute as usize)?)
