@@ -221,3 +221,20 @@ fn a_long_loop_shows_its_progress_on_a_terminal() {
         String::from_utf8_lossy(&screen).find(" of 1000000000, ")
     });
 }
+
+#[test]
+fn peak_memory_counts_whole_pages() {
+    let sandbox = Sandbox::new();
+    sandbox.write(
+        "program.json",
+        r#"{"version": 1, "inputs": [{"name": "u", "dtype": "f64", "shape": [131100]}],
+            "nodes": [], "outputs": ["u"]}"#,
+    );
+    for target in ["cpu", "cuda"] {
+        let report = sandbox.ok(&format!(
+            "irc explain program.json --json --target {target}"
+        ));
+        let report: serde_json::Value = serde_json::from_str(&report).unwrap();
+        assert_eq!(report["peak_bytes"], 2 << 20);
+    }
+}

@@ -142,6 +142,12 @@ impl Compiler {
         Ok(self.runtime().synchronize()?)
     }
 
+    /// Gives back the memory that this process's devices keep for reuse. Arrays and compiled code
+    /// stay, and the next call is slower.
+    pub fn trim_memory(&self) -> Result<()> {
+        Ok(self.runtime().trim_memory()?)
+    }
+
     /// The hits and misses of this process since the compiler was built.
     pub fn cache_stats(&self) -> CacheStats {
         let disk = self.0.driver.cache.as_ref().map(|cache| cache.counts());

@@ -166,6 +166,13 @@ impl Runtime {
             .sum()
     }
 
+    /// Frees the [idle bytes](Self::idle_bytes).
+    pub fn trim_memory(&self) -> Result<()> {
+        let backend = &mut *self.backend();
+        self.members()
+            .try_for_each(|member| self.devices().pool(member.device).trim(backend))
+    }
+
     /// An array to be filled by [`DeviceArray::write`]. A program's own declaration of an input
     /// spares a copy.
     pub fn allocate(&self, decl: Arc<ArrayDecl>) -> Result<DeviceArray> {

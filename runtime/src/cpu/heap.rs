@@ -44,6 +44,10 @@ fn block_for(bytes: usize) -> Option<Layout> {
     }
 }
 
+pub(crate) fn footprint(bytes: usize) -> usize {
+    block_for(bytes).map_or(bytes, |block| block.size())
+}
+
 impl Heap for HostHeap {
     fn allocate(&self, bytes: usize) -> Result<Address> {
         let refusal = || {

@@ -18,6 +18,7 @@ use irc_ir::{Result, bail};
 
 use self::code::{Job, LoadedCode};
 use self::heap::HostHeap;
+pub(crate) use self::heap::footprint;
 use self::host::Host;
 pub(crate) use self::host::hardware_threads;
 use self::retired::{Retired, is_small};

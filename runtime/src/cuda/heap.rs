@@ -17,6 +17,15 @@ const ALIGNMENT: usize = 256;
 /// ends.
 const ARENA_VARIABLE: &str = "IRC_CUDA_ARENA";
 
+/// The driver gives a block of over half a page whole pages, and packs smaller ones.
+pub(crate) fn footprint(bytes: usize) -> usize {
+    const PAGE_BYTES: usize = 2 << 20;
+    match bytes > PAGE_BYTES / 2 {
+        true => bytes.next_multiple_of(PAGE_BYTES),
+        false => bytes,
+    }
+}
+
 /// Its blocks are handed out in order, and it is freed with the last of them. The pool above does
 /// the reusing.
 struct Slab {

@@ -19,4 +19,5 @@ pub(crate) use choice::choose_before_mpi;
 pub(crate) use device::Cuda;
 use geometry::Grid;
 pub use geometry::{Axis, Divisor, Geometry};
+pub(crate) use heap::footprint;
 pub use probe::{GpuInfo, Survey, Version, probe};

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use irc_ir::schedule::{ArrayDecl, ArrayId, Schedule};
 use irc_ir::{Error, Result};
 
+use crate::memory::footprint;
 use crate::{DeviceArray, Runtime, text};
 
 /// For an array of fewer bytes a device, asking how much memory is free takes too long.
@@ -25,6 +26,7 @@ pub enum Arguments {
 impl Arguments {
     /// The free bytes that a call takes on each device.
     pub(super) fn bytes_needed(self, schedule: &Schedule) -> u64 {
+        let schedule = &in_whole_pages(schedule);
         let inputs = total_bytes(schedule, schedule.main.params.iter().copied());
         let constants = total_bytes(schedule, schedule.constants.iter().map(|&(array, _)| array));
         let peak = schedule.peak_bytes();
@@ -36,6 +38,25 @@ impl Arguments {
     }
 }
 
+/// The most memory that a call takes on a device, with large arrays rounded up to whole pages.
+pub fn peak_memory(schedule: &Schedule) -> u64 {
+    in_whole_pages(schedule).peak_bytes()
+}
+
+/// The schedule with each buffer as long as the block that will hold it, and without its kernels.
+fn in_whole_pages(schedule: &Schedule) -> Schedule {
+    let mut arrays = schedule.arrays.clone();
+    for ArrayDecl { layout, .. } in &mut arrays {
+        layout.len = (footprint(schedule.target, layout.bytes()) / layout.dtype.size()) as i64;
+    }
+    Schedule {
+        arrays,
+        constants: schedule.constants.clone(),
+        main: schedule.main.clone(),
+        ..Schedule::new(schedule.target, schedule.mesh.clone())
+    }
+}
+
 fn total_bytes(schedule: &Schedule, arrays: impl Iterator<Item = ArrayId>) -> u64 {
     let bytes = arrays.map(|array| schedule.array(array).layout.bytes() as u64);
     bytes.fold(0, u64::saturating_add)
@@ -44,7 +65,7 @@ fn total_bytes(schedule: &Schedule, arrays: impl Iterator<Item = ArrayId>) -> u6
 impl Runtime {
     /// As [`allocate`](Self::allocate), but refuses an array that needs more memory than is free.
     pub fn allocate_checked(&self, decl: ArrayDecl) -> Result<DeviceArray> {
-        let bytes = decl.layout.bytes() as u64;
+        let bytes = footprint(self.config().target, decl.layout.bytes()) as u64;
         if bytes >= LARGE_BYTES {
             check_memory(self, "the array", bytes)?;
         }

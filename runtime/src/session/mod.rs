@@ -16,8 +16,8 @@ use irc_ir::schedule::{Schedule, Target};
 use irc_ir::{Error, Mesh, Rank, Result, bail};
 
 pub use self::file::ProgramFile;
-pub use self::memory::Arguments;
 use self::memory::check_memory;
+pub use self::memory::{Arguments, peak_memory};
 pub use self::options::{
     CompileOptions, DeviceOptions, MAX_THREADS, MAX_TIME_TILE, MeshChoice, Spelling,
 };

@@ -100,7 +100,7 @@ impl Report {
                 .into_iter()
                 .map(|visit| Step::new(schedule, visit))
                 .collect(),
-            peak_bytes: schedule.peak_bytes(),
+            peak_bytes: irc_runtime::session::peak_memory(schedule),
             traffic_bytes: Cost::of(schedule).traffic,
         }
     }

@@ -177,7 +177,7 @@ fn summary(Compiled { schedule, code }: &Compiled) -> String {
         Code::Cuda(code) => ("PTX", &code.arch),
     };
     let kernels = text::count(schedule.kernels.len(), "kernel");
-    let peak = text::bytes(schedule.peak_bytes());
+    let peak = text::bytes(irc_runtime::session::peak_memory(schedule));
     format!(
         "  {}: {kernels} as {form} for {machine}, {peak} of memory a device",
         text::target(schedule.target)
