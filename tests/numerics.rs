@@ -229,3 +229,31 @@ fn fma_off_rounds_every_product() {
     formula.gives_by("irc run p.ircx --target cpu --fma on", &fused);
     sandbox.refused("irc-run run p.ircx --fma on", &["other options"]);
 }
+
+/// The logistic map is chaotic, so one other rounding on the way back would change every digit.
+#[test]
+fn a_gradient_recomputes_a_shared_product_as_it_was() {
+    let spread = |first: f64| (0..64).map(|k| first + 1e-3 * f64::from(k)).collect_vec();
+    let inputs: [(_, &[i64], _); 2] = [
+        ("u", &[64], floats(DType::F64, &spread(0.3))),
+        ("a", &[64], floats(DType::F64, &spread(3.8))),
+    ];
+    let nodes = r#"{"name": ["y", "z", "v"], "op": "vjp", "args": ["u", "a", "a"], "body": {
+        "params": ["w"], "results": ["last", "total"], "nodes": [
+            {"name": ["last", "total"], "op": "repeat", "args": ["w", "w"], "count": 100, "body": {
+                "params": ["step", "x", "sum"], "results": ["next", "more"], "nodes": [
+                    {"name": "rest", "op": "sub", "args": [1.0, "x"]},
+                    {"name": "growth", "op": "mul", "args": ["x", "a"]},
+                    {"name": "product", "op": "mul", "args": ["growth", "rest"]},
+                    {"name": "next", "op": "add", "args": ["product", 0.001]},
+                    {"name": "more", "op": "add", "args": ["sum", "product"]}]}}]}}"#;
+    let formula = Formula::new(&inputs, nodes);
+    let run = "irc run p.json --target cpu";
+    formula.0.ok(&format!("{run} $(cat flags) -o first"));
+    let ty = ArrayType::new(DType::F64, &[64]);
+    let first = from_npy(&ty, &formula.0.read("first/v.npy"));
+    for options in ["4KiB", "30KiB", "30KiB --mesh x=4"] {
+        let command = format!("{run} --checkpoint-memory {options}");
+        formula.gives_by(&command, &first.elements().collect_vec());
+    }
+}

@@ -18,6 +18,7 @@ use itertools::Itertools;
 use self::autodiff::{Budget, Mode};
 use self::shard_map::ShardMap;
 use crate::canonicalize::canonicalize_node;
+use crate::fuse_multiply_add::protect_shared_product;
 use crate::rewrite::apply_rules;
 use crate::simplify::simplify_node;
 use crate::{Context, Warning};
@@ -100,8 +101,17 @@ impl Surroundings<'_> {
             Transform::Vjp { primals, body } => {
                 let body = self.under_derivative().graph(body)?;
                 // A stencil that is spelled with joined slices has a plain adjoint only once it is
-                // plain itself.
-                let body = apply_rules(&body, &[&canonicalize_node, &simplify_node])?;
+                // plain itself. A recomputation may drop all uses of a shared product but one, and
+                // must still round it as the way forwards did.
+                let body = apply_rules(
+                    &body,
+                    &[
+                        &protect_shared_product,
+                        &canonicalize_node,
+                        &simplify_node,
+                        &protect_shared_product,
+                    ],
+                )?;
                 let mode = Mode {
                     apply_transforms: &|rule| self.rule(rule),
                     will_transpose: true,
