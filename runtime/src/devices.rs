@@ -141,7 +141,10 @@ impl Devices {
         let share = |pools: &Vec<&Arc<Pool>>| {
             let heap = pools[0].heap();
             let sharers = pools.len() * heap.processes().min(processes);
-            let idle = pools.iter().map(|pool| pool.idle_bytes()).min();
+            let idle = pools
+                .iter()
+                .map(|pool| pool.idle_footprint(self.config.target))
+                .min();
             (heap.available() / sharers as u64).saturating_add(idle.unwrap_or(0) as u64)
         };
         by_heap.values().map(share).min().unwrap_or(0)

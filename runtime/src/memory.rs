@@ -99,6 +99,15 @@ impl Pool {
         self.stock().idle_bytes
     }
 
+    /// The memory that the idle blocks take from the device.
+    pub fn idle_footprint(&self, target: Target) -> usize {
+        let stock = self.stock();
+        let sizes = stock.by_size.iter();
+        sizes
+            .map(|(&size, blocks)| footprint(target, size) * blocks.addresses.len())
+            .sum()
+    }
+
     /// A buffer with unspecified contents.
     pub fn take(self: &Arc<Self>, bytes: usize, backend: &mut dyn Backend) -> Result<Buffer> {
         let size = block_size(bytes);
@@ -245,6 +254,14 @@ mod tests {
         }
         runtime.trim_memory().unwrap();
         assert_eq!(runtime.idle_bytes(), 0);
+    }
+
+    #[test]
+    fn an_idle_block_frees_as_much_as_it_was_counted_to_need() {
+        let runtime = runtime();
+        use_once(&runtime, MIB + GRAIN);
+        let pool = runtime.devices().pool(DeviceId(0));
+        assert_eq!(pool.idle_footprint(Target::Cpu), 2 * MIB);
     }
 
     #[test]

@@ -227,16 +227,27 @@ fn flags(arguments: &[OsString]) -> Vec<&OsString> {
         .collect()
 }
 
-/// Whether a word has a `.` or a `/`, and is no number or size such as `dt=0.1` or `1.5GiB`.
+/// Whether a word has a `/`, or has a `.` and is no number or size such as `dt=0.1` or `1.5GiB`.
 fn is_path(word: &str) -> bool {
     let value = word.rsplit_once('=').map_or(word, |(_, value)| value);
     let value = value.strip_prefix("-i").unwrap_or(value);
     let is_quantity = value.parse::<f64>().is_ok() || value.parse::<ByteSize>().is_ok();
-    word.contains(['.', '/']) && !is_quantity
+    word.contains('/') || (word.contains('.') && !is_quantity)
 }
 
 /// In one write, so that the lines of different ranks do not mix. Unlike `eprintln!`, it never
 /// panics.
 fn to_stderr(text: impl Display) {
     let _ = io::stderr().write_all(format!("{text}\n").as_bytes());
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_number_is_no_path_but_a_folder_named_for_one_is() {
+        let words = ["dt=0.1", "1.5GiB", "u=u.npy", "runs/dt=0.1"];
+        assert_eq!(words.map(is_path), [false, false, true, true]);
+    }
 }
