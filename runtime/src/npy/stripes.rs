@@ -47,7 +47,7 @@ impl Stripes {
         let mut boxes = Vec::new();
         while next < end {
             let found = longest_box(&self.ty.shape, next, end - next);
-            next += found.volume() as i64;
+            next += found.volume();
             boxes.push(found);
         }
         boxes
