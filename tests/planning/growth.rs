@@ -39,15 +39,28 @@ fn a_chain_of_stencils_gives_code_of_linear_size() {
     assert!(long <= 10 * short, "{short} expressions grew to {long}");
 }
 
-/// The expressions of the largest kernel for a concatenation. LLVM's time grows with their square.
-fn largest_kernel(pieces: usize) -> usize {
+/// The expressions of the largest kernel for a tree of concatenations, each of at most `fan_in`
+/// operands. LLVM's time grows with their square.
+fn largest_kernel(pieces: usize, fan_in: usize) -> usize {
     let piece = |k| format!(r#"{{"name": "p{k}", "op": "mul", "args": ["u", {k}.5]}}"#);
-    let nodes = (0..pieces).map(piece).join(",");
-    let names = (0..pieces).map(|k| format!(r#""p{k}""#)).join(",");
+    let mut nodes = (0..pieces).map(piece).collect_vec();
+    let mut level = 0..pieces;
+    while level.len() > 1 {
+        let first = nodes.len();
+        for group in &level.chunks(fan_in) {
+            let args = group.map(|k| format!(r#""p{k}""#)).join(",");
+            let k = nodes.len();
+            nodes.push(format!(
+                r#"{{"name": "p{k}", "op": "concat", "args": [{args}], "axis": 0}}"#
+            ));
+        }
+        level = first..nodes.len();
+    }
     let program = format!(
         r#"{{"version": 1, "inputs": [{{"name": "u", "dtype": "f32", "shape": [2, 64]}}],
-            "nodes": [{nodes}, {{"name": "v", "op": "concat", "args": [{names}], "axis": 0}}],
-            "outputs": ["v"]}}"#
+            "nodes": [{}], "outputs": ["p{}"]}}"#,
+        nodes.join(","),
+        level.start
     );
     let schedule = planned(&program, "merge-kernels", None);
     let sizes = schedule.kernels.iter().map(|kernel| kernel.exprs.len());
@@ -56,5 +69,14 @@ fn largest_kernel(pieces: usize) -> usize {
 
 #[test]
 fn a_longer_concatenation_gives_no_larger_kernel() {
-    assert_eq!(largest_kernel(100), largest_kernel(400));
+    assert_eq!(largest_kernel(100, 100), largest_kernel(400, 400));
+}
+
+#[test]
+fn a_tree_of_concatenations_gives_kernels_as_small_as_one_long_one() {
+    let flat = largest_kernel(100, 100);
+    for fan_in in [2, 16] {
+        let nested = largest_kernel(1000, fan_in);
+        assert!(nested <= 2 * flat, "{nested} expressions against {flat}");
+    }
 }

@@ -7,6 +7,7 @@
 mod folds;
 mod indexed;
 mod overlays;
+mod sections;
 
 use irc_ir::schedule::{Expr, Target};
 use irc_ir::{
@@ -16,6 +17,7 @@ use irc_ir::{
 use itertools::{Itertools, izip};
 use rustc_hash::FxHashMap;
 
+use self::sections::PieceStarts;
 use super::cost::Costs;
 use super::history::overwrites;
 use super::reads::{ReadId, Reads, Recipe};
@@ -95,6 +97,7 @@ pub(super) struct Grouping<'a> {
     /// The parameter that is the enclosing loop's step number.
     step: Option<ValueId>,
     costs: Costs,
+    piece_starts: PieceStarts,
     /// The earliest group that needs each value in memory, whatever it costs.
     in_memory: FxHashMap<ValueId, GroupId>,
     pub groups: Vec<Group>,
@@ -109,6 +112,7 @@ impl<'a> Grouping<'a> {
             target,
             step,
             costs: Costs::estimate(graph, target.info()),
+            piece_starts: PieceStarts::of(graph),
             in_memory: FxHashMap::default(),
             groups: vec![Group::End],
             reads: Reads::default(),

@@ -1,7 +1,7 @@
-//! Overlays that are better made part by part: sparse updates, stacks, and long concatenations.
+//! Overlays that are better made part by part: sparse updates, and stacks.
 
 use irc_ir::op::Overlay;
-use irc_ir::{Affine, Cut, Graph, IndexBox, IndexMap, Interval, NodeId, Op, ValueId};
+use irc_ir::{Affine, Cut, Graph, IndexBox, Interval, NodeId, Op, ValueId};
 use itertools::{Itertools, izip};
 
 use super::{END, Grouping, Kind, SPARSE};
@@ -9,12 +9,6 @@ use crate::plan::fuse::cost::is_update;
 
 /// How many nodes are searched to see that a part of an update avoids the earlier parts.
 const MOST_VISITS: u32 = 256;
-
-/// The most pieces along one dimension that one kernel chooses among.
-const MOST_PIECES: usize = 64;
-
-/// How many pieces of a longer concatenation each kernel makes.
-const SECTION_PIECES: usize = 16;
 
 impl Grouping<'_> {
     /// Whether to write a few elements over an array that has to be in memory anyway, rather than
@@ -65,44 +59,6 @@ impl Grouping<'_> {
             }
         }
         self.require(&operands[..1], first);
-    }
-
-    /// Cuts a long concatenation into regions of a few pieces. One kernel for all would test each
-    /// piece at each point, and take a time to compile that grows with the square of their number.
-    pub(super) fn sections(&self, id: NodeId, overlay: &Overlay) -> Option<Vec<IndexBox>> {
-        let bounds = self.graph.ty(id.result(0)).bounds();
-        if overlay.boxes.len() <= MOST_PIECES || bounds.is_empty() || self.is_patch(id, overlay) {
-            return None;
-        }
-        let starts = |dim: usize| {
-            let pieces = overlay.boxes.iter().filter(|place| !place.is_empty());
-            let starts = pieces.map(|place| place[dim].lo);
-            starts.sorted().dedup().collect_vec()
-        };
-        let (dim, starts) = (0..bounds.len())
-            .map(|dim| (dim, starts(dim)))
-            .max_by_key(|(_, starts)| starts.len())
-            .filter(|(_, starts)| starts.len() > MOST_PIECES)?;
-        let cuts = starts.into_iter().step_by(SECTION_PIECES);
-        let ranges = cuts.chain([bounds[dim].hi]).tuple_windows();
-        let section = |(lo, hi)| bounds.with(dim, Interval::new(lo, hi));
-        Some(ranges.map(section).collect())
-    }
-
-    pub(super) fn place_sections(&mut self, id: NodeId, sections: Vec<IndexBox>) {
-        let value = id.result(0);
-        for (k, region) in sections.into_iter().enumerate().rev() {
-            let group = self.open(id, self.partition(value), Kind::Cells);
-            let map = IndexMap::identity(region.len());
-            let part = self.reads.demand(group, value, map, &region);
-            self.expand(part);
-            self.fusion(group).kind = Kind::Patch {
-                value,
-                base: (k > 0).then_some(value),
-                region,
-                part,
-            };
-        }
     }
 
     /// The components of a field, such as a lattice's populations, share most of their arithmetic.
