@@ -70,6 +70,9 @@ impl Case {
     pub fn sample(&self, name: &str, ty: &ArrayType) -> HostArray {
         let hasher = BuildHasherDefault::<DefaultHasher>::new();
         let mut rng = Rng::with_seed(hasher.hash_one((self.seed, name)));
+        if self.seed % 16 == 15 && ty.dtype.is_float() && !self.check_derivatives {
+            return cancelling(&mut Rng::with_seed(self.seed), &mut rng, ty);
+        }
         let has_edges = !self.check_derivatives && rng.u8(..8) == 0;
         let element = |_| {
             if has_edges && rng.u8(..6) == 0 {
@@ -101,6 +104,22 @@ fn ordinary(rng: &mut Rng, dtype: DType) -> Scalar {
         _ if dtype.is_float() => Scalar::from_f64(dtype, 3.0 * rng.f64() - 1.0),
         _ => Scalar::from_int(dtype, rng.i128(if dtype.is_signed() { -4 } else { 0 }..24)),
     }
+}
+
+/// Small whole numbers, and others so large that adding one to them does nothing. All arrays draw
+/// the places of those from `shared`, so they cancel in a difference, unless a pass regroups it.
+fn cancelling(shared: &mut Rng, own: &mut Rng, ty: &ArrayType) -> HostArray {
+    let number = |x: f64| Scalar::from_f64(ty.dtype, x);
+    let mut large = 1.0;
+    while number(large + 1.0) != number(large) {
+        large *= 2.0;
+    }
+    let small = [0.0, 1.0, 1.0, 1.0, 3.0];
+    let element = |_| match shared.u8(..4) {
+        0 => number(large),
+        _ => number(small[own.usize(..small.len())]),
+    };
+    HostArray::from_elements(ty.clone(), (0..ty.len()).map(element))
 }
 
 fn edge(rng: &mut Rng, dtype: DType) -> Scalar {

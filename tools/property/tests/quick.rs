@@ -94,3 +94,16 @@ fn a_program_fails_at_the_bound_on_compile_time() {
         "{report}"
     );
 }
+
+/// This seed draws cancelling data.
+#[test]
+fn a_sum_is_not_distributed_over_a_difference() {
+    let program = concat!(
+        env!("CARGO_MANIFEST_DIR"),
+        "/tests/difference_of_products.json"
+    );
+    check(
+        Command::new(PROPERTY).args(["--program", program]),
+        "--seed 15 --count 1 --target cpu",
+    );
+}

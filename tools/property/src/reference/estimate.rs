@@ -120,7 +120,7 @@ fn radii(node: &Node, args: &[Estimate], result: &HostArray, may_fuse: bool) -> 
                     .map(|arg| (arg.value.get(k), arg.radius(k)))
                     .collect();
                 let rounding = if is_fusible {
-                    unrounded_product(operands[0].0, operands[1].0, result)
+                    unrounded_product(operands[0], operands[1], result)
                 } else {
                     own * spacing(result)
                 };
@@ -242,10 +242,15 @@ fn folded(
 }
 
 /// How far from `product` a multiply-add's own may be, which neither rounds nor overflows.
-fn unrounded_product(a: Scalar, b: Scalar, product: Scalar) -> f64 {
-    let [x, y, rounded] = [a, b, product].map(Scalar::to_f64);
+fn unrounded_product(a: (Scalar, f64), b: (Scalar, f64), product: Scalar) -> f64 {
+    let [x, y, rounded] = [a.0, b.0, product].map(Scalar::to_f64);
+    // Near underflow, the residual could be too small to show.
+    let has_no_residual = x.mul_add(y, -rounded) == 0.0 && (rounded * f64::EPSILON).is_normal();
+    let is_exact = a.1 + b.1 == 0.0 && (x == 0.0 || y == 0.0 || has_no_residual);
     if rounded.is_infinite() && x.is_finite() && y.is_finite() {
         UNKNOWN
+    } else if is_exact {
+        0.0
     } else {
         spacing(product)
     }
