@@ -133,6 +133,31 @@ fn a_product_has_one_value_when_a_use_leaves_its_loop() {
     with_square(nodes).gives(&f32s(&[SQUARE; 2]));
 }
 
+/// Functions of an iota are made again in the body that uses them.
+#[test]
+fn a_product_has_one_value_when_it_is_copied_into_a_loop() {
+    let squares = [
+        r#"{"name": "q", "op": "mul", "args": ["x", "x"]}"#,
+        r#"{"name": "q", "op": "pow", "args": ["x", 2]}"#,
+        r#"{"name": "minus", "op": "neg", "args": ["x"]},
+           {"name": "n", "op": "mul", "args": ["x", "minus"]},
+           {"name": "q", "op": "neg", "args": ["n"]}"#,
+    ];
+    for square in squares {
+        let nodes = format!(
+            r#"{{"name": "i", "op": "iota", "dtype": "f32", "shape": [2]}},
+               {{"name": "zeros", "op": "min", "args": ["i", 0]}},
+               {{"name": "x", "op": "add", "args": ["zeros", {ROOT}]}}, {square},
+               {{"name": "outside", "op": "sub", "args": ["q", "c"]}},
+               {{"name": "v", "op": "repeat", "args": ["outside"], "count": 3, "body": {{
+                   "params": ["step", "u"], "results": ["next"], "nodes": [
+                       {{"name": "inside", "op": "sub", "args": ["q", "c"]}},
+                       {{"name": "next", "op": "add", "args": ["u", "inside"]}}]}}}}"#
+        );
+        with_square(&nodes).gives(&f32s(&[0.0; 2]));
+    }
+}
+
 #[test]
 fn a_fused_product_does_not_overflow() {
     let large = 2f64.powi(127);
@@ -151,6 +176,26 @@ fn a_sum_of_negative_zeros_is_positive() {
         let nodes = r#"{"name": "v", "op": "sum", "args": ["u"], "axes": [1]}"#;
         Formula::new(&[("u", &[2, n], zeros)], nodes).gives(&f32s(&[0.0; 2]));
     }
+}
+
+#[test]
+fn a_running_sum_of_negative_zeros_is_positive() {
+    let sum = r#"{"name": "v", "op": "cumsum", "args": ["u"], "axis": 0}"#;
+    for n in [1, 3] {
+        let zeros = f32s(&vec![-0.0; n]);
+        Formula::new(&[("u", &[n as i64], zeros)], sum).gives(&f32s(&vec![0.0; n]));
+    }
+    let folded = r#"{"name": "u", "op": "constant", "dtype": "f32", "value": [-0.0, -0.0]}"#;
+    with_square(&format!("{folded}, {sum}")).gives(&f32s(&[0.0; 2]));
+}
+
+#[test]
+fn a_scatter_keeps_negative_zeros() {
+    let zeros = f32s(&[-0.0; 4]);
+    let places = [3i64, 0, 3, 9].map(Scalar::from).into();
+    let inputs: [(_, &[i64], _); 2] = [("u", &[4], zeros.clone()), ("at", &[4], places)];
+    let nodes = r#"{"name": "v", "op": "scatter_add", "args": ["u", "at", "u"], "axis": 0}"#;
+    Formula::new(&inputs, nodes).gives(&zeros);
 }
 
 /// Checks casts of `inputs` to a half, in the interpreter and in generated code.
@@ -230,9 +275,11 @@ fn fma_off_rounds_every_product() {
     sandbox.refused("irc-run run p.ircx --fma on", &["other options"]);
 }
 
-/// The logistic map is chaotic, so one other rounding on the way back would change every digit.
-#[test]
-fn a_gradient_recomputes_a_shared_product_as_it_was() {
+/// Checks that the gradient of 100 steps of a logistic map has the same bits for any checkpoints.
+/// The map is chaotic, so one other rounding on the way back would change every digit.
+///
+/// `ending` makes the state `next` and `more` from the map's `product`, its rate `a`, and `sum`.
+fn check_recomputation(ending: &str) {
     let spread = |first: f64| (0..64).map(|k| first + 1e-3 * f64::from(k)).collect_vec();
     let inputs: [(_, &[i64], _); 2] = [
         ("u", &[64], floats(DType::F64, &spread(0.3))),
@@ -245,9 +292,8 @@ fn a_gradient_recomputes_a_shared_product_as_it_was() {
                     {"name": "rest", "op": "sub", "args": [1.0, "x"]},
                     {"name": "growth", "op": "mul", "args": ["x", "a"]},
                     {"name": "product", "op": "mul", "args": ["growth", "rest"]},
-                    {"name": "next", "op": "add", "args": ["product", 0.001]},
-                    {"name": "more", "op": "add", "args": ["sum", "product"]}]}}]}}"#;
-    let formula = Formula::new(&inputs, nodes);
+                    ENDING]}}]}}"#;
+    let formula = Formula::new(&inputs, &nodes.replace("ENDING", ending));
     let run = "irc run p.json --target cpu";
     formula.0.ok(&format!("{run} $(cat flags) -o first"));
     let ty = ArrayType::new(DType::F64, &[64]);
@@ -256,4 +302,21 @@ fn a_gradient_recomputes_a_shared_product_as_it_was() {
         let command = format!("{run} --checkpoint-memory {options}");
         formula.gives_by(&command, &first.elements().collect_vec());
     }
+}
+
+#[test]
+fn a_gradient_recomputes_a_shared_product_as_it_was() {
+    check_recomputation(
+        r#"{"name": "next", "op": "add", "args": ["product", 0.001]},
+           {"name": "more", "op": "add", "args": ["sum", "product"]}"#,
+    );
+}
+
+#[test]
+fn a_gradient_recomputes_an_invariant_product_as_it_was() {
+    check_recomputation(
+        r#"{"name": "source", "op": "mul", "args": ["a", 0.003]},
+           {"name": "next", "op": "add", "args": ["product", "source"]},
+           {"name": "more", "op": "add", "args": ["sum", "x"]}"#,
+    );
 }

@@ -80,7 +80,9 @@ fn total(combiner: &Combiner, items: &[Tuple]) -> Tuple {
 }
 
 fn accumulate(combiner: &Combiner, items: &mut [Tuple]) {
-    if items.len() > 1 {
+    if let [only] = items {
+        *only = combine(combiner, &combiner.identity, only);
+    } else if !items.is_empty() {
         let (left, right) = items.split_at_mut(items.len() / 2);
         accumulate(combiner, left);
         accumulate(combiner, right);

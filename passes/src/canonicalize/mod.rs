@@ -11,10 +11,11 @@ mod indices;
 use irc_ir::{Module, Op, Result, Value};
 
 use crate::Context;
+use crate::fuse_multiply_add::protect_escaping_product;
 use crate::rewrite::{Rewriter, Signature, Site, rewrite, single};
 
 pub(crate) fn canonicalize(module: &Module, _: &mut Context) -> Result<Module> {
-    rewrite(module, &[&canonicalize_node])
+    rewrite(module, &[&protect_escaping_product, &canonicalize_node])
 }
 
 pub(crate) fn canonicalize_node(

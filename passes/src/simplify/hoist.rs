@@ -8,6 +8,7 @@ use irc_ir::{Graph, Op, Result, Value, ValueId};
 use itertools::{Itertools, chain, izip};
 
 use crate::facts::{Facts, Fields};
+use crate::fuse_multiply_add::is_fusible;
 use crate::rewrite::{Rewriter, Signature, Site};
 
 /// A value this many times smaller than the loop's largest array costs nothing to keep.
@@ -88,9 +89,10 @@ fn worth_hoisting(body: &Graph, first: usize) -> Vec<ValueId> {
             _ if facts.is_free() && is_gathered_from(body, id.result(0)) => true,
             Op::Iota { .. } | Op::View(_) | Op::Overlay(_) => false,
             _ if facts.is_free() || len > largest => false,
-            _ => {
-                facts.is_costly() || facts.fields == Fields::Many || len <= (largest / SMALL).max(1)
-            }
+            _ if facts.is_costly() || facts.fields == Fields::Many || len <= 1 => true,
+            // Outside it would be rounded, and that must not depend on the size of the checkpoints.
+            _ if is_fusible(body, id.result(0)) => false,
+            _ => len <= largest / SMALL,
         };
         if pays && !varies[id.index()] {
             chosen.extend(body.values(id));

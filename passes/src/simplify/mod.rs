@@ -10,6 +10,7 @@ mod loops;
 pub(crate) mod movement;
 pub(crate) mod products;
 
+use irc_ir::ScalarOp::Add;
 use irc_ir::{ArrayType, HostArray, Module, Node, Op, Result, Scalar, Value};
 use itertools::Itertools;
 
@@ -68,7 +69,11 @@ fn simpler(rw: &Rewriter, node: &Node, args: &[Value]) -> Result<Option<Vec<Valu
             return identities.try_collect().map(Some);
         }
         Op::Reduce(reduce) => return single(products::transpose_factors(rw, reduce, args[0])?),
-        Op::Scan(scan) if ty.shape[scan.dim] == 1 => return Ok(Some(args.into())),
+        Op::Scan(scan) if ty.shape[scan.dim] == 1 => match scan.combiner.as_simple() {
+            // As in a longer one, −0 becomes +0.
+            Some(Add) => arithmetic::map(rw, Add, &[args[0], rw.zeros(ty)?])?,
+            _ => return Ok(Some(args.into())),
+        },
         Op::Gather(_) if is_empty(0) => rw.zeros(ty)?,
         Op::Scatter(_) if is_empty(1) => args[0],
         Op::Shard(_) if ty.ndim() == 0 || rw.def(args[0]).op == node.op => args[0],

@@ -18,7 +18,7 @@ use itertools::Itertools;
 use self::autodiff::{Budget, Mode};
 use self::shard_map::ShardMap;
 use crate::canonicalize::canonicalize_node;
-use crate::fuse_multiply_add::protect_shared_product;
+use crate::fuse_multiply_add::{protect_escaping_product, protect_shared_product};
 use crate::rewrite::apply_rules;
 use crate::simplify::simplify_node;
 use crate::{Context, Warning};
@@ -107,6 +107,7 @@ impl Surroundings<'_> {
                     &body,
                     &[
                         &protect_shared_product,
+                        &protect_escaping_product,
                         &canonicalize_node,
                         &simplify_node,
                         &protect_shared_product,
