@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use irc_ir::{Mesh, schedule};
-use irc_runtime::comm::Communicator;
+use irc_runtime::comm::{Communicator, gather};
 use irc_runtime::ircx::mesh_sizes;
 use irc_runtime::session::{
     CompileOptions, DeviceOptions, MAX_THREADS, MAX_TIME_TILE, MeshChoice, Notice, Session,
@@ -12,6 +12,7 @@ use irc_runtime::session::{
 };
 use irc_runtime::write_atomically;
 
+use crate::collective::announce;
 use crate::driver::{DiskCache, Driver, Source, copy_kernel};
 use crate::types::{mesh_axes, mesh_from_axes};
 use crate::{Compiler, Program, Result, Warning};
@@ -53,6 +54,7 @@ pub struct CompilerBuilder {
     threads: Option<usize>,
     driver: Driver,
     memory_cache: usize,
+    checks_ranks: bool,
     on_warning: Arc<dyn Fn(Warning) + Send + Sync>,
 }
 
@@ -77,6 +79,8 @@ impl CompilerBuilder {
                 ..Driver::default()
             },
             memory_cache: 256,
+            checks_ranks: std::env::var_os("IRC_CHECK_RANKS")
+                .is_some_and(|value| !value.is_empty() && value != "0"),
             on_warning: Arc::new(|warning| eprintln!("warning: {warning}")),
         }
     }
@@ -209,19 +213,43 @@ impl CompilerBuilder {
         }
     }
 
+    /// Whether MPI ranks compare every [call](crate::Jit::call) and
+    /// [ghost exchange](crate::Grid::global_to_local) before they make it, as they always do the
+    /// other collective calls. Ranks that differ then get an error rather than hang, but each call
+    /// waits for all ranks.
+    ///
+    /// The default is off, unless `IRC_CHECK_RANKS=1` is set. If any rank asks for it, all check.
+    pub fn check_ranks(self, check: bool) -> Self {
+        Self {
+            checks_ranks: check,
+            ..self
+        }
+    }
+
     /// Opens the devices, and starts MPI if it is needed and not yet running. Collective.
+    #[track_caller]
     pub fn build(self) -> Result<Compiler> {
-        let session = self.join()?;
+        let session = self.join("builds a compiler")?;
         let mesh = self.find_mesh(&session)?.unwrap_or_default();
+        announce(session.world(), format_args!("opens the mesh ({mesh})"))?;
+        // A launcher may not pass the environment on to other machines.
+        let checks_ranks = gather(session.world(), self.checks_ranks).contains(&true);
         let runtime = session.open(&mesh, self.device_options())?;
         let driver = self.driver.on(&runtime);
-        Ok(Compiler::with(&session, runtime, driver, self.memory_cache))
+        Ok(Compiler::with(
+            &session,
+            runtime,
+            driver,
+            self.memory_cache,
+            checks_ranks,
+        ))
     }
 
     /// The sizes that [`mesh_for`](Self::mesh_for) would choose if there were this many devices, as
     /// [`mesh`](Self::mesh) takes them. No device is opened. Collective.
+    #[track_caller]
     pub fn best_mesh(&self, program: &Program, devices: usize) -> Result<Vec<(String, usize)>> {
-        let mesh = self.least_traffic(&self.join()?, program, devices)?;
+        let mesh = self.least_traffic(&self.join("chooses a mesh")?, program, devices)?;
         let axes = mesh_axes(&mesh).into_iter();
         Ok(axes.map(|(name, size)| (name.to_owned(), size)).collect())
     }
@@ -231,8 +259,9 @@ impl CompilerBuilder {
     ///
     /// Without a [`target`](Self::target) it holds code for both. A [`mesh`](Self::mesh) resizes
     /// the axes that it names.
+    #[track_caller]
     pub fn save_executable(&self, program: &Program, path: impl AsRef<Path>) -> Result<()> {
-        let session = self.join()?;
+        let session = self.join("saves an executable")?;
         let mesh = self.find_mesh(&session)?;
         let options = CompileOptions {
             mesh: mesh.map(|mesh| MeshChoice::Sizes(mesh_sizes(&mesh))),
@@ -253,8 +282,10 @@ impl CompilerBuilder {
         Ok(session.on_root(|| write_atomically(path.as_ref(), &container.to_bytes()))?)
     }
 
-    /// Checks the options first, so that wrong ones never start MPI. Collective.
-    fn join(&self) -> irc_ir::Result<Session> {
+    /// Checks the options first, so that wrong ones never start MPI, and then announces `call`.
+    /// Collective.
+    #[track_caller]
+    fn join(&self, call: &str) -> irc_ir::Result<Session> {
         self.device_options().check()?;
         self.driver.check()?;
         let transport = match self.transport {
@@ -272,13 +303,20 @@ impl CompilerBuilder {
         });
         let communicator = self.communicator.clone().transpose()?;
         let may_use_gpus = self.target != Some(Target::Cpu);
-        Session::join(
+        let session = Session::join(
             transport,
             may_use_gpus,
             communicator,
             listener,
             &Spelling::RUST,
-        )
+        )?;
+        let target = match self.target {
+            Some(Target::Cpu) => "the CPU",
+            Some(Target::Cuda) => "GPUs",
+            None => "any target",
+        };
+        announce(session.world(), format_args!("{call} for {target}"))?;
+        Ok(session)
     }
 
     fn device_options(&self) -> DeviceOptions {
@@ -294,9 +332,13 @@ impl CompilerBuilder {
     }
 
     /// Collective.
+    #[track_caller]
     fn find_mesh(&self, session: &Session) -> irc_ir::Result<Option<Mesh>> {
         let at_hand = || session.devices_at_hand(self.device_options().target);
-        let find = |rule: &MeshRule| match rule {
+        let Some(rule) = &self.mesh else {
+            return Ok(None);
+        };
+        let mesh = match rule {
             MeshRule::Given(axes) => mesh_from_axes(axes.clone()),
             MeshRule::EvenSizes(names) => {
                 mesh_from_axes(names.iter().zip(even_factors(at_hand(), names.len())))
@@ -307,16 +349,21 @@ impl CompilerBuilder {
                 mesh_from_axes(mesh_axes(&best))
             }
         };
-        self.mesh.as_ref().map(find).transpose()
+        mesh.map(Some)
     }
 
     /// Collective.
+    #[track_caller]
     fn least_traffic(
         &self,
         session: &Session,
         program: &Program,
         devices: usize,
     ) -> irc_ir::Result<Mesh> {
+        announce(
+            session.world(),
+            format_args!("sizes a mesh for {devices} devices"),
+        )?;
         let target = session.target_at_hand(self.device_options().target);
         session.agree(self.driver.best_mesh(program.parsed(), devices, target))
     }

@@ -5,12 +5,13 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
-use irc_ir::{Error, Module, schedule};
+use irc_ir::{Error, Module, SourceLoc, schedule};
 use irc_runtime::comm::{Communicator, gather};
 use irc_runtime::session::{Arguments, Session};
 use irc_runtime::{Loaded, Runtime};
 use itertools::Itertools;
 
+use crate::collective::{announce, announce_at};
 use crate::driver::{Driver, Key};
 use crate::memo::Memo;
 use crate::{CompilerBuilder, Result, Target};
@@ -29,11 +30,15 @@ struct Shared {
     loaded: Memo<Key, Code>,
     hits: AtomicU64,
     misses: AtomicU64,
+    /// Whether even the calls of a time loop are announced. It is the same on all ranks.
+    checks_ranks: bool,
 }
 
 /// A graph's code on the devices.
 pub(crate) struct Code {
     pub loaded: Loaded,
+    /// What ranks call it when they compare their calls.
+    name: String,
     /// Whether a call has found enough memory free.
     has_fitted: AtomicBool,
 }
@@ -68,6 +73,7 @@ impl Compiler {
         runtime: Runtime,
         driver: Driver,
         capacity: usize,
+        checks_ranks: bool,
     ) -> Self {
         Self(Arc::new(Shared {
             session: session.on(&runtime),
@@ -76,6 +82,7 @@ impl Compiler {
             loaded: Memo::new(capacity),
             hits: 0.into(),
             misses: 0.into(),
+            checks_ranks,
         }))
     }
 
@@ -90,6 +97,7 @@ impl Compiler {
             runtime,
             self.0.driver.clone(),
             self.memory_cache(),
+            self.checks_ranks(),
         )
     }
 
@@ -123,7 +131,9 @@ impl Compiler {
     }
 
     /// What each device of the mesh is, for people to read. Collective.
+    #[track_caller]
     pub fn describe_devices(&self) -> Result<Vec<String>> {
+        announce(self.world(), "describes the devices")?;
         let mine = self
             .runtime()
             .ranks()
@@ -174,12 +184,17 @@ impl Compiler {
         self.0.loaded.capacity()
     }
 
+    pub(crate) fn checks_ranks(&self) -> bool {
+        self.0.checks_ranks
+    }
+
     pub(crate) fn count_hit(&self) {
         self.0.hits.fetch_add(1, Ordering::Relaxed);
     }
 
-    /// The module's code, from memory, from disk or from the compiler. Collective.
-    pub(crate) fn code_for(&self, module: &Module) -> Result<Arc<Code>> {
+    /// The module's code, from memory, from disk or from the compiler, for the user's call at
+    /// `loc`. Collective.
+    pub(crate) fn code_for(&self, module: &Module, loc: &SourceLoc) -> Result<Arc<Code>> {
         let Shared {
             session,
             runtime,
@@ -190,6 +205,8 @@ impl Compiler {
         let target = runtime.config().target;
         let loaded = self.0.loaded.get_or_make(driver.key(module, target)?, || {
             counter = &self.0.misses;
+            let name = program_name(module, driver.program_key(module, target));
+            announce_at(self.world(), format_args!("compiles {name}"), loc)?;
             let mut warnings = Vec::new();
             let compiled = driver.compile(module, target, self.world(), &mut warnings)?;
             for warning in warnings {
@@ -197,6 +214,7 @@ impl Compiler {
             }
             Ok(Code {
                 loaded: session.agree(runtime.load(Arc::new(compiled)))?,
+                name,
                 has_fitted: false.into(),
             })
         });
@@ -204,11 +222,16 @@ impl Compiler {
         loaded
     }
 
-    /// Before the first call of `code`, refuses it if it needs more memory than is free. Compiling
-    /// needs none of that memory, so it is no earlier. Collective.
+    /// What comes before a call of `code`. The first is announced, and refused if it needs more
+    /// memory than is free. Compiling needs none of that memory, so it is no earlier. Collective.
     #[inline]
-    pub(crate) fn check_memory_once(&self, code: &Code) -> Result<()> {
-        if !code.has_fitted.load(Ordering::Relaxed) {
+    #[track_caller]
+    pub(crate) fn admit_call(&self, code: &Code) -> Result<()> {
+        let is_first = !code.has_fitted.load(Ordering::Relaxed);
+        if is_first || self.checks_ranks() {
+            announce(self.world(), format_args!("calls {}", code.name))?;
+        }
+        if is_first {
             let Shared {
                 session, runtime, ..
             } = &*self.0;
@@ -217,6 +240,17 @@ impl Compiler {
         }
         Ok(())
     }
+}
+
+/// Such as `program 1f0c77a2(f64[8] {x}, f64[] {})`.
+fn program_name(module: &Module, key: Key) -> String {
+    let Module { graph, mesh, .. } = module;
+    let input = |&param| match graph.sharding(param) {
+        Some(sharding) => format!("{} {}", graph.ty(param), sharding.display(mesh)),
+        None => graph.ty(param).to_string(),
+    };
+    let inputs = graph.params().iter().map(input).join(", ");
+    format!("program {}({inputs})", key.abbreviated())
 }
 
 impl fmt::Debug for Compiler {

@@ -7,6 +7,7 @@ use std::ops::Range;
 use irc_ir::schedule::{Halo, Margins};
 use irc_ir::{Mesh, Partition, Rank};
 
+use crate::collective::announce;
 use crate::data::check_rank;
 use crate::error::ensure;
 use crate::{ArrayType, Compiler, DType, DeviceArray, Element, Result, Sharding};
@@ -122,6 +123,7 @@ impl<const N: usize> Grid<N> {
     }
 
     /// A global array with `element(index)` at each point. Collective.
+    #[track_caller]
     pub fn global_from_fn<T: Element>(
         &self,
         element: impl FnMut([usize; N]) -> T,
@@ -132,6 +134,7 @@ impl<const N: usize> Grid<N> {
 
     /// A local array with `element(index)` at each point and ghost. The index is global, so beyond
     /// the grid's ends it is negative or too large. Collective.
+    #[track_caller]
     pub fn local_from_fn<T: Element>(
         &self,
         mut element: impl FnMut([isize; N]) -> T,
@@ -152,7 +155,12 @@ impl<const N: usize> Grid<N> {
     /// Copies each block of `global` into `local`, and fills its ghosts from their owners, corners
     /// included. Ghosts beyond a wall keep their values. Clones of `local` do not change.
     /// Collective.
+    #[track_caller]
     pub fn global_to_local(&self, global: &DeviceArray, local: &mut DeviceArray) -> Result<()> {
+        if self.compiler.checks_ranks() {
+            let call = format_args!("fills the ghosts of {:?} on {self:?}", global.ty());
+            announce(self.compiler.world(), call)?;
+        }
         let components = self.components("global", global, self.shape)?;
         let is_alike = self.components("local", local, self.ghosted_shape())? == components;
         ensure!(

@@ -96,6 +96,7 @@ impl<A: Traced, R: Traced> Jit<A, R> {
     ///
     /// An array that is passed by value, and has no clone, gives up its memory for the results. One
     /// that is passed by reference is left as it is.
+    #[track_caller]
     pub fn call(&self, args: impl Tree<With<Array> = A>) -> Result<R::With<DeviceArray>> {
         let flat = Flat::of(&args);
         let version = match self.known_version(&flat) {
@@ -106,7 +107,7 @@ impl<A: Traced, R: Traced> Jit<A, R> {
                 self.specialize(leaf_names("input", &args), &flat)?
             }
         };
-        self.0.compiler.check_memory_once(&version.code)?;
+        self.0.compiler.admit_call(&version.code)?;
         // Leaves that came by value now have one owner again.
         drop(args);
         let results = run(&version, flat)?;
@@ -122,6 +123,7 @@ impl<A: Traced, R: Traced> Jit<A, R> {
 
     /// Compiles ahead of time, so that a [`call`](Self::call) with such arguments finds its code,
     /// and returns the types of the results. Any leaf may be an [`ArrayType`]. Collective.
+    #[track_caller]
     pub fn compile(&self, args: impl Tree<With<Array> = A>) -> Result<R::With<ArrayType>> {
         let version = self.version(&args, &Flat::of(&args))?;
         let mesh = self.0.compiler.runtime().mesh();
@@ -169,9 +171,12 @@ impl<A: Traced, R: Traced> Jit<A, R> {
         ty
     }
 
+    #[track_caller]
     fn version(&self, args: &impl Tree, flat: &Flat) -> Result<Arc<Version>> {
-        let known = self.known_version(flat);
-        known.map_or_else(|| self.specialize(leaf_names("input", args), flat), Ok)
+        match self.known_version(flat) {
+            Some(version) => Ok(version),
+            None => self.specialize(leaf_names("input", args), flat),
+        }
     }
 
     #[inline]
@@ -193,6 +198,7 @@ impl<A: Traced, R: Traced> Jit<A, R> {
     }
 
     #[cold]
+    #[track_caller]
     fn specialize(&self, names: Vec<String>, flat: &Flat) -> Result<Arc<Version>> {
         let Shared {
             compiler, versions, ..
@@ -200,12 +206,13 @@ impl<A: Traced, R: Traced> Jit<A, R> {
         let mesh = compiler.runtime().mesh();
         let signature = Signature::new(mesh, &flat.structure, &names, &leaf_types(flat)?)?;
         let inputs = inputs(names, &signature.types(mesh));
+        let loc = caller();
         let mut is_hit = true;
         let make = || {
             is_hit = false;
             let function = self.record(&flat.structure, inputs)?;
             Ok(Version {
-                code: compiler.code_for(&function.module)?,
+                code: compiler.code_for(&function.module, &loc)?,
                 closures: function.closures,
                 result: function.structure,
             })

@@ -30,6 +30,7 @@
 #![warn(missing_docs)]
 
 mod builder;
+mod collective;
 mod compiler;
 mod data;
 mod dtype;

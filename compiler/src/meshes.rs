@@ -3,9 +3,10 @@
 use std::sync::Arc;
 
 use irc_ir::schedule::{ArrayDecl, Placement};
-use irc_runtime::comm::{agree, insist_on_same};
+use irc_runtime::comm::agree;
 use itertools::Itertools;
 
+use crate::collective::announce;
 use crate::data::check_rank;
 use crate::types::mesh_from_axes;
 use crate::{ArrayType, Compiler, DType, DeviceArray, Result, Sharding};
@@ -55,15 +56,41 @@ impl Compiler {
     ///
     /// Under MPI each rank gets its part from its own team of the array's mesh. So teams that join
     /// in a larger mesh must have the same data, as for [`array`](Self::array).
+    #[track_caller]
     pub fn transfer(
         &self,
         array: &DeviceArray,
         sharding: impl Into<Sharding>,
     ) -> Result<DeviceArray> {
         let ty = ArrayType::new(array.dtype(), array.shape(), sharding);
+        self.announce_transfer(array, ty.sharding())?;
         let partition = ty.partition(self.runtime().mesh())?;
         let moved = self.runtime().transfer(&array.buffers(), partition)?;
         Ok(DeviceArray::made_as(&ty, moved))
+    }
+
+    /// To the ranks of both meshes.
+    #[track_caller]
+    fn announce_transfer(&self, array: &DeviceArray, sharding: &Sharding) -> Result<()> {
+        let source = array.lock().runtime().clone();
+        let target = self.runtime();
+        let ty = array.ty();
+        let [from, to] = [source.mesh(), target.mesh()];
+        let call = format_args!("transfers {ty:?} on ({from}) to {sharding:?} on ({to})");
+        let [smaller, larger] = match from.devices() <= to.devices() {
+            true => [&source, target],
+            false => [target, &source],
+        };
+        announce(larger.world(), call)?;
+        // Otherwise each smaller team lies within a larger one, which has just agreed.
+        if !larger
+            .mesh()
+            .devices()
+            .is_multiple_of(smaller.mesh().devices())
+        {
+            announce(smaller.world(), call)?;
+        }
+        Ok(())
     }
 
     /// The array that has `shards` on this process's devices, in order. Each is an array of that
@@ -71,6 +98,7 @@ impl Compiler {
     /// Collective.
     ///
     /// Devices that have the same ranges are replicas, and must be given the same data.
+    #[track_caller]
     pub fn array_from_local_shards(
         &self,
         shape: impl AsRef<[usize]>,
@@ -86,13 +114,13 @@ impl Compiler {
             .first()
             .map_or(DType::U8, |part| DType::from_ir(part.ty().dtype));
         let ty = ArrayType::new(dtype, shape, sharding);
+        announce(self.world(), format_args!("assembles {ty:?}"))?;
         let mesh = self.runtime().mesh();
         let assembled = ty.partition(mesh).and_then(|partition| {
             let decl = ArrayDecl::new(mesh, ty.to_ir(), Placement::Owned(partition));
             self.runtime().assemble(Arc::new(decl), &parts)
         });
         let array = agree(self.world(), assembled)?;
-        insist_on_same(self.world(), "types of array", array.decl())?;
         Ok(DeviceArray::made_as(&ty, array))
     }
 }
@@ -175,7 +203,10 @@ mod tests {
             "outputs": ["end"]}"#;
         let all = two_by_two();
         let code = all
-            .code_for(Program::from_json(text).unwrap().module())
+            .code_for(
+                Program::from_json(text).unwrap().module(),
+                &Default::default(),
+            )
             .unwrap();
         let code = &code.loaded;
         let u = all.array(&[1, 2, 3, 4], ["x"]).unwrap();

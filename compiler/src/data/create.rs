@@ -11,6 +11,7 @@ use itertools::Itertools;
 use ndarray::{ArrayView, AsArray, Dimension};
 
 use super::{check_rank, ranges};
+use crate::collective::announce;
 use crate::error::ensure;
 use crate::types::extents;
 use crate::{ArrayType, Compiler, DType, DeviceArray, Element, Result, Sharding};
@@ -21,6 +22,7 @@ use crate::{ArrayType, Compiler, DType, DeviceArray, Element, Result, Sharding};
 impl Compiler {
     /// A copy of a slice, or of an `ndarray` array by reference. Under MPI every process gives the
     /// same data.
+    #[track_caller]
     pub fn array<'a, T: Element, D: Dimension>(
         &self,
         data: impl AsArray<'a, T, D>,
@@ -36,6 +38,7 @@ impl Compiler {
     }
 
     /// A copy of elements in row-major order. Under MPI every process gives the same data.
+    #[track_caller]
     pub fn array_from_slice<T: Element>(
         &self,
         shape: impl AsRef<[usize]>,
@@ -43,6 +46,10 @@ impl Compiler {
         elements: &[T],
     ) -> Result<DeviceArray> {
         let shape = shape.as_ref();
+        announce(
+            self.world(),
+            format_args!("gives a slice the shape {shape:?}"),
+        )?;
         let data = ArrayView::from_shape(shape, elements)
             .ok()
             .filter(|data| data.len() == elements.len());
@@ -57,6 +64,7 @@ impl Compiler {
 
     /// The array that has `element(index)` at each index. A process asks only for the indices that
     /// it holds.
+    #[track_caller]
     pub fn array_from_fn<T: Element, const N: usize>(
         &self,
         shape: [usize; N],
@@ -80,6 +88,7 @@ impl Compiler {
     /// The array whose shards `shard(rank, ranges)` makes, for each of this process's devices.
     ///
     /// Devices that have the same ranges are replicas, and must be given the same data.
+    #[track_caller]
     pub fn array_from_shards<T: Element, D: Dimension>(
         &self,
         shape: impl AsRef<[usize]>,
@@ -109,12 +118,14 @@ impl Compiler {
 
     /// Data that only the process which drives the device `root` has. What the others give is
     /// ignored.
+    #[track_caller]
     pub fn scatter<'a, T: Element, D: Dimension>(
         &self,
         root: usize,
         data: Option<impl AsArray<'a, T, D>>,
         sharding: impl Into<Sharding>,
     ) -> Result<DeviceArray> {
+        announce(self.world(), format_args!("scatters from rank {root}"))?;
         let root = check_rank(self.runtime(), root)?;
         let data = data.map(Into::<ArrayView<T, D>>::into);
         let missing = || {
@@ -137,11 +148,14 @@ impl Compiler {
     }
 
     /// A `.npy` file, with the dtype and shape that it has. Each process reads its own part.
+    #[track_caller]
     pub fn load_npy(
         &self,
         path: impl AsRef<Path>,
         sharding: impl Into<Sharding>,
     ) -> Result<DeviceArray> {
+        // Paths may differ between machines.
+        announce(self.world(), "loads an array")?;
         let reader = agree(self.world(), Reader::open(path.as_ref(), "arr_0"))?;
         let ty = ArrayType::new(
             DType::from_ir(reader.ty().dtype),
@@ -152,11 +166,13 @@ impl Compiler {
     }
 
     /// If any process fails, all do, so that none goes on to wait for it.
+    #[track_caller]
     fn filled(
         &self,
         ty: ArrayType,
         fill: impl FnOnce(&mut irc_runtime::DeviceArray) -> irc_ir::Result<()>,
     ) -> Result<DeviceArray> {
+        announce(self.world(), format_args!("makes {ty:?}"))?;
         let runtime = self.runtime();
         let allocate = || {
             let placement = Placement::Owned(ty.partition(runtime.mesh())?);

@@ -11,6 +11,7 @@ use irc_ir::{IndexBox, Rank};
 use irc_runtime::{Loaded, Runtime, npy};
 use ndarray::ArrayD;
 
+use crate::collective::announce;
 use crate::error::ensure;
 use crate::types::extents;
 use crate::{ArrayType, DType, Element, Result, Sharding};
@@ -80,13 +81,19 @@ impl DeviceArray {
     }
 
     /// The whole array, in every process. Collective.
+    #[track_caller]
     pub fn to_ndarray<T: Element>(&self) -> Result<ArrayD<T>> {
-        self.to_host(self.shape(), |bytes| {
-            self.buffers().gather_everywhere(bytes)
-        })
+        let array = self.buffers();
+        // Each process has the whole of one that is not split, and may read it alone.
+        if array.partition().is_split() {
+            let call = format_args!("reads {:?} as {}", self.ty(), T::DTYPE);
+            announce(array.runtime().world(), call)?;
+        }
+        self.to_host(self.shape(), |bytes| array.gather_everywhere(bytes))
     }
 
     /// All elements in row-major order, in every process. Collective.
+    #[track_caller]
     pub fn to_vec<T: Element>(&self) -> Result<Vec<T>> {
         Ok(self.to_ndarray()?.into_raw_vec_and_offset().0)
     }
@@ -103,8 +110,11 @@ impl DeviceArray {
 
     /// The whole array in the process that drives the device `root`, and `None` in the others.
     /// Collective.
+    #[track_caller]
     pub fn gather<T: Element>(&self, root: usize) -> Result<Option<ArrayD<T>>> {
         let array = self.buffers();
+        let call = format_args!("gathers {:?} as {} on rank {root}", self.ty(), T::DTYPE);
+        announce(array.runtime().world(), call)?;
         let root = check_rank(array.runtime(), root)?;
         let is_root = array.runtime().ranks().contains(&root);
         let shape = if is_root { self.shape() } else { vec![0] };
@@ -112,8 +122,15 @@ impl DeviceArray {
     }
 
     /// Writes a `.npy` file, whole or not at all. Each process writes its own part. Collective.
+    #[track_caller]
     pub fn save(&self, path: impl AsRef<Path>) -> Result<()> {
-        Ok(npy::save(&[(path.as_ref(), &self.buffers())])?)
+        let array = self.buffers();
+        // Paths may differ between machines.
+        announce(
+            array.runtime().world(),
+            format_args!("saves {:?}", self.ty()),
+        )?;
+        Ok(npy::save(&[(path.as_ref(), &array)])?)
     }
 
     pub(crate) fn new(buffers: Buffers) -> Self {

@@ -53,6 +53,11 @@ impl Key {
         contents.hash(&mut hasher);
         Self(hasher.digest128())
     }
+
+    /// Enough of it to tell programs apart in a message.
+    pub(crate) fn abbreviated(self) -> String {
+        format!("{:08x}", self.0 as u32)
+    }
 }
 
 /// Compiles modules as they were read or traced.
@@ -86,7 +91,7 @@ impl Driver {
     }
 
     /// What all ranks of a job must have in common, whatever their processors.
-    fn program_key(&self, module: &Module, target: Target) -> Key {
+    pub(crate) fn program_key(&self, module: &Module, target: Target) -> Key {
         Key::of((
             compiler_build(),
             &module.graph,

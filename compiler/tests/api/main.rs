@@ -11,6 +11,8 @@ mod numerics;
 mod ops;
 mod processes;
 mod programs;
+#[cfg(feature = "mpi")]
+mod ranks;
 mod session;
 mod support;
 mod transforms;

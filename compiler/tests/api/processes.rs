@@ -30,7 +30,9 @@ fn arrays_pass_between_gpus_that_cannot_read_each_other() {
 fn arrays_under_mpi() {
     for tests in ON_FOUR_DEVICES {
         Launch::ranks(4).tests(tests);
-        Launch::ranks(4).with_gpus().tests(tests);
+        Launch::ranks(4)
+            .with_gpus()
+            .tests_with(tests, &[("IRC_CHECK_RANKS", "1")]);
     }
 }
 

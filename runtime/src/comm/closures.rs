@@ -17,6 +17,11 @@ pub(crate) fn without_messages<T>(host: impl FnOnce() -> T) -> T {
     outcome
 }
 
+/// For a process that exits from within a closure, and so will never return from it.
+pub(super) fn forget_closure() {
+    IS_REFUSING.set(false);
+}
+
 /// Fails within [`without_messages`].
 pub(crate) fn check_may_communicate() -> Result<()> {
     if !IS_REFUSING.get() {

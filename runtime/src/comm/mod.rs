@@ -10,6 +10,7 @@ mod mpi;
 #[cfg(not(feature = "mpi"))]
 #[path = "without_mpi.rs"]
 mod mpi;
+mod roll_call;
 mod team;
 
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
@@ -24,6 +25,7 @@ pub(crate) use self::closures::{check_may_communicate, without_messages};
 #[cfg(feature = "mpi")]
 pub use self::mpi::adopt;
 pub use self::mpi::{finalize, library, world};
+pub use self::roll_call::roll_call;
 pub(crate) use self::team::Team;
 
 /// A run of bytes in an outbox or inbox, and who gets or sends it.
@@ -174,15 +176,20 @@ pub fn insist_on_same(
     what: &str,
     value: impl Hash,
 ) -> Result<()> {
-    if world.is_none() {
-        return Ok(());
-    }
-    let digest = BuildHasherDefault::<DefaultHasher>::new().hash_one(value);
-    let digests = gather(world, digest);
-    match digests.iter().position(|&digest| digest != digests[0]) {
-        Some(rank) => bail!("ranks 0 and {rank} were given different {what}"),
+    match world.and_then(|world| first_dissenter(world, value)) {
+        Some(Rank(rank)) => bail!("ranks 0 and {rank} were given different {what}"),
         None => Ok(()),
     }
+}
+
+/// The lowest rank whose `value` is not that of rank 0. Collective.
+fn first_dissenter(world: &dyn Communicator, value: impl Hash) -> Option<Rank> {
+    let digest = BuildHasherDefault::<DefaultHasher>::new().hash_one(value);
+    let digests = gather(Some(world), digest);
+    digests
+        .iter()
+        .position(|&digest| digest != digests[0])
+        .map(Rank)
 }
 
 fn encode(value: &impl Serialize) -> Vec<u8> {

@@ -29,8 +29,12 @@ unsafe extern "C" {
 /// Starts MPI for the rest of the process, unless it is running.
 pub fn start() {
     extern "C" fn leave(status: c_int, _: *mut c_void) {
-        if status != 0 && OURS.load(Ordering::SeqCst) && SimpleCommunicator::world().size() > 1 {
-            SimpleCommunicator::world().abort(status);
+        if OURS.load(Ordering::SeqCst) && !is_finalized() && SimpleCommunicator::world().size() > 1
+        {
+            match status {
+                0 => super::take_leave(),
+                _ => SimpleCommunicator::world().abort(status),
+            }
         }
         finalize();
     }

@@ -18,6 +18,7 @@ use mpi::environment::{Threading, is_finalized, is_initialized};
 use mpi::traits::{Communicator as _, CommunicatorCollectives, Destination, Group, Root, Source};
 
 use self::ffi::{Handle, Pending, Spread};
+use super::roll_call::answer_until_all_end;
 use super::{Communicator, Parcel, Route, gather, launcher};
 
 /// MPI counts are `int`, and some transports fail well short of that. `IRC_MPI_MESSAGE_BYTES`
@@ -51,6 +52,16 @@ pub fn world() -> Result<Arc<dyn Communicator>> {
         adopt(&world)
     };
     WORLD.get_or_init(start).clone()
+}
+
+/// Tells any rank that goes on to make a collective call that this process is exiting.
+fn take_leave() {
+    // Any thread may be the one that exits.
+    if let Some(Ok(world)) = WORLD.get()
+        && world.serves_any_thread()
+    {
+        answer_until_all_end(&**world);
+    }
 }
 
 /// The processes of the caller's communicator. Collective. MPI stays the caller's to finalise.
