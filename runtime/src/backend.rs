@@ -11,11 +11,12 @@
 use std::any::Any;
 use std::sync::Arc;
 
+use irc_ir::routine::Routine;
 use irc_ir::schedule::{KernelId, PerOperand};
 use irc_ir::{DType, Result, Shape};
 
 use crate::Compiled;
-use crate::memory::Buffer;
+use crate::memory::{Buffer, Pool};
 
 /// One of this process's devices, by position. Under MPI there is only the first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -74,6 +75,46 @@ pub(crate) struct Gemm {
     pub b: Strided,
     pub c: Strided,
     pub accumulate: bool,
+}
+
+/// What one device has of an argument or a result of a routine.
+#[derive(Clone, Debug)]
+pub(crate) struct Shard {
+    pub dtype: DType,
+    /// Where its first element lies.
+    pub start: Address,
+    pub shape: Shape,
+    /// In elements. Rows may be padded, but the last stride is 1, unless it is a lane's.
+    pub strides: Shape,
+}
+
+impl Shard {
+    /// Where the block with this number starts, in row-major order over the first `dims`
+    /// dimensions.
+    pub fn block(&self, dims: usize, number: usize) -> Address {
+        let mut rest = number as i64;
+        let mut elements = 0;
+        for dim in (0..dims).rev() {
+            elements += rest % self.shape[dim] * self.strides[dim];
+            rest /= self.shape[dim];
+        }
+        self.start.offset(elements * self.dtype.size() as i64)
+    }
+}
+
+/// One device's part of a call. No batch dimension is empty, though a whole one may be.
+///
+/// No result overlaps anything else, except that of a routine that
+/// [works in place](irc_ir::routine::Rules::works_in_place): it may be the very same memory as the
+/// argument in its position.
+#[derive(Debug)]
+pub(crate) struct NativeCall<'a> {
+    pub routine: &'a Routine,
+    /// How many dimensions `vmap` and `shard_map` have put before the routine's own. All shards
+    /// have the same extents there; an argument that lanes share has a stride of 0.
+    pub lanes: usize,
+    pub args: Vec<Shard>,
+    pub results: Vec<Shard>,
 }
 
 /// One run of a kernel.
@@ -174,6 +215,12 @@ pub(crate) trait Backend: Send {
     /// Returns false, having done nothing, if it has no library or the library cannot take these
     /// strides.
     fn gemm(&mut self, device: DeviceId, gemm: &Gemm) -> Result<bool>;
+
+    /// Whether it has its own implementation. If not, the reference value is computed on the host.
+    fn implements(&self, routine: &Routine) -> bool;
+
+    /// Runs a routine that it [implements](Self::implements), with scratch memory from `pool`.
+    fn call(&mut self, device: DeviceId, call: &NativeCall, pool: &Arc<Pool>) -> Result<()>;
 
     /// No copy reads or writes what another writes.
     fn copy(&mut self, device: DeviceId, copies: &[BoxCopy]) -> Result<()>;

@@ -108,6 +108,8 @@ impl Call {
     fn check_operands(&self, operands: &[&ArrayType]) -> Result<()> {
         let added = usize::from(self.is_masked) + usize::from(self.routine.has_effect());
         ensure!(operands.len() >= added, "lacks its mask or its token");
+        let may_be_masked = self.routine.skips_idle_lanes();
+        ensure!(may_be_masked || !self.is_masked, "takes no mask");
         let CallOperands { args, mask, token } = self.operands(operands);
         for ty in chain(args, mask) {
             let mut extents = izip!(&self.lanes, &ty.shape);

@@ -126,6 +126,10 @@ impl Rules for Callback {
         results.map_err(|error: Error| error.context("callback").at(loc))
     }
 
+    fn skips_idle_lanes(&self) -> bool {
+        true
+    }
+
     fn has_effect(&self) -> bool {
         self.has_effect
     }

@@ -54,6 +54,18 @@ pub trait Rules: fmt::Display {
         false
     }
 
+    /// Whether it must be skipped in the lanes that control flow has left idle. If not, it gives
+    /// some value for any arguments, as a primitive does, and its calls have no mask.
+    fn skips_idle_lanes(&self) -> bool {
+        false
+    }
+
+    /// Whether every backend's implementation lets each result be the same memory as the argument
+    /// in its position.
+    fn works_in_place(&self) -> bool {
+        false
+    }
+
     /// A graph from the arguments, the results and the arguments' tangents to the results'
     /// tangents. It may hold transforms. An array that is not of floats has zeros for a tangent.
     fn derivative(&self, _args: &[&ArrayType]) -> Result<Option<Arc<Graph>>> {

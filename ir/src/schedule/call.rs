@@ -17,6 +17,16 @@ pub struct Call {
 }
 
 impl Call {
+    /// The input whose buffer the output in this position may take, at the input's last use.
+    pub fn overwritable(&self, schedule: &Schedule, position: usize) -> Option<ArrayId> {
+        let &input = self.inputs.get(position)?;
+        let readings = self.inputs.iter().filter(|&&other| other == input);
+        let suits = self.op.routine.works_in_place()
+            && readings.count() == 1
+            && schedule.array(input) == schedule.array(self.outputs[position]);
+        suits.then_some(input)
+    }
+
     /// Checks that the arrays have the routine's types, and are cut as the domain is.
     pub(super) fn check(&self, schedule: &Schedule) -> Result<()> {
         let types = |arrays: &[ArrayId]| -> Vec<_> {

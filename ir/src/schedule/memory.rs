@@ -21,7 +21,7 @@ impl Schedule {
         let mut peak = live;
         for step in &block.steps {
             let made = self.bytes(&step.defines());
-            let untouched = live.saturating_sub(self.bytes(&taken_over(step)));
+            let untouched = live.saturating_sub(self.bytes(&taken_over(self, step)));
             let working = self.peak_within(step).unwrap_or(made);
             peak = peak.max(untouched.saturating_add(working));
             live = live
@@ -51,7 +51,7 @@ impl Schedule {
 }
 
 /// The arrays whose buffers go on as the step's own.
-fn taken_over(step: &Step) -> Vec<ArrayId> {
+fn taken_over(schedule: &Schedule, step: &Step) -> Vec<ArrayId> {
     let mut arrays = match &step.action {
         Action::Launch(launch) => {
             let source = |output: &Output| match output.buffer {
@@ -60,7 +60,10 @@ fn taken_over(step: &Step) -> Vec<ArrayId> {
             };
             launch.outputs.iter().filter_map(source).collect()
         }
-        Action::Exchange(_) | Action::Call(_) => Vec::new(),
+        Action::Call(call) => (0..call.outputs.len())
+            .filter_map(|position| call.overwritable(schedule, position))
+            .collect(),
+        Action::Exchange(_) => Vec::new(),
         Action::Reshape { from, .. } => vec![*from],
         Action::Repeat { state, .. }
         | Action::While { state, .. }

@@ -14,6 +14,7 @@ mod workers;
 
 use std::sync::Arc;
 
+use irc_ir::routine::Routine;
 use irc_ir::{Result, bail};
 
 use self::code::{Job, LoadedCode};
@@ -25,9 +26,10 @@ use self::retired::{Retired, is_small};
 use self::tiling::Tiler;
 use self::workers::Workers;
 use crate::backend::{
-    Address, Backend, BoxCopy, Delivery, DeviceId, Dispatch, Gemm, Heap, Kernels, Sweeps,
+    Address, Backend, BoxCopy, Delivery, DeviceId, Dispatch, Gemm, Heap, Kernels, NativeCall,
+    Sweeps,
 };
-use crate::memory::Buffer;
+use crate::memory::{Buffer, Pool};
 use crate::{Code, Compiled, Config};
 
 /// How often MPI may advance during the interior of a launch.
@@ -135,6 +137,17 @@ impl Backend for Cpu {
     fn gemm(&mut self, _: DeviceId, product: &Gemm) -> Result<bool> {
         self.flush()?;
         Ok(gemm::multiply(product, &mut self.workers))
+    }
+
+    fn implements(&self, routine: &Routine) -> bool {
+        !matches!(routine, Routine::Callback(_))
+    }
+
+    fn call(&mut self, _: DeviceId, call: &NativeCall, _pool: &Arc<Pool>) -> Result<()> {
+        self.flush()?;
+        match call.routine {
+            Routine::Callback(_) => bail!(Internal: "a callback runs on host copies"),
+        }
     }
 
     fn copy(&mut self, _: DeviceId, copies: &[BoxCopy]) -> Result<()> {

@@ -4,6 +4,7 @@
 
 use std::sync::Arc;
 
+use irc_ir::routine::Routine;
 use irc_ir::{Error, Result, bail};
 use itertools::{Itertools, izip};
 
@@ -15,8 +16,9 @@ use super::queue::{Batch, Command, Entry, Queue, Resident};
 use super::staging::{Mailbox, MpiTransport};
 use super::{GpuInfo, Version, blas, copy, globals};
 use crate::backend::{
-    Address, Backend, BoxCopy, Delivery, DeviceId, Dispatch, Gemm, Heap, Kernels,
+    Address, Backend, BoxCopy, Delivery, DeviceId, Dispatch, Gemm, Heap, Kernels, NativeCall,
 };
+use crate::memory::Pool;
 use crate::{Code, Compiled, Config, Transport};
 
 /// The first whose threads in a warp are independent, as the kernels assume.
@@ -251,6 +253,14 @@ impl Backend for Cuda {
         cublas
             .gemm(gemm.dtype, extents, matrices, gemm.accumulate)
             .map(|()| true)
+    }
+
+    fn implements(&self, _: &Routine) -> bool {
+        false
+    }
+
+    fn call(&mut self, _: DeviceId, call: &NativeCall, _pool: &Arc<Pool>) -> Result<()> {
+        bail!(Internal: "a GPU has no implementation of {}", &**call.routine)
     }
 
     fn copy(&mut self, device: DeviceId, copies: &[BoxCopy]) -> Result<()> {

@@ -10,6 +10,7 @@ mod exchange;
 mod ghosts;
 mod launch;
 mod machine;
+mod native;
 mod observer;
 mod plan;
 mod product;

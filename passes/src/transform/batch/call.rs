@@ -8,7 +8,7 @@ use super::{Axes, Batched, Batcher, Lanes};
 
 impl Batcher<'_> {
     /// A pure routine runs once for lanes that share its arguments. An effect happens in every
-    /// lane. Neither runs in a lane that control flow has left idle.
+    /// lane. A callback does not run in a lane that control flow has left idle.
     pub(super) fn call(&self, call: &Call, operands: &[Batched]) -> Result<Vec<Batched>> {
         let CallOperands { args, mask, token } = call.operands(operands);
         let axes = match token {
@@ -43,7 +43,7 @@ impl Batcher<'_> {
     /// The mask of `call` once it has lanes along `axes` too, given the mask that it had.
     fn mask(&self, call: &Call, inner: Option<Batched>, axes: Axes) -> Result<Option<Value>> {
         let inner = inner.map(|mask| self.align(mask, axes)).transpose()?;
-        let Some(active) = self.active else {
+        let Some(active) = self.active.filter(|_| call.routine.skips_idle_lanes()) else {
             return Ok(inner);
         };
         let outer = self.align(self.any_within(active, axes)?, axes)?;

@@ -16,7 +16,7 @@ use super::exchange::ExchangePlan;
 use super::launch::{Iteration, LaunchPlan, Portion};
 use super::plan::{BlockPlan, StepPlan};
 use super::slots::Slots;
-use super::{Loaded, Observer};
+use super::{Loaded, Observer, native};
 use crate::array::Shards;
 use crate::backend::Backend;
 use crate::devices::Lease;
@@ -105,7 +105,8 @@ impl<'a, 'o> Machine<'a, 'o> {
                 }
                 (Action::Call(call), StepPlan::Call) => {
                     let start = self.start_timing()?;
-                    self.call(call).map_err(|error| error.at(&step.loc))?;
+                    self.call(call, &step.last_uses)
+                        .map_err(|error| error.at(&step.loc))?;
                     let program = self.program;
                     self.stop_timing(start, step, || call::bytes(program, call))?;
                 }
@@ -255,7 +256,21 @@ impl<'a, 'o> Machine<'a, 'o> {
         next.map_or(Ok(()), |(step, _)| self.release(&step.last_uses))
     }
 
-    fn call(&mut self, call: &Call) -> Result<()> {
+    fn call(&mut self, call: &Call, last_uses: &[ArrayId]) -> Result<()> {
+        if !self.backend.implements(&call.op.routine) {
+            return self.call_on_host(call);
+        }
+        for (position, &output) in call.outputs.iter().enumerate() {
+            let shards = match call.overwritable(self.program.schedule(), position) {
+                Some(input) if last_uses.contains(&input) => self.reuse(input, output)?,
+                _ => self.allocate(output)?,
+            };
+            self.slots.set(output, shards);
+        }
+        native::run(self.program, &mut *self.backend, &self.slots, call)
+    }
+
+    fn call_on_host(&mut self, call: &Call) -> Result<()> {
         let runtime = &self.program.runtime;
         let schedule = self.program.schedule();
         let operand = |&array: &ArrayId| {
