@@ -109,7 +109,7 @@ fn every_dtype_passes_through_unchanged() {
     let sandbox = Sandbox::new();
     let mut inputs = Vec::new();
     let mut members = Vec::new();
-    for (dtype, shape) in iproduct!(DType::ALL, [&[][..], &[0, 2], &[3, 2]]) {
+    for (dtype, shape) in iproduct!(DType::REAL, [&[][..], &[0, 2], &[3, 2]]) {
         let name = format!("{dtype}_{}", shape.iter().sum::<i64>());
         inputs.push(serde_json::json!({"name": name, "dtype": dtype.name(), "shape": shape}));
         members.push((

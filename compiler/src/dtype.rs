@@ -3,9 +3,10 @@
 use std::fmt;
 
 use half::{bf16, f16};
+use num_complex::{Complex32, Complex64};
 
-/// A Rust type that arrays can hold: `bool`, the integers of 8 to 64 bits, `f32`, `f64`, and
-/// [`half`]'s two.
+/// A Rust type that arrays can hold: `bool`, the integers of 8 to 64 bits, `f32`, `f64`,
+/// [`half`]'s two, and [`num_complex`]'s `Complex<f32>` and `Complex<f64>`.
 pub trait Element: sealed::Bits + Copy + Send + Sync + 'static {
     /// The matching dtype.
     const DTYPE: DType;
@@ -41,6 +42,7 @@ macro_rules! plain_bits {
 }
 
 plain_bits!(i8, i16, i32, i64, u8, u16, u32, u64, f16, bf16, f32, f64);
+plain_bits!(Complex32, Complex64);
 
 macro_rules! dtypes {
     ($($variant:ident = $ty:ident),+) => {
@@ -70,7 +72,7 @@ macro_rules! dtypes {
 
 dtypes! {
     Bool = bool, I8 = i8, I16 = i16, I32 = i32, I64 = i64, U8 = u8, U16 = u16, U32 = u32, U64 = u64,
-    F16 = f16, BF16 = bf16, F32 = f32, F64 = f64
+    F16 = f16, BF16 = bf16, F32 = f32, F64 = f64, C64 = Complex32, C128 = Complex64
 }
 
 impl fmt::Display for DType {
@@ -80,7 +82,5 @@ impl fmt::Display for DType {
 }
 
 pub(crate) fn to_scalar<T: Element>(value: T) -> irc_ir::Scalar {
-    let mut word = [0; 8];
-    word[..size_of::<T>()].copy_from_slice(bytemuck::bytes_of(&value));
-    irc_ir::Scalar::from_bits(T::DTYPE.to_ir(), u64::from_le_bytes(word))
+    irc_ir::Scalar::from_le_bytes(T::DTYPE.to_ir(), bytemuck::bytes_of(&value))
 }

@@ -64,6 +64,7 @@ pub use irc_macros::Tree;
 #[cfg(feature = "mpi")]
 pub use mpi;
 pub use ndarray;
+pub use num_complex;
 
 pub use self::builder::{CompilerBuilder, Target, Transport};
 pub use self::compiler::{CacheStats, Compiler};

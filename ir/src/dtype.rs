@@ -4,6 +4,7 @@ use std::cmp::Ordering;
 use std::fmt;
 
 use half::{bf16, f16};
+use num_complex::Complex64;
 use serde::{Deserialize, Serialize};
 
 /// The type of an array's elements.
@@ -35,13 +36,22 @@ pub enum DType {
     F32,
     /// IEEE double precision.
     F64,
+    /// A complex number: two `f32`, the real part first. No kernel holds one.
+    C64,
+    /// A complex number of two `f64`.
+    C128,
 }
 
 use DType::*;
 
 impl DType {
     /// Every dtype.
-    pub const ALL: [DType; 13] = [
+    pub const ALL: [DType; 15] = [
+        Bool, I8, I16, I32, I64, U8, U16, U32, U64, F16, BF16, F32, F64, C64, C128,
+    ];
+
+    /// Those that kernels compute with: all but the complex ones.
+    pub const REAL: [DType; 13] = [
         Bool, I8, I16, I32, I64, U8, U16, U32, U64, F16, BF16, F32, F64,
     ];
 
@@ -49,7 +59,7 @@ impl DType {
     pub fn name(self) -> &'static str {
         [
             "bool", "i8", "i16", "i32", "i64", "u8", "u16", "u32", "u64", "f16", "bf16", "f32",
-            "f64",
+            "f64", "c64", "c128",
         ][self as usize]
     }
 
@@ -59,7 +69,8 @@ impl DType {
             Bool | I8 | U8 => 1,
             I16 | U16 | F16 | BF16 => 2,
             I32 | U32 | F32 => 4,
-            I64 | U64 | F64 => 8,
+            I64 | U64 | F64 | C64 => 8,
+            C128 => 16,
         }
     }
 
@@ -68,9 +79,37 @@ impl DType {
         8 * self.size() as u32
     }
 
-    /// Whether this is a floating-point type.
+    /// Whether this is a real floating-point type.
     pub fn is_float(self) -> bool {
         matches!(self, F16 | BF16 | F32 | F64)
+    }
+
+    /// Whether this is `c64` or `c128`.
+    pub fn is_complex(self) -> bool {
+        matches!(self, C64 | C128)
+    }
+
+    /// Whether this is a floating-point type, real or complex: one that has derivatives.
+    pub fn is_inexact(self) -> bool {
+        self.is_float() || self.is_complex()
+    }
+
+    /// The type of a complex type's parts. Any other type is its own.
+    pub fn real(self) -> DType {
+        match self {
+            C64 => F32,
+            C128 => F64,
+            _ => self,
+        }
+    }
+
+    /// The complex type whose parts are of this type, if there is one. A complex type is its own.
+    pub fn complex(self) -> Option<DType> {
+        match self {
+            F32 | C64 => Some(C64),
+            F64 | C128 => Some(C128),
+            _ => None,
+        }
     }
 
     /// Whether this is `f16` or `bf16`.
@@ -85,7 +124,7 @@ impl DType {
 
     /// Whether this is a signed or unsigned integer type; `bool` is neither.
     pub fn is_integer(self) -> bool {
-        self != Bool && !self.is_float()
+        self != Bool && !self.is_inexact()
     }
 
     /// The type that sums and products of this one are kept in: `f32` for halves, else itself.
@@ -93,7 +132,7 @@ impl DType {
         if self.is_half() { F32 } else { self }
     }
 
-    /// The unsigned integer type of the same size.
+    /// The unsigned integer type of the same size. There is none for `c128`.
     pub fn unsigned(self) -> DType {
         [U8, U16, U32, U64][self.size().ilog2() as usize]
     }
@@ -118,13 +157,17 @@ impl fmt::Display for DType {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Scalar {
     dtype: DType,
+    /// Of the real part, if it is complex.
     bits: u64,
+    /// The bits of the imaginary part; zero unless it is complex.
+    imag_bits: u64,
 }
 
 impl Scalar {
-    /// Keeps the low bits that `dtype` has; a `bool` is true if any of its eight is set.
+    /// Keeps the low bits that `dtype` has; a `bool` is true if any of its eight is set. Of a
+    /// complex number they make the real part.
     pub fn from_bits(dtype: DType, bits: u64) -> Self {
-        let bits = bits & (u64::MAX >> (64 - dtype.bits()));
+        let bits = bits & (u64::MAX >> (64 - dtype.real().bits()));
         Self {
             dtype,
             bits: if dtype == Bool {
@@ -132,7 +175,51 @@ impl Scalar {
             } else {
                 bits
             },
+            imag_bits: 0,
         }
+    }
+
+    /// The element that these little-endian bytes are in memory.
+    ///
+    /// # Panics
+    /// If there are not exactly `dtype.size()` of them.
+    pub fn from_le_bytes(dtype: DType, bytes: &[u8]) -> Self {
+        if dtype.is_complex() {
+            let (re, im) = bytes.split_at(dtype.real().size());
+            let part = |bytes| Self::from_le_bytes(dtype.real(), bytes);
+            return Self::complex(part(re), part(im));
+        }
+        let mut word = [0; 8];
+        word[..dtype.size()].copy_from_slice(bytes);
+        Self::from_bits(dtype, u64::from_le_bytes(word))
+    }
+
+    /// Appends its bytes in memory.
+    pub fn write_le_bytes(self, bytes: &mut Vec<u8>) {
+        let size = self.dtype.real().size();
+        bytes.extend_from_slice(&self.bits.to_le_bytes()[..size]);
+        if self.dtype.is_complex() {
+            bytes.extend_from_slice(&self.imag_bits.to_le_bytes()[..size]);
+        }
+    }
+
+    /// The complex number of these parts.
+    ///
+    /// # Panics
+    /// Unless both are `f32` or both are `f64`.
+    pub fn complex(re: Self, im: Self) -> Self {
+        assert!(re.dtype == im.dtype && re.dtype.is_float());
+        Self {
+            dtype: re.dtype.complex().expect("the parts are f32 or f64"),
+            bits: re.bits,
+            imag_bits: im.bits,
+        }
+    }
+
+    /// The nearest number of the complex type `dtype`.
+    pub fn from_c128(dtype: DType, value: Complex64) -> Self {
+        let part = |part| Self::from_f64(dtype.real(), part);
+        Self::complex(part(value.re), part(value.im))
     }
 
     /// Converts as `cast` does: to the nearest float, or truncating and saturating, with NaN giving
@@ -143,7 +230,7 @@ impl Scalar {
             let order = value.abs().partial_cmp(&nearest.abs().into());
             round_to_odd(nearest, order.unwrap_or(Ordering::Equal))
         };
-        let bits = match dtype {
+        let bits = match dtype.real() {
             Bool => u64::from(value != 0.0),
             F16 => f16::from_f32(odd()).to_bits().into(),
             BF16 => bf16::from_f32(odd()).to_bits().into(),
@@ -156,7 +243,7 @@ impl Scalar {
 
     /// Converts as `cast` does: to the nearest float, or wrapping.
     pub fn from_int(dtype: DType, value: i128) -> Self {
-        match dtype {
+        match dtype.real() {
             Bool => Self::from(value != 0),
             F64 => Self::from_f64(dtype, value as f64),
             F32 => Self::from_f64(dtype, f64::from(value as f32)),
@@ -170,39 +257,53 @@ impl Scalar {
     }
 
     pub fn zero(dtype: DType) -> Self {
-        Self { dtype, bits: 0 }
+        Self::from_bits(dtype, 0)
     }
 
     pub fn one(dtype: DType) -> Self {
         Self::from_int(dtype, 1)
     }
 
-    /// The least value: −∞ for floats.
+    /// The least value: −∞ for floats, and for both parts of a complex number.
     pub fn lowest(dtype: DType) -> Self {
-        if dtype == Bool {
-            Self::from(false)
-        } else {
-            Self::from_f64(dtype, f64::NEG_INFINITY)
+        match dtype {
+            Bool => Self::from(false),
+            C64 | C128 => Self::complex(Self::lowest(dtype.real()), Self::lowest(dtype.real())),
+            _ => Self::from_f64(dtype, f64::NEG_INFINITY),
         }
     }
 
-    /// The greatest value: +∞ for floats.
+    /// The greatest value: +∞ for floats, and for both parts of a complex number.
     pub fn highest(dtype: DType) -> Self {
-        Self::from_f64(dtype, f64::INFINITY)
+        match dtype {
+            C64 | C128 => Self::complex(Self::highest(dtype.real()), Self::highest(dtype.real())),
+            _ => Self::from_f64(dtype, f64::INFINITY),
+        }
     }
 
     pub fn dtype(self) -> DType {
         self.dtype
     }
 
-    /// The bits in memory, zero-extended.
+    /// Its real part: itself, unless it is complex.
+    pub fn real(self) -> Self {
+        Self::from_bits(self.dtype.real(), self.bits)
+    }
+
+    /// Its imaginary part: zero, unless it is complex.
+    pub fn imag(self) -> Self {
+        Self::from_bits(self.dtype.real(), self.imag_bits)
+    }
+
+    /// The bits in memory of an element that is not complex, zero-extended.
     pub fn bits(self) -> u64 {
+        debug_assert!(!self.dtype.is_complex(), "{self} is more than one word");
         self.bits
     }
 
-    /// Exact for floats; the nearest value for integers.
+    /// Exact for floats; the nearest value for integers; the real part of a complex number.
     pub fn to_f64(self) -> f64 {
-        match self.dtype {
+        match self.dtype.real() {
             F16 => f16::from_bits(self.bits as u16).to_f64(),
             BF16 => bf16::from_bits(self.bits as u16).to_f64(),
             F32 => f32::from_bits(self.bits as u32).into(),
@@ -211,19 +312,29 @@ impl Scalar {
         }
     }
 
+    /// Exact for floats and complex numbers.
+    pub fn to_c128(self) -> Complex64 {
+        Complex64::new(self.to_f64(), self.imag().to_f64())
+    }
+
     /// Exact for integers and `bool`; floats are truncated.
     pub fn to_int(self) -> i128 {
-        let spare = 64 - self.dtype.bits();
+        let spare = 64 - self.dtype.real().bits();
         match self.dtype {
-            dtype if dtype.is_float() => self.to_f64() as i128,
+            dtype if dtype.is_inexact() => self.to_f64() as i128,
             dtype if dtype.is_signed() => (((self.bits << spare) as i64) >> spare).into(),
             _ => self.bits.into(),
         }
     }
 
-    /// The `cast` op.
+    /// The `cast` op. A real type keeps the real part of a complex number; `bool` asks if either is
+    /// not zero.
     pub fn cast(self, dtype: DType) -> Self {
-        if self.dtype.is_float() {
+        if self.dtype.is_complex() && dtype.is_complex() {
+            Self::from_c128(dtype, self.to_c128())
+        } else if self.dtype.is_complex() && dtype == Bool {
+            Self::from(self.to_c128() != Complex64::ZERO)
+        } else if self.dtype.is_inexact() {
             Self::from_f64(dtype, self.to_f64())
         } else {
             Self::from_int(dtype, self.to_int())
@@ -244,19 +355,13 @@ fn round_to_odd(nearest: f32, order: Ordering) -> f32 {
 
 impl From<bool> for Scalar {
     fn from(value: bool) -> Self {
-        Self {
-            dtype: Bool,
-            bits: value.into(),
-        }
+        Self::from_bits(Bool, value.into())
     }
 }
 
 impl From<i64> for Scalar {
     fn from(value: i64) -> Self {
-        Self {
-            dtype: I64,
-            bits: value as u64,
-        }
+        Self::from_bits(I64, value as u64)
     }
 }
 
@@ -266,6 +371,11 @@ impl fmt::Display for Scalar {
             Bool => write!(f, "{}", self.bits != 0),
             F64 => write!(f, "{:?}", self.to_f64()),
             F16 | BF16 | F32 => write!(f, "{:?}", self.to_f64() as f32),
+            C64 | C128 => {
+                let imag = self.imag().to_string();
+                let sign = if imag.starts_with('-') { "" } else { "+" };
+                write!(f, "{}{sign}{imag}j", self.real())
+            }
             _ => write!(f, "{}", self.to_int()),
         }
     }

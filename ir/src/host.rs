@@ -25,7 +25,7 @@ impl HostArray {
         let mut bytes = Vec::with_capacity(ty.bytes() as usize);
         for element in elements {
             assert_eq!(element.dtype(), ty.dtype);
-            bytes.extend_from_slice(&element.bits().to_le_bytes()[..ty.dtype.size()]);
+            element.write_le_bytes(&mut bytes);
         }
         Self::from_bytes(ty, bytes)
     }
@@ -41,9 +41,7 @@ impl HostArray {
     /// The element at a row-major position.
     pub fn get(&self, position: usize) -> Scalar {
         let size = self.ty.dtype.size();
-        let mut word = [0; 8];
-        word[..size].copy_from_slice(&self.bytes[position * size..][..size]);
-        Scalar::from_bits(self.ty.dtype, u64::from_le_bytes(word))
+        Scalar::from_le_bytes(self.ty.dtype, &self.bytes[position * size..][..size])
     }
 
     /// The element at an index.
@@ -58,6 +56,14 @@ impl HostArray {
 
     pub fn elements(&self) -> impl Iterator<Item = Scalar> {
         (0..self.ty.len() as usize).map(|position| self.get(position))
+    }
+
+    /// The same bytes as another type.
+    ///
+    /// # Panics
+    /// If the sizes differ.
+    pub fn reinterpret(self, ty: ArrayType) -> Self {
+        Self::from_bytes(ty, self.bytes)
     }
 
     /// The one value that all elements have, if there are any and they agree.

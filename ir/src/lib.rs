@@ -11,6 +11,7 @@ mod combiner;
 mod dtype;
 mod effects;
 mod error;
+pub mod expr;
 mod graph;
 mod host;
 mod interpret;

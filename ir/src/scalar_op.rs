@@ -5,7 +5,7 @@ use std::fmt;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
-use crate::{DType, Result, ensure};
+use crate::{DType, Result, bail, ensure};
 
 /// An elementwise function. Each is total: `docs/ops.md` gives the results at the edges, and no
 /// input is undefined.
@@ -65,6 +65,11 @@ pub enum ScalarOp {
     /// A float as it is. No rewrite looks through it, so a product behind it keeps its own
     /// rounding. `fuse-multiply-add` removes it.
     Barrier,
+    /// The complex number of two `f32` or two `f64`. `split-complex` removes it, and the next two.
+    Complex,
+    /// The real part of a complex number.
+    Real,
+    Imag,
 }
 
 use ScalarOp::*;
@@ -79,7 +84,7 @@ impl ScalarOp {
     pub fn arity(self) -> usize {
         match self {
             Add | Sub | Mul | Div | Rem | Pow | Min | Max | Atan2 | And | Or | Xor | Shl | Shr => 2,
-            Eq | Ne | Lt | Le | Gt | Ge => 2,
+            Eq | Ne | Lt | Le | Gt | Ge | Complex => 2,
             Select | Fma => 3,
             _ => 1,
         }
@@ -117,14 +122,21 @@ impl ScalarOp {
         );
         let dtype = values[0];
         let (fits, wanted) = match self {
+            Rem if dtype.is_complex() => (false, "real numbers"),
             Neg | Abs | Sign | Add | Sub | Mul | Div | Rem | Pow | Min | Max => {
                 (dtype != DType::Bool, "numbers")
             }
-            Sqrt | Rsqrt | Cbrt | Exp | Expm1 | Log | Log1p | Sin | Cos | Tan | Tanh | Erf
-            | Floor | Ceil | Round | IsFinite | Atan2 | Barrier => (dtype.is_float(), "floats"),
-            Fma => (dtype.is_float() && !dtype.is_half(), "f32 or f64"),
-            Not | And | Or | Xor => (!dtype.is_float(), "bool or integers"),
+            Sqrt | Rsqrt | Cbrt | Exp | Expm1 | Log | Log1p | Sin | Cos | Tan | Tanh | IsFinite
+            | Atan2 | Barrier => (dtype.is_inexact(), "floats"),
+            Erf | Floor | Ceil | Round if dtype.is_complex() => (false, "real floats"),
+            Erf | Floor | Ceil | Round => (dtype.is_float(), "floats"),
+            Fma | Complex => (dtype.is_float() && !dtype.is_half(), "f32 or f64"),
+            Real | Imag => (dtype.is_complex(), "complex numbers"),
+            Not | And | Or | Xor => (!dtype.is_inexact(), "bool or integers"),
             Popcount | Clz | Shl | Shr => (dtype.is_integer(), "integers"),
+            Bitcast(to) if to.is_complex() || dtype.is_complex() => {
+                bail!("does not take or give complex numbers: take their parts")
+            }
             Bitcast(to) => (
                 to.size() == dtype.size() && ![to, dtype].contains(&DType::Bool),
                 "numbers of one size",
@@ -135,6 +147,8 @@ impl ScalarOp {
         Ok(match self {
             Eq | Ne | Lt | Le | Gt | Ge | IsFinite => DType::Bool,
             Cast(to) | Bitcast(to) => to,
+            Abs | Real | Imag => dtype.real(),
+            Complex => dtype.complex().expect("f32 and f64 have one"),
             _ => dtype,
         })
     }

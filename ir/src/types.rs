@@ -67,6 +67,15 @@ impl ArrayType {
         Self::new(self.dtype, shape)
     }
 
+    /// The real type with the same bytes: a complex array gains a last dimension for its two parts.
+    pub fn interleaved(&self) -> Self {
+        let mut ty = self.with_dtype(self.dtype.real());
+        if self.dtype.is_complex() {
+            ty.shape.push(2);
+        }
+        ty
+    }
+
     /// Checks the limits on which [`len`](Self::len) and all index arithmetic rely. Every type in a
     /// graph has passed.
     pub fn check(&self) -> Result<()> {

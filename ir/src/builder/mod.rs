@@ -3,6 +3,7 @@
 //! Methods take `&self`, so that formulae nest. A value of an enclosing graph may be used inside a
 //! body, and becomes one of its captures.
 
+mod complex;
 mod control;
 mod formula;
 mod indexed;

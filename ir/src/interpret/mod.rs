@@ -4,6 +4,7 @@
 //! the region algebra but the enumeration of a box. The graph must hold no [`Op::Transform`].
 
 mod call;
+mod complex;
 mod fold;
 mod scalar;
 

@@ -17,6 +17,8 @@ impl ScalarOp {
             Barrier => first,
             Cast(to) => first.cast(to),
             Bitcast(to) => Scalar::from_bits(to, first.bits()),
+            Complex => Scalar::complex(first, last),
+            _ if dtype.is_complex() => super::complex::eval(self, first, last),
             IsFinite => first.to_f64().is_finite().into(),
             Eq | Ne | Lt | Le | Gt | Ge => compare(self, first, last).into(),
             Not if dtype == DType::Bool => (first.bits() == 0).into(),
@@ -37,6 +39,11 @@ fn compare(op: ScalarOp, a: Scalar, b: Scalar) -> bool {
     } else {
         Some(a.to_int().cmp(&b.to_int()))
     };
+    satisfies(op, order)
+}
+
+/// Whether the comparison `op` holds of two numbers that are in this order, or in none.
+pub(super) fn satisfies(op: ScalarOp, order: Option<Ordering>) -> bool {
     match order {
         None => op == Ne,
         Some(Ordering::Less) => matches!(op, Ne | Lt | Le),

@@ -29,7 +29,7 @@ impl OpCost {
             }
             Neg | Abs | Sign | Floor | Ceil | Round | IsFinite | Not | Popcount | Clz | Add
             | Sub | Mul | Min | Max | And | Or | Xor | Shl | Shr | Eq | Ne | Lt | Le | Gt | Ge
-            | Select | Fma | Cast(_) | Bitcast(_) | Barrier => Self::SIMPLE,
+            | Select | Fma | Cast(_) | Bitcast(_) | Barrier | Complex | Real | Imag => Self::SIMPLE,
         }
     }
 }

@@ -67,7 +67,7 @@ mod tests {
 
     #[test]
     fn a_conversion_is_exact_if_no_hard_value_changes() {
-        for (from, to) in DType::ALL.into_iter().cartesian_product(DType::ALL) {
+        for (from, to) in DType::REAL.into_iter().cartesian_product(DType::ALL) {
             let largest_finite = Scalar::from_bits(
                 from,
                 Scalar::highest(from).bits() - u64::from(from.is_float()),

@@ -134,7 +134,7 @@ impl<'a> Dict<'a> {
         ensure!(!self.eat("["), Unsupported: "it holds records, not plain numbers");
         let descr = self.string()?;
         let code = descr.trim_start_matches(['<', '>', '|', '=']);
-        let Some(dtype) = DType::ALL
+        let Some(dtype) = DType::REAL
             .into_iter()
             .find(|&dtype| type_code(dtype) == code)
         else {
@@ -237,7 +237,7 @@ mod tests {
     #[test]
     fn every_dtype_and_shape_is_read_back() {
         for (dtype, shape) in
-            DType::ALL
+            DType::REAL
                 .into_iter()
                 .cartesian_product([&[][..], &[3], &[2, 0, 5], &[1; 32]])
         {

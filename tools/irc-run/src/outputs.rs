@@ -70,15 +70,9 @@ pub fn summary(job: &Job, name: &str, array: &DeviceArray) -> Result<String> {
 
 /// The elements in little-endian `bytes`.
 pub fn elements(dtype: DType, bytes: &[u8]) -> impl Iterator<Item = Scalar> {
-    let bits = |element: &[u8]| {
-        element
-            .iter()
-            .rev()
-            .fold(0, |bits, &byte| bits << 8 | u64::from(byte))
-    };
     bytes
         .chunks_exact(dtype.size())
-        .map(move |element| Scalar::from_bits(dtype, bits(element)))
+        .map(move |element| Scalar::from_le_bytes(dtype, element))
 }
 
 fn words<const N: usize>(bytes: &[u8]) -> impl Iterator<Item = [u8; N]> + Clone {
@@ -102,6 +96,10 @@ impl Range {
             }
             DType::F16 | DType::BF16 => {
                 Self::of_floats(dtype, elements(dtype, bytes).map(Scalar::to_f64))
+            }
+            DType::C64 | DType::C128 => {
+                let magnitudes = elements(dtype, bytes).map(|z| z.to_c128().norm());
+                Self::of_floats(dtype.real(), magnitudes)
             }
             DType::Bool | DType::U8 => {
                 Self::of_integers(dtype, words(bytes).map(u8::from_le_bytes))

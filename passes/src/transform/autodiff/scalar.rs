@@ -64,6 +64,7 @@ pub(super) fn partial(
             if k == 0 { y } else { b.neg(x)? },
             b.add(b.mul(x, x)?, b.mul(y, y)?)?,
         )?,
+        (Complex | Real | Imag, _) => unreachable!("complex numbers have been split"),
         (Select, _) => unreachable!("it is linear"),
         (Sign | Floor | Ceil | Round | Bitcast(_) | IsFinite | Eq | Ne | Lt | Le | Gt | Ge, _)
         | (Not | Popcount | Clz | And | Or | Xor | Shl | Shr, _) => {

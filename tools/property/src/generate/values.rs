@@ -31,7 +31,7 @@ impl Generator {
         let dtype = if self.chance(45) {
             self.pick(&[DType::F32, DType::F64])
         } else {
-            self.pick(&DType::ALL)
+            self.pick(&DType::REAL)
         };
         if self.precise && (dtype.is_float() || self.chance(70)) {
             DType::F64

@@ -62,7 +62,7 @@ fn edges(dtype: DType) -> Vec<Scalar> {
 /// One store for each op that takes `dtype`, of the loads `x`, `y` and `x` again.
 fn all_ops(dtype: DType, shape: &[i64]) -> (Case, Vec<ScalarOp>) {
     let ops = OPS.into_iter().chain(
-        DType::ALL
+        DType::REAL
             .into_iter()
             .flat_map(|to| [Cast(to), Bitcast(to)]),
     );
@@ -89,13 +89,13 @@ fn operands(case: &Case, pairs: &[(Scalar, Scalar)]) -> Memory {
 #[test]
 fn each_op_gives_what_the_interpreter_gives() {
     const POINTS: usize = 250;
-    let (cases, ops): (Vec<_>, Vec<_>) = DType::ALL
+    let (cases, ops): (Vec<_>, Vec<_>) = DType::REAL
         .into_iter()
         .map(|dtype| all_ops(dtype, &[POINTS as i64]))
         .unzip();
     for options in machines() {
         let code = load(&cases, &options);
-        for (id, dtype, case, ops) in izip!(0.., DType::ALL, &cases, &ops) {
+        for (id, dtype, case, ops) in izip!(0.., DType::REAL, &cases, &ops) {
             for pairs in edges(dtype)
                 .into_iter()
                 .cartesian_product(edges(dtype))

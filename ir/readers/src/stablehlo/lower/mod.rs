@@ -10,7 +10,6 @@ mod combiner;
 mod contraction;
 mod control;
 mod elementwise;
-mod expr;
 mod indexed;
 mod manual;
 mod movement;
@@ -31,7 +30,7 @@ use super::limits::MAX_VALUES;
 use super::text::{Attributes, Function, ModuleOp, Operation, Region, ValueUse};
 use irc_ir::{
     ArrayType, Body, Builder, Error, HostArray, Mesh, MeshAxis, Module, Result, SourceLoc, Value,
-    bail, ensure, interpret,
+    bail, ensure, expr, interpret,
 };
 
 /// The most elements of a constant that is followed through ops: one index for each dimension of
@@ -269,7 +268,7 @@ impl<'a> Site<'a> {
 
     /// The op's one result, if that is a few integers and its operands are known.
     fn fold(&self, rule: Rule) -> Result<Option<HostArray>> {
-        let is_index = |ty: &ArrayType| !ty.dtype.is_float() && ty.len() <= MAX_FOLDED;
+        let is_index = |ty: &ArrayType| !ty.dtype.is_inexact() && ty.len() <= MAX_FOLDED;
         if !rule.folds() || !self.declared().is_ok_and(is_index) {
             return Ok(None);
         }

@@ -197,7 +197,7 @@ impl Cursor<'_> {
         let ty = self
             .array_type()?
             .map_err(|what| literal.unsupported(format!("{what} is not supported")))?;
-        if ty.len() > MAX_INTEGERS || ty.dtype.is_float() {
+        if ty.len() > MAX_INTEGERS || ty.dtype.is_inexact() {
             return Err(literal.error(format!(
                 "expected integers, up to the limit of {MAX_INTEGERS}, found {ty}"
             )));

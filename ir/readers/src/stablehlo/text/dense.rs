@@ -40,8 +40,11 @@ impl Cursor<'_> {
             }
             rest = after;
         }
-        let element = rest.split([',', '<']).next().unwrap_or_default().trim();
+        let element = rest.split(',').next().unwrap_or_default().trim();
         let Some(dtype) = dtype(element) else {
+            let is_complex = element.starts_with("complex<");
+            let family = element.split('<').next().filter(|_| !is_complex);
+            let element = family.unwrap_or(element);
             return Ok(Err(format!("the element type {element}")));
         };
         let ty = ArrayType { dtype, shape };
@@ -84,6 +87,13 @@ impl Cursor<'_> {
     }
 
     fn element(&mut self, dtype: DType) -> Result<Scalar> {
+        if dtype.is_complex() {
+            self.expect("(")?;
+            let re = self.element(dtype.real())?;
+            self.expect(",")?;
+            let im = self.element(dtype.real())?;
+            return self.expect(")").map(|()| Scalar::complex(re, im));
+        }
         let value = scalar(dtype, self.peek_word())
             .ok_or_else(|| self.expected(&format!("a value of {dtype}")))?;
         self.word("a value").map(|_| value)
@@ -121,10 +131,12 @@ impl Cursor<'_> {
 
 fn dtype(name: &str) -> Option<DType> {
     let name = match name {
+        "complex<f32>" => return Some(DType::C64),
+        "complex<f64>" => return Some(DType::C128),
         "i1" => "bool".to_owned(),
         _ => name.replacen("ui", "u", 1).replacen("si", "i", 1),
     };
-    DType::ALL.into_iter().find(|dtype| dtype.name() == name)
+    DType::REAL.into_iter().find(|dtype| dtype.name() == name)
 }
 
 fn scalar(dtype: DType, word: &str) -> Option<Scalar> {

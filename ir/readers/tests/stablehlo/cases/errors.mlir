@@ -2,7 +2,6 @@
 // says: stablehlo.fft at case.mlir:
 // says: (from wave.py:12:9)
 // says: stablehlo.custom_call @lapack_sgesv at
-// says: the element type complex at
 // says: stablehlo.sort at
 // says: (from wave.py:30:5)
 func.func @main(%x: tensor<4xf32>) -> tensor<4xf32> {

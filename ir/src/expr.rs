@@ -3,11 +3,11 @@
 //! All the floats of a formula have the type of its arguments, which is checked first, so no step
 //! can fail.
 
-use std::ops::{Add, Div, Mul, Neg, Sub};
+use std::ops::{Add, BitAnd, BitOr, Div, Mul, Neg, Not, Sub};
 
 use itertools::Itertools;
 
-use irc_ir::{Builder, DType, Result, ScalarOp, Value, ensure};
+use crate::{Builder, DType, Result, ScalarOp, Value, ensure};
 
 /// An array of `f32` or `f64`, or the result of comparing two.
 #[derive(Clone, Copy)]
@@ -54,6 +54,28 @@ macro_rules! functions {
 }
 
 impl<'a> Expr<'a> {
+    /// The caller answers for its dtype, and for the shapes of what it meets.
+    pub fn new(b: &'a Builder, value: Value) -> Self {
+        Self { b, value }
+    }
+
+    pub fn builder(self) -> &'a Builder {
+        self.b
+    }
+
+    pub fn value(self) -> Value {
+        self.value
+    }
+
+    pub fn dtype(self) -> DType {
+        self.b.ty(self.value).dtype
+    }
+
+    /// A scalar of its dtype.
+    pub fn number(self, value: f64) -> Self {
+        value.beside(self)
+    }
+
     /// `formula` of `args`, of which there is at least one. Halves compute in `f32`.
     pub fn apply<const N: usize>(
         b: &'a Builder,
@@ -80,7 +102,7 @@ impl<'a> Expr<'a> {
         }
     }
 
-    fn map(self, op: ScalarOp, args: &[Value]) -> Self {
+    pub fn map(self, op: ScalarOp, args: &[Value]) -> Self {
         Self {
             value: self.b.map(op, args).expect("a formula is well typed"),
             ..self
@@ -89,8 +111,27 @@ impl<'a> Expr<'a> {
 
     functions! {
         unary: abs = Abs, sign = Sign, sqrt = Sqrt, exp = Exp, expm1 = Expm1, log = Log,
-            log1p = Log1p, sin = Sin, tan = Tan, erf = Erf, floor = Floor, round = Round;
-        binary: min = Min, pow = Pow, atan2 = Atan2, less = Lt, greater = Gt, equals = Eq;
+            log1p = Log1p, sin = Sin, tan = Tan, erf = Erf, floor = Floor, round = Round,
+            cos = Cos, cbrt = Cbrt, is_finite = IsFinite;
+        binary: min = Min, pow = Pow, atan2 = Atan2, less = Lt, greater = Gt, equals = Eq,
+            max = Max, differs = Ne, at_least = Ge;
+    }
+
+    /// `self · factor + addend`, rounded once.
+    pub fn fma(self, factor: Self, addend: Self) -> Self {
+        self.map(ScalarOp::Fma, &[self.value, factor.value, addend.value])
+    }
+
+    pub fn is_infinite(self) -> Self {
+        self.abs().equals(f64::INFINITY)
+    }
+
+    /// −1 where the sign bit is set, as that of −0 is, and 1 elsewhere.
+    pub fn side(self) -> Self {
+        let is_double = self.dtype() == DType::F64;
+        let integer = if is_double { DType::I64 } else { DType::I32 };
+        let bits = self.map(ScalarOp::Bitcast(integer), &[self.value]);
+        bits.less(0.0).select(-1.0, self.number(1.0))
     }
 
     /// `then` where this comparison holds, and `otherwise` elsewhere.
@@ -154,6 +195,30 @@ macro_rules! operators {
 }
 
 operators!(Add::add, Sub::sub, Mul::mul, Div::div);
+
+impl BitAnd for Expr<'_> {
+    type Output = Self;
+
+    fn bitand(self, other: Self) -> Self {
+        self.map(ScalarOp::And, &[self.value, other.value])
+    }
+}
+
+impl BitOr for Expr<'_> {
+    type Output = Self;
+
+    fn bitor(self, other: Self) -> Self {
+        self.map(ScalarOp::Or, &[self.value, other.value])
+    }
+}
+
+impl Not for Expr<'_> {
+    type Output = Self;
+
+    fn not(self) -> Self {
+        self.map(ScalarOp::Not, &[self.value])
+    }
+}
 
 impl Neg for Expr<'_> {
     type Output = Self;
