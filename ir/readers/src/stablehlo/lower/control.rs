@@ -8,7 +8,7 @@ use std::cmp::Ordering;
 
 use itertools::{Itertools, izip};
 
-use super::Site;
+use super::{Site, rules};
 use crate::stablehlo::text::Region;
 use irc_ir::{
     ArrayType, Body, Builder, DType, Graph, Op, Result, Scalar, ScalarOp, Value, ValueId, bail,
@@ -26,6 +26,16 @@ pub fn call(site: &Site) -> Result<Vec<Value>> {
     let function = site.lowering.program.function(callee)?;
     site.lowering
         .region(site.b, &function.body, site.args, site.isolated_scope())
+}
+
+/// A serialised program holds each `chlo` op as a composite. irc's own rule for it is shorter than
+/// the decomposition.
+pub fn composite(site: &Site) -> Result<Vec<Value>> {
+    let name = site.attributes.require("name")?.symbol()?;
+    match name.strip_prefix("chlo.").and_then(rules::chlo) {
+        Some(rule) => rule.apply(site),
+        None => call(site),
+    }
 }
 
 pub fn branch(site: &Site) -> Result<Vec<Value>> {

@@ -9,6 +9,7 @@ mod collective;
 mod combiner;
 mod contraction;
 mod control;
+mod custom_call;
 mod elementwise;
 mod indexed;
 mod manual;
@@ -37,7 +38,7 @@ use irc_ir::{
 /// any array.
 const MAX_FOLDED: i64 = irc_ir::MAX_NDIM as i64;
 
-pub fn is_supported(op: &str) -> bool {
+pub fn is_supported(op: &Operation) -> bool {
     rules::find(op).is_some()
 }
 
@@ -215,7 +216,7 @@ impl<'a> Lowering<'a> {
             .unwrap_or_default();
         let blamed = op
             .start
-            .error(format!("{}{origin}: {}", op.name, error.message()))
+            .error(format!("{}{origin}: {}", op.title(), error.message()))
             .with_kind(error.kind());
         error.help().into_iter().fold(blamed, Error::with_help)
     }
@@ -223,7 +224,7 @@ impl<'a> Lowering<'a> {
 
 impl<'a> Site<'a> {
     fn lower(&self) -> Result<Vec<Value>> {
-        let Some(rule) = rules::find(self.op.name) else {
+        let Some(rule) = rules::find(self.op) else {
             bail!(Unsupported: "it is not supported here")
         };
         let named: usize = self.op.results.iter().map(|(_, count)| count).sum();

@@ -2,9 +2,10 @@
 
 use super::expr::Expr;
 use super::{
-    Site, collective, contraction, control, elementwise, indexed, manual, movement, reduction,
-    sharding, special,
+    Site, collective, contraction, control, custom_call, elementwise, indexed, manual, movement,
+    reduction, sharding, special,
 };
+use crate::stablehlo::text::Operation;
 use irc_ir::{Result, ScalarOp, Value};
 
 /// How an op becomes primitives.
@@ -41,8 +42,9 @@ impl Rule {
     }
 }
 
-pub fn find(op: &str) -> Option<Rule> {
-    match op.split_once('.')? {
+pub fn find(op: &Operation) -> Option<Rule> {
+    match op.name.split_once('.')? {
+        ("stablehlo", "custom_call") => custom_call::find(op.target()?),
         ("stablehlo", name) => scalar_op(name).map(Rule::Map).or_else(|| stablehlo(name)),
         ("chlo", name) => chlo(name),
         ("sdy", name) => shardy(name),
@@ -132,7 +134,7 @@ fn stablehlo(name: &str) -> Option<Rule> {
         "select_and_scatter" => One(reduction::select_and_scatter),
 
         "case" => Many(control::case),
-        "composite" => Many(control::call),
+        "composite" => Many(control::composite),
         "if" => Many(control::branch),
         "optimization_barrier" => Many(optimization_barrier),
         "while" => Many(control::while_loop),
@@ -148,7 +150,7 @@ fn stablehlo(name: &str) -> Option<Rule> {
     })
 }
 
-fn chlo(name: &str) -> Option<Rule> {
+pub fn chlo(name: &str) -> Option<Rule> {
     use Rule::*;
     Some(match name {
         "acos" => Formula(special::acos),
@@ -203,6 +205,6 @@ fn optimization_barrier(site: &Site) -> Result<Vec<Value>> {
 }
 
 /// For ops that only steer another compiler's optimisations.
-fn identity(site: &Site) -> Result<Vec<Value>> {
+pub fn identity(site: &Site) -> Result<Vec<Value>> {
     Ok(site.args.to_vec())
 }

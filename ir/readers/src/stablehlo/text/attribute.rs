@@ -18,12 +18,23 @@ const RECORDS: [&str; 3] = [
     "#stablehlo.scatter<",
 ];
 
+/// Dictionaries that hold the attributes of a custom call's target, or of a composite.
+const SETTINGS: [&str; 3] = [
+    "backend_config",
+    "composite_attributes",
+    "mhlo.backend_config",
+];
+
 #[derive(Default)]
-pub struct Attributes<'a>(Vec<(&'a str, Cursor<'a>)>);
+pub struct Attributes<'a> {
+    own: Vec<(&'a str, Cursor<'a>)>,
+    /// The entries of [`SETTINGS`]. The op's own attributes hide those of the same name.
+    settings: Vec<(&'a str, Cursor<'a>)>,
+}
 
 impl<'a> Attributes<'a> {
     pub(super) fn insert(&mut self, name: &'a str, value: Cursor<'a>) {
-        self.0.push((name, value));
+        self.own.push((name, value));
     }
 
     /// Adds the entries of `{name = value, flag, …}`.
@@ -31,7 +42,9 @@ impl<'a> Attributes<'a> {
         for (name, mut value) in entries(text, "{}")? {
             if RECORDS.iter().any(|record| value.sees(record)) {
                 value.skip_tag()?;
-                self.0.extend(entries(&mut value, "<>")?);
+                self.own.extend(entries(&mut value, "<>")?);
+            } else if SETTINGS.contains(&name) && value.sees("{") {
+                self.settings.extend(entries(&mut value, "{}")?);
             } else {
                 self.insert(name, value);
             }
@@ -39,13 +52,16 @@ impl<'a> Attributes<'a> {
         Ok(())
     }
 
+    fn all(&self) -> impl Iterator<Item = &(&'a str, Cursor<'a>)> {
+        self.own.iter().chain(&self.settings)
+    }
+
     pub(super) fn bytes(&self) -> usize {
-        self.0.iter().map(|(_, value)| value.rest().len() + 1).sum()
+        self.all().map(|(_, value)| value.rest().len() + 1).sum()
     }
 
     pub fn get(&self, name: &str) -> Option<Cursor<'a>> {
-        self.0
-            .iter()
+        self.all()
             .find(|(key, _)| *key == name)
             .map(|&(_, value)| value)
     }

@@ -118,6 +118,19 @@ impl<'a> Operation<'a> {
         matches!(self.name, "func.return" | "stablehlo.return" | "sdy.return")
     }
 
+    /// What it calls, if it is a custom call.
+    pub fn target(&self) -> Option<&'a str> {
+        self.attributes.get("call_target_name")?.symbol().ok()
+    }
+
+    /// What a message calls it.
+    pub fn title(&self) -> String {
+        match self.target() {
+            Some(target) => format!("{} @{target}", self.name),
+            None => self.name.to_owned(),
+        }
+    }
+
     /// The function that stands for it, if it is a call or a composite.
     pub fn callee(&self) -> Result<Option<&'a str>> {
         match self.name {

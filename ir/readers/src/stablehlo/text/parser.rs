@@ -14,7 +14,7 @@ const STRUCTURAL: [&str; 3] = ["builtin.module", "func.func", "sdy.mesh"];
 
 pub struct Parser<'a> {
     pub(super) text: Cursor<'a>,
-    is_supported: fn(&str) -> bool,
+    is_supported: fn(&Operation) -> bool,
     depth: usize,
     refusals: Vec<Refusal<'a>>,
     functions: FxHashMap<&'a str, Function<'a>>,
@@ -22,7 +22,10 @@ pub struct Parser<'a> {
 }
 
 /// Parses a file that holds only types that irc has, and ops that pass `is_supported`.
-pub fn parse<'a>(source: &'a Source<'a>, is_supported: fn(&str) -> bool) -> Result<ModuleOp<'a>> {
+pub fn parse<'a>(
+    source: &'a Source<'a>,
+    is_supported: fn(&Operation) -> bool,
+) -> Result<ModuleOp<'a>> {
     let text = Cursor::new(source);
     let (refusals, functions, meshes) = Default::default();
     let mut parser = Parser {
@@ -71,18 +74,15 @@ impl<'a> Parser<'a> {
             results,
             ..Operation::new(start, self.op_name()?)
         };
-        let is_known =
-            STRUCTURAL.contains(&op.name) || op.is_return() || (self.is_supported)(op.name);
-        let target = self.text;
         if is_generic {
             self.generic(&mut op)?;
-        } else if is_known {
+        } else if self.knows(&op) || op.name == "stablehlo.custom_call" {
             self.pretty(&mut op)?;
         } else {
             op.location = self.skip_line()?;
         }
         op.location = op.location.or(self.text.location()?);
-        self.refuse_op(&op, is_known, target);
+        self.refuse_op(&op);
         self.refusals[earlier_refusals..]
             .iter_mut()
             .for_each(|refusal| refusal.locations.extend(op.location));
@@ -91,6 +91,11 @@ impl<'a> Parser<'a> {
         } else {
             Ok(Some(op))
         }
+    }
+
+    /// A custom call is known only once its target has been read.
+    fn knows(&self, op: &Operation) -> bool {
+        STRUCTURAL.contains(&op.name) || op.is_return() || (self.is_supported)(op)
     }
 
     fn op_name(&mut self) -> Result<&'a str> {
@@ -163,18 +168,9 @@ impl<'a> Parser<'a> {
         });
     }
 
-    /// `after_name` is where a pretty custom call has its target.
-    fn refuse_op(&mut self, op: &Operation<'a>, is_known: bool, after_name: Cursor<'a>) {
-        if op.name == "stablehlo.custom_call" {
-            let target = op
-                .attributes
-                .get("call_target_name")
-                .unwrap_or(after_name)
-                .symbol()
-                .unwrap_or_default();
-            self.refuse(format!("{} @{target}", op.name), op.start);
-        } else if !is_known {
-            self.refuse(op.name.to_owned(), op.start);
+    fn refuse_op(&mut self, op: &Operation<'a>) {
+        if !self.knows(op) {
+            self.refuse(op.title(), op.start);
         } else if op
             .attributes
             .get("value")

@@ -37,6 +37,7 @@ fn positional_names(op: &str) -> &'static [&'static str] {
         "stablehlo.compare" => &["comparison_direction", "compare_type"],
         "stablehlo.slice" => &["ranges"],
         "stablehlo.composite" => &["name"],
+        "stablehlo.custom_call" => &["call_target_name"],
         "func.call" => &["callee"],
         "sdy.sharding_constraint" | "sdy.reshard" => &["sharding"],
         _ => &[],
