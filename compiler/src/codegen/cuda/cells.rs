@@ -1,7 +1,7 @@
 //! A kernel's expressions and stores for the cells of one tile at one anchor.
 
 use irc_ir::schedule::analysis::{needed, store_inputs};
-use irc_ir::schedule::{Expr, ExprId, Kernel, OperandId};
+use irc_ir::schedule::{Expr, ExprId, Kernel, OperandId, Store};
 use itertools::{Itertools, izip};
 
 use super::condition::{Condition, Reader, Uncut, within};
@@ -230,19 +230,37 @@ impl<'a, 'b> Cells<'a, 'b> {
 
     /// Likewise, for stores that have been evaluated.
     pub fn write(&self, stores: &[usize], moved: impl Fn(OperandId, Val<'b>) -> Val<'b>) {
-        let Frame {
-            kernel, arithmetic, ..
-        } = *self.frame;
+        let kernel = self.frame.kernel;
         let stores = stores
             .iter()
             .map(|&store| &kernel.stores[store])
             .collect_vec();
-        let footprint = Footprint::new(
-            kernel,
-            &self.reads.footprint.tile,
-            stores.iter().map(|it| &it.access),
-            None,
-        );
+        let footprint = |stores: &[&Store]| {
+            let accesses = stores.iter().map(|store| &store.access);
+            Footprint::new(kernel, &self.reads.footprint.tile, accesses, None)
+        };
+        let joint = footprint(&stores);
+        // A tile may be larger than the box. A cell outside can then fall on an element that
+        // another store writes from a cell inside, and only that store has its value.
+        let mut elements = joint.accessed.iter().flat_map(|own| own.iter().unique());
+        if elements.all_unique() {
+            return self.write_together(&stores, &joint, &moved);
+        }
+        for alone in stores.chunks(1) {
+            self.write_together(alone, &footprint(alone), &moved);
+        }
+    }
+
+    /// No two of the stores share an element of their `footprint`.
+    fn write_together(
+        &self,
+        stores: &[&Store],
+        footprint: &Footprint,
+        moved: impl Fn(OperandId, Val<'b>) -> Val<'b>,
+    ) {
+        let Frame {
+            kernel, arithmetic, ..
+        } = *self.frame;
         let mut sources = vec![(0, 0); footprint.elements.len()];
         for (store, elements) in footprint.accessed.iter().enumerate() {
             elements
@@ -250,7 +268,7 @@ impl<'a, 'b> Cells<'a, 'b> {
                 .enumerate()
                 .for_each(|(cell, &element)| sources[element] = (store, cell));
         }
-        self.memory(&footprint).store(|chunk, pointer| {
+        self.memory(footprint).store(|chunk, pointer| {
             let store = stores[sources[chunk[0]].0];
             let dtype = kernel.dtype(store.value);
             let pointer = moved(store.access.operand, pointer);
