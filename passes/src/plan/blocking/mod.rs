@@ -29,6 +29,14 @@ pub(super) fn block_steps(schedule: &mut Schedule, forced: Option<u32>) {
     schedule.main = main;
 }
 
+/// One way to block a loop.
+struct Candidate {
+    steps: Steps,
+    chain: Chain,
+    /// The estimated time of one launch.
+    time: f64,
+}
+
 struct Blocker<'a> {
     schedule: &'a mut Schedule,
     forced: Option<u32>,
@@ -56,7 +64,7 @@ impl Blocker<'_> {
         else {
             return vec![step];
         };
-        let Some((steps, chain)) = self.best_chain(body, *count, &step.loc) else {
+        let Some(Candidate { steps, chain, .. }) = self.best_chain(body, *count, &step.loc) else {
             return vec![step];
         };
         let repeat = |count, state: &[ArrayId], body, results: &[ArrayId]| {
@@ -92,7 +100,7 @@ impl Blocker<'_> {
     }
 
     /// The chain that takes a step in the least time, if that is less than the body's own.
-    fn best_chain(&self, body: &Block, count: Count, loc: &SourceLoc) -> Option<(Steps, Chain)> {
+    fn best_chain(&self, body: &Block, count: Count, loc: &SourceLoc) -> Option<Candidate> {
         // A count that is known only at run time leaves the stages of one step to be chained.
         let count = match count {
             Count::Fixed(count) => count,
@@ -107,26 +115,26 @@ impl Blocker<'_> {
             let mut chain = Chain::new(self.schedule, body, steps, loc)?;
             let (tiling, time) = cost::best_tiling(self.schedule, &chain)?;
             chain.kernel.walk = Walk::Pipeline(tiling);
-            Some((steps, chain, time))
+            Some(Candidate { steps, chain, time })
         };
         // One step of one launch is already one pass.
         let shallowest = if body.steps.len() > 1 { 1 } else { 2 };
         let candidates = (shallowest..=deepest.min(count)).map_while(candidate);
         if self.forced.is_some() {
-            return candidates.last().map(|(steps, chain, _)| (steps, chain));
+            return candidates.last();
         }
 
         let plain = cost::of_body(self.schedule, body);
-        let total = |(steps, _, time): &(Steps, Chain, f64)| {
+        let total = |Candidate { steps, time, .. }: &Candidate| {
             steps.first as f64 * plain + (count / steps.depth) as f64 * time
         };
-        let fits = |(_, chain, _): &(Steps, Chain, f64)| {
+        let fits = |Candidate { chain, .. }: &Candidate| {
             cost::extra_memory(self.schedule, body, chain) <= MOST_EXTRA_BYTES
         };
         let best = candidates
             .filter(fits)
             .min_by(|a, b| total(a).total_cmp(&total(b)))?;
-        (total(&best) < cost::WORTHWHILE * count as f64 * plain).then_some((best.0, best.1))
+        (total(&best) < cost::WORTHWHILE * count as f64 * plain).then_some(best)
     }
 
     /// A body of one launch. It has arrays of its own, as the old body may stay.
