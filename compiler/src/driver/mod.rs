@@ -155,7 +155,10 @@ impl Driver {
             let Some(cache) = &self.cache else {
                 return build();
             };
-            let key = Key::of((self.key(module, target)?, generator.libraries()));
+            let key = Key::of((
+                self.key(module, target)?,
+                generator.libraries(llvm_version()),
+            ));
             let (artifact, trouble) = cache.get_or_make(key, build)?;
             warnings.extend(trouble.map(|error| Warning {
                 message: error.to_string(),
@@ -207,12 +210,12 @@ enum Generator {
 
 impl Generator {
     /// What the code depends on outside irc, which may differ from one process to the next.
-    fn libraries(&self) -> Key {
+    fn libraries(&self, llvm: [u32; 3]) -> Key {
         let maths = match self {
             Self::Cpu(options) => Key::of(cpu::maths_identity(options)),
             Self::Cuda(_) => Key::of(cuda::libdevice_contents()),
         };
-        Key::of((llvm_version(), maths))
+        Key::of((llvm, maths))
     }
 
     fn compile(&self, schedule: &Schedule) -> Result<Code> {
@@ -343,5 +346,17 @@ mod tests {
         assert!(itertools::Itertools::all_unique(
             &mut keys.into_iter().map(Result::unwrap)
         ));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn another_llvm_gives_another_key() {
+        let generator = Generator::Cuda(CudaOptions::default());
+        let key = |patch| generator.libraries([22, 1, patch]);
+        assert!(key(0) == key(0) && key(0) != key(1));
     }
 }

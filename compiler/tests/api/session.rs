@@ -219,3 +219,14 @@ fn warnings_can_be_collected() {
     };
     assert!(warning.message().contains("cache"), "{warning}");
 }
+
+#[test]
+fn trimming_memory_keeps_arrays_and_compiled_code() -> Result<()> {
+    let compiler = two_by_two();
+    let double = compiler.jit(|u: Array| 2.0 * u);
+    let doubled = double.call(compiler.array(&vec![1.0, 2.0], ["x"])?)?;
+    compiler.trim_memory()?;
+    assert_eq!(values(&double.call(doubled)?), [4.0, 8.0]);
+    assert_eq!(compiler.cache_stats().memory_misses, 1);
+    Ok(())
+}
