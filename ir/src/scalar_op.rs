@@ -57,7 +57,7 @@ pub enum ScalarOp {
     Gt,
     Ge,
     Select,
-    /// `a · b + c` with one rounding, for `f32` and `f64`. Only `fuse-multiply-add` makes it.
+    /// `a · b + c` with one rounding, for `f32` and `f64`.
     Fma,
     Cast(DType),
     /// The same bits as another dtype of the same size; neither is `bool`.

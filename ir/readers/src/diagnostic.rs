@@ -5,8 +5,9 @@ use irc_ir::{Error, SourceLoc};
 
 use crate::decode_text;
 
-/// How many characters of a long line are shown on each side of the place.
-const CONTEXT: usize = 90;
+/// How many characters of a line are shown, and how many of a longer one lie before the place.
+const WIDTH: usize = 84;
+const LEAD: usize = 36;
 
 /// `error: FILE:LINE:COLUMN: message`, then the line with the place marked, then the advice.
 /// `source` is the contents of the file that the error points into; if it has no such line,
@@ -26,7 +27,7 @@ fn render_as(error: &Error, level: Level, source: &[u8]) -> String {
     });
     let text = decode_text("", source).unwrap_or_else(|_| String::from_utf8_lossy(source));
     let report = Group::with_title(level.primary_title(title));
-    let renderer = Renderer::plain().term_width(4 * CONTEXT);
+    let renderer = Renderer::plain().term_width(4 * WIDTH);
     match error.loc().and_then(|loc| excerpt(&text, loc)) {
         Some(line) => renderer.render(&[report
             .element(line)
@@ -46,7 +47,8 @@ fn excerpt(
 ) -> Option<Snippet<'static, annotate_snippets::Annotation<'static>>> {
     let line = text.lines().nth(loc.line as usize - 1)?;
     let column = (loc.column as usize).saturating_sub(1);
-    let skipped = column.saturating_sub(CONTEXT);
+    let excess = line.chars().count().saturating_sub(WIDTH);
+    let skipped = column.saturating_sub(LEAD).min(excess);
     let mut characters = line.chars().skip(skipped);
     let mut before = if skipped > 0 {
         "...".to_owned()
@@ -54,7 +56,8 @@ fn excerpt(
         String::new()
     };
     before.extend(characters.by_ref().take(column - skipped));
-    let after: String = characters.by_ref().take(CONTEXT).collect();
+    let room = WIDTH.saturating_sub(column - skipped);
+    let after: String = characters.by_ref().take(room).collect();
     let mark = AnnotationKind::Primary.span(before.len()..before.len() + token_length(&after));
     let shown = format!(
         "{before}{after}{}",

@@ -8,6 +8,7 @@
 #![forbid(unsafe_code)]
 
 mod diagnostic;
+mod generators;
 pub mod program;
 mod source;
 pub mod stablehlo;

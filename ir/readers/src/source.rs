@@ -51,10 +51,15 @@ impl LineIndex {
             .into_iter()
             .chain(text.match_indices('\n').map(|(at, _)| at + 1))
             .collect();
+        let continuations = if text.is_ascii() {
+            Vec::new()
+        } else {
+            text.bytes().positions(|byte| byte >> 6 == 2).collect()
+        };
         Self {
             file: file.into(),
             line_starts,
-            continuations: text.bytes().positions(|byte| byte >> 6 == 2).collect(),
+            continuations,
         }
     }
 

@@ -8,6 +8,7 @@ mod control;
 mod formula;
 mod indexed;
 mod movement;
+mod scatter_tuples;
 mod scope;
 mod special;
 
@@ -178,12 +179,34 @@ impl Builder {
         self.rewrite(graph, args, |node, operands| self.copy(node, operands))
     }
 
+    /// The same for a graph whose effects are [not yet ordered](Graph::order_effects), and so seem
+    /// dead.
+    pub fn inline_with_effects(&self, graph: &Graph, args: &[Value]) -> Result<Vec<Value>> {
+        if graph.first_effect().is_none() {
+            return self.inline(graph, args);
+        }
+        let all = vec![true; graph.node_count()];
+        self.rewrite_nodes(graph, &all, args, |node, operands| {
+            self.copy(node, operands)
+        })
+    }
+
     /// Walks the live nodes of `graph`, other than parameters, and lets `rule` replace each, at
     /// that node's place. `T` is whatever the caller tracks for a value: a [`Value`], or one with
     /// its tangent or batch axis.
     pub fn rewrite<T: Clone>(
         &self,
         graph: &Graph,
+        args: &[T],
+        rule: impl FnMut(&Node, &[T]) -> Result<Vec<T>>,
+    ) -> Result<Vec<T>> {
+        self.rewrite_nodes(graph, &graph.live_nodes(), args, rule)
+    }
+
+    fn rewrite_nodes<T: Clone>(
+        &self,
+        graph: &Graph,
+        live: &[bool],
         args: &[T],
         mut rule: impl FnMut(&Node, &[T]) -> Result<Vec<T>>,
     ) -> Result<Vec<T>> {
@@ -193,7 +216,6 @@ impl Builder {
             graph.params().len(),
             args.len()
         );
-        let live = graph.live_nodes();
         let loc = self.loc();
         let mut made: Vec<Vec<T>> = vec![Vec::new(); graph.node_count()];
         for (param, arg) in graph.params().iter().zip(args) {

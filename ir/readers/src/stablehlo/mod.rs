@@ -9,8 +9,14 @@ mod limits;
 mod lower;
 mod text;
 
+use std::iter::zip;
+
+use itertools::chain;
+
+use self::lower::{Lowered, Port};
+use self::text::{Attributes, ModuleOp};
 use crate::decode_text;
-use irc_ir::{Error, Mesh, Module, Result};
+use irc_ir::{Error, Mesh, Module, Result, Sharding};
 
 /// The bytes that open MLIR's binary format.
 const BYTECODE_MAGIC: &[u8] = b"ML\xefR";
@@ -21,6 +27,79 @@ const BYTECODE_MAGIC: &[u8] = b"ML\xefR";
 /// `mesh` is the program's own mesh with other sizes. It changes where values live, never what they
 /// are.
 pub fn read(file: &str, bytes: &[u8], mesh: Option<&Mesh>) -> Result<Module> {
+    with_program(file, bytes, |program| {
+        Ok(lower::module(program, mesh)?.module)
+    })
+}
+
+/// A module, and what the text says about the arrays that its caller passes and gets.
+#[derive(Clone, Debug)]
+pub struct Entry {
+    /// Its mesh is all those of the text, merged. A device's rank in it is its partition number.
+    pub module: Module,
+    /// For each input, the sharding that the text binds it to.
+    pub params: Vec<Option<Sharding>>,
+    /// Likewise for each output.
+    pub results: Vec<Option<Sharding>>,
+    /// For each input whose mesh has its devices out of order, the device that holds what the
+    /// module has on each rank.
+    pub param_devices: Vec<Option<Vec<usize>>>,
+    /// Likewise for each output.
+    pub result_devices: Vec<Option<Vec<usize>>>,
+    /// For each input, whether the caller gives it up.
+    pub donated: Vec<bool>,
+}
+
+/// As [`read`], for a caller that holds arrays shard by shard. So it refuses a sharding of an input
+/// or an output that irc could only approximate.
+pub fn read_entry(file: &str, bytes: &[u8]) -> Result<Entry> {
+    with_program(file, bytes, |program| {
+        let main = program.main()?;
+        let Lowered {
+            module,
+            params,
+            results,
+        } = lower::module(program, None)?;
+        for (name, port) in chain(zip(&module.inputs, &params), zip(&module.outputs, &results)) {
+            if port.as_ref().is_some_and(|port| !port.is_exact) {
+                return Err(main.start.unsupported(format!(
+                    "the sharding of {name} is unreduced, or is not whole axes of the mesh ({})",
+                    module.mesh
+                )));
+            }
+        }
+        let is_donated = |k| {
+            main.param_attributes
+                .get(k)
+                .is_some_and(|attributes: &Attributes| {
+                    attributes.get("tf.aliasing_output").is_some()
+                        || attributes.is_true("jax.buffer_donor")
+                })
+        };
+        let donated = (0..params.len()).map(is_donated).collect();
+        let parts = |port: Option<Port>| match port {
+            Some(port) => (Some(port.sharding), port.devices),
+            None => (None, None),
+        };
+        let (params, param_devices) = params.into_iter().map(parts).unzip();
+        let (results, result_devices) = results.into_iter().map(parts).unzip();
+        Ok(Entry {
+            module,
+            params,
+            results,
+            param_devices,
+            result_devices,
+            donated,
+        })
+    })
+}
+
+/// Parses and measures a file. The syntax tree borrows its text, and so is only lent to `then`.
+fn with_program<T>(
+    file: &str,
+    bytes: &[u8],
+    then: impl FnOnce(&ModuleOp) -> Result<T>,
+) -> Result<T> {
     if bytes.starts_with(BYTECODE_MAGIC) {
         return Err(
             Error::unsupported(format!("{file} is MLIR bytecode, which is not supported"))
@@ -31,5 +110,5 @@ pub fn read(file: &str, bytes: &[u8], mesh: Option<&Mesh>) -> Result<Module> {
     let source = text::Source::new(file, &text);
     let program = text::parse(&source, lower::is_supported)?;
     limits::check(&program)?;
-    lower::module(&program, mesh)
+    then(&program)
 }

@@ -132,7 +132,7 @@ fn no_mutant_panics_or_runs_away() {
             .filter(|line| !line.starts_with("//"))
             .join("\n")
     };
-    let texts = cases(&VALID)
+    let texts = cases(VALID)
         .chain(cases(&INVALID))
         .map(without_comments)
         .collect_vec();

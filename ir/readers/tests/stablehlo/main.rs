@@ -9,6 +9,7 @@
 //! | `// error: TEXT` | It is refused at this line, with this in the message. |
 //! | `// says: TEXT` | The message also holds this. |
 
+mod entry;
 mod fuzz;
 mod limits;
 mod schedules;
@@ -18,12 +19,14 @@ use irc_passes::{Options, optimize, run_named};
 use irc_readers::stablehlo;
 use itertools::{Itertools, zip_eq};
 
-const VALID: [&str; 6] = [
+const VALID: &[&str] = &[
     include_str!("cases/collectives.mlir"),
     include_str!("cases/control.mlir"),
     include_str!("cases/elementwise.mlir"),
     include_str!("cases/movement.mlir"),
+    include_str!("cases/random.mlir"),
     include_str!("cases/reductions.mlir"),
+    include_str!("cases/scatters.mlir"),
     include_str!("cases/syntax.mlir"),
 ];
 const INVALID: [&str; 1] = [include_str!("cases/errors.mlir")];
@@ -59,7 +62,7 @@ fn agrees(array: &HostArray, keyword: &str, expected: &str) -> bool {
 
 #[test]
 fn valid_programs_give_their_results() {
-    for text in cases(&VALID) {
+    for text in cases(VALID) {
         let module = read(text).unwrap_or_else(|error| panic!("{error}\n{text}"));
         verify(&module, Stage::Initial).unwrap();
         let plain = run_named(
@@ -116,6 +119,26 @@ fn invalid_programs_are_refused_at_the_guilty_line() {
             );
         }
     }
+}
+
+#[test]
+fn a_refusal_fits_a_terminal() {
+    let folder = "/a/long/way/down".repeat(8);
+    let op = |k| {
+        let ty = "tensor<1000x1000x1000xf32>";
+        format!(
+            "%{k} = stablehlo.infeed %x, %x, %x : ({ty}, {ty}, {ty}) -> {ty} \
+             loc(\"{folder}/model.py\":{k}:0)\n"
+        )
+    };
+    let text = format!(
+        "func.func @main() {{\n{}return }}",
+        (1..50).map(op).join("")
+    );
+    let shown = irc_readers::render_error(&read(&text).unwrap_err(), text.as_bytes());
+    assert!(shown.lines().all(|line| line.len() <= 100), "{shown}");
+    assert!(shown.contains("/down/model.py:3:1)"), "{shown}");
+    assert!(shown.contains("and 46 more"), "{shown}");
 }
 
 #[test]

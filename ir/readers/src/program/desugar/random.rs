@@ -4,13 +4,9 @@
 
 use std::f64::consts::SQRT_2;
 
+use crate::generators::{join_words, threefry, with_bits};
 use crate::program::Distribution;
 use irc_ir::{ArrayType, Builder, DType, Result, Scalar, ScalarOp, Value, ensure};
-
-/// Threefry-2x32's rotations, which alternate every four rounds, and the parity constant of its key
-/// schedule.
-const ROTATIONS: [[u64; 4]; 2] = [[13, 15, 26, 6], [17, 29, 16, 24]];
-const PARITY: u64 = 0x1BD1_1BDA;
 
 /// Two arrays of `u32`, the high word first.
 type Words = [Value; 2];
@@ -54,14 +50,6 @@ fn word(b: &Builder, bits: u64) -> Result<Value> {
     b.constant(Scalar::from_bits(DType::U32, bits))
 }
 
-/// `x op bits`, for an integer `x`.
-fn with_bits(b: &Builder, op: ScalarOp, x: Value, bits: u64) -> Result<Value> {
-    b.map(
-        op,
-        &[x, b.constant(Scalar::from_bits(b.ty(x).dtype, bits))?],
-    )
-}
-
 /// Each element's row-major index.
 fn counters(b: &Builder, ty: &ArrayType) -> Result<Words> {
     let dtype = if ty.len() <= 1 << 32 {
@@ -85,31 +73,6 @@ fn counters(b: &Builder, ty: &ArrayType) -> Result<Words> {
     Ok([b.cast(high, DType::U32)?, b.cast(index, DType::U32)?])
 }
 
-fn threefry(b: &Builder, [k0, k1]: Words, counter: Words) -> Result<Words> {
-    let keys = [
-        k0,
-        k1,
-        with_bits(b, ScalarOp::Xor, b.map(ScalarOp::Xor, &[k0, k1])?, PARITY)?,
-    ];
-    let [mut x, mut y] = [b.add(counter[0], k0)?, b.add(counter[1], k1)?];
-    for group in 1..=5 {
-        for by in ROTATIONS[(group - 1) % 2] {
-            x = b.add(x, y)?;
-            let rotated = b.or(
-                with_bits(b, ScalarOp::Shl, y, by)?,
-                with_bits(b, ScalarOp::Shr, y, 32 - by)?,
-            )?;
-            y = b.map(ScalarOp::Xor, &[x, rotated])?;
-        }
-        x = b.add(x, keys[group % 3])?;
-        y = b.add(
-            y,
-            with_bits(b, ScalarOp::Add, keys[(group + 1) % 3], group as u64)?,
-        )?;
-    }
-    Ok([x, y])
-}
-
 /// Makes the top random bits the mantissa of a number in [1, 2), and subtracts 1.
 fn unit_interval(b: &Builder, [high, low]: Words, dtype: DType) -> Result<Value> {
     let (source, mantissa) = match dtype {
@@ -119,10 +82,7 @@ fn unit_interval(b: &Builder, [high, low]: Words, dtype: DType) -> Result<Value>
         _ => (DType::U8, 7),
     };
     let bits = if source == DType::U64 {
-        b.or(
-            with_bits(b, ScalarOp::Shl, b.cast(high, source)?, 32)?,
-            b.cast(low, source)?,
-        )?
+        join_words(b, [low, high])?
     } else {
         b.cast(b.map(ScalarOp::Xor, &[high, low])?, source)?
     };

@@ -96,7 +96,6 @@ fn simple_reducer(site: &Site) -> Result<(Reducer, ScalarOp)> {
 
 /// The rows of a table of device numbers, none of them empty.
 fn device_table(site: &Site, name: &str) -> Result<Vec<Vec<Rank>>> {
-    site.manual_axes()?;
     let mesh = site.mesh();
     let (shape, numbers) = site.attributes.require(name)?.table()?;
     ensure!(shape.len() == 2, "{name} must be a matrix");

@@ -92,6 +92,7 @@ impl Reducer {
             params.iter().join(", ")
         );
         let body = site.body(region)?;
+        ensure!(body.graph.first_effect().is_none(), Unsupported: "the body may have no effect");
         let mut terms = Terms::new(left.len());
         let mut args = (0..params.len()).collect_vec();
         for &capture in &body.captures {

@@ -182,11 +182,12 @@ impl Loop<'_> {
         }
     }
 
-    /// The number of steps, if the condition compares a counter with a bound that the loop does not
-    /// change.
+    /// The number of steps, if the condition only compares a counter with a bound that the loop
+    /// does not change.
     fn count(&self, roles: &[Role]) -> Result<Option<Value>> {
         let graph = &self.cond.graph;
-        let Some((op, left, right)) = binary(graph, graph.results()[0]) else {
+        let test = binary(graph, graph.results()[0]).filter(|_| graph.first_effect().is_none());
+        let Some((op, left, right)) = test else {
             return Ok(None);
         };
         let (order, is_strict) = match op {
@@ -222,11 +223,13 @@ impl Loop<'_> {
             .pop())
     }
 
-    /// Appends `body` applied to the whole state, and keeps the results at `wanted`.
+    /// Appends `body` applied to the whole state, and keeps its effects and the results at
+    /// `wanted`.
     fn run(&self, body: &Body, state: &[Value], wanted: &[usize]) -> Result<Vec<Value>> {
         let mut graph = body.graph.clone();
         graph.set_results(wanted.iter().map(|&k| body.graph.results()[k]).collect());
-        self.b.inline(&graph, &[state, &body.captures].concat())
+        self.b
+            .inline_with_effects(&graph, &[state, &body.captures].concat())
     }
 
     fn inits_at(&self, carried: &[usize]) -> Vec<Value> {

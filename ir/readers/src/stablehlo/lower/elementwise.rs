@@ -1,6 +1,7 @@
 //! Elementwise ops whose meaning differs from a primitive's, or that work on the bits of floats.
 
 use super::Site;
+use super::expr::Expr;
 use irc_ir::{Affine, Builder, DType, Result, Scalar, ScalarOp, Value, bail, ensure};
 
 pub fn map(site: &Site, op: ScalarOp) -> Result<Value> {
@@ -19,6 +20,25 @@ pub fn on_booleans(op: ScalarOp) -> ScalarOp {
         ScalarOp::Mul | ScalarOp::Min => ScalarOp::And,
         _ => op,
     }
+}
+
+/// `x · y + z` with one rounding.
+pub fn fused_multiply_add(site: &Site) -> Result<Value> {
+    let b = site.b;
+    let operands = site.operands::<3>()?;
+    let [dtype, others @ ..] = operands.map(|x| b.ty(x).dtype);
+    if !dtype.is_half() || others != [dtype; 2] {
+        return b.map(ScalarOp::Fma, &operands);
+    }
+    // In `f64` the product of halves is exact, and so is the sum unless one term dwarfs the other.
+    // A dwarfed addend can only break a tie, which it still does if it is raised to fit.
+    let [x, y, z] = operands.map(|x| b.cast(x, DType::F64));
+    let product = b.mul(x?, y?)?;
+    let exact = Expr::apply(b, [product, z?], |[product, z]| {
+        let least = product.abs().min(1e100) * 2f64.powi(-30);
+        product + z.abs().less(least).select(z.sign() * least, z)
+    })?;
+    b.cast(exact, dtype)
 }
 
 pub fn clamp(site: &Site) -> Result<Value> {
@@ -122,7 +142,7 @@ pub fn multiply_high(site: &Site) -> Result<Value> {
     b.sub(b.sub(product, excess(x, y)?)?, excess(y, x)?)
 }
 
-fn same_size_bitcast(b: &Builder, x: Value, dtype: DType) -> Result<Value> {
+pub fn same_size_bitcast(b: &Builder, x: Value, dtype: DType) -> Result<Value> {
     if b.ty(x).dtype == dtype {
         Ok(x)
     } else {

@@ -269,11 +269,19 @@ pub fn gather(site: &Site) -> Result<Value> {
     )
 }
 
-pub fn scatter(site: &Site) -> Result<Value> {
+pub fn scatter(site: &Site) -> Result<Vec<Value>> {
     let b = site.b;
-    let [x, indices, updates] = site.operands()?;
-    let array = b.ty(x);
-    let domain = b.shape(updates);
+    let (arrays @ &[first, ..], &[indices, ref updates @ ..]) =
+        site.args.split_at(site.args.len() / 2)
+    else {
+        bail!("takes arrays, indices and updates")
+    };
+    ensure!(
+        updates.len() == arrays.len(),
+        "takes an update for each array"
+    );
+    let array = b.ty(first);
+    let domain = b.shape(updates[0]);
     let reducer = Reducer::new(site, &site.regions::<1>()?[0])?;
     let addresses = addresses(site, &SCATTER, &array, indices, &domain)?;
     // The primitive drops single elements, so a window that is partly outside is moved wholly
@@ -295,11 +303,11 @@ pub fn scatter(site: &Site) -> Result<Value> {
         }
     };
     let (subscripts, indices) = subscripts(site, addresses, &array, &domain, expel)?;
-    let arrays = [reducer.promote(b, &[x])?, reducer.promote(b, &[updates])?].concat();
     let scatter = Scatter {
         subscripts,
         combiner: reducer.for_scatter(),
         unique: site.attributes.is_true("unique_indices"),
     };
-    b.op(Op::Scatter(scatter), &[arrays, indices].concat())
+    let arrays = reducer.promote(b, arrays)?;
+    b.scatter_tuples(&scatter, &arrays, &reducer.promote(b, updates)?, &indices)
 }

@@ -5,36 +5,31 @@
 
 use itertools::{Itertools, izip};
 
+use super::sharding::Annotation;
 use super::{Scope, Site};
+use crate::stablehlo::text::Cursor;
 use irc_ir::op::{Collective, Transform, check_sharding};
-use irc_ir::{DType, Error, Mesh, MeshAxis, Op, Result, Sharding, Value, bail, ensure};
+use irc_ir::{
+    ArrayType, DType, Mesh, MeshAxis, Op, Result, ScalarOp, Sharding, Value, bail, ensure,
+};
+
+/// How an operand or a result of a manual computation lies along its manual axes.
+struct Spec {
+    sharding: Sharding,
+    /// The axes along which the blocks are terms of a sum.
+    unreduced: Vec<MeshAxis>,
+}
 
 pub fn computation(site: &Site) -> Result<Vec<Value>> {
     let b = site.b;
     let meshes = &site.lowering.meshes;
     let [region] = site.regions()?;
-    ensure!(
-        !meshes.is_permuted,
-        Unsupported: "a manual computation on a mesh with device_ids is not supported"
-    );
-    let axes = own_axes(site)?;
-    let specs = |name| -> Result<Vec<Sharding>> {
-        let annotations = meshes.annotations(site.attributes.require(name)?)?;
-        let are_exact = annotations.iter().all(|each| each.is_exact);
-        ensure!(
-            are_exact,
-            Unsupported: "sub-axes and unreduced axes are not supported in {name}"
-        );
-        let manual =
-            |dim: Vec<MeshAxis>| dim.into_iter().filter(|axis| axes.contains(axis)).collect();
-        Ok(annotations
-            .into_iter()
-            .map(|each| Sharding(each.sharding.0.into_iter().map(manual).collect()))
-            .collect())
-    };
-    let in_specs = specs("in_shardings")?;
-    let out_specs = specs("out_shardings")?;
-    let all_axes = [site.scope.manual_axes.unwrap_or_default(), &axes].concat();
+    let ins = meshes.annotations(site.attributes.require("in_shardings")?)?;
+    let outs = meshes.annotations(site.attributes.require("out_shardings")?)?;
+    let axes = own_axes(site, ins.iter().chain(&outs))?;
+    let in_specs = specs(&ins, &b.types(site.args), &axes)?;
+    let out_specs = specs(&outs, &site.op.types, &axes)?;
+    let all_axes = [site.manual_axes(), &axes].concat();
     ensure!(
         all_axes.iter().all_unique(),
         "a mesh axis is already manual"
@@ -43,61 +38,105 @@ pub fn computation(site: &Site) -> Result<Vec<Value>> {
         manual_axes: Some(&all_axes),
         ..site.isolated_scope()
     };
-    let sizes = meshes
-        .mesh
-        .axes()
-        .map(|axis| meshes.mesh.size(axis))
-        .collect_vec();
+    let inner = Site {
+        scope: &scope(),
+        ..*site
+    };
+    let on_blocks = |blocks: &[Value]| -> Result<Vec<Value>> {
+        let terms: Vec<_> = izip!(blocks, &in_specs)
+            .map(|(&block, spec)| inner.own_term(block, &spec.unreduced))
+            .try_collect()?;
+        let results = site.lowering.region(b, region, &terms, scope())?;
+        ensure!(
+            out_specs.len() == results.len(),
+            "has {} out_shardings for {} results",
+            out_specs.len(),
+            results.len()
+        );
+        site.set_loc();
+        let sum = Collective::AllReduce(ScalarOp::Add);
+        izip!(results, &out_specs)
+            .map(|(term, spec)| match spec.unreduced.as_slice() {
+                [] => Ok(term),
+                axes => inner.collective(axes, sum.clone(), &[term]),
+            })
+            .collect()
+    };
+    let mesh = site.mesh();
+    let sizes = mesh.axes().map(|axis| mesh.size(axis)).collect_vec();
     if site.scope.manual_axes.is_none() {
-        let body = b.body(&region.param_types(), |params| {
-            site.lowering.region(b, region, params, scope())
-        })?;
+        let shardings = |specs: &[Spec]| specs.iter().map(|spec| spec.sharding.clone()).collect();
         let op = Transform::ShardMap {
             sizes,
-            in_specs,
-            out_specs,
+            in_specs: shardings(&in_specs),
+            out_specs: shardings(&out_specs),
             is_checked: false,
-            body: body.graph.into(),
+            body: b.body(&region.param_types(), on_blocks)?.graph.into(),
         };
         return b.node(Op::Transform(op), site.args);
     }
 
     // The primitive does not nest, but the outer one's body already runs on every device, which can
     // cut its own block.
-    let inner = Site {
-        scope: &scope(),
-        ..*site
-    };
-    ensure!(
-        in_specs.len() == site.args.len(),
-        "has {} in_shardings for {} operands",
-        in_specs.len(),
-        site.args.len()
-    );
     let blocks: Vec<_> = izip!(site.args, &in_specs)
-        .map(|(&x, spec)| inner.own_block(x, spec, &sizes))
+        .map(|(&x, spec)| inner.own_block(x, &spec.sharding, &sizes))
         .try_collect()?;
-    let results = site.lowering.region(b, region, &blocks, scope())?;
-    ensure!(
-        out_specs.len() == results.len(),
-        "has {} out_shardings for {} results",
-        out_specs.len(),
-        results.len()
-    );
-    site.set_loc();
-    izip!(results, &out_specs)
-        .map(|(block, spec)| inner.joined_blocks(block, spec))
+    izip!(on_blocks(&blocks)?, &out_specs)
+        .map(|(block, spec)| inner.joined_blocks(block, &spec.sharding))
         .collect()
 }
 
-/// The axes that a manual computation lists, in the mesh's order.
-fn own_axes(site: &Site) -> Result<Vec<MeshAxis>> {
+/// What `annotations` say about `axes`. The other axes are only advice, and Shardy lets no manual
+/// axis have sub-axes.
+fn specs(annotations: &[Annotation], types: &[ArrayType], axes: &[MeshAxis]) -> Result<Vec<Spec>> {
+    ensure!(
+        annotations.len() == types.len(),
+        "has {} shardings for {} values",
+        annotations.len(),
+        types.len()
+    );
+    let manual = |listed: &Vec<MeshAxis>| {
+        let listed = listed.iter().copied();
+        listed.filter(|axis| axes.contains(axis)).collect()
+    };
+    let spec = |(annotation, ty): (&Annotation, _)| {
+        Ok(Spec {
+            sharding: Sharding(annotation.fitted(ty)?.0.iter().map(manual).collect()),
+            unreduced: manual(&annotation.unreduced),
+        })
+    };
+    izip!(annotations, types).map(spec).collect()
+}
+
+/// The merged axes that a manual computation lists, in the mesh's order. They are named as in the
+/// mesh of its `annotations`.
+fn own_axes<'a>(
+    site: &Site<'a>,
+    annotations: impl Iterator<Item = &'a Annotation<'a>>,
+) -> Result<Vec<MeshAxis>> {
     let mut text = site.attributes.require("manual_axes")?;
     text.skip_tag()?;
     if text.eat("<") {
         text.expect_word("manual_axes")?;
     }
-    let listed = text.list("{}", |text| site.lowering.meshes.axis(text))?;
+    let names = text.list("{}", Cursor::string)?;
+    let mut meshes = annotations.map(|annotation| annotation.mesh);
+    let declared = match meshes.find(|mesh| mesh.has_axes()) {
+        Some(declared) => declared,
+        None => site.lowering.meshes.with_axes(&names)?,
+    };
+    ensure!(
+        declared.devices.is_none(),
+        Unsupported: "a manual computation on a mesh with device_ids is not supported"
+    );
+    ensure!(
+        declared.is_merged() && declared.mesh.devices() == site.mesh().devices(),
+        Unsupported: "its mesh ({}) cannot be merged with the program's other one ({})",
+        declared.mesh,
+        site.mesh()
+    );
+    let listed: Vec<_> = names.iter().map(|name| declared.axis(name)).try_collect()?;
+    let listed = listed.concat();
     Ok(site
         .split_axes()
         .filter(|axis| listed.contains(axis))
@@ -107,6 +146,10 @@ fn own_axes(site: &Site) -> Result<Vec<MeshAxis>> {
 pub fn partition_id(site: &Site) -> Result<Value> {
     let [] = site.operands()?;
     ensure!(site.declared()?.dtype == DType::U32, "gives a ui32");
+    ensure!(
+        site.scope.manual_axes.is_some() || site.mesh().devices() == 1,
+        Unsupported: "it is supported only inside sdy.manual_computation"
+    );
     site.tracked_number(&site.split_axes().collect_vec())
 }
 
@@ -122,10 +165,8 @@ impl<'a> Site<'a> {
             .filter(|&axis| self.mesh().size(axis) > 1)
     }
 
-    pub(super) fn manual_axes(&self) -> Result<&'a [MeshAxis]> {
-        self.scope
-            .manual_axes
-            .ok_or_else(|| Error::unsupported("it is supported only inside sdy.manual_computation"))
+    fn manual_axes(&self) -> &'a [MeshAxis] {
+        self.scope.manual_axes.unwrap_or_default()
     }
 
     pub(super) fn collective(
@@ -134,12 +175,21 @@ impl<'a> Site<'a> {
         kind: Collective,
         operands: &[Value],
     ) -> Result<Value> {
-        let manual = self.manual_axes()?;
+        let manual = self.manual_axes();
         if let Some(&axis) = axes.iter().find(|axis| !manual.contains(axis)) {
             bail!(
                 "it spans the mesh axis {:?}, which is not manual",
                 self.mesh().name(axis)
             );
+        }
+        // JAX writes no manual computation for axes of one device, but keeps their collectives.
+        if let (None, &[x]) = (self.scope.manual_axes, operands) {
+            let is_target = kind != Collective::Permute(vec![None]);
+            return if is_target {
+                Ok(x)
+            } else {
+                self.b.zeros(&self.b.ty(x))
+            };
         }
         let axes = axes
             .iter()
@@ -149,6 +199,17 @@ impl<'a> Site<'a> {
             Op::Transform(Transform::Collective { axes, kind }),
             operands,
         )
+    }
+
+    /// Makes copies along `axes` into terms of a sum: the first device keeps its own, and the
+    /// others get zeros.
+    fn own_term(&self, x: Value, axes: &[MeshAxis]) -> Result<Value> {
+        if axes.is_empty() {
+            return Ok(x);
+        }
+        let b = self.b;
+        let is_first = b.eq(self.number_along(axes)?, b.index(0)?)?;
+        b.select(is_first, x, b.zeros(&b.ty(x))?)
     }
 
     fn own_block(&self, x: Value, spec: &Sharding, sizes: &[i64]) -> Result<Value> {
@@ -183,7 +244,7 @@ impl<'a> Site<'a> {
     /// device.
     pub(super) fn number_along(&self, axes: &[MeshAxis]) -> Result<Value> {
         let b = self.b;
-        let manual = self.manual_axes()?;
+        let manual = self.manual_axes();
         let mut number = b.index(0)?;
         for (k, &axis) in axes
             .iter()

@@ -5,6 +5,7 @@
 //! they are made, because JAX computes even a constant index with several ops, and an index must be
 //! seen to be constant.
 
+mod batch_norm;
 mod collective;
 mod combiner;
 mod contraction;
@@ -13,7 +14,9 @@ mod custom_call;
 mod elementwise;
 mod indexed;
 mod manual;
+mod meshes;
 mod movement;
+mod random;
 mod reduction;
 mod rules;
 mod sharding;
@@ -23,9 +26,10 @@ mod window;
 use std::cell::{Cell, RefCell};
 
 use itertools::Itertools;
+use meshes::Meshes;
 use rules::Rule;
 use rustc_hash::FxHashMap;
-use sharding::Meshes;
+pub use sharding::Port;
 
 use super::limits::MAX_VALUES;
 use super::text::{Attributes, Function, ModuleOp, Operation, Region, ValueUse};
@@ -42,31 +46,27 @@ pub fn is_supported(op: &Operation) -> bool {
     rules::find(op).is_some()
 }
 
-pub fn module(program: &ModuleOp, resized: Option<&Mesh>) -> Result<Module> {
+/// A module, and the shardings that the text gives each of its parameters and results.
+pub struct Lowered {
+    pub module: Module,
+    pub params: Vec<Option<Port>>,
+    pub results: Vec<Option<Port>>,
+}
+
+pub fn module(program: &ModuleOp, resized: Option<&Mesh>) -> Result<Lowered> {
     let main = program.main()?;
-    let b = Builder::new();
-    let (constants, stacks, device_numbers, has_blamed) = Default::default();
     let lowering = Lowering {
         program,
         meshes: Meshes::read(program)?,
-        constants,
-        stacks,
-        device_numbers,
-        has_blamed,
+        constants: RefCell::default(),
+        stacks: RefCell::default(),
+        device_numbers: RefCell::default(),
+        has_blamed: Cell::default(),
     };
     let mesh = lowering.meshes.resized(resized)?;
-    let results = lowering
-        .main(&b, main)
-        .map_err(|error| error.at(&main.start.loc()))?;
-    let names = |prefix: &str, count: usize| (0..count).map(|k| format!("{prefix}{k}")).collect();
-    let inputs = names("arg", main.body.params.len());
-    let outputs = names("result", results.len());
-    Ok(Module {
-        mesh,
-        inputs,
-        outputs,
-        graph: b.finish(&results)?,
-    })
+    lowering
+        .main(main, mesh)
+        .map_err(|error| error.at(&main.start.loc()))
 }
 
 struct Lowering<'a> {
@@ -123,25 +123,43 @@ struct Site<'a> {
 }
 
 impl<'a> Lowering<'a> {
-    fn main(&self, b: &Builder, main: &Function) -> Result<Vec<Value>> {
+    fn main(&self, main: &Function, mesh: Mesh) -> Result<Lowered> {
+        let b = Builder::new();
         b.set_loc(&main.start.loc());
-        let params: Vec<_> = main
-            .body
-            .param_types()
-            .into_iter()
-            .map(|ty| b.param(ty))
-            .try_collect()?;
-        for (&param, attributes) in params.iter().zip(&main.param_attributes) {
-            let declared = self.meshes.declared(attributes, &b.ty(param))?;
-            b.advise(param, declared.as_ref());
+        let ports = |values: &[Value], attributes: &[Attributes]| -> Result<Vec<_>> {
+            let port = |(k, &value)| match attributes.get(k) {
+                Some(attributes) => self.meshes.port(attributes, &b.ty(value)),
+                None => Ok(None),
+            };
+            values.iter().enumerate().map(port).collect()
+        };
+        let types = main.body.param_types();
+        let inputs: Vec<_> = types.into_iter().map(|ty| b.param(ty)).try_collect()?;
+        let params = ports(&inputs, &main.param_attributes)?;
+        for (&input, port) in inputs.iter().zip(&params) {
+            b.advise(input, port.as_ref().map(|port| &port.sharding));
         }
-        let mut results = self.region(b, &main.body, &params, Scope::default())?;
-        for (result, attributes) in results.iter_mut().zip(&main.result_attributes) {
-            if let Some(sharding) = self.meshes.declared(attributes, &b.ty(*result))? {
-                *result = b.shard(*result, sharding)?;
+
+        let mut outputs = self.region(&b, &main.body, &inputs, Scope::default())?;
+        let results = ports(&outputs, &main.result_attributes)?;
+        for (output, port) in outputs.iter_mut().zip(&results) {
+            if let Some(port) = port {
+                *output = b.shard(*output, port.sharding.clone())?;
             }
         }
-        Ok(results)
+
+        let names = |prefix: &str, count| (0..count).map(|k| format!("{prefix}{k}")).collect();
+        let module = Module {
+            mesh,
+            inputs: names("arg", inputs.len()),
+            outputs: names("result", outputs.len()),
+            graph: b.finish(&outputs)?.order_effects()?,
+        };
+        Ok(Lowered {
+            module,
+            params,
+            results,
+        })
     }
 
     /// Appends the ops of `region`, applied to `args`, and gives what it returns.

@@ -4,7 +4,7 @@ use itertools::{Itertools, izip};
 
 use super::Site;
 use crate::stablehlo::text::{Cursor, Dense};
-use irc_ir::{Builder, IndexBox, Result, Shape, Value, ensure};
+use irc_ir::{Builder, DType, IndexBox, Result, Scalar, Shape, Value, ensure};
 
 pub fn constant(site: &Site) -> Result<Value> {
     let [] = site.operands()?;
@@ -23,6 +23,13 @@ pub fn iota(site: &Site) -> Result<Value> {
         &ty.shape,
         site.attributes.dim("iota_dimension", ty.ndim())?,
     )
+}
+
+pub fn dimension_size(site: &Site) -> Result<Value> {
+    let [x] = site.operands()?;
+    let shape = site.b.shape(x);
+    let extent = shape[site.attributes.dim("dimension", shape.len())?];
+    site.b.constant(Scalar::from_int(DType::I32, extent.into()))
 }
 
 pub fn broadcast_in_dim(site: &Site) -> Result<Value> {

@@ -6,7 +6,6 @@ use super::Site;
 use super::combiner::Reducer;
 use super::movement::Padding;
 use super::window::{Slide, Window};
-use crate::stablehlo::limits::MAX_TAPS;
 use irc_ir::op::{Scatter, Subscript};
 use irc_ir::{Builder, DType, Op, Result, Scalar, Value, bail, ensure};
 
@@ -153,9 +152,6 @@ fn selected_indices(
     x: Value,
     window: &Window,
 ) -> Result<Vec<Value>> {
-    let Some(taps) = window.taps() else {
-        bail!(Unsupported: "the window is past the limit of {MAX_TAPS} elements")
-    };
     let shape = b.shape(x);
     let places = window.places(&shape);
     // Each candidate is a value, whether it is inside `x`, and its index, which is out of range if
@@ -169,21 +165,28 @@ fn selected_indices(
     for dim in 0..shape.len() {
         fields.push(window.pad(b, b.iota(DType::I64, &shape, dim)?, b.index(-1)?)?);
     }
-    let read = |tap| {
-        fields
-            .iter()
-            .map(|&field| window.read_tap(b, field, &places, tap))
-            .collect::<Result<Vec<_>>>()
+    let read = |tap: &[i64]| -> Result<Vec<_>> {
+        let field = |&field| window.read_tap(b, field, &places, tap);
+        fields.iter().map(field).collect()
     };
-    let best = taps[1..].iter().try_fold(read(&taps[0])?, |best, tap| {
-        let next = read(tap)?;
+    let contest = |best: &[Value], next: Vec<Value>| -> Result<Vec<_>> {
         let [wins] = keeps_left.apply(b, &best[..1], &next[..1])?[..] else {
             bail!("select must give one result")
         };
         let keep = b.or(b.not(next[1])?, b.and(best[1], wins)?)?;
         izip!(best, next)
-            .map(|(best, next)| b.select(keep, best, next))
+            .map(|(&best, next)| b.select(keep, best, next))
             .collect()
-    })?;
-    Ok(best[2..].to_vec())
+    };
+    let first = read(&vec![0; shape.len()])?;
+    let mut best = match window.taps() {
+        Some(taps) => (taps[1..].iter()).try_fold(first, |best, tap| contest(&best, read(tap)?))?,
+        // The contest need not be associative, so a large window is a loop and no reduction.
+        None => b.repeat(b.index(window.tap_count() - 1)?, &first, |step, best| {
+            let number = b.add(step, b.index(1)?)?;
+            let field = |&field| window.read_numbered_tap(b, field, &places, number);
+            contest(best, fields.iter().map(field).try_collect()?)
+        })?,
+    };
+    Ok(best.split_off(2))
 }

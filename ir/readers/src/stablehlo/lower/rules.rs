@@ -2,10 +2,10 @@
 
 use super::expr::Expr;
 use super::{
-    Site, collective, contraction, control, custom_call, elementwise, indexed, manual, movement,
-    reduction, sharding, special,
+    Site, batch_norm, collective, contraction, control, custom_call, elementwise, indexed, manual,
+    movement, random, reduction, sharding, special,
 };
-use crate::stablehlo::text::Operation;
+use crate::stablehlo::text::{Operation, token_type};
 use irc_ir::{Result, ScalarOp, Value};
 
 /// How an op becomes primitives.
@@ -107,6 +107,7 @@ fn stablehlo(name: &str) -> Option<Rule> {
         "imag" => Light(|site| site.b.imag(site.operands::<1>()?[0])),
         "real" => Light(|site| site.b.real(site.operands::<1>()?[0])),
         "convert" => Light(elementwise::convert),
+        "fma" => One(elementwise::fused_multiply_add),
         "reduce_precision" => One(elementwise::reduce_precision),
         "shift_right_arithmetic" => Light(elementwise::shift_right_arithmetic),
         "shift_right_logical" => Light(elementwise::shift_right_logical),
@@ -114,6 +115,7 @@ fn stablehlo(name: &str) -> Option<Rule> {
         "broadcast_in_dim" => Light(movement::broadcast_in_dim),
         "concatenate" => Light(movement::concatenate),
         "constant" => One(movement::constant),
+        "get_dimension_size" => One(movement::dimension_size),
         "iota" => One(movement::iota),
         "pad" => One(movement::pad),
         "reshape" => Light(movement::reshape),
@@ -124,7 +126,7 @@ fn stablehlo(name: &str) -> Option<Rule> {
         "dynamic_slice" => Light(indexed::dynamic_slice),
         "dynamic_update_slice" => One(indexed::dynamic_update_slice),
         "gather" => One(indexed::gather),
-        "scatter" => One(indexed::scatter),
+        "scatter" => Many(indexed::scatter),
 
         "convolution" => One(contraction::convolution),
         "dot" => One(contraction::dot),
@@ -133,6 +135,12 @@ fn stablehlo(name: &str) -> Option<Rule> {
         "reduce_window" => Many(reduction::reduce_window),
         "select_and_scatter" => One(reduction::select_and_scatter),
 
+        "batch_norm_grad" => Many(batch_norm::gradient),
+        "batch_norm_inference" => One(batch_norm::inference),
+        "batch_norm_training" => Many(batch_norm::training),
+        "rng_bit_generator" => Many(random::bit_generator),
+
+        "after_all" | "create_token" => One(|site| site.b.zeros(&token_type())),
         "case" => Many(control::case),
         "composite" => Many(control::composite),
         "if" => Many(control::branch),

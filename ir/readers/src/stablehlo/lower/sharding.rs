@@ -1,118 +1,64 @@
-//! Shardy's meshes and shardings.
+//! Shardy's shardings, on the [merged mesh](super::meshes).
 //!
 //! Outside manual computations a sharding is only advice, so what irc cannot express is
-//! approximated: an open dimension keeps the axes that it lists, and sub-axes and priorities are
-//! dropped.
+//! approximated: an open dimension keeps the axes that it lists, and priorities, the order of
+//! devices and any sub-axis that is not whole merged axes are dropped.
 
 use itertools::{Itertools, izip};
-use rustc_hash::FxHashMap;
 
 use super::Site;
-use crate::stablehlo::text::{Attributes, Cursor, ModuleOp};
+use super::meshes::{DeclaredMesh, Meshes};
+use crate::stablehlo::text::{Attributes, Cursor};
 use irc_ir::op::check_sharding;
-use irc_ir::{ArrayType, Error, Mesh, MeshAxis, Result, Sharding, Value, bail, ensure};
-
-/// The meshes of a program, of which only one may have axes.
-pub struct Meshes<'a> {
-    /// With the sizes in the text.
-    pub mesh: Mesh,
-    /// Whether it lists its devices in an order of its own.
-    pub is_permuted: bool,
-    /// For each name, whether it is `mesh`.
-    names: FxHashMap<&'a str, bool>,
-}
+use irc_ir::{ArrayType, MeshAxis, Result, Sharding, Value, ensure};
 
 /// A sharding as the text gives it.
-pub struct Annotation {
-    pub sharding: Sharding,
+pub struct Annotation<'a> {
+    pub mesh: &'a DeclaredMesh,
+    sharding: Sharding,
+    /// The axes along which the devices hold terms of a sum, not copies.
+    pub unreduced: Vec<MeshAxis>,
     /// Whether it leaves every dimension to propagation.
     is_open: bool,
-    /// Whether nothing that bears on a block's contents was dropped.
+    /// Whether `sharding` has all the axes that the text lists.
+    is_exact: bool,
+}
+
+/// The sharding of a parameter or a result of `main`.
+pub struct Port {
+    pub sharding: Sharding,
+    /// As in [`DeclaredMesh::devices`].
+    pub devices: Option<Vec<usize>>,
+    /// Whether those two say what each device holds.
     pub is_exact: bool,
 }
 
-impl<'a> Meshes<'a> {
-    pub fn read(program: &ModuleOp<'a>) -> Result<Self> {
-        let mut meshes = Self {
-            mesh: Mesh::default(),
-            is_permuted: false,
-            names: FxHashMap::default(),
-        };
-        for op in &program.meshes {
-            meshes
-                .add(&op.attributes)
-                .map_err(|error| error.at(&op.start.loc()))?;
+impl Meshes<'_> {
+    /// `"x"`, or the sub-axis `"x":(2)4`, which is 4 devices within each of 2 parts of `x`. It is
+    /// `None` unless it is whole merged axes.
+    fn axis_reference(
+        &self,
+        declared: &DeclaredMesh,
+        text: &mut Cursor,
+    ) -> Result<Option<Vec<MeshAxis>>> {
+        let parts = declared.axis(text.string()?)?;
+        if !text.eat(":") {
+            return Ok(declared.is_merged().then(|| parts.to_vec()));
         }
-        Ok(meshes)
+        text.expect("(")?;
+        let before = text.bounded()?;
+        text.expect(")")?;
+        let after = before.saturating_mul(text.bounded()?);
+        let cut = |blocks| (0..=parts.len()).find(|&k| self.mesh.blocks(&parts[..k]) == blocks);
+        let within = cut(before).zip(cut(after));
+        Ok(within.and_then(|(start, end)| Some(parts.get(start..end)?.to_vec())))
     }
 
-    /// `<["x"=2, "y"=2], device_ids=[…]>`.
-    fn add(&mut self, attributes: &Attributes<'a>) -> Result<()> {
-        let mut text = attributes.require("mesh")?;
+    /// `<@mesh, [{"x"}, {"y", ?}p1], replicated={…}, unreduced={…}>`.
+    fn annotation(&self, text: &mut Cursor) -> Result<Annotation<'_>> {
         text.skip_tag()?;
         text.expect("<")?;
-        let axis = |text: &mut Cursor<'a>| {
-            let name = text.string()?;
-            text.expect("=")?;
-            Ok((name, text.bounded()?))
-        };
-        let axes = if text.sees("[") {
-            text.list("[]", axis)?
-        } else {
-            Vec::new()
-        };
-        ensure!(
-            axes.len() <= irc_ir::MAX_NDIM,
-            Unsupported: "the mesh is past the limit of {} axes",
-            irc_ir::MAX_NDIM
-        );
-        self.names
-            .insert(attributes.require("sym_name")?.symbol()?, !axes.is_empty());
-        if !axes.is_empty() {
-            let mesh = Mesh::new(axes)?;
-            let is_only = self.mesh == Mesh::default() || self.mesh == mesh;
-            ensure!(
-                is_only,
-                Unsupported: "a second mesh is not supported: the program has {} and {mesh}",
-                self.mesh
-            );
-            self.mesh = mesh;
-            self.is_permuted |= text.eat(",");
-        }
-        Ok(())
-    }
-
-    pub fn resized(&self, resized: Option<&Mesh>) -> Result<Mesh> {
-        let Some(resized) = resized else {
-            return Ok(self.mesh.clone());
-        };
-        let keeps_axes = self
-            .mesh
-            .axes()
-            .all(|axis| resized.find(self.mesh.name(axis)) == Some(axis));
-        ensure!(
-            keeps_axes,
-            "the mesh {resized} does not have the axes of the program's, {}",
-            self.mesh
-        );
-        Ok(resized.clone())
-    }
-
-    pub fn axis(&self, text: &mut Cursor) -> Result<MeshAxis> {
-        let name = text.string()?;
-        self.mesh
-            .find(name)
-            .ok_or_else(|| Error::new(format!("the mesh ({}) has no axis {name:?}", self.mesh)))
-    }
-
-    /// `<@mesh, [{"x"}, {"y", ?}p1], replicated={…}>`.
-    fn annotation(&self, text: &mut Cursor) -> Result<Annotation> {
-        text.skip_tag()?;
-        text.expect("<")?;
-        let name = text.symbol()?;
-        let Some(&has_axes) = self.names.get(name) else {
-            bail!("there is no mesh @{name}")
-        };
+        let mesh = self.named(text.symbol()?)?;
         text.expect(",")?;
         let mut is_open = true;
         let mut is_exact = true;
@@ -121,38 +67,50 @@ impl<'a> Meshes<'a> {
             let entries = text.list("{}", |text| {
                 if text.eat("?") {
                     is_closed = false;
-                    return Ok(None);
+                    return Ok(Vec::new());
                 }
-                let axis = self.axis(text)?;
-                let is_whole = text.item()?.is_done();
-                is_exact &= is_whole;
-                Ok(is_whole.then_some(axis))
+                let axes = self.axis_reference(mesh, text)?;
+                is_exact &= axes.is_some();
+                Ok(axes.unwrap_or_default())
             })?;
             text.item()?;
-            let axes = entries.into_iter().flatten().collect_vec();
+            let axes = entries.concat();
             is_open &= !is_closed && axes.is_empty();
             Ok(axes)
         })?;
+        let mut unreduced = Vec::new();
         while text.eat(",") {
-            is_exact &= text.item()?.peek_word() == "replicated";
+            let mut list = text.item()?;
+            if list.eat_word("unreduced") {
+                list.expect("=")?;
+                let entries = list.list("{}", |text| self.axis_reference(mesh, text))?;
+                is_exact &= entries.iter().all(Option::is_some);
+                unreduced.extend(entries.into_iter().flatten().flatten());
+            }
         }
         text.expect(">")?;
+        ensure!(
+            unreduced.iter().all_unique(),
+            "an unreduced axis is named twice"
+        );
         Ok(Annotation {
+            mesh,
             sharding: Sharding(dims),
-            is_open: is_open || !has_axes,
+            unreduced,
+            is_open: (is_open && is_exact) || !mesh.has_axes(),
             is_exact,
         })
     }
 
     /// `[<…>, <…>]`, which the generic form wraps in `#sdy.sharding_per_value<…>`.
-    pub fn annotations(&self, mut text: Cursor) -> Result<Vec<Annotation>> {
+    pub fn annotations(&self, mut text: Cursor) -> Result<Vec<Annotation<'_>>> {
         text.skip_tag()?;
         text.eat("<");
         text.list("[]", |text| self.annotation(text))
     }
 
-    /// The sharding of a parameter or a result of `main`.
-    pub fn declared(&self, attributes: &Attributes, ty: &ArrayType) -> Result<Option<Sharding>> {
+    /// What the attributes of a parameter or a result of `main` say, unless they leave it open.
+    pub fn port(&self, attributes: &Attributes, ty: &ArrayType) -> Result<Option<Port>> {
         if let Some(old) = attributes
             .get("mhlo.sharding")
             .filter(|old| old.rest().contains("devices="))
@@ -164,20 +122,39 @@ impl<'a> Meshes<'a> {
         let Some(text) = attributes.get("sdy.sharding") else {
             return Ok(None);
         };
-        let advice = self
-            .annotation(&mut text.clone())
-            .and_then(|annotation| annotation.advice(ty));
-        advice.map_err(|error| error.at(&text.loc()))
+        let read = || -> Result<_> {
+            let annotation = self.annotation(&mut text.clone())?;
+            let is_summed = self.mesh.blocks(&annotation.unreduced) > 1;
+            if annotation.is_open && !is_summed {
+                return Ok(None);
+            }
+            let spans_all = annotation.mesh.mesh.devices() == self.mesh.devices();
+            let sharding = annotation.fitted(ty)?;
+            let is_split = sharding.axes().next().is_some();
+            Ok(Some(Port {
+                sharding,
+                devices: annotation.mesh.devices.clone(),
+                is_exact: annotation.is_exact && !is_summed && (spans_all || !is_split),
+            }))
+        };
+        read().map_err(|error| error.at(&text.loc()))
     }
 }
 
-impl Annotation {
-    fn advice(self, ty: &ArrayType) -> Result<Option<Sharding>> {
-        if self.is_open {
-            return Ok(None);
+impl Annotation<'_> {
+    /// Its sharding, checked against the array that it is for.
+    pub fn fitted(&self, ty: &ArrayType) -> Result<Sharding> {
+        // A token is an empty array here, but has no dimensions in the text.
+        if ty.is_empty() && self.sharding.0.is_empty() {
+            return Ok(Sharding::replicated(ty.ndim()));
         }
         check_sharding(&self.sharding, ty)?;
-        Ok(Some(self.sharding))
+        Ok(self.sharding.clone())
+    }
+
+    fn advice(&self, ty: &ArrayType) -> Result<Option<Sharding>> {
+        let is_advice = !self.is_open && self.mesh.is_merged();
+        is_advice.then(|| self.fitted(ty)).transpose()
     }
 }
 

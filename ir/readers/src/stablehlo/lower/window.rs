@@ -89,13 +89,15 @@ impl Window {
             .collect()
     }
 
+    pub fn tap_count(&self) -> i64 {
+        let sizes = self.0.iter().map(|slide| slide.size);
+        sizes.fold(1, i64::saturating_mul)
+    }
+
     /// The index of each tap in row-major order, if the window is small.
     pub fn taps(&self) -> Option<Vec<Shape>> {
-        let count = self
-            .0
-            .iter()
-            .fold(1, |count, slide| slide.size.saturating_mul(count));
-        (count <= MAX_TAPS).then(|| IndexBox::of_shape(&self.sizes()).points().collect())
+        let is_small = self.tap_count() <= MAX_TAPS;
+        is_small.then(|| IndexBox::of_shape(&self.sizes()).points().collect())
     }
 
     pub fn pad(&self, b: &Builder, x: Value, fill: Value) -> Result<Value> {
@@ -124,6 +126,30 @@ impl Window {
             places,
             &self.0.iter().map(|slide| slide.stride).collect_vec(),
         )
+    }
+
+    /// The same for the tap at a row-major position that is known only at run time.
+    pub fn read_numbered_tap(
+        &self,
+        b: &Builder,
+        padded: Value,
+        places: &[i64],
+        mut number: Value,
+    ) -> Result<Value> {
+        let mut starts = Vec::new();
+        for slide in self.0.iter().rev() {
+            let size = b.index(slide.size)?;
+            let start = match slide.size {
+                1 => b.index(0)?,
+                _ => b.mul(b.rem(number, size)?, b.index(slide.dilation)?)?,
+            };
+            starts.insert(0, start);
+            number = b.div(number, size)?;
+        }
+        let strides = self.0.iter().map(|slide| slide.stride).collect_vec();
+        let spans = izip!(places, &strides).map(|(&count, &stride)| dilated(count, stride));
+        let reach = b.dynamic_slice(padded, &starts, &spans.collect_vec())?;
+        b.strided_slice(reach, &vec![0; places.len()], places, &strides)
     }
 
     /// What every tap reads: an array of `places`, and then one dimension for each of `dims`, the

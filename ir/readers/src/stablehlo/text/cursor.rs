@@ -167,6 +167,14 @@ impl<'a> Cursor<'a> {
         if !self.sees("\"") {
             return Err(self.expected("a string"));
         }
+        // Long strings are constants, which have no escapes and can be searched a word at a time.
+        if let Some((plain, _)) = self.rest()[1..].split_once('"')
+            && !plain.contains('\\')
+            && !plain.contains('\n')
+        {
+            self.advance(plain.len() + 2);
+            return Ok(plain);
+        }
         let mut bytes = self.rest().bytes().enumerate().skip(1);
         while let Some((k, byte)) = bytes.next() {
             match byte {

@@ -10,6 +10,12 @@ pub enum Dense {
     Elements(HostArray),
 }
 
+/// What stands for a token. It holds nothing, since effects happen in the order of the text, and it
+/// is what JAX passes for one.
+pub fn token_type() -> ArrayType {
+    ArrayType::new(DType::Bool, &[0])
+}
+
 impl Cursor<'_> {
     /// Reads any type. The inner error names one that is well formed but that irc does not have.
     pub(super) fn array_type(&mut self) -> Result<Result<ArrayType, String>> {
@@ -17,6 +23,9 @@ impl Cursor<'_> {
             return Err(self.expected("a type"));
         }
         let text = self.term()?;
+        if text.rest() == "!stablehlo.token" {
+            return Ok(Ok(token_type()));
+        }
         let Some(mut rest) = text
             .rest()
             .strip_prefix("tensor<")
@@ -50,6 +59,11 @@ impl Cursor<'_> {
         let ty = ArrayType { dtype, shape };
         ty.check().map_err(|error| error.at(&text.loc()))?;
         Ok(Ok(ty))
+    }
+
+    /// Reads the number of an `f32` attribute.
+    pub fn single_float(&mut self) -> Result<f64> {
+        self.element(DType::F32).map(Scalar::to_f64)
     }
 
     /// Reads `dense<…>` as a value of `ty`.
@@ -103,10 +117,8 @@ impl Cursor<'_> {
     /// into a byte.
     fn hexadecimal(&mut self, ty: &ArrayType) -> Result<Dense> {
         let start = *self;
-        let digit = |byte: u8| char::from(byte).to_digit(16);
-        let byte = |pair: &[u8]| Some((digit(pair[0])? * 16 + digit(*pair.get(1)?)?) as u8);
-        let bytes: Vec<u8> = (self.string()?.strip_prefix("0x"))
-            .and_then(|digits| digits.as_bytes().chunks(2).map(byte).collect())
+        let bytes = (self.string()?.strip_prefix("0x"))
+            .and_then(decode_hexadecimal)
             .ok_or_else(|| start.expected("pairs of hexadecimal digits after 0x"))?;
         let length = bytes.len() as i64;
         let booleans = |bit: &dyn Fn(usize) -> bool| {
@@ -127,6 +139,17 @@ impl Cursor<'_> {
             _ => return Err(start.error(format!("{length} bytes do not fill {ty}"))),
         })
     }
+}
+
+/// A captured array may be hundreds of megabytes of digits, so neither loop has a branch, and both
+/// vectorise.
+fn decode_hexadecimal(digits: &str) -> Option<Vec<u8>> {
+    let (pairs, odd) = digits.as_bytes().as_chunks();
+    let are_digits = (digits.bytes()).fold(true, |all, byte| all & byte.is_ascii_hexdigit());
+    // The low bits of a letter count from 1, and only letters have bit 6.
+    let value = |digit: u8| (digit & 0xF) + 9 * (digit >> 6);
+    let byte = |&[high, low]: &[u8; 2]| value(high) << 4 | value(low);
+    (are_digits && odd.is_empty()).then(|| pairs.iter().map(byte).collect())
 }
 
 fn dtype(name: &str) -> Option<DType> {

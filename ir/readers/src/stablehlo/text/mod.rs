@@ -14,7 +14,7 @@ mod refusal;
 
 pub use attribute::Attributes;
 pub use cursor::{Cursor, Source};
-pub use dense::Dense;
+pub use dense::{Dense, token_type};
 use location::Locations;
 pub use parser::parse;
 use rustc_hash::FxHashMap;

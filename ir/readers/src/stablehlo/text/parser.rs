@@ -180,8 +180,6 @@ impl<'a> Parser<'a> {
                 "a constant that is elided or stored as a dense_resource".to_owned(),
                 op.start,
             );
-        } else if op.name == "stablehlo.scatter" && op.types.len() > 1 {
-            self.refuse("stablehlo.scatter of several arrays".to_owned(), op.start);
         }
     }
 

@@ -16,6 +16,8 @@ fn generic_name<'a>(op: &str, keyword: &'a str) -> &'a str {
         ("reverse", "dims") => "dimensions",
         ("concatenate", "dim") => "dimension",
         ("iota", "dim") => "iota_dimension",
+        ("get_dimension_size", "dim") => "dimension",
+        ("rng_bit_generator", "algorithm") => "rng_algorithm",
         ("dynamic_slice", "sizes") => "slice_sizes",
         ("pad", "low") => "edge_padding_low",
         ("pad", "high") => "edge_padding_high",

@@ -8,7 +8,10 @@ use super::{Cursor, Locations};
 use irc_ir::{Error, Result};
 
 /// How many places are listed for each thing refused.
-const PLACES_SHOWN: usize = 8;
+const PLACES_SHOWN: usize = 3;
+
+/// How many characters of a place in the user's script are shown, so that a line fits a terminal.
+const ORIGIN_WIDTH: usize = 44;
 
 pub struct Refusal<'a> {
     pub what: String,
@@ -31,26 +34,32 @@ pub fn report(mut refusals: Vec<Refusal>, locations: &Locations) -> Result<()> {
             .iter()
             .unique_by(|refusal| refusal.at.loc().line)
             .collect_vec();
-        let place = |refusal: &&&Refusal| match refusal
-            .locations
-            .iter()
-            .find_map(|&each| locations.resolve(each))
-        {
-            Some(origin) => format!("{} (from {origin})", refusal.at.loc()),
-            None => refusal.at.loc().to_string(),
-        };
-        let _ = write!(
-            message,
-            "\n  {what} at {}",
-            uses.iter().take(PLACES_SHOWN).map(place).join(", ")
-        );
+        let _ = write!(message, "\n  {what}");
+        for refusal in uses.iter().take(PLACES_SHOWN) {
+            let _ = write!(message, "\n    at line {}", refusal.at.loc().line);
+            let mut known = refusal.locations.iter();
+            if let Some(origin) = known.find_map(|&each| locations.resolve(each)) {
+                let _ = write!(message, " (from {})", shortened(&origin.to_string()));
+            }
+        }
         if uses.len() > PLACES_SHOWN {
-            let _ = write!(message, " and {} more lines", uses.len() - PLACES_SHOWN);
+            let _ = write!(message, "\n    and {} more", uses.len() - PLACES_SHOWN);
         }
     }
-    let help = "compute these outside the exported function and pass their results in, \
-                or write them with other ops";
     Err(Error::unsupported(message)
         .at(&first.at.loc())
-        .with_help(help))
+        .with_help("compute these outside the function, or write them with other ops"))
+}
+
+/// Drops leading folders from a place until it fits. The name of the file always stays.
+fn shortened(place: &str) -> String {
+    let fits = |text: &&str| text.chars().count() <= ORIGIN_WIDTH;
+    if fits(&place) {
+        return place.to_owned();
+    }
+    let tails = place.match_indices('/').map(|(at, _)| &place[at..]);
+    match tails.find_or_last(fits) {
+        Some(tail) => format!("...{tail}"),
+        None => place.to_owned(),
+    }
 }

@@ -186,3 +186,58 @@ func.func @main() -> (tensor<8xi32> {sdy.sharding = #sdy.sharding<@mesh, [{"y", 
   return %2 : tensor<8xi32>
 }
 // result: i32[8] 1 0 3 2 5 4 7 6
+
+// -----
+
+// Two meshes: a shift along the one axis of the first, then a sum along the minor axis of the second.
+sdy.mesh @line = <["x"=4]>
+sdy.mesh @grid = <["x"=2, "y"=2]>
+func.func @main() -> tensor<2xi32> {
+  %i = stablehlo.constant dense<[1, 10, 100, 1000]> : tensor<4xi32>
+  %0 = sdy.manual_computation(%i) in_shardings=[<@line, [{"x"}]>] out_shardings=[<@line, [{"x"}]>]
+      manual_axes={"x"} (%block: tensor<1xi32>) {
+    %r = "stablehlo.collective_permute"(%block) <{source_target_pairs = dense<[[0, 1], [1, 2], [2, 3], [3, 0]]> : tensor<4x2xi64>}>
+        : (tensor<1xi32>) -> tensor<1xi32>
+    sdy.return %r : tensor<1xi32>
+  } : (tensor<4xi32>) -> tensor<4xi32>
+  %1 = sdy.manual_computation(%0) in_shardings=[<@grid, [{"x", "y"}]>] out_shardings=[<@grid, [{"x"}], unreduced={"y"}>]
+      manual_axes={"x", "y"} (%block: tensor<1xi32>) {
+    sdy.return %block : tensor<1xi32>
+  } : (tensor<4xi32>) -> tensor<2xi32>
+  return %1 : tensor<2xi32>
+}
+// result: i32[2] 1001 110
+
+// -----
+
+// An unreduced operand is a sum of its blocks. A token passes through.
+sdy.mesh @mesh = <["x"=2]>
+func.func @main() -> tensor<2xi32> {
+  %i = stablehlo.constant dense<[3, 4]> : tensor<2xi32>
+  %t = stablehlo.create_token : !stablehlo.token
+  %0:2 = sdy.manual_computation(%t, %i) in_shardings=[<@mesh, []>, <@mesh, [{}], unreduced={"x"}>]
+      out_shardings=[<@mesh, []>, <@mesh, [{}]>] manual_axes={"x"} (%token: !stablehlo.token, %block: tensor<2xi32>) {
+    %r = "stablehlo.all_reduce"(%block) <{replica_groups = dense<[[0, 1]]> : tensor<1x2xi64>}> ({
+    ^bb0(%a: tensor<i32>, %b: tensor<i32>):
+      %sum = stablehlo.add %a, %b : tensor<i32>
+      stablehlo.return %sum : tensor<i32>
+    }) : (tensor<2xi32>) -> tensor<2xi32>
+    sdy.return %token, %r : !stablehlo.token, tensor<2xi32>
+  } : (!stablehlo.token, tensor<2xi32>) -> (!stablehlo.token, tensor<2xi32>)
+  return %0#1 : tensor<2xi32>
+}
+// result: i32[2] 3 4
+
+// -----
+
+// On one device JAX leaves out the manual computation.
+func.func @main() -> (tensor<2xi32>, tensor<2xi32>, tensor<ui32>) {
+  %i = stablehlo.constant dense<[3, 4]> : tensor<2xi32>
+  %0 = "stablehlo.all_gather"(%i) <{all_gather_dim = 0 : i64, replica_groups = dense<0> : tensor<1x1xi64>}> : (tensor<2xi32>) -> tensor<2xi32>
+  %1 = "stablehlo.collective_permute"(%i) <{source_target_pairs = dense<> : tensor<0x2xi64>}> : (tensor<2xi32>) -> tensor<2xi32>
+  %2 = stablehlo.partition_id : tensor<ui32>
+  return %0, %1, %2 : tensor<2xi32>, tensor<2xi32>, tensor<ui32>
+}
+// result: i32[2] 3 4
+// result: i32[2] 0 0
+// result: u32[] 0

@@ -175,3 +175,35 @@ func.func @main() -> (tensor<3xf32>, tensor<2xf64>) {
   %1 = chlo.lgamma %y : tensor<2xf64> -> tensor<2xf64>
   return %0, %1 : tensor<3xf32>, tensor<2xf64>
 }
+
+// -----
+
+// One rounding: 4097² is odd and above 2²⁴. In bf16, 17 · 17 is a tie that the least addend breaks.
+func.func @main() -> (tensor<f32>, tensor<4xbf16>) {
+  %x = stablehlo.constant dense<4097.0> : tensor<f32>
+  %z = stablehlo.constant dense<-16785408.0> : tensor<f32>
+  %0 = stablehlo.fma %x, %x, %z : tensor<f32>
+  %h = stablehlo.constant dense<[17.0, 17.0, 17.0, 0x7F80]> : tensor<4xbf16>
+  %tiny = stablehlo.constant dense<[1.0e-30, 0.0, -288.0, -1.0]> : tensor<4xbf16>
+  %1 = stablehlo.fma %h, %h, %tiny : tensor<4xbf16>
+  return %0, %1 : tensor<f32>, tensor<4xbf16>
+}
+// result: f32[] 1
+// result: bf16[4] 290 288 1 inf
+
+// -----
+
+// A composite for a chlo op takes irc's own rule, and any other its decomposition.
+func.func @main() -> (tensor<f64>, tensor<f64>) {
+  %x = stablehlo.constant dense<0.5> : tensor<f64>
+  %0 = stablehlo.composite "chlo.erf" %x {decomposition = @negate, version = 1 : i32} : (tensor<f64>) -> tensor<f64>
+  %1 = "stablehlo.composite"(%x) <{composite_attributes = {name = "chlo.erf"}, decomposition = @negate, name = "my.op"}>
+      : (tensor<f64>) -> tensor<f64>
+  return %0, %1 : tensor<f64>, tensor<f64>
+}
+func.func private @negate(%x: tensor<f64>) -> tensor<f64> {
+  %0 = stablehlo.negate %x : tensor<f64>
+  return %0 : tensor<f64>
+}
+// about: f64[] 0.5204998778130465
+// result: f64[] -0.5

@@ -1,25 +1,24 @@
 // All that is not supported is named in one message, with the line of the script, or else of the function's caller.
-// says: stablehlo.fft at case.mlir:
-// says: (from wave.py:12:9)
-// says: stablehlo.custom_call @lapack_sgesv at
-// says: stablehlo.sort at
+// says: stablehlo.rng
+// says: at line 8 (from wave.py:12:9)
+// says: stablehlo.custom_call @my_kernel
+// says: stablehlo.infeed
 // says: (from wave.py:30:5)
 func.func @main(%x: tensor<4xf32>) -> tensor<4xf32> {
-  %0 = stablehlo.custom_call @lapack_sgesv(%x) {api_version = 4 : i32} : (tensor<4xf32>) -> tensor<4xf32> // unsupported: does not support
-  %1 = stablehlo.fft %0, type = RFFT, length = [4] : (tensor<4xf32>) -> tensor<3xcomplex<f32>> loc("wave.py":12:8)
-  %2 = stablehlo.abs %1 : (tensor<3xcomplex<f32>>) -> tensor<3xf32>
+  %0 = stablehlo.rng %x, %x, %x, distribution = UNIFORM : (tensor<4xf32>) -> tensor<4xf32> loc("wave.py":12:8) // unsupported: does not support
+  %1 = stablehlo.custom_call @my_kernel(%x) {api_version = 4 : i32} : (tensor<4xf32>) -> tensor<4xf32>
   return %x : tensor<4xf32>
 }
-func.func @sort(%x: tensor<4xf32>) -> tensor<4xf32> {
-  %0 = "stablehlo.sort"(%x) ({}) : (tensor<4xf32>) -> tensor<4xf32> loc("sort")
+func.func @feed(%x: tensor<4xf32>) -> tensor<4xf32> {
+  %0 = "stablehlo.infeed"(%x) ({}) : (tensor<4xf32>) -> tensor<4xf32> loc("feed")
   return %0 : tensor<4xf32>
 } loc("wave.py":30:4)
 
 // -----
 
-// says: the element type f8E4M3FN at
-// says: the type !stablehlo.token at
-func.func @main(%x: tensor<?x4xf32>, %y: tensor<f8E4M3FN>, %t: !stablehlo.token) { // unsupported: a dynamic shape at
+// says: the element type f8E4M3FN
+// says: the type tuple
+func.func @main(%x: tensor<?x4xf32>, %y: tensor<f8E4M3FN>, %t: tuple<tensor<f32>>) { // unsupported: a dynamic shape
   return
 }
 
@@ -100,7 +99,35 @@ func.func @main(%x: tensor<4xf32> {mhlo.sharding = "{devices=[2]<=[2]}"}) { // u
 
 // -----
 
+sdy.mesh @mesh = <["x"=2]>
 func.func @main() -> tensor<ui32> {
   %0 = stablehlo.partition_id : tensor<ui32> // unsupported: only inside sdy.manual_computation
   return %0 : tensor<ui32>
+}
+
+// -----
+
+// says: cannot be merged with the program's other one (x=2,y=3)
+sdy.mesh @wide = <["x"=2, "y"=3]>
+sdy.mesh @tall = <["a"=3, "b"=2]>
+func.func @main(%x: tensor<3xf32>) {
+  sdy.manual_computation(%x) in_shardings=[<@tall, [{"a"}]>] out_shardings=[] manual_axes={"a"} (%b: tensor<1xf32>) { // unsupported: (a=3,b=2)
+    sdy.return
+  } : (tensor<3xf32>) -> ()
+  return
+}
+
+// -----
+
+func.func @main() {
+  %no = stablehlo.constant dense<false> : tensor<i1>
+  stablehlo.custom_call @shape_assertion(%no) {error_message = "n is odd"} : (tensor<i1>) -> () // error: @shape_assertion: n is odd
+  return
+}
+
+// -----
+
+func.func @main() {
+  %0 = stablehlo.constant dense<"0x0G"> : tensor<1xi8> // error: expected pairs of hexadecimal digits
+  return
 }

@@ -134,3 +134,29 @@ func.func @main() -> tensor<1x2x4xf32> {
   return %0 : tensor<1x2x4xf32>
 }
 // result: f32[1, 2, 4] 2.0 2.0 4.0 3.0 50.0 60.0 100.0 90.0
+
+// -----
+
+// Batch normalisation of two features. With epsilon, their deviations are 2 and 4.
+func.func @main() -> (tensor<2x2xf32>, tensor<2xf32>, tensor<2xf32>, tensor<2x2xf32>, tensor<2x2xf32>, tensor<2xf32>, tensor<2xf32>) {
+  %x = stablehlo.constant dense<[[1.0, 10.0], [3.0, 14.0]]> : tensor<2x2xf32>
+  %scale = stablehlo.constant dense<[2.0, 8.0]> : tensor<2xf32>
+  %offset = stablehlo.constant dense<[0.5, 0.0]> : tensor<2xf32>
+  %variance = stablehlo.constant dense<[1.0, 13.0]> : tensor<2xf32>
+  %g = stablehlo.constant dense<[[1.0, 0.0], [0.0, 4.0]]> : tensor<2x2xf32>
+  %0:3 = "stablehlo.batch_norm_training"(%x, %scale, %offset) <{epsilon = 0.0 : f32, feature_index = 1 : i64}>
+      : (tensor<2x2xf32>, tensor<2xf32>, tensor<2xf32>) -> (tensor<2x2xf32>, tensor<2xf32>, tensor<2xf32>)
+  %1 = "stablehlo.batch_norm_inference"(%x, %scale, %offset, %0#1, %variance) <{epsilon = 3.000000e+00 : f32, feature_index = 1 : i64}>
+      : (tensor<2x2xf32>, tensor<2xf32>, tensor<2xf32>, tensor<2xf32>, tensor<2xf32>) -> tensor<2x2xf32>
+  %2:3 = "stablehlo.batch_norm_grad"(%x, %scale, %0#1, %variance, %g) <{epsilon = 3.0 : f32, feature_index = 1 : i64}>
+      : (tensor<2x2xf32>, tensor<2xf32>, tensor<2xf32>, tensor<2xf32>, tensor<2x2xf32>) -> (tensor<2x2xf32>, tensor<2xf32>, tensor<2xf32>)
+  return %0#0, %0#1, %0#2, %1, %2#0, %2#1, %2#2
+      : tensor<2x2xf32>, tensor<2xf32>, tensor<2xf32>, tensor<2x2xf32>, tensor<2x2xf32>, tensor<2xf32>, tensor<2xf32>
+}
+// result: f32[2, 2] -1.5 -8 2.5 8
+// result: f32[2] 2 12
+// result: f32[2] 1 4
+// result: f32[2, 2] -0.5 -4 1.5 4
+// result: f32[2, 2] 0.375 -3 -0.375 3
+// result: f32[2] -0.5 2
+// result: f32[2] 1 4

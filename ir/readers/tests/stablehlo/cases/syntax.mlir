@@ -57,3 +57,24 @@ module @jit_f attributes {mhlo.num_partitions = 1 : i32} {
 } loc(unknown)
 #loc2 = loc(callsite(#loc1 at #loc1))
 // result: f32[] -2.0
+
+// -----
+
+// Custom calls that are only hints, a token, and digits in both cases.
+func.func @main() -> (tensor<2xui16>, tensor<2xf32>, tensor<i32>, !stablehlo.token) {
+  %x = stablehlo.constant dense<"0xaF09fA90"> : tensor<2xui16>
+  %0 = stablehlo.custom_call @Sharding(%x) {mhlo.sharding = "{replicated}"} : (tensor<2xui16>) -> tensor<2xui16>
+  %1 = stablehlo.custom_call @annotate_device_placement(%0) {has_side_effect = true} : (tensor<2xui16>) -> tensor<2xui16>
+  %2 = "stablehlo.custom_call"(%1) <{call_target_name = "LayoutConstraint"}> : (tensor<2xui16>) -> tensor<2xui16>
+  %3 = stablehlo.custom_call @AllocateBuffer() : () -> tensor<2xf32>
+  %n = stablehlo.get_dimension_size %x, dim = 0 : (tensor<2xui16>) -> tensor<i32>
+  %holds = stablehlo.compare GE, %n, %n : (tensor<i32>, tensor<i32>) -> tensor<i1>
+  stablehlo.custom_call @shape_assertion(%holds) {error_message = "n < n"} : (tensor<i1>) -> ()
+  %t = stablehlo.create_token : !stablehlo.token
+  %both = stablehlo.after_all %t, %t : !stablehlo.token
+  return %2, %3, %n, %both : tensor<2xui16>, tensor<2xf32>, tensor<i32>, !stablehlo.token
+}
+// result: u16[2] 2479 37114
+// result: f32[2] 0 0
+// result: i32[] 2
+// result: bool[0]
