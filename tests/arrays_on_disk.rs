@@ -109,7 +109,7 @@ fn every_dtype_passes_through_unchanged() {
     let sandbox = Sandbox::new();
     let mut inputs = Vec::new();
     let mut members = Vec::new();
-    for (dtype, shape) in iproduct!(DType::REAL, [&[][..], &[0, 2], &[3, 2]]) {
+    for (dtype, shape) in iproduct!(DType::ALL, [&[][..], &[0, 2], &[3, 2]]) {
         let name = format!("{dtype}_{}", shape.iter().sum::<i64>());
         inputs.push(serde_json::json!({"name": name, "dtype": dtype.name(), "shape": shape}));
         members.push((
@@ -165,8 +165,8 @@ fn wrong_files_are_refused_with_their_cause() {
         (plain[..plain.len() - 1].into(), "cut short"),
         (npy(2, "<f8", false, "(7, 5)", array.bytes()), "transposing"),
         (
-            npy(2, "<c16", false, "(5, 7)", array.bytes()),
-            "complex numbers",
+            npy(2, "<c32", false, "(5, 7)", array.bytes()),
+            "extended precision",
         ),
         (
             npy(2, "<f8", false, "(50000000, 70000000)", array.bytes()),

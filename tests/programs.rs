@@ -120,11 +120,14 @@ impl Case {
     fn check_all<'a>(&self, runs: impl IntoIterator<Item = (&'a Mesh, String)>) {
         let mut first: Option<(Graph, Vec<HostArray>, Vec<HostArray>)> = None;
         for (mesh, command) in runs {
+            let source = self.source(mesh);
             let module = self.module(mesh);
             let command = self.command_line(&command, mesh);
             self.sandbox.ok(&command);
-            let read = |(name, ty)| from_npy(&ty, &self.sandbox.read(&format!("out/{name}.npy")));
-            let got = izip!(&module.outputs, module.graph.result_types())
+            let read = |(name, ty)| {
+                from_npy(&ty, &self.sandbox.read(&format!("out/{name}.npy"))).interleaved()
+            };
+            let got = izip!(&module.outputs, source.graph.result_types())
                 .map(read)
                 .collect_vec();
             let check = |want: &[HostArray], how, judge| {
@@ -140,7 +143,7 @@ impl Case {
                 }
                 Some((_, want, _)) => check(want, Match::Rounding, "interpreted"),
                 None => {
-                    let want = interpret(&module.graph, &self.inputs());
+                    let want = self.reference(&source.graph, &module.graph);
                     check(&want, Match::Rounding, "interpreted");
                     first.get_or_insert((module.graph.clone(), want, got));
                 }
@@ -148,13 +151,32 @@ impl Case {
         }
     }
 
+    fn source(&self, mesh: &Mesh) -> Module {
+        let module = self.program.desugar(Some(mesh));
+        module.unwrap_or_else(|error| panic!("on the mesh {mesh}: {error}"))
+    }
+
     /// Without the transforms, which the interpreter does not know.
     fn module(&self, mesh: &Mesh) -> Module {
-        let module = self
-            .program
-            .desugar(Some(mesh))
-            .unwrap_or_else(|error| panic!("on the mesh {mesh}: {error}"));
-        run_named(module, &["transform"], &Options::default(), &mut Vec::new()).unwrap()
+        let passes = ["split-complex", "transform"];
+        run_named(
+            self.source(mesh),
+            &passes,
+            &Options::default(),
+            &mut Vec::new(),
+        )
+        .unwrap()
+    }
+
+    /// The interleaved results. They owe nothing to any pass, unless there are transforms.
+    fn reference(&self, source: &Graph, transformed: &Graph) -> Vec<HostArray> {
+        let interleaved =
+            |arrays: Vec<HostArray>| arrays.iter().map(HostArray::interleaved).collect_vec();
+        if source.contains(&|_, node| matches!(node.op, Op::Transform(_))) {
+            interpret(transformed, &interleaved(self.inputs()))
+        } else {
+            interleaved(interpret(source, &self.inputs()))
+        }
     }
 
     fn command_line(&self, command: &str, mesh: &Mesh) -> String {

@@ -112,6 +112,11 @@ impl DType {
         }
     }
 
+    /// How many real numbers make an element.
+    pub fn parts(self) -> usize {
+        if self.is_complex() { 2 } else { 1 }
+    }
+
     /// Whether this is `f16` or `bf16`.
     pub fn is_half(self) -> bool {
         matches!(self, F16 | BF16)
@@ -194,13 +199,10 @@ impl Scalar {
         Self::from_bits(dtype, u64::from_le_bytes(word))
     }
 
-    /// Appends its bytes in memory.
-    pub fn write_le_bytes(self, bytes: &mut Vec<u8>) {
-        let size = self.dtype.real().size();
-        bytes.extend_from_slice(&self.bits.to_le_bytes()[..size]);
-        if self.dtype.is_complex() {
-            bytes.extend_from_slice(&self.imag_bits.to_le_bytes()[..size]);
-        }
+    /// Its bytes in memory, and zeros after them.
+    pub fn to_le_bytes(self) -> [u8; 16] {
+        let imag = u128::from(self.imag_bits) << self.dtype.real().bits();
+        (imag | u128::from(self.bits)).to_le_bytes()
     }
 
     /// The complex number of these parts.

@@ -1,15 +1,15 @@
 //! Arithmetic on arrays with operators, so that a formula reads as maths.
 //!
-//! All the floats of a formula have the type of its arguments, which is checked first, so no step
-//! can fail.
+//! All the floats of a formula have the precision and shape of its arguments, which are checked
+//! first, so no step can fail.
 
 use std::ops::{Add, BitAnd, BitOr, Div, Mul, Neg, Not, Sub};
 
 use itertools::Itertools;
 
-use crate::{Builder, DType, Result, ScalarOp, Value, ensure};
+use crate::{Builder, DType, Result, Scalar, ScalarOp, Value, ensure};
 
-/// An array of `f32` or `f64`, or the result of comparing two.
+/// An array of `f32`, `f64` or complex numbers, or the result of comparing two.
 #[derive(Clone, Copy)]
 pub struct Expr<'a> {
     b: &'a Builder,
@@ -69,6 +69,11 @@ impl<'a> Expr<'a> {
 
     pub fn dtype(self) -> DType {
         self.b.ty(self.value).dtype
+    }
+
+    /// The number that it is known to be everywhere.
+    pub fn splat(self) -> Option<f64> {
+        self.b.splat(self.value).map(Scalar::to_f64)
     }
 
     /// A scalar of its dtype.

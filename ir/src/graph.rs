@@ -8,7 +8,7 @@ use petgraph::graph::{DiGraph, NodeIndex};
 use petgraph::visit::EdgeRef;
 use smallvec::SmallVec;
 
-use crate::{ArrayType, Mesh, Op, Result, Sharding, SourceLoc};
+use crate::{ArrayType, ComplexPorts, Mesh, Op, Result, Sharding, SourceLoc};
 
 /// A node of one [`Graph`]. Ids are ordered as the nodes are.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -240,6 +240,8 @@ pub struct Module {
     pub inputs: Vec<String>,
     pub outputs: Vec<String>,
     pub graph: Graph,
+    /// The parameters and results that `split-complex` has [interleaved](ArrayType::interleaved).
+    pub complex: ComplexPorts,
 }
 
 impl Module {
@@ -250,6 +252,7 @@ impl Module {
             inputs: self.inputs.clone(),
             outputs: self.outputs.clone(),
             graph,
+            complex: self.complex.clone(),
         }
     }
 }

@@ -25,7 +25,7 @@ impl HostArray {
         let mut bytes = Vec::with_capacity(ty.bytes() as usize);
         for element in elements {
             assert_eq!(element.dtype(), ty.dtype);
-            element.write_le_bytes(&mut bytes);
+            bytes.extend_from_slice(&element.to_le_bytes()[..ty.dtype.size()]);
         }
         Self::from_bytes(ty, bytes)
     }
@@ -58,12 +58,9 @@ impl HostArray {
         (0..self.ty.len() as usize).map(|position| self.get(position))
     }
 
-    /// The same bytes as another type.
-    ///
-    /// # Panics
-    /// If the sizes differ.
-    pub fn reinterpret(self, ty: ArrayType) -> Self {
-        Self::from_bytes(ty, self.bytes)
+    /// The same bytes, as the [interleaved](ArrayType::interleaved) type.
+    pub fn interleaved(&self) -> Self {
+        Self::from_bytes(self.ty.interleaved(), self.bytes.clone())
     }
 
     /// The one value that all elements have, if there are any and they agree.

@@ -8,6 +8,7 @@
 mod access;
 mod builder;
 mod combiner;
+mod complex;
 mod dtype;
 mod effects;
 mod error;
@@ -29,6 +30,7 @@ mod verify;
 pub use access::{Affine, IndexMap};
 pub use builder::{Body, Builder, Definition, Value};
 pub use combiner::{Combiner, Term};
+pub use complex::ComplexPorts;
 pub use dtype::{DType, Scalar};
 pub use effects::TOKEN;
 pub use error::{Error, ErrorKind, Result, SourceLoc};

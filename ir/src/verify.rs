@@ -16,6 +16,8 @@ use crate::{ArrayType, Graph, Mesh, Module, Node, Op, Result, TOKEN, ensure};
 pub enum Stage {
     /// As a reader made it: the graph holds primitives and transforms.
     Initial,
+    /// No complex number is left.
+    Real,
     /// No transform is left.
     Transformed,
     /// Every value has a sharding.
@@ -73,6 +75,10 @@ fn verify_node(graph: &Graph, node: &Node, mesh: &Mesh, stage: Stage) -> Result<
         types.iter().join(", ")
     );
     ensure!(
+        stage < Stage::Real || !types.iter().any(|ty| ty.dtype.is_complex()),
+        "a complex number is left"
+    );
+    ensure!(
         stage < Stage::Transformed || !matches!(node.op, Op::Transform(_)),
         "a transform is left"
     );
@@ -110,6 +116,7 @@ mod tests {
             b.advise(value, Some(&Sharding::replicated(b.ty(value).ndim())));
         }
         Module {
+            complex: Default::default(),
             mesh: Mesh::new([("x", 2)]).unwrap(),
             inputs: vec!["u".into()],
             outputs: vec!["v".into()],
@@ -164,6 +171,7 @@ mod tests {
             batch: Vec::new(),
             has_effect: true,
             linearity: None,
+            complex: Default::default(),
             derivative: None,
         });
         let mut module = module(|b, x| b.call(log, &[x]).map(|_| x));

@@ -15,6 +15,7 @@ mod regroup;
 mod rewrite;
 mod sharding;
 mod simplify;
+mod split_complex;
 mod split_loops;
 mod split_scans;
 pub mod timing;

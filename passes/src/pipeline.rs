@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use irc_ir::Stage::{Initial, Sharded, Transformed};
+use irc_ir::Stage::{Initial, Real, Sharded, Transformed};
 use irc_ir::{Error, Module, Result, SourceLoc, Stage, unknown, verify};
 use itertools::Itertools;
 
@@ -11,6 +11,7 @@ use crate::drop_constraints::drop_constraints;
 use crate::fuse_multiply_add::fuse_multiply_add;
 use crate::sharding::propagate_sharding;
 use crate::simplify::simplify;
+use crate::split_complex::split_complex;
 use crate::split_loops::split_loops;
 use crate::split_scans::split_scans;
 use crate::timing::{VERIFICATION, timed};
@@ -29,9 +30,15 @@ struct Pass {
 
 const PIPELINE: &[Pass] = &[
     Pass {
+        name: "split-complex",
+        run: split_complex,
+        needs: Initial,
+        leaves: Real,
+    },
+    Pass {
         name: "transform",
         run: transform,
-        needs: Initial,
+        needs: Real,
         leaves: Transformed,
     },
     Pass {
@@ -168,6 +175,11 @@ fn run(
 ) -> Result<Module> {
     let mut stage = Stage::Initial;
     for pass in passes {
+        // Most programs are real already, and need not be copied and verified once more.
+        if pass.leaves == Real && !module.graph.has_complex() {
+            stage = stage.max(Real);
+            continue;
+        }
         if stage < pass.needs && verify(&module, pass.needs).is_err() {
             let before = PIPELINE
                 .iter()

@@ -188,7 +188,7 @@ impl Runtime {
             decl.ty
         );
         let backend = &mut *self.backend();
-        let bits = value.bits().to_le_bytes();
+        let bits = value.to_le_bytes();
         let bytes = &bits[..value.dtype().size()];
         let shards = self.allocate_shards(decl.layout.bytes(), backend)?;
         for buffer in &shards {

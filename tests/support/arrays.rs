@@ -4,12 +4,16 @@ use irc_ir::{ArrayType, DType, HostArray, Scalar};
 use irc_runtime::npy::encode_header;
 use itertools::izip;
 
-/// Floats in [0.1, 1), integers in [1, 100), and fair booleans.
+/// Floats and the parts of complex numbers in [0.1, 1), integers in [1, 100), and fair booleans.
 pub fn random(ty: &ArrayType, seed: u64) -> HostArray {
     let mut rng = fastrand::Rng::with_seed(seed);
     let mut draw = || match ty.dtype {
         DType::Bool => Scalar::from_bits(DType::Bool, rng.bool().into()),
         dtype if dtype.is_float() => Scalar::from_f64(dtype, 0.1 + 0.9 * rng.f64()),
+        dtype if dtype.is_complex() => {
+            let mut part = || Scalar::from_f64(dtype.real(), 0.1 + 0.9 * rng.f64());
+            Scalar::complex(part(), part())
+        }
         dtype => Scalar::from_int(dtype, rng.i128(1..100)),
     };
     HostArray::from_elements(ty.clone(), (0..ty.len()).map(|_| draw()))
@@ -43,6 +47,9 @@ pub enum Match {
 pub fn compare(got: &HostArray, want: &HostArray, how: Match) -> Result<(), String> {
     assert_eq!(got.ty(), want.ty());
     let dtype = want.ty().dtype;
+    if dtype.is_complex() {
+        return compare(&got.interleaved(), &want.interleaved(), how);
+    }
     let typical = typical_size(want);
     let tolerance = match dtype {
         DType::F64 => 1e-11,

@@ -155,6 +155,7 @@ impl<A: Traced, R: Traced> Callback<A, R> {
             batch: self.batch.clone(),
             has_effect: self.has_effect,
             linearity,
+            complex: Default::default(),
             derivative: derivative.transpose()?.map(Arc::new),
             result_types,
         });

@@ -3,7 +3,8 @@
 use std::ops;
 
 use irc_ir::ScalarOp;
-use irc_readers::program::Operation;
+use irc_readers::program::{Operation, Part};
+use num_complex::Complex64;
 
 use super::{Array, Operand, apply};
 use crate::DType;
@@ -26,8 +27,8 @@ macro_rules! methods {
 /// # Functions of each element
 impl Array {
     methods! {
-        abs() = Abs, "The magnitude.";
-        sign() = Sign, "−1, 0 or 1. It keeps ±0 and NaN.";
+        abs() = Abs, "The magnitude, which is real.";
+        sign() = Sign, "−1, 0 or 1, or z / |z|. It keeps ±0 and NaN.";
         sqrt() = Sqrt, "The square root.";
         rsqrt() = Rsqrt, "1 / √x.";
         exp() = Exp, "eˣ.";
@@ -75,6 +76,35 @@ impl Array {
             },
             &[self.into()],
         )
+    }
+}
+
+macro_rules! parts {
+    ($($name:ident = $kind:ident, $doc:literal;)+) => {$(
+        #[doc = $doc]
+        #[track_caller]
+        pub fn $name(self) -> Array {
+            apply(Operation::Part { kind: Part::$kind }, &[self.into()])
+        }
+    )+};
+}
+
+/// # Complex numbers
+///
+/// A real array counts as its own real part. It becomes complex only by [`cast`](Self::cast) or
+/// [`complex`](Self::complex).
+impl Array {
+    parts! {
+        real = Real, "The real part.";
+        imag = Imag, "The imaginary part.";
+        conj = Conj, "The complex conjugate.";
+        angle = Angle, "The argument, from −π to π.";
+    }
+
+    /// `re + i·im`, of two `f32` or two `f64`. At least one of the two must be an array.
+    #[track_caller]
+    pub fn complex(re: impl Into<Operand>, im: impl Into<Operand>) -> Array {
+        map(ScalarOp::Complex, &[re.into(), im.into()])
     }
 }
 
@@ -128,10 +158,10 @@ macro_rules! binary_operators {
 }
 
 binary_operators! {
-    Add: Add add, AddAssign add_assign, left f64, i64;
-    Sub: Sub sub, SubAssign sub_assign, left f64, i64;
-    Mul: Mul mul, MulAssign mul_assign, left f64, i64;
-    Div: Div div, DivAssign div_assign, left f64, i64;
+    Add: Add add, AddAssign add_assign, left f64, i64, Complex64;
+    Sub: Sub sub, SubAssign sub_assign, left f64, i64, Complex64;
+    Mul: Mul mul, MulAssign mul_assign, left f64, i64, Complex64;
+    Div: Div div, DivAssign div_assign, left f64, i64, Complex64;
     Rem: Rem rem, RemAssign rem_assign, left f64, i64;
     And: BitAnd bitand, BitAndAssign bitand_assign, left bool, i64;
     Or: BitOr bitor, BitOrAssign bitor_assign, left bool, i64;

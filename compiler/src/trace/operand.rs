@@ -2,6 +2,7 @@
 
 use irc_ir::Result;
 use irc_readers::program::{self, Literal, Var};
+use num_complex::Complex64;
 
 use super::{Array, Trace};
 
@@ -38,7 +39,7 @@ pub(super) fn ints(values: impl IntoIterator<Item = impl Integer>) -> Vec<i64> {
     values.into_iter().map(int).collect()
 }
 
-/// An [`Array`], or an `f64`, [`Integer`] or `bool` that takes the dtype of the arrays beside it
+/// An [`Array`], or an `f64`, `Complex<f64>`, [`Integer`] or `bool` that takes the dtype of the arrays beside it
 /// and must fit it.
 ///
 /// Ops convert for you. Only a list that mixes the kinds needs `.into()`.
@@ -63,6 +64,12 @@ impl From<Array> for Operand {
 impl From<f64> for Operand {
     fn from(value: f64) -> Self {
         Self(program::Operand::Literal(Literal::Float(value)))
+    }
+}
+
+impl From<Complex64> for Operand {
+    fn from(Complex64 { re, im }: Complex64) -> Self {
+        Self(program::Operand::Literal(Literal::Complex { re, im }))
     }
 }
 

@@ -10,6 +10,7 @@ use std::ops::Deref;
 use std::sync::Arc;
 
 use irc_ir::{HostArray, Scalar};
+use num_complex::{Complex32, Complex64};
 use smallvec::SmallVec;
 
 pub use self::host::HostBlock;
@@ -144,7 +145,9 @@ leaves!(
     half::f16,
     half::bf16,
     f32,
-    f64
+    f64,
+    Complex32,
+    Complex64
 );
 
 /// A static value or a map's keys, of any type.

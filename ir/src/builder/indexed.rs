@@ -223,7 +223,7 @@ impl Combiner {
         let earlier = apply(Lt, &[i, j]);
         let wins_tie = apply(And, &[tied, earlier]);
         let mut keep = apply(Or, &[better, wins_tie]);
-        if value.is_float() {
+        if value.is_inexact() {
             let a_is_nan = apply(Ne, &[a, a]);
             let b_is_nan = apply(Ne, &[b, b]);
             let b_is_number = apply(Not, &[b_is_nan]);

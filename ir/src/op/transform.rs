@@ -228,7 +228,7 @@ fn check_derivative(
     for (k, (wanted, given)) in seeds.iter().zip(&args[primals..]).enumerate() {
         ensure!(wanted == *given, "{what} {k} is {given}, not {wanted}");
     }
-    if let Some(ty) = args[..primals].iter().find(|ty| !ty.dtype.is_float()) {
+    if let Some(ty) = args[..primals].iter().find(|ty| !ty.dtype.is_inexact()) {
         bail!("cannot differentiate with respect to {ty}: an integer or bool has no derivative");
     }
     Ok(())

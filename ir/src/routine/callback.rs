@@ -7,7 +7,10 @@ use itertools::{Itertools, chain};
 use serde::{Deserialize, Serialize};
 
 use super::{Block, Dimension, Routine, Rules, Signature, Transpose};
-use crate::{ArrayType, Builder, Error, Graph, HostArray, Result, SourceLoc, bail, ensure};
+use crate::{
+    ArrayType, Builder, ComplexPorts, Error, Graph, HostArray, Result, SourceLoc, Value, bail,
+    ensure,
+};
 
 /// A position in the table of closures that a program is called with. Programs that differ only in
 /// their closures thus share their compiled code.
@@ -32,6 +35,8 @@ pub struct Callback {
     pub batch: Vec<usize>,
     pub has_effect: bool,
     pub linearity: Option<Linearity>,
+    /// What the closure takes and gives as one complex array, and the graph as two parts.
+    pub complex: ComplexPorts,
     /// As [`Rules::derivative`] gives it. A schedule has no use for it.
     #[serde(skip)]
     pub derivative: Option<Arc<Graph>>,
@@ -92,7 +97,7 @@ impl Rules for Callback {
         if let Some(linearity) = self.linearity {
             let linear = &args[linearity.coefficients..];
             for ty in chain(linear.iter().copied(), &self.result_types) {
-                ensure!(ty.dtype.is_float(), "a linear map is of floats, not {ty}");
+                ensure!(ty.dtype.is_inexact(), "a linear map is of floats, not {ty}");
                 ensure!(
                     ty.ndim() > 0 || self.batch.is_empty(),
                     "a map on blocks cannot be linear in a scalar"
@@ -111,7 +116,13 @@ impl Rules for Callback {
         let Some(Closure { function, loc }) = closures.get(self.closure.0) else {
             bail!("the program calls a closure, and was given none")
         };
-        let wanted = self.block_types(&args);
+        let wanted = join(self.block_types(&args), &self.complex.outputs, |re, _| {
+            re.with_dtype(re.dtype.complex().expect("it is a part"))
+        });
+        let args = join(args, &self.complex.inputs, |re, im| Block {
+            data: HostArray::from_parts(&re.data, &im.data),
+            ..re
+        });
         let checked = |results: Vec<HostArray>| {
             let types = || results.iter().map(HostArray::ty);
             ensure!(
@@ -120,7 +131,7 @@ impl Rules for Callback {
                 types().join(", "),
                 wanted.iter().join(", ")
             );
-            Ok(results)
+            Ok(results.into_iter().flat_map(real_arrays).collect())
         };
         let results = function(args).and_then(checked);
         results.map_err(|error: Error| error.context("callback").at(loc))
@@ -143,7 +154,14 @@ impl Rules for Callback {
             return Ok(None);
         };
         let (coefficients, linear) = args.split_at(linearity.coefficients);
+        let inputs = &self.complex.inputs;
+        let joined = join(coefficients.to_vec(), inputs, |re, _| re);
+        let (fixed, varying) = inputs.split_at_checked(joined.len()).unwrap_or_default();
         let transposed = Self {
+            complex: ComplexPorts {
+                inputs: [fixed, &self.complex.outputs].concat(),
+                outputs: varying.to_vec(),
+            },
             closure: linearity.transpose,
             result_types: linear.iter().copied().cloned().collect(),
             linearity: Some(Linearity {
@@ -154,15 +172,50 @@ impl Rules for Callback {
             ..self.clone()
         };
         let b = Builder::new();
-        let params: Vec<_> = chain(coefficients.iter().copied(), &self.result_types)
+        let mut params: Vec<_> = chain(coefficients.iter().copied(), &self.result_types)
             .map(|ty| b.param(ty.clone()))
             .try_collect()?;
-        let results = b.call(Routine::Callback(transposed), &params)?;
+        // The closure does not conjugate, as the transpose of a map on the parts does.
+        conjugate(&b, &mut params[coefficients.len()..], &self.complex.outputs)?;
+        let mut results = b.call(Routine::Callback(transposed), &params)?;
+        conjugate(&b, &mut results, varying)?;
         Ok(Some(Transpose {
             coefficients: linearity.coefficients,
             graph: b.finish(&results)?,
         }))
     }
+}
+
+/// Makes one item of each two that are flagged as a pair.
+fn join<T>(items: Vec<T>, are_pairs: &[bool], pair: impl Fn(T, T) -> T) -> Vec<T> {
+    let mut are_pairs = are_pairs.iter();
+    let joined = items.into_iter().batching(|rest| match are_pairs.next() {
+        Some(true) => Some(pair(rest.next()?, rest.next()?)),
+        _ => rest.next(),
+    });
+    joined.collect()
+}
+
+/// The array if it is real, or else its parts.
+fn real_arrays(array: HostArray) -> Vec<HostArray> {
+    if array.ty().dtype.is_complex() {
+        array.parts().into()
+    } else {
+        vec![array]
+    }
+}
+
+/// Negates the second of each two values that are flagged as a pair.
+fn conjugate(b: &Builder, values: &mut [Value], are_pairs: &[bool]) -> Result<()> {
+    let mut position = 0;
+    for &is_pair in are_pairs {
+        if is_pair {
+            position += 1;
+            values[position] = b.neg(values[position])?;
+        }
+        position += 1;
+    }
+    Ok(())
 }
 
 impl fmt::Display for Callback {

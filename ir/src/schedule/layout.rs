@@ -4,7 +4,7 @@ use itertools::izip;
 use serde::{Deserialize, Serialize};
 use smallvec::SmallVec;
 
-use crate::{ArrayType, DType, IndexBox, IndexMap, Interval, Mesh, Partition, Rank, Shape};
+use crate::{ArrayType, Cut, DType, IndexBox, IndexMap, Interval, Mesh, Partition, Rank, Shape};
 
 /// Cells beyond the `(low, high)` ends of a box, in each dimension.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -165,6 +165,32 @@ impl ArrayDecl {
             layout: Layout::dense(ty.dtype, &placement.largest(mesh)),
             ty,
             placement,
+        }
+    }
+
+    /// The complex array that the buffers of this [interleaved](ArrayType::interleaved) one hold.
+    ///
+    /// # Panics
+    /// Unless each device has both parts of its numbers, with no gap between them.
+    pub fn as_complex(&self) -> Self {
+        let dtype = self.ty.dtype.complex().expect("the parts are f32 or f64");
+        let mut partition = self.partition().clone();
+        let mut margins = self.layout.margins.clone();
+        let are_adjacent =
+            partition.0.pop() == Some(Cut::whole(2)) && margins.0.pop() == Some((0, 0));
+        let strides = self.layout.strides[..partition.ndim()].iter();
+        let strides: Shape = strides.map(|stride| stride / 2).collect();
+        assert!(are_adjacent && strides.last().is_none_or(|&stride| stride == 1));
+        Self {
+            ty: ArrayType::new(dtype, &partition.shape()),
+            placement: Placement::Owned(partition),
+            layout: Layout {
+                dtype,
+                margins,
+                strides,
+                align: 1,
+                len: self.layout.len / 2,
+            },
         }
     }
 

@@ -38,7 +38,7 @@ pub use step::{Action, Block, Count, Rounds, Step, Tail};
 pub use target::{CACHE_LINE, Parts, Target, TargetInfo};
 pub use verify::PlanStage;
 
-use crate::{ArrayType, HostArray, Mesh};
+use crate::{ArrayType, ComplexPorts, HostArray, Mesh};
 
 /// A position in [`Schedule::arrays`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
@@ -71,6 +71,8 @@ pub struct Schedule {
     /// Arrays that every device holds whole, from load time on.
     pub constants: Vec<(ArrayId, Arc<HostArray>)>,
     pub main: Block,
+    /// The arguments and results whose last dimension holds the two parts of a complex number.
+    pub complex: ComplexPorts,
 }
 
 impl Schedule {
@@ -83,11 +85,30 @@ impl Schedule {
             kernels: Vec::new(),
             constants: Vec::new(),
             main: Block::default(),
+            complex: ComplexPorts::default(),
         }
     }
 
     pub fn array(&self, id: ArrayId) -> &ArrayDecl {
         &self.arrays[id.index()]
+    }
+
+    /// Its arguments, as a caller sees them.
+    pub fn inputs(&self) -> impl Iterator<Item = ArrayDecl> {
+        self.ports(&self.main.params, &self.complex.inputs)
+    }
+
+    /// Its results, as a caller sees them.
+    pub fn outputs(&self) -> impl Iterator<Item = ArrayDecl> {
+        self.ports(&self.main.results, &self.complex.outputs)
+    }
+
+    fn ports(&self, arrays: &[ArrayId], are_complex: &[bool]) -> impl Iterator<Item = ArrayDecl> {
+        let decl = |(k, &array)| match are_complex.get(k) {
+            Some(true) => self.array(array).as_complex(),
+            _ => self.array(array).clone(),
+        };
+        arrays.iter().enumerate().map(decl)
     }
 
     pub fn kernel(&self, id: KernelId) -> &Kernel {

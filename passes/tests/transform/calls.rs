@@ -20,6 +20,7 @@ fn callback() -> Callback {
         batch: Vec::new(),
         has_effect: true,
         linearity: None,
+        complex: Default::default(),
         derivative: None,
     }
 }
@@ -34,6 +35,7 @@ fn optimized(mut graph: Graph) -> Module {
     sharding.0[0].push(MeshAxis(0));
     graph.set_sharding(graph.params()[0], Some(sharding));
     let module = Module {
+        complex: Default::default(),
         mesh: Mesh::new([("x", 2)]).unwrap(),
         inputs: vec![String::new(); graph.params().len()],
         outputs: vec![String::new(); graph.results().len()],

@@ -104,6 +104,7 @@ fn lower_with(graph: &Graph, checkpoint_memory: Option<u64>) -> Result<(Graph, V
     let inputs = names(graph.params().len());
     let outputs = names(graph.results().len());
     let module = Module {
+        complex: Default::default(),
         mesh: Mesh::new(izip!(["x", "y"], MESH))?,
         inputs,
         outputs,

@@ -69,17 +69,14 @@ impl Runtime {
         let constants = schedule.constants.iter().map(upload).try_collect()?;
         // A result that is passed back as an argument is then recognised by its address.
         let mut shared = FxHashMap::default();
-        let [inputs, outputs] = [&schedule.main.params, &schedule.main.results].map(|arrays| {
-            let decls = arrays.iter().map(|&array| schedule.array(array));
-            decls
-                .map(|decl| {
-                    shared
-                        .entry(decl)
-                        .or_insert_with(|| Arc::new(decl.clone()))
-                        .clone()
-                })
-                .collect()
-        });
+        let mut share = |decl: ArrayDecl| {
+            let entry = shared.entry(decl);
+            entry
+                .or_insert_with_key(|decl| Arc::new(decl.clone()))
+                .clone()
+        };
+        let inputs = schedule.inputs().map(&mut share).collect();
+        let outputs = schedule.outputs().map(share).collect();
         Ok(Loaded {
             runtime: self.clone(),
             compiled,

@@ -6,6 +6,10 @@ use itertools::Itertools;
 
 /// Whether every value of `from` is a value of `to`.
 pub(super) fn is_exact(from: DType, to: DType) -> bool {
+    if from.is_complex() && !to.is_complex() {
+        return false;
+    }
+    let [from, to] = [from, to].map(DType::real);
     let significant_bits = |dtype| match dtype {
         DType::BF16 => 8,
         DType::F16 => 11,
@@ -26,7 +30,7 @@ pub(super) fn is_exact(from: DType, to: DType) -> bool {
 
 pub(super) fn swap_byte_order(bytes: &mut [u8], dtype: DType) {
     bytes
-        .chunks_exact_mut(dtype.size())
+        .chunks_exact_mut(dtype.real().size())
         .for_each(<[u8]>::reverse);
 }
 
@@ -50,13 +54,8 @@ pub(super) fn to_row_major(bytes: &[u8], shape: &[i64], dtype: DType) -> Vec<u8>
 pub(super) fn cast(bytes: &[u8], from: DType, to: DType) -> Vec<u8> {
     let mut result = Vec::with_capacity(bytes.len() / from.size() * to.size());
     for element in bytes.chunks_exact(from.size()) {
-        let bits = element
-            .iter()
-            .rev()
-            .fold(0, |bits, &byte| bits << 8 | u64::from(byte));
-        result.extend_from_slice(
-            &Scalar::from_bits(from, bits).cast(to).bits().to_le_bytes()[..to.size()],
-        );
+        let converted = Scalar::from_le_bytes(from, element).cast(to);
+        result.extend_from_slice(&converted.to_le_bytes()[..to.size()]);
     }
     result
 }
@@ -67,10 +66,10 @@ mod tests {
 
     #[test]
     fn a_conversion_is_exact_if_no_hard_value_changes() {
-        for (from, to) in DType::REAL.into_iter().cartesian_product(DType::ALL) {
+        for (from, to) in DType::ALL.into_iter().cartesian_product(DType::ALL) {
             let largest_finite = Scalar::from_bits(
                 from,
-                Scalar::highest(from).bits() - u64::from(from.is_float()),
+                Scalar::highest(from).real().bits() - u64::from(from.is_inexact()),
             );
             let hard = [
                 Scalar::lowest(from),
@@ -79,7 +78,7 @@ mod tests {
             ];
             let survives = |value: &Scalar| {
                 let there = value.cast(to);
-                there.to_f64() == value.to_f64() && there.to_int() == value.to_int()
+                there.to_c128() == value.to_c128() && there.to_int() == value.to_int()
             };
             assert_eq!(
                 is_exact(from, to),

@@ -24,6 +24,7 @@ fn type_code(dtype: DType) -> String {
     let kind = match dtype {
         DType::Bool => 'b',
         DType::BF16 => 'V',
+        _ if dtype.is_complex() => 'c',
         _ if dtype.is_float() => 'f',
         _ if dtype.is_signed() => 'i',
         _ => 'u',
@@ -134,13 +135,13 @@ impl<'a> Dict<'a> {
         ensure!(!self.eat("["), Unsupported: "it holds records, not plain numbers");
         let descr = self.string()?;
         let code = descr.trim_start_matches(['<', '>', '|', '=']);
-        let Some(dtype) = DType::REAL
+        let Some(dtype) = DType::ALL
             .into_iter()
             .find(|&dtype| type_code(dtype) == code)
         else {
             let contents = match code.chars().next() {
                 Some('O') => "pickled Python objects",
-                Some('c') => "complex numbers",
+                Some('f' | 'c') => "numbers of extended precision",
                 Some('U' | 'S') => "strings",
                 Some('M' | 'm') => "dates or times",
                 _ => "an unknown type",
@@ -148,7 +149,9 @@ impl<'a> Dict<'a> {
             return Err(Error::unsupported(format!(
                 "it holds {contents} ({descr:?}), which irc cannot read"
             ))
-            .with_help("convert the array to a real, integer or boolean dtype with `astype`"));
+            .with_help(
+                "convert the array to a float, complex, integer or boolean dtype with `astype`",
+            ));
         };
         Ok((dtype, descr.starts_with('>')))
     }
@@ -237,7 +240,7 @@ mod tests {
     #[test]
     fn every_dtype_and_shape_is_read_back() {
         for (dtype, shape) in
-            DType::REAL
+            DType::ALL
                 .into_iter()
                 .cartesian_product([&[][..], &[3], &[2, 0, 5], &[1; 32]])
         {

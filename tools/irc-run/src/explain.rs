@@ -3,7 +3,9 @@
 use std::fmt::{self, Display, Formatter};
 
 use clap::Args;
-use irc_ir::schedule::{Action, ArrayId, Count, Launch, Schedule, Target, Transfer, Walk};
+use irc_ir::schedule::{
+    Action, ArrayDecl, ArrayId, Count, Launch, Schedule, Target, Transfer, Walk,
+};
 use irc_ir::{Partition, Result};
 use irc_runtime::session::CodeSource;
 use irc_runtime::text;
@@ -84,17 +86,17 @@ struct Step {
 
 impl Report {
     fn new(program: &dyn CodeSource, schedule: &Schedule) -> Self {
-        let arrays = |names: &[String], ids| {
-            izip!(names, ids)
-                .map(|(name, &id)| Array::new(schedule, name, id))
-                .collect()
-        };
+        let array = |(name, decl): (&String, ArrayDecl)| Array::new(schedule, name, &decl);
         Self {
             mesh: schedule.mesh.to_string(),
             devices: schedule.mesh.devices(),
             target: text::target(schedule.target),
-            inputs: arrays(program.inputs(), &schedule.main.params),
-            outputs: arrays(program.outputs(), &schedule.main.results),
+            inputs: izip!(program.inputs(), schedule.inputs())
+                .map(array)
+                .collect(),
+            outputs: izip!(program.outputs(), schedule.outputs())
+                .map(array)
+                .collect(),
             kernels: schedule.kernels.len(),
             steps: visits(schedule)
                 .into_iter()
@@ -107,9 +109,8 @@ impl Report {
 }
 
 impl Array {
-    fn new(schedule: &Schedule, name: &str, id: ArrayId) -> Self {
+    fn new(schedule: &Schedule, name: &str, decl: &ArrayDecl) -> Self {
         let mesh = &schedule.mesh;
-        let decl = schedule.array(id);
         let names = |axes: Vec<_>| {
             axes.into_iter()
                 .map(|axis| mesh.name(axis).to_owned())

@@ -155,16 +155,14 @@ impl Given {
     fn parse(value: &OsStr) -> Self {
         let number = value.to_str().and_then(|text| {
             let text = text.trim().to_lowercase().replace('−', "-");
-            // Rust reads a number that is too large as infinity.
-            let is_meant =
-                |value: &f64| value.is_finite() || !text.contains(|c: char| c.is_ascii_digit());
-            let float = || text.parse().ok().filter(is_meant).map(Literal::Float);
+            let float = || real(&text).map(Literal::Float);
             let int = || text.parse().ok().filter(|_| text != "-0").map(Literal::Int);
             text.parse()
                 .ok()
                 .map(Literal::Bool)
                 .or_else(int)
                 .or_else(float)
+                .or_else(|| complex(&text))
         });
         // Not every shell expands a tilde after an equals sign.
         let in_home = || Some(std::env::home_dir()?.join(Path::new(value).strip_prefix("~").ok()?));
@@ -173,6 +171,24 @@ impl Given {
             Self::Number,
         )
     }
+}
+
+fn real(text: &str) -> Option<f64> {
+    // Rust reads a number that is too large as infinity.
+    let is_meant = |value: &f64| value.is_finite() || !text.contains(|c: char| c.is_ascii_digit());
+    text.parse().ok().filter(is_meant)
+}
+
+/// `2j` or `1-2e-3j`, perhaps in brackets, as Python writes them. An `i` serves for the `j`.
+fn complex(text: &str) -> Option<Literal> {
+    let bracketed = text
+        .strip_prefix('(')
+        .and_then(|rest| rest.strip_suffix(')'));
+    let parts = bracketed.unwrap_or(text).strip_suffix(['j', 'i'])?;
+    let split_at = |(sign, _)| Some((real(&parts[..sign])?, real(&parts[sign..])?));
+    let both = parts.match_indices(['+', '-']).find_map(split_at);
+    let (re, im) = both.or_else(|| Some((0.0, real(parts)?)))?;
+    Some(Literal::Complex { re, im })
 }
 
 #[cfg(test)]
@@ -202,6 +218,12 @@ mod tests {
             ("-1E-3", number(Literal::Float(-0.001))),
             ("-Inf", number(Literal::Float(f64::NEG_INFINITY))),
             ("True", number(Literal::Bool(true))),
+            ("-2j", number(Literal::Complex { re: 0.0, im: -2.0 })),
+            (
+                "(1e+1-5e-1j)",
+                number(Literal::Complex { re: 10.0, im: -0.5 }),
+            ),
+            ("phi", file("phi")),
             ("1e999", file("1e999")),
             ("1.npy", file("1.npy")),
             ("dt=0.1/u.npy", file("dt=0.1/u.npy")),

@@ -54,6 +54,7 @@ pub fn summary(job: &Job, name: &str, array: &DeviceArray) -> Result<String> {
         .into_iter()
         .fold(Range::default(), Range::join);
     let values = match ends {
+        _ if ty.dtype.is_complex() && ty.ndim() == 0 => format!("= {}", only_element(job, array)?),
         None if nans == 0 => "is empty".to_owned(),
         None => "= nan".to_owned(),
         Some((least, greatest)) if nans > 0 => {
@@ -65,7 +66,26 @@ pub fn summary(job: &Job, name: &str, array: &DeviceArray) -> Result<String> {
         Some((least, greatest)) if least == greatest => format!("= {least}"),
         Some((least, greatest)) => format!("from {least} to {greatest}"),
     };
-    Ok(format!("{}: {ty} {values}", text::name(name)))
+    let is_magnitude = ty.dtype.is_complex() && ty.ndim() > 0 && ends.is_some();
+    let measure = if is_magnitude { "in magnitude " } else { "" };
+    Ok(format!("{}: {ty} {measure}{values}", text::name(name)))
+}
+
+/// Every device holds a scalar. Collective.
+fn only_element(job: &Job, scalar: &DeviceArray) -> Result<Scalar> {
+    let ty = scalar.ty();
+    let mut bytes = vec![0; ty.dtype.size()];
+    job.agree(scalar.read(scalar.runtime().ranks()[0], &ty.bounds(), &mut bytes))?;
+    Ok(Scalar::from_le_bytes(ty.dtype, &bytes))
+}
+
+/// What stands for an element on a scale: its magnitude if it is complex, or else itself.
+pub fn level(element: Scalar) -> f64 {
+    if element.dtype().is_complex() {
+        element.to_c128().norm()
+    } else {
+        element.to_f64()
+    }
 }
 
 /// The elements in little-endian `bytes`.
@@ -98,8 +118,7 @@ impl Range {
                 Self::of_floats(dtype, elements(dtype, bytes).map(Scalar::to_f64))
             }
             DType::C64 | DType::C128 => {
-                let magnitudes = elements(dtype, bytes).map(|z| z.to_c128().norm());
-                Self::of_floats(dtype.real(), magnitudes)
+                Self::of_floats(dtype.real(), elements(dtype, bytes).map(level))
             }
             DType::Bool | DType::U8 => {
                 Self::of_integers(dtype, words(bytes).map(u8::from_le_bytes))

@@ -6,7 +6,7 @@ use irc_runtime::comm::gather;
 use itertools::{Itertools, iproduct};
 
 use crate::Job;
-use crate::outputs::elements;
+use crate::outputs::{self, elements};
 
 /// A larger slice is sampled at every few cells, and a smaller one's cells are enlarged, to about
 /// this many pixels.
@@ -95,7 +95,7 @@ fn sample(job: &Job, array: &DeviceArray) -> Result<Samples> {
                         let value = elements(dtype, rest)
                             .next()
                             .expect("the piece has the cell");
-                        mine.push((row * count(across) + column, value.to_f64()));
+                        mine.push((row * count(across) + column, outputs::level(value)));
                     }
                 }
                 Ok(())

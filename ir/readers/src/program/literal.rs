@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use irc_ir::{DType, Result, Scalar, ensure};
+use irc_ir::{DType, Error, Result, Scalar, ensure};
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Literal {
@@ -10,6 +10,10 @@ pub enum Literal {
     /// Exact, so that every `i64` and `u64` can be written.
     Int(i128),
     Float(f64),
+    Complex {
+        re: f64,
+        im: f64,
+    },
 }
 
 impl Literal {
@@ -19,13 +23,22 @@ impl Literal {
             Self::Bool(value) => Some(value.into()),
             Self::Int(value) => Some(value),
             Self::Float(value) => (value.fract() == 0.0).then_some(value as i128),
+            Self::Complex { .. } => None,
         }
     }
 
     /// The value in `dtype`. Floats may round but not overflow; any other dtype must hold it
     /// exactly.
     pub fn typed(self, dtype: DType) -> Result<Scalar> {
-        if !dtype.is_float() {
+        if let Self::Complex { re, im } = self {
+            if !dtype.is_complex() {
+                let error = Error::new(format!("{self} does not fit {dtype}"));
+                return Err(error.with_help("cast the array to c64 or c128"));
+            }
+            let part = |part| Self::Float(part).typed(dtype.real());
+            return Ok(Scalar::complex(part(re)?, part(im)?));
+        }
+        if !dtype.is_inexact() {
             let (least, greatest) = dtype.integer_range();
             let whole = self
                 .whole()
@@ -36,7 +49,7 @@ impl Literal {
         let value = match self {
             Self::Bool(value) => value.into(),
             Self::Int(value) => value as f64,
-            Self::Float(value) => value,
+            Self::Float(value) | Self::Complex { re: value, .. } => value,
         };
         let scalar = Scalar::from_f64(dtype, value);
         ensure!(
@@ -52,6 +65,10 @@ impl From<Scalar> for Literal {
         match value.dtype() {
             DType::Bool => Self::Bool(value.bits() != 0),
             dtype if dtype.is_float() => Self::Float(value.to_f64()),
+            dtype if dtype.is_complex() => Self::Complex {
+                re: value.to_f64(),
+                im: value.imag().to_f64(),
+            },
             _ => Self::Int(value.to_int()),
         }
     }
@@ -64,6 +81,10 @@ impl fmt::Display for Literal {
             Self::Int(value) => write!(f, "{value}"),
             Self::Float(value) if value.is_nan() => f.write_str("nan"),
             Self::Float(value) => write!(f, "{value:?}"),
+            Self::Complex { re, im } => {
+                let part = |&part| Scalar::from_f64(DType::F64, part);
+                Scalar::complex(part(re), part(im)).fmt(f)
+            }
         }
     }
 }

@@ -54,8 +54,16 @@ keywords!(impl ScalarOp {
     IsFinite = "is_finite", Add = "add", Sub = "sub", Mul = "mul", Div = "div", Rem = "rem",
     Pow = "pow", Min = "min", Max = "max", Atan2 = "atan2", And = "and", Or = "or", Xor = "xor",
     Shl = "shl", Shr = "shr", Eq = "eq", Ne = "ne", Lt = "lt", Le = "le", Gt = "gt", Ge = "ge",
-    Select = "select",
+    Select = "select", Complex = "complex",
 });
+keywords!(
+    enum Part {
+        Real = "real",
+        Imag = "imag",
+        Conj = "conj",
+        Angle = "angle",
+    }
+);
 keywords!(
     enum Reduction {
         Sum = "sum",
@@ -161,6 +169,7 @@ macro_rules! operations {
 operations! {
     families {
         Map(ScalarOp) {}
+        Part(Part) {}
         Reduce(Reduction) { axes: Option<Vec<i64>>, keepdims: Option<bool> }
         ArgExtreme(Extreme) { axis: i64 }
         AllReduce(AllReduction) { mesh_axes: Vec<Name> }

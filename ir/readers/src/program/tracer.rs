@@ -152,6 +152,7 @@ impl Tracer {
     pub fn finish(self, outputs: Vec<String>, results: Vec<Var>) -> Result<(Module, Recording)> {
         let values = self.values(&results)?;
         let module = Module {
+            complex: Default::default(),
             mesh: self.mesh().clone(),
             inputs: self
                 .inputs
@@ -197,7 +198,7 @@ impl Tracer {
         };
         let float = |other: &Operand<Var>| match *other {
             Operand::Value(var) if !value.is_finite() => {
-                Some(self.ty(var).dtype).filter(|dtype| dtype.is_float())
+                Some(self.ty(var).dtype).filter(|dtype| dtype.is_inexact())
             }
             _ => None,
         };

@@ -67,7 +67,7 @@ fn valid_programs_give_their_results() {
         verify(&module, Stage::Initial).unwrap();
         let plain = run_named(
             module.clone(),
-            &["transform"],
+            &["split-complex", "transform"],
             &Options::default(),
             &mut Vec::new(),
         )

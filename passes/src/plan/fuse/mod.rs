@@ -34,6 +34,7 @@ pub(super) fn fuse(schedule: &mut Schedule, module: &Module) {
     schedule.main = builder.build(None, &params, &[], &results);
     // The steps are in order by now, so the last token has done its work.
     schedule.main.results.truncate(module.outputs.len());
+    schedule.complex = module.complex.clone();
 }
 
 fn partition_of(graph: &Graph, mesh: &Mesh, value: ValueId) -> Partition {

@@ -171,6 +171,12 @@ fn strip_views(graph: &Graph, mut value: ValueId, views: &mut Vec<NodeId>) -> In
     let mut map = IndexMap::identity(graph.ty(value).ndim());
     while let Op::View(view) = &graph.node(value.node).op {
         let operand = graph.node(value.node).operands[0];
+        // Libraries want rows without gaps, so a part of an interleaved array is copied out.
+        let is_part = view.map.last().is_some_and(|index| index.dim.is_none())
+            && graph.ty(operand).shape.split_last() == Some((&2, &view.shape));
+        if is_part {
+            break;
+        }
         match view.map.after(&map, &graph.ty(operand).shape) {
             Some(inner) if inner.iter().all(|index| index.period.is_none()) => map = inner,
             _ => break,

@@ -19,7 +19,7 @@ pub use manual::resolve_sharding;
 pub use nested::Closure;
 pub use operands::Operand;
 
-use super::{Extreme, Operation, Reduction};
+use super::{Extreme, Operation, Part, Reduction};
 use irc_ir::op::Transform;
 use irc_ir::{
     ArrayType, Builder, DType, Mesh, Op, Result, ScalarOp, SourceLoc, Value, bail, ensure,
@@ -105,6 +105,7 @@ impl Desugarer {
                 *distribution,
             ),
             Map { kind } => b.map(*kind, args),
+            Operation::Part { kind } => part(b, *kind, args[0]),
             StopGradient {} => b.op(Op::Transform(Transform::StopGradient), args),
             Cast { dtype } => b.cast(args[0], *dtype),
             Reshape { shape } => movement::reshape(b, args[0], shape),
@@ -188,6 +189,17 @@ fn dims(ty: &ArrayType, axes: &[i64]) -> Result<Vec<usize>> {
     Ok(dims)
 }
 
+/// These take real numbers too, as in NumPy.
+fn part(b: &Builder, kind: Part, z: Value) -> Result<Value> {
+    ensure!(b.ty(z).dtype != DType::Bool, "takes numbers, not bool");
+    match kind {
+        Part::Real => b.real(z),
+        Part::Imag => b.imag(z),
+        Part::Conj => b.conj(z),
+        Part::Angle => b.angle(z),
+    }
+}
+
 fn reduce(
     b: &Builder,
     kind: Reduction,
@@ -202,7 +214,7 @@ fn reduce(
     let (op, (wanted, fits)) = match kind {
         Reduction::Sum => (ScalarOp::Add, numbers),
         Reduction::Prod => (ScalarOp::Mul, numbers),
-        Reduction::Mean => (ScalarOp::Add, ("floats", ty.dtype.is_float())),
+        Reduction::Mean => (ScalarOp::Add, ("floats", ty.dtype.is_inexact())),
         Reduction::Min => (ScalarOp::Min, numbers),
         Reduction::Max => (ScalarOp::Max, numbers),
         Reduction::Any => (ScalarOp::Or, flags),

@@ -31,7 +31,8 @@ fn signature(op: &Operation) -> (&'static [Role], Option<Role>) {
             kind: ScalarOp::Select,
         } => (&[Condition, Data, Data], None),
         Map { kind } => (&[Data, Data][..kind.arity()], None),
-        StopGradient {}
+        Part { .. }
+        | StopGradient {}
         | Cast { .. }
         | Reshape { .. }
         | Transpose { .. }
@@ -87,7 +88,9 @@ pub fn typed(b: &Builder, op: &Operation, args: &[Operand]) -> Result<Vec<Value>
 fn literal_dtype(literal: Literal, role: Role, named: &[DType]) -> Result<DType> {
     match (role, literal, named) {
         (Condition, ..) => Ok(DType::Bool),
-        (Index, Literal::Bool(_), _) => bail!("expected an integer, not {literal}"),
+        (Index, Literal::Bool(_) | Literal::Complex { .. }, _) => {
+            bail!("expected an integer, not {literal}")
+        }
         (Index, ..) => Ok(if literal.whole() > Some(i64::MAX.into()) {
             DType::U64
         } else {

@@ -142,7 +142,7 @@ impl Line<'_> {
         let b = self.b;
         let dtype = self.b.ty(self.x).dtype;
         ensure!(dtype != DType::Bool, "linear_ramp takes numbers, not bool");
-        let wide = if dtype.is_float() {
+        let wide = if dtype.is_inexact() {
             dtype.accumulator()
         } else {
             DType::F64
@@ -152,7 +152,7 @@ impl Line<'_> {
         let step = b.div(b.sub(edge, end)?, b.number(end, count as f64)?)?;
         let ramp = b.add(b.mul(b.iota(wide, &b.shape(edge), self.dim)?, step)?, end)?;
         b.cast(
-            if dtype.is_float() {
+            if dtype.is_inexact() {
                 ramp
             } else {
                 b.map(ScalarOp::Floor, &[ramp])?

@@ -26,6 +26,7 @@ impl Ast {
             desugarer.apply(op, args, bodies, loc)
         })?;
         Ok(Module {
+            complex: Default::default(),
             inputs: self
                 .inputs
                 .iter()

@@ -74,6 +74,7 @@ impl Attribute for i64 {
 impl Attribute for Literal {
     fn read(json: Json, _: &Object) -> Result<Self> {
         match json.text() {
+            _ if json.is_object() => complex(&json.object()?),
             "true" => Ok(Self::Bool(true)),
             "false" => Ok(Self::Bool(false)),
             r#""nan""# => Ok(Self::Float(f64::NAN)),
@@ -87,9 +88,31 @@ impl Attribute for Literal {
     fn write(&self) -> String {
         match self {
             Self::Float(value) if !value.is_finite() => format!("\"{self}\""),
+            Self::Complex { re, im } => {
+                let [re, im] = [re, im].map(|&part| Self::Float(part).write());
+                format!(r#"{{"re": {re}, "im": {im}}}"#)
+            }
             _ => self.to_string(),
         }
     }
+}
+
+/// `{"re": 1, "im": 2}`. A part that is left out is 0.
+fn complex(object: &Object) -> Result<Literal> {
+    object.check_keys(&["re", "im"])?;
+    let part = |key| {
+        let Some(json) = object.find(key) else {
+            return Ok(0.0);
+        };
+        if json.is_object() {
+            return Err(json.expected("a real number"));
+        }
+        Ok(Literal::read(json, object)?.typed(DType::F64)?.to_f64())
+    };
+    Ok(Literal::Complex {
+        re: part("re")?,
+        im: part("im")?,
+    })
 }
 
 impl Attribute for String {
@@ -120,9 +143,10 @@ impl Attribute for Arg {
         if json.is_string() {
             return Name::read(json, owner).map(Self::Name);
         }
-        Literal::read(json, owner)
-            .map(Self::Literal)
-            .map_err(|_| json.expected("a name, a number or a boolean"))
+        match Literal::read(json, owner) {
+            Err(_) if !json.is_object() => Err(json.expected("a name, a number or a boolean")),
+            literal => literal.map(Self::Literal),
+        }
     }
 
     fn write(&self) -> String {
@@ -143,6 +167,8 @@ impl Keyword for DType {
         ("int32", Self::I32), ("int64", Self::I64), ("uint8", Self::U8), ("uint16", Self::U16),
         ("uint32", Self::U32), ("uint64", Self::U64), ("float16", Self::F16),
         ("bfloat16", Self::BF16), ("float32", Self::F32), ("float64", Self::F64),
+        ("c64", Self::C64), ("c128", Self::C128), ("complex64", Self::C64),
+        ("complex128", Self::C128),
     ];
 }
 

@@ -161,6 +161,10 @@ impl<'a> Json<'a> {
             .loc(self.text().as_ptr().addr() - self.document.text.as_ptr().addr())
     }
 
+    pub fn is_object(self) -> bool {
+        self.text().starts_with('{')
+    }
+
     pub fn is_list(self) -> bool {
         self.text().starts_with('[')
     }

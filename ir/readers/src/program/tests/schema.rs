@@ -31,7 +31,10 @@ fn describe(ty: &str) -> (Value, Value) {
         "bool" => (json!({"type": "boolean"}), json!(true)),
         "i64" | "i128" => (json!({"type": "integer"}), json!(1)),
         "String" | "Name" => (json!({"type": "string"}), json!("a")),
-        "Arg" => (json!({"type": ["string", "number", "boolean"]}), json!(1)),
+        "Arg" => (
+            json!({"anyOf": [{"type": "string"}, link("number")]}),
+            json!(1),
+        ),
         "(i64,i64)" => (
             json!({"type": "array", "items": {"type": "integer"}, "minItems": 2, "maxItems": 2}),
             json!([0, 1]),
@@ -144,7 +147,13 @@ fn schema() -> Value {
             ("results", "Vec<Name>"),
         ]),
         "dtype": {"enum": DType::words().collect_vec()},
-        "number": {"anyOf": [{"type": ["number", "boolean"]}, {"enum": ["nan", "inf", "-inf"]}]},
+        "real": {"anyOf": [{"type": ["number", "boolean"]}, {"enum": ["nan", "inf", "-inf"]}]},
+        "complex": {
+            "type": "object",
+            "properties": {"re": link("real"), "im": link("real")},
+            "additionalProperties": false,
+        },
+        "number": {"anyOf": [link("real"), link("complex")]},
         "nested": {"anyOf": [link("number"), {"type": "array", "items": link("nested")}]},
         "sharding": describe("Option<Vec<OneOrMore<Name>>>").0,
     });

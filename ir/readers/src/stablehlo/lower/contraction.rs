@@ -15,18 +15,23 @@ struct Arithmetic<'a> {
 }
 
 impl<'a> Arithmetic<'a> {
-    /// That of the result, or of a wider float among the operands; `f32` for halves.
+    /// That of the result, or of a wider or complex float among the operands; `f32` for halves.
     fn of(site: &Site<'a>) -> Result<Self> {
         let result = site.declared()?.dtype.accumulator();
-        let has_double = site.args.iter().any(|&x| site.b.ty(x).dtype == DType::F64);
-        Ok(Self {
-            b: site.b,
-            dtype: if result.is_float() && has_double {
-                DType::F64
-            } else {
-                result
-            },
-        })
+        let dtypes = || {
+            site.args
+                .iter()
+                .map(|&x| site.b.ty(x).dtype)
+                .chain([result])
+        };
+        let has_double = dtypes().any(|dtype| dtype.real() == DType::F64);
+        let dtype = match (dtypes().any(DType::is_complex), has_double) {
+            (true, true) => DType::C128,
+            (true, false) => DType::C64,
+            (false, true) if result.is_float() => DType::F64,
+            (false, _) => result,
+        };
+        Ok(Self { b: site.b, dtype })
     }
 
     fn op(&self, op: ScalarOp) -> ScalarOp {

@@ -59,9 +59,12 @@ pub fn clamp(site: &Site) -> Result<Value> {
     )
 }
 
+/// Even a `bool` is made of the real part alone.
 pub fn convert(site: &Site) -> Result<Value> {
-    site.b
-        .cast(site.operands::<1>()?[0], site.declared()?.dtype)
+    let [x] = site.operands()?;
+    let to = site.declared()?.dtype;
+    let x = if to.is_complex() { x } else { site.b.real(x)? };
+    site.b.cast(x, to)
 }
 
 pub fn compare(site: &Site) -> Result<Value> {
@@ -157,6 +160,11 @@ pub fn bitcast(site: &Site) -> Result<Value> {
     let [x] = site.operands()?;
     let from = b.ty(x);
     let to = site.declared()?.dtype;
+    ensure!(
+        from.dtype == to || !(from.dtype.is_complex() || to.is_complex()),
+        Unsupported: "the bits of {} cannot be read as {to}; take the real and imaginary parts",
+        from.dtype
+    );
     if from.dtype.size() == to.size() {
         return same_size_bitcast(b, x, to);
     }

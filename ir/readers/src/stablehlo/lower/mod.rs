@@ -8,6 +8,7 @@
 mod batch_norm;
 mod collective;
 mod combiner;
+mod complex;
 mod contraction;
 mod control;
 mod custom_call;

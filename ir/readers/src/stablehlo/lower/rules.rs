@@ -2,8 +2,8 @@
 
 use super::expr::Expr;
 use super::{
-    Site, batch_norm, collective, contraction, control, custom_call, elementwise, indexed, manual,
-    movement, random, reduction, sharding, special,
+    Site, batch_norm, collective, complex, contraction, control, custom_call, elementwise, indexed,
+    manual, movement, random, reduction, sharding, special,
 };
 use crate::stablehlo::text::{Operation, token_type};
 use irc_ir::{Result, ScalarOp, Value};
@@ -15,7 +15,9 @@ pub enum Rule {
     Map(ScalarOp),
     /// A formula in one float.
     Formula(fn(Expr) -> Expr),
-    /// A formula in two.
+    /// A formula in one float, and another in one complex number.
+    Analytic(fn(Expr) -> Expr, fn(Expr) -> Expr),
+    /// A formula in two floats.
     Formula2(for<'a> fn(Expr<'a>, Expr<'a>) -> Expr<'a>),
     /// One result, at a cost that the sizes of the operands and the result bound.
     Light(fn(&Site) -> Result<Value>),
@@ -32,7 +34,15 @@ impl Rule {
     pub fn apply(self, site: &Site) -> Result<Vec<Value>> {
         Ok(vec![match self {
             Rule::Map(op) => elementwise::map(site, op)?,
-            Rule::Formula(formula) => Expr::apply(site.b, site.operands()?, |[x]| formula(x))?,
+            Rule::Analytic(_, formula)
+                if let [z] = *site.args
+                    && site.b.ty(z).dtype.is_complex() =>
+            {
+                formula(Expr::new(site.b, z)).value()
+            }
+            Rule::Formula(formula) | Rule::Analytic(formula, _) => {
+                Expr::apply(site.b, site.operands()?, |[x]| formula(x))?
+            }
             Rule::Formula2(formula) => {
                 Expr::apply(site.b, site.operands()?, |[x, y]| formula(x, y))?
             }
@@ -99,7 +109,7 @@ fn scalar_op(name: &str) -> Option<ScalarOp> {
 fn stablehlo(name: &str) -> Option<Rule> {
     use Rule::*;
     Some(match name {
-        "logistic" => Formula(special::logistic),
+        "logistic" => Analytic(special::logistic, complex::logistic),
         "round_nearest_afz" => Formula(special::round_away_from_zero),
         "bitcast_convert" => Light(elementwise::bitcast),
         "clamp" => Light(elementwise::clamp),
@@ -161,15 +171,16 @@ fn stablehlo(name: &str) -> Option<Rule> {
 pub fn chlo(name: &str) -> Option<Rule> {
     use Rule::*;
     Some(match name {
-        "acos" => Formula(special::acos),
-        "acosh" => Formula(special::acosh),
-        "asin" => Formula(special::asin),
-        "asinh" => Formula(special::asinh),
-        "atan" => Formula(special::atan),
-        "atanh" => Formula(special::atanh),
+        "acos" => Analytic(special::acos, complex::acos),
+        "acosh" => Analytic(special::acosh, complex::acosh),
+        "asin" => Analytic(special::asin, complex::asin),
+        "asinh" => Analytic(special::asinh, complex::asinh),
+        "atan" => Analytic(special::atan, complex::atan),
+        "atanh" => Analytic(special::atanh, complex::atanh),
         "bessel_i1e" => Formula(special::bessel_i1e),
+        "conj" => Light(|site| site.b.conj(site.operands::<1>()?[0])),
         "constant" => One(movement::constant),
-        "cosh" => Formula(special::cosh),
+        "cosh" => Analytic(special::cosh, complex::cosh),
         "digamma" => Formula(special::digamma),
         "erf" => Map(ScalarOp::Erf),
         "erf_inv" => One(|site| site.b.erfinv(site.operands::<1>()?[0])),
@@ -181,7 +192,7 @@ pub fn chlo(name: &str) -> Option<Rule> {
         "mulhi" => Light(elementwise::multiply_high),
         "next_after" => One(elementwise::next_after),
         "polygamma" => Formula2(special::polygamma),
-        "sinh" => Formula(special::sinh),
+        "sinh" => Analytic(special::sinh, complex::sinh),
         "square" => Light(|site| site.operands().and_then(|[x]| site.b.mul(x, x))),
         "tan" => Map(ScalarOp::Tan),
         "zeta" => Formula2(special::zeta),
@@ -203,7 +214,7 @@ fn shardy(name: &str) -> Option<Rule> {
 /// Only a float has a rounding to protect.
 fn optimization_barrier(site: &Site) -> Result<Vec<Value>> {
     let protect = |&x: &Value| {
-        if site.b.ty(x).dtype.is_float() {
+        if site.b.ty(x).dtype.is_inexact() {
             site.b.map(ScalarOp::Barrier, &[x])
         } else {
             Ok(x)
