@@ -23,10 +23,13 @@ pub(super) fn eval(op: ScalarOp, first: Scalar, last: Scalar) -> Scalar {
         Abs => Scalar::from_f64(dtype.real(), z.norm()),
         IsFinite => z.is_finite().into(),
         Eq | Ne | Lt | Le | Gt | Ge => super::scalar::satisfies(op, order).into(),
-        Min | Max if z.is_nan() => first,
-        Min | Max if w.is_nan() => last,
-        Min if order.is_some_and(|order| order.is_lt()) => first,
-        Max if order.is_some_and(|order| order.is_gt()) => first,
+        Min | Max if z.is_nan() || w.is_nan() => Scalar::from_c128(dtype, I * f64::NAN),
+        // As for real numbers, −0 is below +0 where all else is equal.
+        Min | Max if z.re == w.re => Scalar::complex(
+            op.eval(&[first.real(), last.real()]),
+            op.eval(&[first.imag(), last.imag()]),
+        ),
+        Min | Max if (z.re < w.re) == (op == Min) => first,
         Min | Max => last,
         _ => Scalar::from_c128(dtype, function(op, z, w)),
     }

@@ -128,8 +128,15 @@ impl<'a> Number<'a> {
         self.re.is_infinite() | self.im.is_infinite()
     }
 
-    pub fn is_nan(self) -> Expr<'a> {
-        self.re.differs(self.re) | self.im.differs(self.im)
+    /// The lexicographic `Min` or `Max`. A fold of it gives the same bits in any order.
+    pub fn extreme(self, op: ScalarOp, other: Self) -> Self {
+        let of = |a: Expr<'a>, b: Expr<'a>| a.map(op, &[a.value(), b.value()]);
+        let re = of(self.re, other.re);
+        let on_tie = of(self.im, other.im);
+        let winner = re.equals(self.re).select(self.im, other.im);
+        let im = self.re.equals(other.re).select(on_tie, winner);
+        let has_nan = re.differs(re) | on_tie.differs(on_tie);
+        Self::new(has_nan.select(f64::NAN, re), has_nan.select(f64::NAN, im))
     }
 
     /// The lexicographic order: `on_tie` compares the imaginary parts if the real ones are equal.

@@ -66,8 +66,7 @@ fn formula<'a>(op: ScalarOp, z: Number<'a>, w: Number<'a>) -> SmallVec<[Expr<'a>
         Tanh => z.tanh(),
         Pow => z.pow(w),
         Atan2 => z.atan2(w),
-        Min => z.chosen_if(z.is_nan() | (z.precedes(w, Lt) & !w.is_nan()), w),
-        Max => z.chosen_if(z.is_nan() | (w.precedes(z, Lt) & !w.is_nan()), w),
+        Min | Max => z.extreme(op, w),
         _ => return smallvec![real_formula(op, z, w)],
     };
     smallvec![result.re, result.im]

@@ -3,9 +3,7 @@
 use std::fmt::{self, Display, Formatter};
 
 use clap::Args;
-use irc_ir::schedule::{
-    Action, ArrayDecl, ArrayId, Count, Launch, Schedule, Target, Transfer, Walk,
-};
+use irc_ir::schedule::{Action, ArrayDecl, Count, Launch, Schedule, Target, Transfer, Walk};
 use irc_ir::{Partition, Result};
 use irc_runtime::session::CodeSource;
 use irc_runtime::text;

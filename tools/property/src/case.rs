@@ -70,6 +70,11 @@ impl Case {
     pub fn sample(&self, name: &str, ty: &ArrayType) -> HostArray {
         let hasher = BuildHasherDefault::<DefaultHasher>::new();
         let mut rng = Rng::with_seed(hasher.hash_one((self.seed, name)));
+        if ty.dtype.is_complex() {
+            let part =
+                |part| self.sample(&format!("{part} {name}"), &ty.with_dtype(ty.dtype.real()));
+            return HostArray::from_parts(&part("real"), &part("imag"));
+        }
         if self.seed % 16 == 15 && ty.dtype.is_float() && !self.check_derivatives {
             return cancelling(&mut Rng::with_seed(self.seed), &mut rng, ty);
         }

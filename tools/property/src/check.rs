@@ -46,11 +46,11 @@ pub struct Evidence {
 pub type Verdict = Result<Evidence, Stop>;
 
 pub fn check(case: &Case) -> Verdict {
-    let module = case
+    let source = case
         .program()
         .desugar(None)
         .map_err(|error| Stop::fault("read", error))?;
-    let args = izip!(&module.inputs, module.graph.param_types())
+    let given = izip!(&source.inputs, source.graph.param_types())
         .map(|(name, ty)| case.sample(name, &ty))
         .collect_vec();
     let options = Options {
@@ -58,14 +58,29 @@ pub fn check(case: &Case) -> Verdict {
         checkpoint_memory: case.tuning.checkpoint_memory,
         ..Options::default()
     };
+    // From here on a complex argument or result is an interleaved real array.
+    let module = run_named(
+        source.clone(),
+        &["split-complex"],
+        &options,
+        &mut Vec::new(),
+    )
+    .map_err(|error| Stop::fault("split-complex", error))?;
+    let args = given.iter().map(HostArray::interleaved).collect_vec();
+    let unsplit = unsplit_reference(&source, &given)?;
     let optimized = optimize(module.clone(), &options, &mut Vec::new())
         .map_err(|error| Stop::fault("optimize", error))?;
     // Multiply-adds are fused by now, so a back end must match these to the bit, but for sums and
     // maths functions.
     let expected = reference(&module.mesh, &optimized.graph, &args, false)?;
     check_passes(&module, &options, &args, &expected)?;
+    let values = expected.iter().map(|output| &*output.value);
+    compare("split-complex", &module.outputs, &unsplit, values)?;
     if case.check_derivatives {
-        derivatives::check(case, &module, &options, &args)?;
+        // Finite differences see through a `stop_gradient`.
+        let stops_gradient = |op: &Op| *op == Op::Transform(Transform::StopGradient);
+        let has_slopes = !contains(&source.graph, &stops_gradient);
+        derivatives::check(case, &module, &options, &args, has_slopes)?;
     }
     for target in [Target::Cpu, Target::Cuda] {
         plan(&optimized, target, &options, &mut Vec::new())
@@ -73,14 +88,16 @@ pub fn check(case: &Case) -> Verdict {
     }
     for &target in &case.targets {
         let stage = format!("{target:?}").to_lowercase();
-        let (compiled, time) = device::compile(&module, target, &options, case.tuning)
+        let (compiled, time) = device::compile(&source, target, &options, case.tuning)
             .map_err(|error| Stop::fault(&stage, error))?;
         if time.as_secs() >= case.compile_seconds {
             let message = format!("{time:.1?} of processor time for {stage}");
             return Err(Stop::fault("slow to compile", message));
         }
-        let got = device::run(&module, &compiled, case.tuning, &args)
+        let got = device::run(&source, &compiled, case.tuning, &given)
             .map_err(|error| Stop::fault(&stage, error))?;
+        let got = got.iter().map(HostArray::interleaved).collect_vec();
+        compare(&stage, &module.outputs, &unsplit, &got)?;
         compare(&stage, &module.outputs, &expected, &got)?;
     }
     let elements = expected
@@ -91,6 +108,23 @@ pub fn check(case: &Case) -> Verdict {
         elements,
         compared: expected.iter().map(Estimate::known).sum(),
     })
+}
+
+/// What a program with complex numbers must give by their own arithmetic, which owes nothing to
+/// `split-complex`. It is empty for other programs, and for those with derivatives.
+fn unsplit_reference(source: &Module, args: &[HostArray]) -> Result<Vec<Estimate>, Undecided> {
+    if !source.graph.has_complex() || contains(&source.graph, &is_derivative) {
+        return Ok(Vec::new());
+    }
+    let results = reference(&source.mesh, &source.graph, args, true)?;
+    Ok(results.iter().map(Estimate::interleaved).collect())
+}
+
+fn is_derivative(op: &Op) -> bool {
+    matches!(
+        op,
+        Op::Transform(Transform::Jvp { .. } | Transform::Vjp { .. })
+    )
 }
 
 /// Compares the program as written with what the passes made of it, and on a difference finds the
@@ -104,12 +138,6 @@ fn check_passes(
     let apply = |module, name| {
         run_named(module, &[name], options, &mut Vec::new())
             .map_err(|error| Stop::fault(name, error))
-    };
-    let is_derivative = |op: &Op| {
-        matches!(
-            op,
-            Op::Transform(Transform::Jvp { .. } | Transform::Vjp { .. })
-        )
     };
     let written = if contains(&module.graph, &is_derivative) {
         apply(module.clone(), "transform")?
@@ -127,7 +155,8 @@ fn check_passes(
         compare(name, &module.outputs, &expected, &values)?;
         Ok(module)
     };
-    pass_names().try_fold(module.clone(), blame).map(drop)
+    let mut later = pass_names().skip_while(|&name| name != "transform");
+    later.try_fold(module.clone(), blame).map(drop)
 }
 
 pub fn compare<'a>(

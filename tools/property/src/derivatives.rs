@@ -9,7 +9,7 @@ use irc_passes::{Options, run_named};
 use itertools::{Itertools, chain, izip};
 
 use crate::case::Case;
-use crate::check::{Stop, contains};
+use crate::check::Stop;
 
 const STEP: f64 = 1e-6;
 
@@ -31,11 +31,13 @@ struct Function<'a> {
     args: &'a [HostArray],
 }
 
+/// Unless it `has_slopes`, differences of the function say nothing of its derivative.
 pub fn check(
     case: &Case,
     module: &Module,
     options: &Options,
     args: &[HostArray],
+    has_slopes: bool,
 ) -> Result<(), Stop> {
     let function = Function {
         module,
@@ -77,9 +79,7 @@ pub fn check(
         let message = format!("the dot-product test is off by {gap:e} in {scale:e}");
         return Err(Stop::fault("vjp", message));
     }
-    // Finite differences see through a `stop_gradient`.
-    let stops_gradient = |op: &Op| *op == Op::Transform(Transform::StopGradient);
-    if contains(&module.graph, &stops_gradient) {
+    if !has_slopes {
         return Ok(());
     }
     function.check_slopes(&tangents, &pushed)

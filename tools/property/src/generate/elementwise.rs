@@ -48,6 +48,9 @@ const BINARY: &[&str] = &[
 const COMPARISONS: &[&str] = &["eq", "ne", "lt", "le", "gt", "ge"];
 
 fn unary(g: &mut Generator, x: &Var) -> Option<Var> {
+    if g.complex && g.chance(30) {
+        return parts(g, x);
+    }
     let op = g.pick(UNARY);
     let has_poles = matches!(op, "sqrt" | "rsqrt" | "log" | "log1p") && x.ty.dtype.is_float();
     let x = if has_poles && g.chance(80) {
@@ -56,6 +59,15 @@ fn unary(g: &mut Generator, x: &Var) -> Option<Var> {
         x.clone()
     };
     g.try_op(op, &[&x], json!({}))
+}
+
+/// Takes a complex number apart, or makes one.
+fn parts(g: &mut Generator, x: &Var) -> Option<Var> {
+    if !x.ty.dtype.is_complex() {
+        return apply(g, &["complex"], x);
+    }
+    let op = g.pick(&["real", "imag", "conj", "conj", "angle"]);
+    Some(g.map(op, &[x]))
 }
 
 fn apply(g: &mut Generator, ops: &[&str], x: &Var) -> Option<Var> {

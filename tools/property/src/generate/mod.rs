@@ -52,6 +52,8 @@ struct Generator {
     mesh: &'static [i64],
     /// Whether every float is an `f64`, so that derivatives can be checked closely.
     precise: bool,
+    /// Whether most floats are complex.
+    complex: bool,
     /// The most elements that a value may have.
     largest: i64,
     setting: Setting,
@@ -77,6 +79,7 @@ pub fn generate(seed: u64) -> (Ast, bool) {
         rng,
         mesh,
         precise,
+        complex: seed % 8 == 3,
         largest: 4000,
         setting,
         inputs: Vec::new(),

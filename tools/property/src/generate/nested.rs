@@ -210,7 +210,7 @@ fn vmap(g: &mut Generator, x: &Var) -> Option<Var> {
 }
 
 fn derivative(g: &mut Generator, x: &Var) -> Option<Var> {
-    x.ty.dtype.is_float().then(|| g.derivative(x, &few_ops))
+    x.ty.dtype.is_inexact().then(|| g.derivative(x, &few_ops))
 }
 
 fn stencil_loop(g: &mut Generator, x: &Var) -> Option<Var> {

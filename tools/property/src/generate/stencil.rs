@@ -33,7 +33,7 @@ impl Generator {
     }
 
     fn weight(&mut self, dtype: DType) -> Var {
-        let value = if dtype.is_float() {
+        let value = if dtype.is_inexact() {
             json!(self.pick(&[0.1, 0.25, -0.3, 0.45]))
         } else {
             json!(self.rng.u8(2..6))

@@ -41,7 +41,7 @@ impl Generator {
         let field = self.input(&ty);
         let content = |g: &mut Self, x: &Var| g.time_loop(x);
         let last = match self.rng.u8(..100) {
-            0..14 if ty.dtype.is_float() && most < 1000 => self.derivative(&field, &content),
+            0..14 if ty.dtype.is_inexact() && most < 1000 => self.derivative(&field, &content),
             14..20 if ndim > 1 => self.vmap(&field, 0, &content),
             20..25 if most < 1000 => self
                 .repeat(2, &[field], |g, _, state| vec![g.time_loop(&state[0])])

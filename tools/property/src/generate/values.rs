@@ -33,11 +33,10 @@ impl Generator {
         } else {
             self.pick(&DType::REAL)
         };
-        if self.precise && (dtype.is_float() || self.chance(70)) {
-            DType::F64
-        } else {
-            dtype
-        }
+        let is_doubled = self.precise && (dtype.is_float() || self.chance(70));
+        let dtype = if is_doubled { DType::F64 } else { dtype };
+        let complex = dtype.complex().filter(|_| self.complex && self.chance(80));
+        complex.unwrap_or(dtype)
     }
 
     pub(super) fn number_dtype(&mut self) -> DType {
@@ -143,7 +142,10 @@ impl Generator {
     pub(super) fn literal(&mut self, dtype: DType) -> Json {
         match dtype {
             DType::Bool => self.rng.bool().into(),
-            _ if dtype.is_float() => self
+            _ if dtype.is_complex() && self.chance(60) => {
+                json!({"re": self.literal(dtype.real()), "im": self.literal(dtype.real())})
+            }
+            _ if dtype.is_inexact() => self
                 .pick(&[0.0, -0.0, 1.0, -1.0, 2.0, 0.5, 0.3, -1.7, 3.0, 0.25, 4.5])
                 .into(),
             _ if dtype.is_signed() => self.pick(&[0, 1, -1, 2, 3, -5, 7, 8, 64, 127, -128]).into(),

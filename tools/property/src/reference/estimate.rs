@@ -7,9 +7,11 @@
 use std::rc::Rc;
 
 use irc_ir::op::Scatter;
-use irc_ir::{ArrayType, Combiner, DType, HostArray, Node, Op, Scalar, ScalarOp};
+use irc_ir::{ArrayType, Combiner, DType, HostArray, Node, Op, Scalar, ScalarOp, Term};
 use itertools::{Itertools, izip};
 use smallvec::SmallVec;
+
+use super::complex;
 
 /// The roundings by which a maths function may be off.
 const LIBRARY_ERROR: f64 = 8.0;
@@ -19,7 +21,7 @@ const LIBRARY_ERROR: f64 = 8.0;
 const PAIRWISE_ERROR: f64 = 32.0;
 
 /// The radius of an element that could be anything.
-const UNKNOWN: f64 = f64::INFINITY;
+pub(super) const UNKNOWN: f64 = f64::INFINITY;
 
 #[derive(Clone)]
 pub struct Estimate {
@@ -38,6 +40,21 @@ impl Estimate {
 
     pub fn is_exact(&self) -> bool {
         self.radii.is_none()
+    }
+
+    /// The same of the [interleaved](ArrayType::interleaved) array.
+    pub fn interleaved(&self) -> Self {
+        let parts = self.value.ty().dtype.parts();
+        let for_each_part = |radii: &Rc<[f64]>| {
+            let repeated = radii
+                .iter()
+                .map(|&radius| std::iter::repeat_n(radius, parts));
+            repeated.flatten().collect()
+        };
+        Self {
+            value: self.value.interleaved().into(),
+            radii: self.radii.as_ref().map(for_each_part),
+        }
     }
 
     fn radius(&self, position: usize) -> f64 {
@@ -71,17 +88,22 @@ impl Estimate {
         ))
     }
 
-    /// An `f64` array made from each element and its radius.
+    /// An `f64` array made from the magnitude of each element and its radius.
     fn measure(&self, function: impl Fn(f64, f64) -> f64) -> HostArray {
         let elements = izip!(0.., self.value.elements())
-            .map(|(k, x)| Scalar::from_f64(DType::F64, function(x.to_f64(), self.radius(k))));
+            .map(|(k, x)| Scalar::from_f64(DType::F64, function(magnitude(x), self.radius(k))));
         HostArray::from_elements(self.value.ty().with_dtype(DType::F64), elements)
     }
 }
 
 /// Equal bits, but for the payload of a NaN.
 pub fn same(a: Scalar, b: Scalar) -> bool {
-    a == b || (a.to_f64().is_nan() && b.to_f64().is_nan())
+    let alike = |a: Scalar, b: Scalar| a == b || (a.to_f64().is_nan() && b.to_f64().is_nan());
+    alike(a.real(), b.real()) && alike(a.imag(), b.imag())
+}
+
+pub(super) fn magnitude(x: Scalar) -> f64 {
+    x.to_c128().norm()
 }
 
 /// The results of a node without bodies. With `may_fuse`, a product may yet be fused into a sum.
@@ -104,7 +126,16 @@ fn radii(node: &Node, args: &[Estimate], result: &HostArray, may_fuse: bool) -> 
     let dtype = result.ty().dtype;
     let exact = args.iter().all(Estimate::is_exact);
     let moved = |data: usize| on_measures(node, args, data, |_, radius| radius);
+    let operands = |k| -> SmallVec<[_; 3]> {
+        let operand = |arg: &Estimate| (arg.value.get(k), arg.radius(k));
+        args.iter().map(operand).collect()
+    };
+    let is_complex = dtype.is_complex() || args.iter().any(|arg| arg.value.ty().dtype.is_complex());
     match &node.op {
+        Op::Map(op) if is_complex => {
+            let element = |(k, result)| complex::radius(*op, &operands(k), result);
+            Some(result.elements().enumerate().map(element).collect())
+        }
         Op::Map(op) => {
             let is_fusible =
                 may_fuse && *op == ScalarOp::Mul && matches!(dtype, DType::F32 | DType::F64);
@@ -115,10 +146,7 @@ fn radii(node: &Node, args: &[Estimate], result: &HostArray, may_fuse: bool) -> 
                 _ => 0.0,
             };
             let element = |(k, result)| {
-                let operands: SmallVec<[_; 3]> = args
-                    .iter()
-                    .map(|arg| (arg.value.get(k), arg.radius(k)))
-                    .collect();
+                let operands = operands(k);
                 let rounding = if is_fusible {
                     unrounded_product(operands[0], operands[1], result)
                 } else {
@@ -197,7 +225,12 @@ fn folded(
     roundings: f64,
 ) -> Option<Vec<f64>> {
     let dtype = result.ty().dtype;
-    let finite = |x: f64| if x.is_finite() { x.abs() } else { 0.0 };
+    let finite = |x: f64| match x.is_finite() {
+        true => x.abs(),
+        // The other part may be finite, and of any size.
+        false if dtype.is_complex() => UNKNOWN,
+        false => 0.0,
+    };
     let total = |measure: &dyn Fn(f64, f64) -> f64| on_measures(node, args, data, measure);
     let inherited = || {
         if args.iter().all(Estimate::is_exact) {
@@ -206,7 +239,10 @@ fn folded(
             total(&|_, r| r)
         }
     };
-    Some(match combiner.as_simple().filter(|_| dtype.is_float()) {
+    let only_chooses = |op: &ScalarOp| matches!(op, ScalarOp::Min | ScalarOp::Max);
+    let simple = combiner.as_simple();
+    let simple = simple.filter(|op| dtype.is_float() || dtype.is_complex() && !only_chooses(op));
+    Some(match simple {
         Some(ScalarOp::Add) => {
             // The spacing of a sum that might overflow is infinite.
             let own = |magnitude: f64| {
@@ -217,7 +253,7 @@ fn folded(
                 .collect()
         }
         Some(ScalarOp::Mul) => {
-            let unit = spacing(Scalar::one(dtype));
+            let unit = spacing(Scalar::one(dtype)) * dtype.parts().pow(2) as f64;
             let relative = total(&|x, radius| {
                 if radius > 0.0 {
                     radius / finite(x) + unit
@@ -227,18 +263,30 @@ fn folded(
             });
             let range = total(&|x, _| finite(x.abs().ln()));
             let radius = |(x, relative, range): (Scalar, f64, f64)| {
-                2.0 * relative.exp_m1() * finite(x.to_f64()) + overflow(dtype, 16.0 * range.exp())
+                2.0 * relative.exp_m1() * finite(magnitude(x)) + overflow(dtype, 16.0 * range.exp())
             };
             izip!(result.elements(), relative, range)
                 .map(radius)
                 .collect()
         }
         Some(_) => inherited(),
-        None => inherited()
-            .into_iter()
-            .map(|radius| if radius == 0.0 { 0.0 } else { UNKNOWN })
-            .collect(),
+        // A complex product, once it has been split. The program as written has a bound for it.
+        None if multiplies_floats(combiner) => vec![UNKNOWN; result.ty().len() as usize],
+        None => {
+            let mut radii = inherited();
+            for member in &args[1..combiner.identity.len()] {
+                let more = on_measures(node, std::slice::from_ref(member), 1, |_, radius| radius);
+                izip!(&mut radii, more).for_each(|(radius, more)| *radius += more);
+            }
+            let all_or_nothing = |radius| if radius == 0.0 { 0.0 } else { UNKNOWN };
+            radii.into_iter().map(all_or_nothing).collect()
+        }
     })
+}
+
+fn multiplies_floats(combiner: &Combiner) -> bool {
+    let is_product = |term: &Term| matches!(term, Term::Apply(ScalarOp::Mul, _));
+    combiner.dtypes().all(DType::is_float) && combiner.terms.iter().any(is_product)
 }
 
 /// How far from `product` a multiply-add's own may be, which neither rounds nor overflows.
@@ -262,11 +310,11 @@ fn overflow(dtype: DType, magnitude: f64) -> f64 {
 }
 
 /// The distance from a finite float to the next larger one; zero for anything else.
-fn spacing(x: Scalar) -> f64 {
+pub(super) fn spacing(x: Scalar) -> f64 {
     let magnitude = ScalarOp::Abs.eval(&[x]);
-    let next = Scalar::from_bits(x.dtype(), magnitude.bits().wrapping_add(1));
+    let next = Scalar::from_bits(magnitude.dtype(), magnitude.bits().wrapping_add(1));
     let gap = next.to_f64() - magnitude.to_f64();
-    if x.dtype().is_float() && gap.is_finite() {
+    if x.dtype().is_inexact() && gap.is_finite() {
         gap
     } else {
         0.0

@@ -1,6 +1,7 @@
 //! What a graph must give. It runs `vmap` lane by lane and `shard_map` device by device, so it owes
 //! nothing to the passes that rewrite them. It cannot run `jvp` or `vjp`.
 
+mod complex;
 mod estimate;
 mod manual;
 
