@@ -11,6 +11,7 @@ mod arrays_on_disk;
 mod cache;
 mod command_line;
 mod communicator;
+mod complex;
 mod docs;
 mod executables;
 mod faults;

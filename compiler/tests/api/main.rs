@@ -3,6 +3,7 @@
 
 mod caching;
 mod callbacks;
+mod complex;
 mod distributed;
 mod examples;
 mod meshes;

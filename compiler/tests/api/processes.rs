@@ -9,7 +9,7 @@ use irc::prelude::*;
 use crate::support::{Launch, ROLE, builder, values};
 
 /// The tests that are written for four devices, of any kind.
-const ON_FOUR_DEVICES: [&str; 2] = ["distributed::", "meshes::"];
+const ON_FOUR_DEVICES: [&str; 3] = ["complex::", "distributed::", "meshes::"];
 
 #[test]
 fn arrays_on_simulated_gpus() {

@@ -21,6 +21,7 @@ use itertools::{Itertools, zip_eq};
 
 const VALID: &[&str] = &[
     include_str!("cases/collectives.mlir"),
+    include_str!("cases/complex.mlir"),
     include_str!("cases/control.mlir"),
     include_str!("cases/elementwise.mlir"),
     include_str!("cases/movement.mlir"),

@@ -199,6 +199,7 @@ impl TimeStep<'_> {
                 let other = g.pick(others);
                 let op = g.pick(&["tanh", "abs", "neg"]);
                 let other = g.try_op(op, &[&other], json!({})).unwrap_or(other);
+                let other = g.cast(&other, x.ty.dtype);
                 g.weighted_sum(&[x.clone(), other])
             }
             8 => match g.noise(x, Some(self.number)) {

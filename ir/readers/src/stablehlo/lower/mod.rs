@@ -151,6 +151,7 @@ impl<'a> Lowering<'a> {
 
         let names = |prefix: &str, count| (0..count).map(|k| format!("{prefix}{k}")).collect();
         let module = Module {
+            complex: Default::default(),
             mesh,
             inputs: names("arg", inputs.len()),
             outputs: names("result", outputs.len()),
