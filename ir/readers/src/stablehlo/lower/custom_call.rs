@@ -34,6 +34,7 @@ fn callback(site: &Site) -> Result<Vec<Value>> {
         batch,
         has_effect: site.attributes.is_true("has_side_effect"),
         linearity: None,
+        complex: Default::default(),
         derivative: None,
     };
     site.b.call(Routine::Callback(callback), site.args)
