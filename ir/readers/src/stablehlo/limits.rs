@@ -10,7 +10,7 @@ use crate::program::MAX_NESTING;
 use irc_ir::{Error, Result, ensure};
 
 /// Regions and calls inside one another.
-pub const MAX_DEPTH: usize = 64;
+const MAX_DEPTH: usize = 128;
 
 /// Ops, with calls inlined.
 const MAX_OPS: usize = 1 << 20;
@@ -30,7 +30,11 @@ pub const MAX_TAPS: i64 = 256;
 /// The devices in a replica group that is not whole mesh axes.
 pub const MAX_IRREGULAR_GROUP: usize = 64;
 
-pub fn too_deep() -> Error {
+pub fn too_nested() -> Error {
+    Error::unsupported(format!("regions nest past the limit of {MAX_NESTING}"))
+}
+
+fn too_deep() -> Error {
     Error::unsupported(format!(
         "regions and calls nest past the limit of {MAX_DEPTH}"
     ))
@@ -106,10 +110,9 @@ impl<'a> Measure<'a> {
             .iter()
             .map(|size| size.nesting + levels as usize)
             .fold(total.nesting, usize::max);
-        ensure!(
-            total.nesting <= MAX_NESTING,
-            Unsupported: "regions nest past the limit of {MAX_NESTING}"
-        );
+        if total.nesting > MAX_NESTING {
+            return Err(too_nested());
+        }
         ensure!(
             total.ops <= MAX_OPS,
             Unsupported: "with its calls inlined, the program is past the limit of {MAX_OPS} ops"

@@ -62,8 +62,8 @@ fn nested_branches(depth: usize) -> String {
 #[test]
 fn calls_are_measured_before_they_are_inlined() {
     let negate = format!("%0 = stablehlo.negate %x : {SCALAR}");
-    assert!(read(&call_tree(60, 1, &negate)).is_ok());
-    assert_past("64", &call_tree(5000, 1, &negate));
+    assert!(read(&call_tree(124, 1, &negate)).is_ok());
+    assert_past("128", &call_tree(5000, 1, &negate));
     assert_past("1048576 ops", &call_tree(50, 2, &negate));
     let table = format!(
         "%t = stablehlo.constant dense<\"0x{}\"> : tensor<50000xi8>\n{negate}",
@@ -76,7 +76,7 @@ fn calls_are_measured_before_they_are_inlined() {
 fn regions_nest_as_deep_as_in_the_program_format() {
     optimized(read(&nested_branches(32)).unwrap()).unwrap();
     assert_past("32", &nested_branches(33));
-    assert_past("64", &nested_branches(20000));
+    assert_past("32", &nested_branches(20000));
 }
 
 #[test]

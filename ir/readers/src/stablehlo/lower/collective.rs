@@ -18,15 +18,12 @@ use irc_ir::{
 
 pub fn all_reduce(site: &Site) -> Result<Vec<Value>> {
     let b = site.b;
-    let groups = Groups::read(site)?;
+    let groups = Groups::of_any_sizes(site)?;
     let (reducer, op) = simple_reducer(site)?;
     let reduce = |&x: &Value| {
         let x = reducer.promote(b, &[x])?[0];
         let Some(axes) = &groups.axes else {
-            let members = groups.members(x)?;
-            return members[1..]
-                .iter()
-                .try_fold(members[0], |folded, &next| b.map(op, &[folded, next]));
+            return groups.fold(op, x);
         };
         site.collective(axes, Collective::AllReduce(op), &[x])
     };
@@ -94,22 +91,23 @@ fn simple_reducer(site: &Site) -> Result<(Reducer, ScalarOp)> {
     Ok((reducer, op))
 }
 
-/// The rows of a table of device numbers, none of them empty.
+/// The rows of a table of device numbers, none of them empty. A short row is padded with −1.
 fn device_table(site: &Site, name: &str) -> Result<Vec<Vec<Rank>>> {
     let mesh = site.mesh();
     let (shape, numbers) = site.attributes.require(name)?.table()?;
     ensure!(shape.len() == 2, "{name} must be a matrix");
-    let are_devices = numbers
-        .iter()
-        .all(|k| (0..mesh.devices() as i64).contains(k));
-    ensure!(
-        are_devices,
-        "{name} names a device outside the mesh ({mesh})"
-    );
-    let rows = numbers.chunks(shape[1].max(1) as usize);
-    Ok(rows
-        .map(|row| row.iter().map(|&k| Rank(k as usize)).collect())
-        .collect())
+    let device = |&k: &i64| {
+        ensure!(
+            (0..mesh.devices() as i64).contains(&k),
+            "{name} names a device outside the mesh ({mesh})"
+        );
+        Ok(Rank(k as usize))
+    };
+    let row = |row: &[i64]| {
+        let padding = row[1..].iter().rev().take_while(|&&k| k == -1).count();
+        row[..row.len() - padding].iter().map(device).collect()
+    };
+    numbers.chunks(shape[1].max(1) as usize).map(row).collect()
 }
 
 /// `x` as the source of each (source, target) pair has it. A device that is no target gets zeros.
@@ -151,15 +149,11 @@ fn permute(site: &Site, x: Value, pairs: impl Iterator<Item = (Rank, Rank)>) -> 
     )
 }
 
-/// `x` as the `k`th member of each device's group has it.
+/// `x` as the `k`th member of each device's group has it, or zeros if there is no such member.
 fn from_member(site: &Site, x: Value, groups: &[Vec<Rank>], k: usize) -> Result<Value> {
-    permute(
-        site,
-        x,
-        groups
-            .iter()
-            .flat_map(|group| group.iter().map(move |&target| (group[k], target))),
-    )
+    let long_enough = groups.iter().filter(|group| k < group.len());
+    let pairs = long_enough.flat_map(|group| group.iter().map(move |&target| (group[k], target)));
+    permute(site, x, pairs)
 }
 
 /// An op's replica groups, which hold each device once.
@@ -172,6 +166,15 @@ struct Groups<'a> {
 
 impl<'a> Groups<'a> {
     fn read(site: &'a Site<'a>) -> Result<Self> {
+        let groups = Self::of_any_sizes(site)?;
+        ensure!(
+            groups.ranks.iter().map(Vec::len).all_equal(),
+            "the replica groups differ in size"
+        );
+        Ok(groups)
+    }
+
+    fn of_any_sizes(site: &'a Site<'a>) -> Result<Self> {
         let mesh = site.mesh();
         let ranks = device_table(site, "replica_groups")?;
         let covers =
@@ -182,7 +185,7 @@ impl<'a> Groups<'a> {
         );
         let axes = common_axes(mesh, &ranks);
         ensure!(
-            axes.is_some() || ranks[0].len() <= MAX_IRREGULAR_GROUP,
+            axes.is_some() || ranks.iter().all(|group| group.len() <= MAX_IRREGULAR_GROUP),
             Unsupported: "a replica group that is not whole mesh axes is past the limit \
                           of {MAX_IRREGULAR_GROUP} devices"
         );
@@ -194,6 +197,25 @@ impl<'a> Groups<'a> {
         (0..self.ranks[0].len())
             .map(|k| from_member(self.site, x, &self.ranks, k))
             .collect()
+    }
+
+    /// Folds the `x` of the members of this device's group, in their order.
+    fn fold(&self, op: ScalarOp, x: Value) -> Result<Value> {
+        let b = self.site.b;
+        let member = |x, k| from_member(self.site, x, &self.ranks, k);
+        let sizes = self.ranks.iter().map(Vec::len).minmax();
+        let (shortest, longest) = sizes.into_option().expect("a mesh has a device");
+        let mut folded = member(x, 0)?;
+        for k in 1..longest {
+            let next = b.map(op, &[folded, member(x, k)?])?;
+            folded = if k < shortest {
+                next
+            } else {
+                let exists = member(b.constant(Scalar::from(true))?, k)?;
+                b.select(exists, next, folded)?
+            };
+        }
+        Ok(folded)
     }
 
     /// Which member of its group this device is.

@@ -6,7 +6,8 @@ use super::refusal::{self, Refusal};
 use super::{
     Attributes, Cursor, Function, Locations, ModuleOp, Operation, Region, Source, ValueUse,
 };
-use crate::stablehlo::limits::{MAX_DEPTH, too_deep};
+use crate::program::MAX_NESTING;
+use crate::stablehlo::limits::too_nested;
 use irc_ir::{ArrayType, DType, Result};
 
 /// Ops that give a file its structure.
@@ -233,9 +234,9 @@ impl<'a> Parser<'a> {
 
     /// `{ ops }`. It has `params`, unless its block declares them.
     pub(super) fn region(&mut self, mut params: Vec<(&'a str, ArrayType)>) -> Result<Region<'a>> {
-        // The module is one level more than the limit counts.
-        if self.depth > MAX_DEPTH {
-            return Err(too_deep().at(&self.text.loc()));
+        // The limit counts neither the module nor the function.
+        if self.depth >= MAX_NESTING + 2 {
+            return Err(too_nested().at(&self.text.loc()));
         }
         self.text.expect("{")?;
         if self.text.eat("^") {

@@ -241,3 +241,22 @@ func.func @main() -> (tensor<2xi32>, tensor<2xi32>, tensor<ui32>) {
 // result: i32[2] 3 4
 // result: i32[2] 0 0
 // result: u32[] 0
+
+// -----
+
+// Groups of different sizes.
+sdy.mesh @mesh = <["x"=4]>
+func.func @main() -> tensor<4xi32> {
+  %i = stablehlo.constant dense<[2, 3, 5, 7]> : tensor<4xi32>
+  %0 = sdy.manual_computation(%i) in_shardings=[<@mesh, [{"x"}]>] out_shardings=[<@mesh, [{"x"}]>]
+      manual_axes={"x"} (%block: tensor<1xi32>) {
+    %r = "stablehlo.all_reduce"(%block) <{replica_groups = dense<[[1, -1, -1], [0, 2, 3]]> : tensor<2x3xi64>}> ({
+    ^bb0(%a: tensor<i32>, %b: tensor<i32>):
+      %product = stablehlo.multiply %a, %b : tensor<i32>
+      stablehlo.return %product : tensor<i32>
+    }) : (tensor<1xi32>) -> tensor<1xi32>
+    sdy.return %r : tensor<1xi32>
+  } : (tensor<4xi32>) -> tensor<4xi32>
+  return %0 : tensor<4xi32>
+}
+// result: i32[4] 70 3 70 70
