@@ -23,6 +23,29 @@ fn heat(shape: &str) -> Sandbox {
 }
 
 #[test]
+fn a_device_receives_and_holds_a_few_shards_of_a_sort_however_many_there_are() {
+    let length = (1u64 << 32) + 12345;
+    let program = json!({
+        "version": 1,
+        "mesh": {"axes": ["x"], "shape": [1]},
+        "inputs": [{"name": "u", "dtype": "f32", "shape": [length], "sharding": ["x"]}],
+        "nodes": [{"name": "v", "op": "sort", "args": ["u"], "axis": 0}],
+        "outputs": ["v"],
+    });
+    let sandbox = Sandbox::new();
+    sandbox.write("sort.json", program.to_string());
+    for devices in [7, 64] {
+        let line = format!("irc explain sort.json --mesh x={devices} --json");
+        let report = json_of(&sandbox, &line);
+        // A key, a position and a value.
+        let shard = length / devices * (4 + 8 + 4);
+        let in_shards = |key: &str| report[key].as_f64().unwrap() / shard as f64;
+        assert!(in_shards("traffic_bytes") < 2.1, "{report}");
+        assert!(in_shards("peak_bytes") < 5.0, "{report}");
+    }
+}
+
+#[test]
 fn explain_counts_the_faces_of_a_block_on_a_mesh_that_is_not_there() {
     let report = json_of(
         &heat("8192, 8192, 8192"),

@@ -76,8 +76,8 @@ pub use self::jit::Jit;
 pub use self::program::Program;
 pub use self::trace::{
     Array, Callback, CallbackResult, Integer, Operand, Pad, RandomKey, Slice, axis_index,
-    axis_size, concat, einsum, grad, if_else, jvp, repeat, repeat_indexed, shard_map,
-    stop_gradient, value_and_grad, vjp, vmap, vmap_axes, while_loop,
+    axis_size, concat, einsum, grad, if_else, jvp, repeat, repeat_indexed, shard_map, sort_by,
+    sort_by_keys, stop_gradient, value_and_grad, vjp, vmap, vmap_axes, while_loop,
 };
 pub use self::tree::{HostBlock, Static, Traced, Tree};
 pub use self::types::{ArrayType, Sharding};
@@ -88,8 +88,8 @@ pub mod prelude {
     pub use crate::{
         Array, ArrayType, Callback, Compiler, DType, DeviceArray, Grid, HostBlock, Jit, Pad,
         Program, RandomKey, Sharding, Static, Target, Tree, axis_index, axis_size, concat, einsum,
-        grad, if_else, jvp, repeat, repeat_indexed, s, shard_map, stop_gradient, value_and_grad,
-        vjp, vmap, vmap_axes, while_loop,
+        grad, if_else, jvp, repeat, repeat_indexed, s, shard_map, sort_by, sort_by_keys,
+        stop_gradient, value_and_grad, vjp, vmap, vmap_axes, while_loop,
     };
 }
 

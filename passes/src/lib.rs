@@ -9,6 +9,7 @@ mod canonicalize;
 mod drop_constraints;
 mod facts;
 mod fuse_multiply_add;
+mod lower_sorts;
 mod pipeline;
 mod plan;
 mod regroup;

@@ -9,6 +9,7 @@ use itertools::Itertools;
 use crate::canonicalize::canonicalize;
 use crate::drop_constraints::drop_constraints;
 use crate::fuse_multiply_add::fuse_multiply_add;
+use crate::lower_sorts::lower_sorts;
 use crate::sharding::propagate_sharding;
 use crate::simplify::simplify;
 use crate::split_complex::split_complex;
@@ -76,6 +77,12 @@ const PIPELINE: &[Pass] = &[
     Pass {
         name: "drop-constraints",
         run: drop_constraints,
+        needs: Sharded,
+        leaves: Sharded,
+    },
+    Pass {
+        name: "lower-sorts",
+        run: lower_sorts,
         needs: Sharded,
         leaves: Sharded,
     },

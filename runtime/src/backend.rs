@@ -110,6 +110,8 @@ impl Shard {
 #[derive(Debug)]
 pub(crate) struct NativeCall<'a> {
     pub routine: &'a Routine,
+    /// The code of the program that makes the call.
+    pub kernels: &'a Kernels,
     /// How many dimensions `vmap` and `shard_map` have put before the routine's own. All shards
     /// have the same extents there; an argument that lanes share has a stride of 0.
     pub lanes: usize,

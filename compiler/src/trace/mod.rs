@@ -14,6 +14,7 @@ mod movement;
 mod operand;
 mod reduction;
 mod slice;
+mod sort;
 mod transform;
 
 use std::cell::{OnceCell, RefCell};
@@ -36,6 +37,7 @@ pub use self::movement::{Pad, concat};
 pub use self::operand::{Integer, Operand};
 pub use self::reduction::einsum;
 pub use self::slice::Slice;
+pub use self::sort::{sort_by, sort_by_keys};
 pub use self::transform::{grad, jvp, stop_gradient, value_and_grad, vjp, vmap, vmap_axes};
 use crate::Traced;
 use crate::error::caller;

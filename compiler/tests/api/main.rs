@@ -15,6 +15,7 @@ mod programs;
 #[cfg(feature = "mpi")]
 mod ranks;
 mod session;
+mod sorts;
 mod support;
 mod transforms;
 mod trees;

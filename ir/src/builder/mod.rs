@@ -3,6 +3,7 @@
 //! Methods take `&self`, so that formulae nest. A value of an enclosing graph may be used inside a
 //! body, and becomes one of its captures.
 
+mod comparison;
 mod complex;
 mod control;
 mod formula;
@@ -10,6 +11,7 @@ mod indexed;
 mod movement;
 mod scatter_tuples;
 mod scope;
+mod sort;
 mod special;
 
 use std::cell::RefCell;

@@ -4,6 +4,7 @@
 //! [`Rules`] in a file of its own, and is named in the list below. No pass knows one from another.
 
 mod callback;
+mod sort;
 
 use std::fmt;
 use std::ops::Deref;
@@ -12,6 +13,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 pub use self::callback::{Callback, Closure, ClosureId, Linearity};
+pub use self::sort::{Argsort, Comparator, Direction, Order, Sort};
+use crate::schedule::Target;
 use crate::{ArrayType, Graph, HostArray, IndexBox, Result, Shape};
 
 macro_rules! routines {
@@ -36,6 +39,8 @@ macro_rules! routines {
 
 routines! {
     Callback(Callback),
+    Sort(Sort),
+    Argsort(Argsort),
 }
 
 /// All that irc knows of a routine. It displays as its name and attributes.
@@ -64,6 +69,18 @@ pub trait Rules: fmt::Display {
     /// in its position.
     fn works_in_place(&self) -> bool {
         false
+    }
+
+    /// A whole dimension that the arguments and the results may nevertheless keep split, because a
+    /// pass will then rewrite the call.
+    fn distributed_dim(&self, _args: &[&ArrayType]) -> Option<usize> {
+        None
+    }
+
+    /// About the least memory that a device works in, given the types of its shards of the
+    /// arguments. Those begin with the lanes.
+    fn scratch_bytes(&self, _target: Target, _shards: &[ArrayType]) -> i64 {
+        0
     }
 
     /// A graph from the arguments, the results and the arguments' tangents to the results'

@@ -22,7 +22,8 @@ impl Schedule {
         for step in &block.steps {
             let made = self.bytes(&step.defines());
             let untouched = live.saturating_sub(self.bytes(&taken_over(self, step)));
-            let working = self.peak_within(step).unwrap_or(made);
+            let working = self.peak_within(step);
+            let working = working.unwrap_or_else(|| made.saturating_add(self.scratch(step)));
             peak = peak.max(untouched.saturating_add(working));
             live = live
                 .saturating_add(made)
@@ -47,6 +48,19 @@ impl Schedule {
             return Some(peaks.fold(waiting, u64::saturating_add));
         }
         peaks.max()
+    }
+
+    /// What the step works in besides its arrays.
+    fn scratch(&self, step: &Step) -> u64 {
+        let Action::Call(call) = &step.action else {
+            return 0;
+        };
+        let largest_shard = |&array: &ArrayId| {
+            let decl = self.array(array);
+            decl.ty.with_shape(&decl.partition().largest(&self.mesh))
+        };
+        let shards: Vec<_> = call.inputs.iter().map(largest_shard).collect();
+        call.op.routine.scratch_bytes(self.target, &shards) as u64
     }
 }
 

@@ -134,11 +134,22 @@ fn call_links(graph: &Graph, node: &Node, call: &Call) -> Vec<Link> {
     let results = izip!((0..).map(Port::Result), &signature.results);
     let targets = chain(leader, results).collect_vec();
 
+    let own_types = call
+        .operands(&types)
+        .args
+        .iter()
+        .map(|ty| call.lane_type(ty));
+    let own_types = own_types.collect_vec();
+    let distributed = call
+        .routine
+        .distributed_dim(&own_types.iter().collect_vec());
+    let distributed = distributed.map(|dim| (call.lanes.len() + dim, call.lanes.len() + dim));
+
     let mut links = Vec::new();
     for ((from, source), &(to, target)) in iproduct!(signature.args.iter().enumerate(), &targets) {
         let pairs = iproduct!(0..source.len(), 0..target.len())
             .filter(|&(i, j)| source[i] == target[j] && is_free(source[i]));
-        links.push(Link::new(from, to, pairs).in_place());
+        links.push(Link::new(from, to, chain(pairs, distributed)).in_place());
     }
     links
 }

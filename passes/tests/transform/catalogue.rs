@@ -1,6 +1,7 @@
 //! Small functions that together use every rule of every primitive.
 
 use irc_ir::op::{Gather, Scatter, Subscript};
+use irc_ir::routine::Direction;
 use irc_ir::{Affine, Builder, DType, Graph, IndexBox, Op, Result, ScalarOp, Value};
 use itertools::Itertools;
 
@@ -31,7 +32,15 @@ fn sin(b: &Builder, x: Value) -> Result<Value> {
 
 /// All of which reverse mode can differentiate.
 pub fn reversible() -> Vec<Entry> {
-    [elementwise(), views(), folds(), indexed(), control()].concat()
+    [
+        elementwise(),
+        views(),
+        folds(),
+        indexed(),
+        sorts(),
+        control(),
+    ]
+    .concat()
 }
 
 pub fn all() -> Vec<Entry> {
@@ -225,6 +234,18 @@ fn indexed() -> Vec<Entry> {
                 unique: false,
             };
             b.op(Op::Scatter(scatter), &[x[0], x[1], index(b, x[1], 4.0)?])
+        }),
+    ]
+}
+
+fn sorts() -> Vec<Entry> {
+    vec![
+        entry("sort", &[&[3, 4], &[3, 4]], |b, x| {
+            let sorted = b.sort(&[(x[0], Direction::Descending)], x, 0, 3)?;
+            b.mul(sorted[0], sorted[1])
+        }),
+        entry("top_k", &[&[2, 5]], |b, x| {
+            sin(b, b.top_k(x[0], x[0], 1, 2, DType::I64)?[0])
         }),
     ]
 }

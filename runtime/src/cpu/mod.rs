@@ -8,6 +8,7 @@ mod gemm;
 mod heap;
 mod host;
 mod retired;
+mod sort;
 mod spread;
 mod tiling;
 mod workers;
@@ -143,10 +144,17 @@ impl Backend for Cpu {
         !matches!(routine, Routine::Callback(_))
     }
 
-    fn call(&mut self, _: DeviceId, call: &NativeCall, _pool: &Arc<Pool>) -> Result<()> {
+    fn call(&mut self, _: DeviceId, call: &NativeCall, pool: &Arc<Pool>) -> Result<()> {
         self.flush()?;
         match call.routine {
             Routine::Callback(_) => bail!(Internal: "a callback runs on host copies"),
+            Routine::Sort(_) => bail!(Internal: "lower-sorts has not run"),
+            Routine::Argsort(argsort) => {
+                let job = sort::Job::new(argsort, call, self.workers.count());
+                let scratch = pool.take(job.scratch_bytes(), self)?;
+                job.run(scratch.address(), &mut self.workers);
+                Ok(())
+            }
         }
     }
 

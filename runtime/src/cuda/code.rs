@@ -5,9 +5,11 @@ use std::sync::Arc;
 use irc_ir::schedule::KernelId;
 use irc_ir::{Error, Result};
 use itertools::Itertools;
+use rustc_hash::FxHashMap;
 
 use super::ffi::{Context, Function, Module};
 use super::queue::Resident;
+use super::sort::SortKernel;
 use super::{Geometry, GpuInfo, Version, copy, globals};
 use crate::CudaCode;
 
@@ -29,10 +31,16 @@ pub(super) struct Functions {
     pub copy: Function,
     /// Only if some kernel needs it.
     pub set_globals: Option<Function>,
+    pub sorts: FxHashMap<SortKernel, Function>,
 }
 
 impl Functions {
-    pub fn load(context: &Arc<Context>, code: &CudaCode, has_globals: bool) -> Result<Self> {
+    pub fn load(
+        context: &Arc<Context>,
+        code: &CudaCode,
+        has_globals: bool,
+        sorts: &[SortKernel],
+    ) -> Result<Self> {
         let module = Module::load(context, &code.ptx)?;
         let kernels = (0..code.geometries.len())
             .map(|id| module.function(&KernelId(id).to_string()))
@@ -40,10 +48,12 @@ impl Functions {
         let set_globals = has_globals
             .then(|| module.function(globals::KERNEL))
             .transpose()?;
+        let sort = |&kernel: &SortKernel| module.function(&kernel.name()).map(|it| (kernel, it));
         Ok(Self {
             kernels,
             copy: module.function(copy::KERNEL)?,
             set_globals,
+            sorts: sorts.iter().map(sort).try_collect()?,
         })
     }
 }

@@ -14,7 +14,7 @@ use super::ffi::{Context, Cublas, CublasLibrary, Device, Driver, Event, Stream};
 use super::heap::GpuHeap;
 use super::queue::{Batch, Command, Entry, Queue, Resident};
 use super::staging::{Mailbox, MpiTransport};
-use super::{GpuInfo, Version, blas, copy, globals};
+use super::{GpuInfo, Version, blas, copy, globals, sort};
 use crate::backend::{
     Address, Backend, BoxCopy, Delivery, DeviceId, Dispatch, Gemm, Heap, Kernels, NativeCall,
 };
@@ -160,9 +160,10 @@ impl Backend for Cuda {
         let kernels = || izip!(&schedule.kernels, &code.geometries);
         let has_globals =
             kernels().any(|(kernel, geometry)| globals::capacity(kernel, geometry) > 0);
+        let sorts = sort::SortKernel::all_of(schedule);
         let load = |gpu: &Gpu| {
             check_support(code, self.driver.version, &gpu.info)?;
-            Functions::load(&gpu.context, code, has_globals)
+            Functions::load(&gpu.context, code, has_globals, &sorts)
                 .map(|functions| Arc::new(Resident::new(functions)))
         };
         let signatures = kernels().map(|(kernel, geometry)| Signature {
@@ -255,12 +256,21 @@ impl Backend for Cuda {
             .map(|()| true)
     }
 
-    fn implements(&self, _: &Routine) -> bool {
-        false
+    fn implements(&self, routine: &Routine) -> bool {
+        matches!(routine, Routine::Argsort(_))
     }
 
-    fn call(&mut self, _: DeviceId, call: &NativeCall, _pool: &Arc<Pool>) -> Result<()> {
-        bail!(Internal: "a GPU has no implementation of {}", &**call.routine)
+    fn call(&mut self, device: DeviceId, call: &NativeCall, pool: &Arc<Pool>) -> Result<()> {
+        match call.routine {
+            Routine::Argsort(argsort) => {
+                let job = sort::Job::new(argsort, call);
+                let scratch = pool.take(job.scratch_bytes(), self)?;
+                let commands = job.commands(scratch.address());
+                self.batch(device, call.kernels)?.extend(commands);
+                Ok(())
+            }
+            routine => bail!(Internal: "a GPU has no implementation of {}", &**routine),
+        }
     }
 
     fn copy(&mut self, device: DeviceId, copies: &[BoxCopy]) -> Result<()> {

@@ -1,6 +1,6 @@
 //! NVIDIA GPUs, through a driver that is loaded at run time.
 //!
-//! [`Geometry`], [`copy`] and [`globals`] are the contract with the code generator.
+//! [`Geometry`], [`copy`], [`globals`] and [`sort`] are the contract with the code generator.
 
 mod blas;
 mod choice;
@@ -13,6 +13,7 @@ pub mod globals;
 mod heap;
 mod probe;
 mod queue;
+pub mod sort;
 mod staging;
 
 pub(crate) use choice::choose_before_mpi;

@@ -14,6 +14,7 @@ use rustc_hash::FxHashMap;
 
 use super::code::Functions;
 use super::ffi::{Graph, Launch, Stream};
+use super::sort::SortKernel;
 use super::{Grid, globals};
 
 /// A batch goes at the end of a loop's iteration once it has this many launches, and at any point
@@ -30,6 +31,7 @@ pub(super) enum Entry {
     Kernel(KernelId),
     Copy,
     SetGlobals,
+    Sort(SortKernel),
 }
 
 /// One launch.
@@ -68,6 +70,7 @@ impl Resident {
         let (function, param_words) = match *entry {
             Entry::Kernel(kernel) => (&self.functions.kernels[kernel.0], 1),
             Entry::Copy => (&self.functions.copy, words.len()),
+            Entry::Sort(kernel) => (&self.functions.sorts[&kernel], words.len()),
             Entry::SetGlobals => (
                 self.functions
                     .set_globals

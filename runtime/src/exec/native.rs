@@ -30,6 +30,7 @@ pub(super) fn run(
         };
         let native = NativeCall {
             routine: &call.op.routine,
+            kernels: &program.kernels,
             lanes: lanes.len(),
             args: shards(&call.inputs),
             results: shards(&call.outputs),

@@ -21,6 +21,7 @@ mod reduce;
 mod scan;
 mod scatter;
 mod service;
+mod sort;
 mod team;
 mod thread;
 mod tile;
@@ -29,6 +30,7 @@ mod transpose;
 use irc_ir::schedule::{Kernel, KernelId, Schedule, Walk};
 use irc_ir::{Error, Result, bail};
 use irc_runtime::CudaCode;
+use irc_runtime::cuda::sort::SortKernel;
 use irc_runtime::cuda::{Geometry, globals};
 use itertools::{Itertools, izip};
 use melior::ir::{BlockLike, Module};
@@ -199,6 +201,9 @@ fn build_module<'s>(
                 });
             }
             service::define_copy(b);
+            for kernel in SortKernel::all_of(schedule) {
+                sort::define_kernel(b, kernel);
+            }
         });
         b.op(
             "gpu.module",

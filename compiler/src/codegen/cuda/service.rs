@@ -6,7 +6,7 @@ use super::thread::{GLOBAL, coordinate, divide, global_pointer, variable};
 use crate::codegen::mlir::{Builder, Cmp, Elem, Val};
 
 /// A `gpu.func` would drop `byval`, without which each thread copies the table before indexing it.
-fn define<'b>(
+pub(super) fn define<'b>(
     b: &'b Builder<'b>,
     name: &str,
     table_words: usize,

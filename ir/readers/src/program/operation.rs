@@ -192,6 +192,10 @@ operations! {
         Pad = "pad" { widths: Vec<(i64, i64)>, mode: Option<PadMode>, value: Option<Literal> }
         Roll = "roll" { shift: OneOrMore<i64>, axis: OneOrMore<i64> }
         Cumsum = "cumsum" { axis: i64 }
+        Sort = "sort" { axis: i64, keys: Option<i64>, descending: Option<bool> }
+        SortBy = "sort_by" { axis: i64 }
+        Argsort = "argsort" { axis: i64, descending: Option<bool> }
+        TopK = "top_k" { k: i64, axis: i64 }
         Einsum = "einsum" { spec: String }
         Correlate = "correlate" {}
         Take = "take" { axis: i64 }
@@ -217,7 +221,7 @@ operations! {
 /// The keys of the bodies that the op of this name has.
 pub(super) fn body_keys(op: &str) -> &'static [&'static str] {
     match op {
-        "repeat" | "vmap" | "vjp" | "jvp" | "shard_map" => &["body"],
+        "repeat" | "vmap" | "vjp" | "jvp" | "shard_map" | "sort_by" => &["body"],
         "while" => &["cond", "body"],
         "if" => &["then", "else"],
         _ => &[],

@@ -28,6 +28,7 @@ const VALID: &[&str] = &[
     include_str!("cases/random.mlir"),
     include_str!("cases/reductions.mlir"),
     include_str!("cases/scatters.mlir"),
+    include_str!("cases/sorts.mlir"),
     include_str!("cases/syntax.mlir"),
 ];
 const INVALID: [&str; 1] = [include_str!("cases/errors.mlir")];

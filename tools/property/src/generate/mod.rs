@@ -4,6 +4,7 @@ mod elementwise;
 mod folds;
 mod movement;
 mod nested;
+mod sorts;
 mod stencil;
 mod time_loop;
 mod values;
@@ -239,8 +240,14 @@ impl Generator {
             } else {
                 &[]
             };
-            let families = [elementwise::RULES, movement::RULES, folds::RULES, nests];
-            let weights = [6, 6, 4, 3 - self.setting.depth.min(2)];
+            let families = [
+                elementwise::RULES,
+                movement::RULES,
+                folds::RULES,
+                sorts::RULES,
+                nests,
+            ];
+            let weights = [6, 6, 4, 1, 3 - self.setting.depth.min(2)];
             let menu = izip!(families, weights)
                 .flat_map(|(rules, weight)| vec![rules; weight])
                 .collect_vec();
@@ -280,6 +287,7 @@ impl Generator {
                 folds::reduce,
                 folds::cumsum,
                 folds::arg_extreme,
+                sorts::argsort,
             ]
         };
         let x = self.pick(rules)(self, &x).unwrap_or(x);

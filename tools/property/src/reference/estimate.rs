@@ -7,6 +7,7 @@
 use std::rc::Rc;
 
 use irc_ir::op::Scatter;
+use irc_ir::routine::Routine;
 use irc_ir::{ArrayType, Combiner, DType, HostArray, Node, Op, Scalar, ScalarOp, Term};
 use itertools::{Itertools, izip};
 use smallvec::SmallVec;
@@ -171,6 +172,9 @@ fn radii(node: &Node, args: &[Estimate], result: &HostArray, may_fuse: bool) -> 
         }) => folded(node, args, 2, result, combiner, 4.0 * PAIRWISE_ERROR),
         _ if exact => None,
         Op::Scatter(_) => Some(moved(2)),
+        Op::Call(call) if matches!(call.routine, Routine::Sort(_) | Routine::Argsort(_)) => {
+            Some(sorted(node, args, result))
+        }
         Op::Gather(_) => {
             let with_indices =
                 |(k, own)| args[1..].iter().fold(own, |r, index| r + index.radius(k));
@@ -178,6 +182,23 @@ fn radii(node: &Node, args: &[Estimate], result: &HostArray, may_fuse: bool) -> 
         }
         _ => Some(moved(args.len())),
     }
+}
+
+/// The radii of a sort. Those of the values move with them, but a key that is off may change the
+/// whole order.
+fn sorted(node: &Node, args: &[Estimate], result: &HostArray) -> Vec<f64> {
+    let (values, keys) = args.split_last().expect("a sort has arguments");
+    if keys.is_empty() || !keys.iter().all(Estimate::is_exact) {
+        return vec![UNKNOWN; result.ty().len() as usize];
+    }
+    let node = Node {
+        types: vec![result.ty().with_dtype(DType::F64)],
+        ..node.clone()
+    };
+    let radii = values.measure(|_, radius| radius);
+    let operands = keys.iter().map(|key| &*key.value).chain([&radii]);
+    let moved = node.eval(&operands.collect_vec());
+    moved[0].elements().map(Scalar::to_f64).collect()
 }
 
 /// Applies the node to a measure of its first `data` operands, adding where it would combine. The

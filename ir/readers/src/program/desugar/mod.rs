@@ -11,6 +11,7 @@ mod operands;
 mod pad;
 mod random;
 mod scope;
+mod sort;
 
 use std::cell::Cell;
 
@@ -63,7 +64,7 @@ impl Desugarer {
         self.b.set_loc(loc);
         let results = operands::typed(&self.b, op, args).and_then(|args| {
             if bodies.is_empty() {
-                self.plain(op, &args).map(|x| vec![x])
+                self.flat(op, &args)
             } else {
                 self.nested(op, &args, bodies)
             }
@@ -78,6 +79,22 @@ impl Desugarer {
     }
 
     /// An op without a body, given as many arguments as it takes.
+    fn flat(&self, op: &Operation, args: &[Value]) -> Result<Vec<Value>> {
+        let b = &self.b;
+        match *op {
+            Operation::Sort {
+                axis,
+                keys,
+                descending,
+            } => sort::sort(b, args, axis, keys.unwrap_or(1), descending),
+            Operation::TopK { k, axis } => {
+                b.top_k(args[0], args[0], dim(&b.ty(args[0]), axis)?, k, DType::I64)
+            }
+            _ => Ok(vec![self.plain(op, args)?]),
+        }
+    }
+
+    /// One of those that has one result.
     fn plain(&self, op: &Operation, args: &[Value]) -> Result<Value> {
         use Operation::*;
         let b = &self.b;
@@ -139,6 +156,7 @@ impl Desugarer {
                 axis,
             } => b.arg_extreme(ScalarOp::Max, args[0], dim(axis)?),
             Cumsum { axis } => b.scan(ScalarOp::Add, args[0], dim(axis)?, false),
+            Argsort { axis, descending } => sort::argsort(b, args, *axis, *descending),
             Einsum { spec } => contraction::einsum(b, spec, args),
             Correlate {} => contraction::correlate(b, args[0], args[1]),
             Take { axis } => b.take(args[0], args[1], dim(axis)?),
@@ -163,7 +181,15 @@ impl Desugarer {
                 split_axis,
                 concat_axis,
             } => self.all_to_all(args[0], mesh_axis, dim(split_axis)?, dim(concat_axis)?),
-            Repeat {} | While {} | If {} | Vmap { .. } | Vjp {} | Jvp {} | ShardMap { .. } => {
+            Sort { .. } | TopK { .. } => unreachable!("it has several results"),
+            SortBy { .. }
+            | Repeat {}
+            | While {}
+            | If {}
+            | Vmap { .. }
+            | Vjp {}
+            | Jvp {}
+            | ShardMap { .. } => {
                 bail!("needs a body")
             }
         }

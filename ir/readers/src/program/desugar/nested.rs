@@ -58,6 +58,7 @@ impl Desugarer {
                 },
                 None,
             ) => self.shard_map(args, in_specs, out_specs, first),
+            (&Operation::SortBy { axis }, None) => self.sort_by(args, axis, first),
             _ => bail!("has the wrong number of bodies"),
         }
     }

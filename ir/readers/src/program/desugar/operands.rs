@@ -48,6 +48,8 @@ fn signature(op: &Operation) -> (&'static [Role], Option<Role>) {
         AllReduce { .. } | Ppermute { .. } | AllGather { .. } | AllToAll { .. } => (&[Data], None),
         UpdateSlice { .. } | Correlate {} => (&[Data, Data], None),
         Concat { .. } | Einsum { .. } => (&[Data], Some(Data)),
+        Sort { .. } | SortBy { .. } | Argsort { .. } => (&[Data], Some(Data)),
+        TopK { .. } => (&[Data], None),
         Take { .. } => (&[Data, Index], None),
         ScatterAdd { .. } => (&[Data, Index, Data], None),
         DynamicSlice { .. } => (&[Data], Some(Index)),

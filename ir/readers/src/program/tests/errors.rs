@@ -41,6 +41,12 @@ pub const WRONG_NODES: &[(&str, &str)] = &[
     ("'op': 'pad', 'args': ['v'], 'widths': [[-1, 1]]", "must not be negative"),
     ("'op': 'mean', 'args': ['m'], 'axes': []", "mean: takes floats, not i32"),
     ("'op': 'sum', 'args': ['m'], 'axes': [1, -1]", "name a dimension of i32[2, 3] twice"),
+    ("'op': 'sort', 'args': ['v'], 'axis': 0, 'keys': 2", "sort: keys is 2, but must be from 1"),
+    ("'op': 'argsort', 'args': ['v', 'n'], 'axis': 0", "argsort: the shapes of f64[3] and f32[4]"),
+    ("'op': 'top_k', 'args': ['v'], 'axis': 0, 'k': 4", "top_k: k is 4, but axis 0 has 3 elements"),
+    ("'op': 'sort_by', 'args': ['v'], 'axis': 0, \
+      'body': {'params': ['a', 'b'], 'nodes': [], 'results': ['a']}",
+     "sort_by: the comparator gives (f64[]), not a scalar bool"),
     ("'op': 'argmax', 'args': ['e'], 'axis': 0", "argmax: axis 0 of f64[0] is empty"),
     ("'op': 'einsum', 'args': ['m', 'm'], 'spec': 'ik,kj->ij'",
      "einsum: index 'k' has the extents 3 and 2"),

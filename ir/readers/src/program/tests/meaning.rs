@@ -43,6 +43,8 @@ pub const CASES: &[(&str, &str)] = &[
      "f64[7] 8.0 4.5 1.0 2.0 4.0 6.0 8.0"),
     ("'op': 'pad', 'args': ['m'], 'widths': [[0, 0], [2, 0]], 'mode': 'linear_ramp', 'value': -2",
      "i32[2, 5] -2 -1 1 2 3 -2 1 4 5 6"),
+    ("'op': 'sort', 'args': ['e'], 'axis': 0", "f64[0] "),
+    ("'op': 'argsort', 'args': ['u'], 'axis': 0", "i64[2] 1 0"),
     ("'op': 'prod', 'args': ['m'], 'axes': [-1], 'keepdims': true", "i32[2, 1] 6 120"),
     ("'op': 'sum', 'args': ['v'], 'axes': []", "f64[3] 1.0 2.0 4.0"),
     ("'op': 'sum', 'args': ['h']", "f16[] 3000.0"),

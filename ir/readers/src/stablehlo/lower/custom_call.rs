@@ -2,8 +2,8 @@
 
 use itertools::Itertools;
 
-use super::Site;
 use super::rules::{Rule, identity};
+use super::{Site, sort};
 use irc_ir::routine::{Callback, ClosureId, Routine};
 use irc_ir::{Result, Scalar, Value, bail};
 
@@ -12,6 +12,8 @@ pub fn find(target: &str) -> Option<Rule> {
         "LayoutConstraint" | "MoveToDevice" | "MoveToHost" | "Sharding" => Rule::Many(identity),
         "annotate_device_placement" | "xla.sdy.FuncResultSharding" => Rule::Many(identity),
         "AllocateBuffer" => Rule::One(|site| site.b.zeros(site.declared()?)),
+        "ApproxTopK" => Rule::Many(sort::approximate_top_k),
+        "mhlo.topk" => Rule::Many(sort::top_k),
         "irc_callback" => Rule::Many(callback),
         "shape_assertion" => Rule::Many(shape_assertion),
         _ => return None,

@@ -86,7 +86,7 @@ pub fn compare(site: &Site) -> Result<Value> {
 }
 
 /// Integers that are ordered as IEEE 754's `totalOrder` orders the floats.
-fn total_order(b: &Builder, x: Value) -> Result<Value> {
+pub fn total_order(b: &Builder, x: Value) -> Result<Value> {
     let dtype = signed(b.ty(x).dtype);
     let bits = same_size_bitcast(b, x, dtype)?;
     let flipped = b.map(ScalarOp::Xor, &[bits, b.constant(Scalar::highest(dtype))?])?;

@@ -21,6 +21,7 @@ mod random;
 mod reduction;
 mod rules;
 mod sharding;
+mod sort;
 mod special;
 mod window;
 

@@ -3,7 +3,7 @@
 use super::expr::Expr;
 use super::{
     Site, batch_norm, collective, complex, contraction, control, custom_call, elementwise, indexed,
-    manual, movement, random, reduction, sharding, special,
+    manual, movement, random, reduction, sharding, sort, special,
 };
 use crate::stablehlo::text::{Operation, token_type};
 use irc_ir::{Result, ScalarOp, Value};
@@ -144,6 +144,7 @@ fn stablehlo(name: &str) -> Option<Rule> {
         "reduce" => Many(reduction::reduce),
         "reduce_window" => Many(reduction::reduce_window),
         "select_and_scatter" => One(reduction::select_and_scatter),
+        "sort" => Many(sort::sort),
 
         "batch_norm_grad" => Many(batch_norm::gradient),
         "batch_norm_inference" => One(batch_norm::inference),
@@ -195,6 +196,7 @@ pub fn chlo(name: &str) -> Option<Rule> {
         "sinh" => Analytic(special::sinh, complex::sinh),
         "square" => Light(|site| site.operands().and_then(|[x]| site.b.mul(x, x))),
         "tan" => Map(ScalarOp::Tan),
+        "top_k" => Many(sort::top_k),
         "zeta" => Formula2(special::zeta),
         _ => return None,
     })

@@ -19,9 +19,10 @@ const RECORDS: [&str; 3] = [
 ];
 
 /// Dictionaries that hold the attributes of a custom call's target, or of a composite.
-const SETTINGS: [&str; 3] = [
+const SETTINGS: [&str; 4] = [
     "backend_config",
     "composite_attributes",
+    "mhlo.attributes",
     "mhlo.backend_config",
 ];
 

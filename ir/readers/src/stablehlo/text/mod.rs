@@ -131,11 +131,16 @@ impl<'a> Operation<'a> {
         }
     }
 
-    /// The function that stands for it, if it is a call or a composite.
+    /// The function that stands for it, if it is a call or a composite; or its comparator.
     pub fn callee(&self) -> Result<Option<&'a str>> {
         match self.name {
             "func.call" => self.attributes.require("callee")?.symbol().map(Some),
             "stablehlo.composite" => self.attributes.require("decomposition")?.symbol().map(Some),
+            _ if self.target() == Some("ApproxTopK") => {
+                let mut functions = self.attributes.require("called_computations")?;
+                functions.expect("[")?;
+                functions.symbol().map(Some)
+            }
             _ => Ok(None),
         }
     }

@@ -313,8 +313,13 @@ impl<'a> Grouping<'a> {
             let differs = |dim: usize| fusion.domain.0[dim].axes != cut.axes;
             cut.is_split() && index.dim.is_some_and(differs)
         };
+        let has_split_sources = match node.op {
+            Op::Map(_) | Op::Shard(_) => true,
+            Op::Gather(_) => self.partition(node.operands[0]).is_split(),
+            _ => false,
+        };
         let is_better_fetched = is_dense
-            && matches!(node.op, Op::Map(_) | Op::Shard(_))
+            && has_split_sources
             && izip!(&own.0, read_at.map.iter()).any(is_cut_otherwise);
         let is_trivial = self.costs.is_free(id) || matches!(node.op, Op::View(_) | Op::Param(_));
         let can_expand = matches!(node.op, Op::Param(_)) || self.reads.can_expand(self.graph, read);
