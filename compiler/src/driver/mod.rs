@@ -347,11 +347,6 @@ mod tests {
             &mut keys.into_iter().map(Result::unwrap)
         ));
     }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
 
     #[test]
     fn another_llvm_gives_another_key() {
