@@ -18,6 +18,7 @@
 //! | --- | --- |
 //! | Choose devices and options | [`Compiler`], [`CompilerBuilder`] |
 //! | Write formulae | [`Array`], [`s!`], [`repeat`], [`while_loop`], [`if_else`] |
+//! | Solve linear systems | [`Array::solve`], [`Array::eigh`], [`tridiagonal_solve`] |
 //! | Compile and call them | [`Compiler::jit`], [`Jit`], [`Tree`](trait@Tree), [`Static`] |
 //! | Batch and differentiate them | [`vmap`], [`grad`], [`jvp`], [`vjp`] |
 //! | Move data | [`DeviceArray`], [`Sharding`] |
@@ -75,9 +76,10 @@ pub use self::grid::{Grid, GridBlock};
 pub use self::jit::Jit;
 pub use self::program::Program;
 pub use self::trace::{
-    Array, Callback, CallbackResult, Integer, Operand, Pad, RandomKey, Slice, axis_index,
+    Array, Callback, CallbackResult, Integer, Operand, Pad, RandomKey, Slice, Triangle, axis_index,
     axis_size, concat, einsum, grad, if_else, jvp, repeat, repeat_indexed, shard_map, sort_by,
-    sort_by_keys, stop_gradient, value_and_grad, vjp, vmap, vmap_axes, while_loop,
+    sort_by_keys, stop_gradient, tridiagonal_solve, value_and_grad, vjp, vmap, vmap_axes,
+    while_loop,
 };
 pub use self::tree::{HostBlock, Static, Traced, Tree};
 pub use self::types::{ArrayType, Sharding};

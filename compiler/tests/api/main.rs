@@ -6,6 +6,7 @@ mod callbacks;
 mod complex;
 mod distributed;
 mod examples;
+mod linalg;
 mod meshes;
 mod mistakes;
 mod numerics;

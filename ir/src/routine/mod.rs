@@ -4,6 +4,7 @@
 //! [`Rules`] in a file of its own, and is named in the list below. No pass knows one from another.
 
 mod callback;
+mod linalg;
 mod sort;
 
 use std::fmt;
@@ -13,6 +14,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 pub use self::callback::{Callback, Closure, ClosureId, Linearity};
+pub use self::linalg::{Linalg, Problem, Triangle, Vectors};
 pub use self::sort::{Argsort, Comparator, Direction, Order, Sort};
 use crate::schedule::Target;
 use crate::{ArrayType, Graph, HostArray, IndexBox, Result, Shape};
@@ -41,6 +43,7 @@ routines! {
     Callback(Callback),
     Sort(Sort),
     Argsort(Argsort),
+    Linalg(Linalg),
 }
 
 /// All that irc knows of a routine. It displays as its name and attributes.
@@ -81,6 +84,11 @@ pub trait Rules: fmt::Display {
     /// arguments. Those begin with the lanes.
     fn scratch_bytes(&self, _target: Target, _shards: &[ArrayType]) -> i64 {
         0
+    }
+
+    /// Whether this target leaves it to the host, unlike what the user would expect.
+    fn is_missing_on(&self, _target: Target) -> bool {
+        false
     }
 
     /// A graph from the arguments, the results and the arguments' tangents to the results'

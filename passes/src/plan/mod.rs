@@ -5,6 +5,7 @@ mod blocking;
 mod buffers;
 mod fuse;
 mod halos;
+mod host_calls;
 mod layouts;
 mod merge;
 mod updates;
@@ -104,6 +105,9 @@ fn run(
             faults[0]
         )));
     }
+    context
+        .warnings
+        .extend(host_calls::warning(&module.graph, target));
     let mut schedule = Schedule::new(target, module.mesh.clone());
     for Pass { name, run, leaves } in passes {
         timed(name, || run(&mut schedule, module, context));

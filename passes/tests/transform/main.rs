@@ -5,6 +5,7 @@ mod calls;
 mod catalogue;
 mod checkpoints;
 mod derivatives;
+mod linalg;
 mod manual;
 
 use std::sync::Arc;

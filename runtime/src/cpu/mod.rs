@@ -7,6 +7,7 @@ mod copy;
 mod gemm;
 mod heap;
 mod host;
+mod linalg;
 mod retired;
 mod sort;
 mod spread;
@@ -155,6 +156,7 @@ impl Backend for Cpu {
                 job.run(scratch.address(), &mut self.workers);
                 Ok(())
             }
+            Routine::Linalg(routine) => linalg::solve(routine, call, &mut self.workers),
         }
     }
 

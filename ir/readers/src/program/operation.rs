@@ -89,6 +89,15 @@ keywords!(
     }
 );
 keywords!(
+    enum Factorization {
+        Cholesky = "cholesky",
+        Lu = "lu",
+        Qr = "qr",
+        Eigh = "eigh",
+        Svd = "svd",
+    }
+);
+keywords!(
     enum Distribution {
         Uniform = "uniform",
         Normal = "normal",
@@ -172,6 +181,7 @@ operations! {
         Part(Part) {}
         Reduce(Reduction) { axes: Option<Vec<i64>>, keepdims: Option<bool> }
         ArgExtreme(Extreme) { axis: i64 }
+        Factor(Factorization) {}
         AllReduce(AllReduction) { mesh_axes: Vec<Name> }
     }
     singles {
@@ -198,6 +208,9 @@ operations! {
         TopK = "top_k" { k: i64, axis: i64 }
         Einsum = "einsum" { spec: String }
         Correlate = "correlate" {}
+        Solve = "solve" {}
+        TriangularSolve = "triangular_solve" { lower: bool, unit_diagonal: Option<bool> }
+        TridiagonalSolve = "tridiagonal_solve" {}
         Take = "take" { axis: i64 }
         ScatterAdd = "scatter_add" { axis: i64 }
         DynamicSlice = "dynamic_slice" { sizes: Vec<i64> }

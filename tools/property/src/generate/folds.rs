@@ -6,7 +6,7 @@ use irc_ir::DType;
 use itertools::{Itertools, izip};
 use serde_json::json;
 
-use super::{Generator, Rule, Var};
+use super::{Generator, Rule, Var, linalg};
 
 pub(super) const RULES: &[Rule] = &[
     reduce,
@@ -20,6 +20,8 @@ pub(super) const RULES: &[Rule] = &[
     einsum,
     matmul,
     correlate,
+    linalg::factor,
+    linalg::solve,
 ];
 
 const REDUCTIONS: &[&str] = &[

@@ -2,6 +2,7 @@
 
 mod elementwise;
 mod folds;
+mod linalg;
 mod movement;
 mod nested;
 mod sorts;

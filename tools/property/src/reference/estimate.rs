@@ -39,6 +39,13 @@ impl Estimate {
         }
     }
 
+    fn unknown(value: HostArray) -> Self {
+        Self {
+            radii: Some(vec![UNKNOWN; value.ty().len() as usize].into()),
+            value: value.into(),
+        }
+    }
+
     pub fn is_exact(&self) -> bool {
         self.radii.is_none()
     }
@@ -110,6 +117,9 @@ pub(super) fn magnitude(x: Scalar) -> f64 {
 /// The results of a node without bodies. With `may_fuse`, a product may yet be fused into a sum.
 pub fn evaluate(node: &Node, args: &[Estimate], may_fuse: bool) -> Vec<Estimate> {
     let values = node.eval(&args.iter().map(|arg| &*arg.value).collect_vec());
+    if matches!(node.op, Op::Call(_)) && !args.iter().all(Estimate::is_exact) {
+        return values.into_iter().map(Estimate::unknown).collect();
+    }
     let radii = radii(node, args, &values[0], may_fuse)
         .filter(|radii| radii.iter().any(|&radius| radius != 0.0));
     let nan_as_unknown = |radius: f64| if radius.is_nan() { UNKNOWN } else { radius };

@@ -4,6 +4,7 @@
 //! op.
 
 mod contraction;
+mod linalg;
 mod manual;
 mod movement;
 mod nested;
@@ -90,6 +91,7 @@ impl Desugarer {
             Operation::TopK { k, axis } => {
                 b.top_k(args[0], args[0], dim(&b.ty(args[0]), axis)?, k, DType::I64)
             }
+            Operation::Factor { kind } => linalg::factor(b, kind, args[0]),
             _ => Ok(vec![self.plain(op, args)?]),
         }
     }
@@ -159,6 +161,12 @@ impl Desugarer {
             Argsort { axis, descending } => sort::argsort(b, args, *axis, *descending),
             Einsum { spec } => contraction::einsum(b, spec, args),
             Correlate {} => contraction::correlate(b, args[0], args[1]),
+            Solve {} => linalg::solve(b, args[0], args[1]),
+            TriangularSolve {
+                lower,
+                unit_diagonal,
+            } => linalg::triangular_solve(b, args[0], args[1], *lower, *unit_diagonal),
+            TridiagonalSolve {} => linalg::tridiagonal_solve(b, &args[..3], args[3]),
             Take { axis } => b.take(args[0], args[1], dim(axis)?),
             ScatterAdd { axis } => b.scatter_add(args[0], args[1], args[2], dim(axis)?),
             DynamicSlice { sizes } => b.dynamic_slice(args[0], &args[1..], sizes),
@@ -181,7 +189,7 @@ impl Desugarer {
                 split_axis,
                 concat_axis,
             } => self.all_to_all(args[0], mesh_axis, dim(split_axis)?, dim(concat_axis)?),
-            Sort { .. } | TopK { .. } => unreachable!("it has several results"),
+            Sort { .. } | TopK { .. } | Factor { .. } => unreachable!("it has several results"),
             SortBy { .. }
             | Repeat {}
             | While {}

@@ -3,7 +3,7 @@
 use itertools::Itertools;
 
 use super::rules::{Rule, identity};
-use super::{Site, sort};
+use super::{Site, linalg, sort};
 use irc_ir::routine::{Callback, ClosureId, Routine};
 use irc_ir::{Result, Scalar, Value, bail};
 
@@ -16,7 +16,7 @@ pub fn find(target: &str) -> Option<Rule> {
         "mhlo.topk" => Rule::Many(sort::top_k),
         "irc_callback" => Rule::Many(callback),
         "shape_assertion" => Rule::Many(shape_assertion),
-        _ => return None,
+        _ => return linalg::lapack(target),
     })
 }
 

@@ -14,6 +14,7 @@ mod control;
 mod custom_call;
 mod elementwise;
 mod indexed;
+mod linalg;
 mod manual;
 mod meshes;
 mod movement;

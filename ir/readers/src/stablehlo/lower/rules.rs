@@ -3,7 +3,7 @@
 use super::expr::Expr;
 use super::{
     Site, batch_norm, collective, complex, contraction, control, custom_call, elementwise, indexed,
-    manual, movement, random, reduction, sharding, sort, special,
+    linalg, manual, movement, random, reduction, sharding, sort, special,
 };
 use crate::stablehlo::text::{Operation, token_type};
 use irc_ir::{Result, ScalarOp, Value};
@@ -145,6 +145,9 @@ fn stablehlo(name: &str) -> Option<Rule> {
         "reduce_window" => Many(reduction::reduce_window),
         "select_and_scatter" => One(reduction::select_and_scatter),
         "sort" => Many(sort::sort),
+
+        "cholesky" => One(linalg::cholesky),
+        "triangular_solve" => One(linalg::triangular_solve),
 
         "batch_norm_grad" => Many(batch_norm::gradient),
         "batch_norm_inference" => One(batch_norm::inference),
