@@ -48,6 +48,11 @@ impl DeviceArray {
         self.partition().owned(self.runtime.mesh(), rank)
     }
 
+    /// Where the memory of `rank`'s shard starts. It tells buffers apart on one device.
+    pub fn address(&self, rank: Rank) -> Result<u64> {
+        Ok(self.buffer(rank)?.address().0)
+    }
+
     /// Fills `region`, which one of this process's ranks owns, from row-major bytes. Each replica
     /// is written separately.
     pub fn write(&mut self, rank: Rank, region: &IndexBox, bytes: &[u8]) -> Result<()> {

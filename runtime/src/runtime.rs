@@ -3,6 +3,8 @@
 //! A mesh may be smaller than the set. In one process it then leaves devices out. Under MPI it is
 //! repeated: the ranks form *teams* of its size, and each team has a copy of its own. So every
 //! process has a shard of every array, and a mesh of one device is for rank-local work.
+//!
+//! A mesh may instead [list its devices](Runtime::with_devices). It is then not repeated.
 
 use std::sync::Arc;
 
@@ -24,11 +26,27 @@ pub struct Runtime(Arc<Shared>);
 struct Shared {
     devices: Arc<Devices>,
     mesh: Mesh,
-    /// The device of rank 0. The others follow it.
-    first: GlobalId,
+    seating: Seating,
     /// Those in this process.
     ranks: Vec<Rank>,
     world: Option<Arc<dyn Communicator>>,
+}
+
+/// Which device each rank of a mesh is.
+#[derive(PartialEq, Eq)]
+enum Seating {
+    /// The device of rank 0. The others follow it.
+    From(GlobalId),
+    Listed(Vec<GlobalId>),
+}
+
+impl Seating {
+    fn device(&self, rank: Rank) -> GlobalId {
+        match self {
+            Self::From(first) => GlobalId(first.0 + rank.0),
+            Self::Listed(ids) => ids[rank.0],
+        }
+    }
 }
 
 /// One of a mesh's devices in this process.
@@ -52,7 +70,11 @@ impl Runtime {
             );
         }
         let devices = Devices::open(config, if ranks.is_some() { 1 } else { count })?;
-        Ok(Self::on(Arc::new(devices), mesh, GlobalId(0)))
+        Ok(Self::on(
+            Arc::new(devices),
+            mesh,
+            Seating::From(GlobalId(0)),
+        ))
     }
 
     /// Another mesh on the set of devices that this one is on. It sends no message.
@@ -73,7 +95,29 @@ impl Runtime {
                 return Err(Error::new(message).with_help("use a size that divides the ranks"));
             }
         };
-        Ok(Self::on(devices.clone(), mesh, GlobalId(first)))
+        Ok(Self::on(
+            devices.clone(),
+            mesh,
+            Seating::From(GlobalId(first)),
+        ))
+    }
+
+    /// Another mesh on the same set of devices, whose ranks are these devices in this order. Under
+    /// MPI this process must be one of them, and an array can be [transferred](Self::transfer)
+    /// only to another order of the same. It sends no message.
+    pub fn with_devices(&self, mesh: Mesh, ids: &[usize]) -> Result<Self> {
+        let devices = &self.0.devices;
+        let exist = ids.iter().all(|&id| id < devices.count());
+        ensure!(
+            ids.len() == mesh.devices() && exist && ids.iter().all_unique(),
+            "the mesh ({mesh}) cannot lie on the devices {ids:?}"
+        );
+        let seats = ids.iter().copied().map(GlobalId).collect_vec();
+        ensure!(
+            seats.iter().any(|&id| devices.find(id).is_some()),
+            Unsupported: "none of the devices {ids:?} is in this process"
+        );
+        Ok(Self::on(devices.clone(), mesh, Seating::Listed(seats)))
     }
 
     /// The mesh with no axes on the device of `rank`, which must be in this process.
@@ -82,28 +126,29 @@ impl Runtime {
         Ok(Self(Arc::new(Shared {
             devices: self.0.devices.clone(),
             mesh: Mesh::default(),
-            first: self.global_id(rank),
+            seating: Seating::From(self.global_id(rank)),
             ranks: vec![Rank(0)],
             // Even in a job of one rank, so that closures may use it there as in any other.
             world: None,
         })))
     }
 
-    fn on(devices: Arc<Devices>, mesh: Mesh, first: GlobalId) -> Self {
-        let job = devices.config.communicator.clone();
-        let ranks = match &job {
-            Some(job) => vec![Rank(job.rank().0 - first.0)],
-            None => mesh.ranks().collect(),
-        };
-        let world = job.and_then(|job| match mesh.devices() {
-            size if size == job.size() => Some(job),
-            1 => None,
-            size => Some(Arc::new(Team::new(job, Rank(first.0), size)) as _),
+    fn on(devices: Arc<Devices>, mesh: Mesh, seating: Seating) -> Self {
+        let is_here = |&rank: &Rank| devices.find(seating.device(rank)).is_some();
+        let ranks = mesh.ranks().filter(is_here).collect();
+        let world = devices.config.communicator.clone().and_then(|job| {
+            let members = mesh.ranks().map(|rank| Rank(seating.device(rank).0));
+            let members = members.collect_vec();
+            match members.len() {
+                size if size == job.size() && members.is_sorted() => Some(job),
+                1 => None,
+                _ => Some(Arc::new(Team::new(job, members)) as _),
+            }
         });
         Self(Arc::new(Shared {
             devices,
             mesh,
-            first,
+            seating,
             ranks,
             world,
         }))
@@ -139,7 +184,7 @@ impl Runtime {
     pub fn is(&self, other: &Runtime) -> bool {
         Arc::ptr_eq(&self.0, &other.0)
             || self.shares_devices_with(other)
-                && self.0.first == other.0.first
+                && self.0.seating == other.0.seating
                 && self.mesh() == other.mesh()
     }
 
@@ -251,16 +296,17 @@ impl Runtime {
 
     fn member_with(&self, shard: usize) -> Member {
         let is_alone = self.devices().job().is_none();
+        let rank = self.ranks()[shard];
         Member {
-            rank: self.ranks()[shard],
-            device: DeviceId(if is_alone { self.0.first.0 + shard } else { 0 }),
+            rank,
+            device: DeviceId(if is_alone { self.global_id(rank).0 } else { 0 }),
             shard,
         }
     }
 
     /// The device of `rank`; under MPI, in this process's team.
     pub(crate) fn global_id(&self, rank: Rank) -> GlobalId {
-        GlobalId(self.0.first.0 + rank.0)
+        self.0.seating.device(rank)
     }
 
     pub(crate) fn global_ids(&self) -> Vec<GlobalId> {
@@ -273,9 +319,10 @@ impl Runtime {
     /// A device's rank in the mesh, if it has one; under MPI, in whichever team it is in.
     pub(crate) fn rank_of(&self, id: GlobalId) -> Option<Rank> {
         let size = self.mesh().devices();
-        let rank = match self.devices().job() {
-            Some(_) => id.0 % size,
-            None => id.0.checked_sub(self.0.first.0)?,
+        let rank = match (&self.0.seating, self.devices().job()) {
+            (Seating::Listed(ids), _) => ids.iter().position(|&seat| seat == id)?,
+            (Seating::From(_), Some(_)) => id.0 % size,
+            (Seating::From(first), None) => id.0.checked_sub(first.0)?,
         };
         (rank < size).then_some(Rank(rank))
     }

@@ -1,4 +1,4 @@
-//! Some consecutive ranks of a job, as a job of their own.
+//! Some ranks of a job, in any order, as a job of their own.
 //!
 //! A team speaks through its job's messages between pairs, so making one costs nothing, and
 //! involves no other rank.
@@ -11,17 +11,28 @@ use super::{Communicator, Route, decode, encode};
 
 pub(crate) struct Team {
     job: Arc<dyn Communicator>,
-    first: Rank,
-    size: usize,
+    /// Their ranks in the job.
+    members: Vec<Rank>,
+    /// This process's rank in the team.
+    rank: Rank,
+    /// A collective needs its ranks in the job's order.
+    keeps_order: bool,
 }
 
 impl Team {
-    pub fn new(job: Arc<dyn Communicator>, first: Rank, size: usize) -> Self {
-        Self { job, first, size }
+    /// This process must be one of the `members`.
+    pub fn new(job: Arc<dyn Communicator>, members: Vec<Rank>) -> Self {
+        let position = members.iter().position(|&member| member == job.rank());
+        Self {
+            rank: Rank(position.expect("it is a member")),
+            keeps_order: members.is_sorted(),
+            job,
+            members,
+        }
     }
 
     fn in_job(&self, rank: Rank) -> Rank {
-        Rank(self.first.0 + rank.0)
+        self.members[rank.0]
     }
 
     /// For a peer that does not know how many bytes to expect.
@@ -41,11 +52,11 @@ impl Team {
 
 impl Communicator for Team {
     fn rank(&self) -> Rank {
-        Rank(self.job.rank().0 - self.first.0)
+        self.rank
     }
 
     fn size(&self) -> usize {
-        self.size
+        self.members.len()
     }
 
     fn on_node(&self) -> (usize, usize) {
@@ -67,7 +78,8 @@ impl Communicator for Team {
         inbox: *mut u8,
         meanwhile: &mut dyn FnMut(&dyn Fn()) -> Result<()>,
     ) -> Result<()> {
-        let route = route.renumbered(|rank| self.in_job(rank));
+        let mut route = route.renumbered(|rank| self.in_job(rank));
+        route.group.take_if(|_| !self.keeps_order);
         // SAFETY: the parcels lie where they did, and the caller vouches for those.
         unsafe { self.job.exchange(&route, outbox, inbox, meanwhile) }
     }
@@ -76,7 +88,7 @@ impl Communicator for Team {
         let root = Rank(0);
         let mut all = vec![bytes.to_vec()];
         if self.rank() == root {
-            all.extend((1..self.size).map(|peer| self.receive_sized(Rank(peer))));
+            all.extend((1..self.size()).map(|peer| self.receive_sized(Rank(peer))));
         } else {
             self.send_sized(root, bytes);
         }
@@ -85,14 +97,14 @@ impl Communicator for Team {
 
     /// Along a binomial tree: in each round, every rank that has the bytes passes them on.
     fn broadcast(&self, root: Rank, bytes: &[u8]) -> Vec<u8> {
-        let at_distance = |distance: usize| Rank((root.0 + distance) % self.size);
-        let mine = (self.rank().0 + self.size - root.0) % self.size;
+        let at_distance = |distance: usize| Rank((root.0 + distance) % self.size());
+        let mine = (self.rank().0 + self.size() - root.0) % self.size();
         let bytes = match mine.checked_ilog2() {
             None => bytes.to_vec(),
             Some(round) => self.receive_sized(at_distance(mine - (1 << round))),
         };
         let mut stride = (mine + 1).next_power_of_two();
-        while mine + stride < self.size {
+        while mine + stride < self.size() {
             self.send_sized(at_distance(mine + stride), &bytes);
             stride *= 2;
         }

@@ -153,7 +153,8 @@ impl Loaded {
         self.run(args, &[], Some(observer))
     }
 
-    fn run(
+    /// As [`call`](Self::call), with both closures and an observer.
+    pub fn run(
         &self,
         args: impl IntoIterator<Item = DeviceArray>,
         closures: &[Closure],

@@ -45,6 +45,15 @@ impl Spelling {
         giving_data: "read an array with `Compiler::load_npy`",
     };
 
+    pub const VARIABLES: Self = Self {
+        mesh: "IRC_DEVICES",
+        auto_mesh: "IRC_DEVICES",
+        threads: "IRC_THREADS",
+        through_host: "IRC_TRANSPORT=mpi",
+        through_device: "IRC_TRANSPORT=mpi-device",
+        giving_data: "read an array with `numpy.load`",
+    };
+
     pub fn check_transport(&self, transport: Transport, target: Option<Target>) -> Result<()> {
         let is_at_odds = transport == Transport::MpiDevice && target == Some(Target::Cpu);
         ensure!(!is_at_odds, "{} needs GPUs", self.through_device);

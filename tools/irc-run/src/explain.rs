@@ -5,7 +5,6 @@ use std::fmt::{self, Display, Formatter};
 use clap::Args;
 use irc_ir::schedule::{Action, ArrayDecl, Count, Launch, Schedule, Target, Transfer, Walk};
 use irc_ir::{Partition, Result};
-use irc_runtime::session::CodeSource;
 use irc_runtime::text;
 use irc_runtime::traffic::{Cost, Received, Visit, visits};
 use itertools::{Itertools, izip};
@@ -35,13 +34,18 @@ impl ExplainArgs {
             Target::Cuda
         };
         let schedule = program.schedule(self.target.fixed().unwrap_or(default))?;
-        let report = Report::new(&*program, &schedule);
+        let report = Report::new(program.inputs(), program.outputs(), &schedule);
         if self.json {
             job.print(format_args!("{:#}", serde_json::json!(report)))
         } else {
             job.print(report)
         }
     }
+}
+
+/// What `explain` prints of a schedule whose inputs and outputs have these names.
+pub fn explain(inputs: &[String], outputs: &[String], schedule: &Schedule) -> String {
+    Report::new(inputs, outputs, schedule).to_string()
 }
 
 #[derive(Serialize)]
@@ -83,18 +87,14 @@ struct Step {
 }
 
 impl Report {
-    fn new(program: &dyn CodeSource, schedule: &Schedule) -> Self {
+    fn new(inputs: &[String], outputs: &[String], schedule: &Schedule) -> Self {
         let array = |(name, decl): (&String, ArrayDecl)| Array::new(schedule, name, &decl);
         Self {
             mesh: schedule.mesh.to_string(),
             devices: schedule.mesh.devices(),
             target: text::target(schedule.target),
-            inputs: izip!(program.inputs(), schedule.inputs())
-                .map(array)
-                .collect(),
-            outputs: izip!(program.outputs(), schedule.outputs())
-                .map(array)
-                .collect(),
+            inputs: izip!(inputs, schedule.inputs()).map(array).collect(),
+            outputs: izip!(outputs, schedule.outputs()).map(array).collect(),
             kernels: schedule.kernels.len(),
             steps: visits(schedule)
                 .into_iter()

@@ -1,7 +1,7 @@
 //! All of irc's command line that needs no compiler. `irc-run` is little else, and `irc` adds the
 //! compiler to it.
 //!
-//! This library is internal to the two commands, and makes no promise of stability.
+//! This library is internal to the two commands and the JAX plug-in, and makes no promise of stability.
 
 mod args;
 mod bench;
@@ -20,6 +20,7 @@ mod signals;
 pub use args::{Opener, ProgramArgs, TargetChoice};
 pub use bench::BenchArgs;
 pub use completions::CompletionsArgs;
-pub use explain::ExplainArgs;
+pub use explain::{ExplainArgs, explain};
 pub use job::{Job, Launch};
+pub use profile::Profile;
 pub use run::RunArgs;

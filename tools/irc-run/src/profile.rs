@@ -6,12 +6,11 @@ use std::time::{Duration, Instant};
 use irc_ir::schedule::{Action, Schedule, Step};
 use irc_runtime::Observer;
 use irc_runtime::comm::gather;
+use irc_runtime::session::Session;
 use irc_runtime::text;
 use itertools::{Itertools, izip};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
-
-use crate::Job;
 
 /// Over all ranks. Trace viewers give up not far beyond.
 const MAX_EVENTS: usize = 500_000;
@@ -43,7 +42,7 @@ struct Event {
 
 impl<'a> Profile<'a> {
     /// Collective, so that the ranks' clocks start together.
-    pub fn new(job: &Job, schedule: &'a Schedule, keeps_events: bool) -> Self {
+    pub fn new(job: &Session, schedule: &'a Schedule, keeps_events: bool) -> Self {
         let steps = schedule.main.all_steps();
         let ranks = gather(job.world(), true).len();
         Self {
@@ -62,7 +61,7 @@ impl<'a> Profile<'a> {
 
     /// A row for each step that ran, with the figures of the rank that spent longest on it.
     /// Collective.
-    pub fn table(&self, job: &Job) -> String {
+    pub fn table(&self, job: &Session) -> String {
         let slower = |a: Vec<Total>, b| {
             izip!(a, b)
                 .map(|(a, b): (Total, Total)| if a.time < b.time { b } else { a })
@@ -90,7 +89,7 @@ impl<'a> Profile<'a> {
     }
 
     /// In the Trace Event Format, with a process for each rank. Collective.
-    pub fn trace(self, job: &Job) -> Vec<u8> {
+    pub fn trace(self, job: &Session) -> Vec<u8> {
         if self.totals.iter().map(|total| total.calls).sum::<u64>() > self.events.len() as u64 {
             job.note(format_args!(
                 "the trace ends at its limit of {} events a rank",

@@ -107,7 +107,7 @@ impl Machine<'_, '_> {
                 if time_tile.is_some_and(|steps| (step + 1) % steps.max(1) == 0) {
                     self.backend.flush()?;
                 }
-                self.report(step as u64 + 1, Some(count as u64));
+                self.report(step as u64 + 1, Some(count as u64))?;
             }
             if let Some(tail) = tail {
                 let live_outs = live_outs.drain(..);
@@ -156,17 +156,24 @@ impl Machine<'_, '_> {
             }
             drop(condition);
             state = self.block(body, &plans[1], state, iteration, true)?;
-            self.report(done, None);
+            self.report(done, None)?;
         }
         self.nesting -= 1;
         Ok(state)
     }
 
-    /// Tells the observer of the progress of an outermost loop.
-    fn report(&mut self, done: u64, total: Option<u64>) {
-        if let Some(observer) = self.observer.as_mut().filter(|_| self.nesting == 1) {
+    /// Tells the observer of the progress of an outermost loop, and lets it pause any.
+    fn report(&mut self, done: u64, total: Option<u64>) -> Result<()> {
+        let Some(observer) = &mut self.observer else {
+            return Ok(());
+        };
+        if self.nesting == 1 {
             observer.advanced(done, total);
         }
+        if observer.wants_pause() {
+            self.backend.suspend(|| observer.paused())??;
+        }
+        Ok(())
     }
 }
 

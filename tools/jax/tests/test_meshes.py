@@ -1,0 +1,145 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax import NamedSharding, P
+from jax.experimental.custom_partitioning import custom_partitioning
+from numpy.testing import assert_allclose, assert_array_equal
+
+U = np.arange(64 * 64, dtype=np.float32).reshape(64, 64) % 17
+
+
+def mesh(order=(0, 1, 2, 3), **sizes):
+    devices = np.array([jax.devices()[k] for k in order])
+    return jax.sharding.Mesh(devices.reshape(*sizes.values()), tuple(sizes))
+
+
+def step(u, xp=jnp):
+    return xp.roll(u, 1, 0) + xp.roll(u, -1, 1) - u
+
+
+def check_shards(array, want):
+    for shard in array.addressable_shards:
+        assert_array_equal(shard.data, want[shard.index])
+
+
+@pytest.mark.parametrize("order", [(0, 1, 2, 3), (2, 0, 3, 1)])
+@pytest.mark.parametrize("spec", [P("x", "y"), P("y", "x"), P(("y", "x")), P(None, "y"), P()], ids=str)
+def test_a_stencil_keeps_its_sharding(order, spec):
+    sharding = NamedSharding(mesh(order, x=2, y=2), spec)
+    advance = jax.jit(step)
+    v = advance(advance(jax.device_put(U, sharding)))
+    assert v.sharding.is_equivalent_to(sharding, 2)
+    check_shards(v, step(step(U, np), np))
+
+
+def test_a_result_is_passed_back_without_a_copy():
+    def addresses(array):
+        return [shard.data.unsafe_buffer_pointer() for shard in array.addressable_shards]
+
+    both = jax.jit(lambda u: (step(u), u))
+    u, _ = both(jax.device_put(U, NamedSharding(mesh(x=2, y=2), P("x", "y"))))
+    before = addresses(u)
+    u.sum()
+    _, same = both(u)
+    assert addresses(same) == before
+
+
+def test_a_result_that_does_not_divide_is_replicated_along_that_dimension():
+    u = jax.device_put(U, NamedSharding(mesh(x=2, y=2), P("x", "y")))
+    v = u[1:]
+    assert v.sharding.shard_shape(v.shape) == (63, 32)
+    check_shards(v + 1, U[1:] + 1)
+
+
+def test_declared_shardings_are_binding():
+    square = mesh(x=2, y=2)
+    rows, columns = NamedSharding(square, P("x")), NamedSharding(square, P(None, ("y", "x")))
+    results = jax.jit(lambda u: (u, u + 1, jnp.ones_like(u)), in_shardings=rows, out_shardings=columns)(U)
+    for result, want in zip(results, (U, U + 1, np.ones_like(U)), strict=True):
+        assert result.sharding == columns
+        check_shards(result, want)
+
+
+def test_an_array_passes_between_meshes():
+    u = jax.device_put(U, NamedSharding(mesh(x=2, y=2), P("x", "y")))
+    want = U
+    for other in (mesh(z=4), mesh((1, 3, 0, 2), z=4), mesh((3, 1), z=2), mesh((1, 3), z=2)):
+        u = jax.jit(step)(jax.device_put(u, NamedSharding(other, P("z"))))
+        want = step(want, np)
+        check_shards(u, want)
+
+
+def test_one_program_takes_arrays_of_two_meshes():
+    a = jax.device_put(U, NamedSharding(mesh(x=2, y=2), P("y", "x")))
+    b = jax.device_put(U.T, NamedSharding(mesh(z=4), P("z")))
+    check_shards(a * b, U * U.T)
+
+
+def test_two_arrays_may_share_a_shard():
+    sharding = NamedSharding(mesh((0, 1), z=2), P("z"))
+    pair = jax.jit(lambda a, b: (step(a), step(b)))
+    a, b = pair(jax.device_put(U, sharding), jax.device_put(-U, sharding))
+    shards = [a.addressable_shards[0].data, b.addressable_shards[1].data]
+    mixed = jax.make_array_from_single_device_arrays(U.shape, sharding, shards)
+    want = step(np.asarray(a), np), step(np.asarray(mixed), np)
+    for result, wanted in zip(pair(a, mixed), want, strict=True):
+        check_shards(result, wanted)
+
+
+def test_complex_arrays_are_split():
+    z = (U + 1j * U.T).astype(np.complex64)
+    check_shards(jax.jit(step)(jax.device_put(z, NamedSharding(mesh(x=2, y=2), P("x", "y")))), step(z, np))
+
+
+def test_shard_map_numbers_devices_by_the_mesh():
+    def body(block):
+        shifted = jax.lax.ppermute(block, "z", [(k, (k + 1) % 4) for k in range(4)])
+        return shifted + 100 * jax.lax.axis_index("z")
+
+    mapped = jax.shard_map(body, mesh=mesh((2, 0, 3, 1), z=4), in_specs=P("z"), out_specs=P("z"))
+    assert_array_equal(jax.jit(mapped)(np.arange(4)), [3, 100, 201, 302])
+
+
+def test_pmap():
+    assert_allclose(jax.pmap(lambda x: x / jax.lax.psum(x, "i"), "i")(np.arange(4.0)), np.arange(4) / 6, rtol=1e-6)
+
+
+@custom_partitioning
+def roll_blocks(u):
+    """Like a halo exchange, it is the identity unless the array is split."""
+    return u
+
+
+def partition(mesh, operands, result):
+    axis = operands[0].sharding.spec[0]
+
+    def roll(block):
+        return jax.lax.ppermute(block, axis, [(0, 1), (1, 0)])
+
+    return mesh, roll, operands[0].sharding, (operands[0].sharding,)
+
+
+roll_blocks.def_partition(partition, sharding_rule="i j -> i j")
+
+
+def test_custom_partitioning_runs_the_code_for_a_shard():
+    inner = jax.jit(roll_blocks)
+
+    def simulate(a, b):
+        return jax.lax.fori_loop(0, 3, lambda _, a: inner(a + 1), a), inner(b)
+
+    square = mesh(x=2, y=2)
+    u = np.arange(64, dtype=np.float32).reshape(8, 8)
+    a, b = (jax.device_put(u, NamedSharding(square, spec)) for spec in (P("x", "y"), P("y", "x")))
+    a, b = jax.jit(simulate)(a, b)
+    check_shards(a, np.roll(u + 3, 4, 0))
+    check_shards(b, np.roll(u, 4, 0))
+    assert_array_equal(inner(u), u)
+
+
+def test_custom_partitioning_is_refused_where_it_cannot_be_honoured():
+    square = mesh(x=2, y=2)
+    mapped = jax.shard_map(roll_blocks, mesh=square, in_specs=P("x"), out_specs=P("x"), axis_names={"x"})
+    with pytest.raises(jax.errors.JaxRuntimeError, match="UNIMPLEMENTED.*custom_partitioning"):
+        jax.jit(mapped)(jax.device_put(U, NamedSharding(square, P("x", "y"))))

@@ -1,0 +1,93 @@
+"""What needs a process of its own: options, signals, GPUs and MPI."""
+
+from pathlib import Path
+
+ROOT = Path(__file__).parents[3]
+
+OPEN_MPI = {
+    "OMPI_ALLOW_RUN_AS_ROOT": "1",
+    "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
+    "OMPI_MCA_rmaps_base_oversubscribe": "1",
+}
+
+STENCIL = """
+    def smooth(u, xp=jnp):
+        return xp.roll(u, 1, 0) + xp.roll(u, -1, 1)
+
+    want = np.arange(256, dtype=np.float32).reshape(16, 16)
+    u = want
+    for order in ([0, 1, 2, 3], [2, 0, 3, 1]):
+        mesh = jax.sharding.Mesh(np.array(jax.devices())[order].reshape(2, 2), ("x", "y"))
+        u = jax.device_put(u, jax.NamedSharding(mesh, jax.P("x", "y")))
+        u, want = jax.jit(smooth, donate_argnums=0)(u).block_until_ready(), smooth(want, np)
+        for shard in u.addressable_shards:
+            np.testing.assert_array_equal(shard.data, want[shard.index])
+    assert u.sum() == want.sum()
+"""
+
+
+def test_irc_stays_out_of_the_way_unless_it_is_named(script):
+    source = "import sys; print(jax.default_backend(), 'irc_jax._backend' in sys.modules)"
+    assert script(source, JAX_PLATFORMS="").stdout == "cpu False\n"
+
+
+def test_options_are_variables(script):
+    source = """
+        def residual(a, b):
+            return a * a - b
+
+        print(jax.device_count(), jax.jit(residual)(1 + 2**-12, 1 + 2**-11), jnp.arange(3) + 1)
+    """
+    done = script(source, IRC_DEVICES="3", IRC_FMA="off", IRC_EXPLAIN="residual", IRC_PROFILE="residual")
+    assert done.stdout == "3 0.0 [1 2 3]\n"
+    assert done.stderr.count("irc: ") == 2
+    assert "peak memory" in done.stderr and "GB/s" in done.stderr and "simulation.py:4" in done.stderr
+
+
+def test_a_wrong_option_is_named(script):
+    assert "IRC_THREADS" in script("jax.devices()", status=1, IRC_THREADS="many").stderr
+
+
+def test_ctrl_c_ends_a_call_unless_its_handler_returns(script):
+    source = """
+        import os, signal, threading
+
+        def interrupt_soon():
+            threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT)).start()
+
+        def handle(*_):
+            print("handled")
+            signal.signal(signal.SIGINT, signal.default_int_handler)
+            interrupt_soon()
+
+        @jax.jit
+        def endless(x):
+            x = jax.pure_callback(lambda x: interrupt_soon() or x, x, x)
+            return jax.lax.while_loop(lambda x: x < 2, jnp.cos, x)
+
+        signal.signal(signal.SIGINT, handle)
+        try:
+            print(endless(0.0))
+        except KeyboardInterrupt:
+            print("interrupted", jnp.add(1, 2))
+    """
+    assert script(source).stdout == "handled\ninterrupted 3\n"
+
+
+def test_gpus_on_the_simulator(script):
+    source = STENCIL + "    print(jax.devices()[0].device_kind)"
+    done = script(source, launcher=[ROOT / "tools/cuda-sim/run"], IRC_TARGET="cuda", CUDA_SIM_GPUS="2")
+    assert done.stdout.lower() == "cuda\n"
+
+
+def test_each_rank_is_a_device(script):
+    source = """
+    from jax.experimental.multihost_utils import process_allgather
+
+    np.testing.assert_array_equal(process_allgather(u, tiled=True), want)
+    if jax.process_index() == 2:
+        jax.jit(lambda: jax.debug.print("alone on {}", jnp.int32(jax.local_devices()[0].id)))()
+    jax.jit(lambda u: jax.debug.print("{} ranks", jnp.sign(u.max()) * jax.process_count()))(u)
+    """
+    done = script(STENCIL + source, launcher=["mpirun", "-n", "4"], **OPEN_MPI)
+    assert sorted(done.stdout.splitlines()) == ["4.0 ranks", "alone on 2"]
