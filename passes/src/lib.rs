@@ -8,6 +8,7 @@
 mod canonicalize;
 mod drop_constraints;
 mod facts;
+mod ffts;
 mod fuse_multiply_add;
 mod lower_sorts;
 mod pipeline;

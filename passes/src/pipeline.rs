@@ -8,6 +8,7 @@ use itertools::Itertools;
 
 use crate::canonicalize::canonicalize;
 use crate::drop_constraints::drop_constraints;
+use crate::ffts::{factor_ffts, split_ffts};
 use crate::fuse_multiply_add::fuse_multiply_add;
 use crate::lower_sorts::lower_sorts;
 use crate::sharding::propagate_sharding;
@@ -55,6 +56,12 @@ const PIPELINE: &[Pass] = &[
         leaves: Transformed,
     },
     Pass {
+        name: "factor-ffts",
+        run: factor_ffts,
+        needs: Transformed,
+        leaves: Transformed,
+    },
+    Pass {
         name: "simplify",
         run: simplify,
         needs: Transformed,
@@ -74,6 +81,12 @@ const PIPELINE: &[Pass] = &[
         leaves: Sharded,
     },
     // The rest need to know which dimensions are split.
+    Pass {
+        name: "split-ffts",
+        run: split_ffts,
+        needs: Sharded,
+        leaves: Sharded,
+    },
     Pass {
         name: "drop-constraints",
         run: drop_constraints,

@@ -9,6 +9,7 @@ mod callback;
 mod control;
 mod create;
 mod elementwise;
+mod fft;
 mod linalg;
 mod manual;
 mod movement;

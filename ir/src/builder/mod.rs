@@ -6,6 +6,7 @@
 mod comparison;
 mod complex;
 mod control;
+mod fft;
 mod formula;
 mod indexed;
 mod movement;

@@ -149,8 +149,8 @@ impl Call {
             .is_none_or(|axis| axis.devices.is_none() && !self.routine.has_effect())
     }
 
-    /// Cuts each batch dimension as the first array to split it does. There is a sharding for each
-    /// operand, then one for each result.
+    /// Cuts each batch dimension as the first array to split it does, and further where a later one
+    /// does. There is a sharding for each operand, then one for each result.
     pub fn partitions(
         &self,
         mesh: &Mesh,
@@ -170,9 +170,14 @@ impl Call {
                 };
                 cuts.resize(cuts.len().max(batch + 1), Cut::whole(0));
                 let is_taken = |axis| cuts.iter().any(|cut| cut.axes.contains(axis));
-                if self.is_free(batch) && !cuts[batch].is_split() {
-                    let axes = axes.iter().take_while(|axis| !is_taken(axis));
-                    cuts[batch] = Cut::new(mesh, extent, &axes.copied().collect_vec());
+                let offered = Cut::new(mesh, extent, axes).axes;
+                let held = &cuts[batch].axes;
+                if let Some(further) = offered.strip_prefix(&held[..])
+                    && self.is_free(batch)
+                {
+                    let further = further.iter().take_while(|axis| !is_taken(axis));
+                    let axes = chain(held, further).copied().collect_vec();
+                    cuts[batch] = Cut::new(mesh, extent, &axes);
                 }
             }
         }

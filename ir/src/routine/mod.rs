@@ -1,9 +1,11 @@
 //! Routines: functions that irc calls rather than compiles.
 //!
 //! A routine is plain data, since schedules are cached and sent between processes. It declares its
-//! [`Rules`] in a file of its own, and is named in the list below. No pass knows one from another.
+//! [`Rules`] in a file of its own, and is named in the list below. A pass need not know one from
+//! another.
 
 mod callback;
+mod fft;
 mod linalg;
 mod sort;
 
@@ -14,6 +16,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 
 pub use self::callback::{Callback, Closure, ClosureId, Linearity};
+pub use self::fft::{Fft, FftKind};
 pub use self::linalg::{Linalg, Problem, Triangle, Vectors};
 pub use self::sort::{Argsort, Comparator, Direction, Order, Sort};
 use crate::schedule::Target;
@@ -44,6 +47,7 @@ routines! {
     Sort(Sort),
     Argsort(Argsort),
     Linalg(Linalg),
+    Fft(Fft),
 }
 
 /// All that irc knows of a routine. It displays as its name and attributes.

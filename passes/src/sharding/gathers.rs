@@ -34,13 +34,11 @@ pub(super) fn along_edge(network: &Network, edge: &Edge, mesh: &Mesh) -> Option<
         .flat_map(|&dim| &from.0[dim])
         .copied()
         .filter(|axis| !kept.contains(axis));
-    warning(
-        mesh,
-        read.bytes,
-        &lost.collect_vec(),
-        "shard the operands alike",
-        &read.loc,
-    )
+    let remedy = match edge.route {
+        Some(_) => "an FFT needs whole lines, so choose a length with large factors",
+        None => "shard the operands alike",
+    };
+    warning(mesh, read.bytes, &lost.collect_vec(), remedy, &read.loc)
 }
 
 /// Where much of an array is read at run-time indices along a split dimension.

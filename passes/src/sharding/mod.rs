@@ -22,7 +22,7 @@ use crate::Context;
 use crate::rewrite::{Rewriter, Site, rewrite};
 
 pub(crate) fn propagate_sharding(module: &Module, context: &mut Context) -> Result<Module> {
-    let network = solve(&module.graph);
+    let network = solve(module);
     let warnings = network
         .edges
         .iter()
@@ -51,7 +51,7 @@ pub(crate) fn expand<Plan>(
         plan.map(|plan| build(rw, site.args, plan)).transpose()
     };
     let module = rewrite(module, &[&rule])?;
-    let network = solve(&module.graph);
+    let network = solve(&module);
     Ok(assign(module, &network))
 }
 
@@ -64,8 +64,8 @@ struct Offer {
     edge: Reverse<usize>,
 }
 
-fn solve(graph: &Graph) -> Network {
-    let mut network = Network::new(graph);
+fn solve(module: &Module) -> Network {
+    let mut network = Network::new(&module.graph);
     let mut departures = vec![Vec::new(); network.slot_count()];
     for (k, edge) in network.edges.iter().enumerate() {
         departures[edge.from.index()].push((k, true));
@@ -89,7 +89,7 @@ fn solve(graph: &Graph) -> Network {
         ..
     }) = queue.pop()
     {
-        if let Some(changed) = network.spread(k, forwards) {
+        if let Some(changed) = network.spread(&module.mesh, k, forwards) {
             leave(&network, changed, &mut queue);
         }
     }

@@ -1,10 +1,11 @@
 //! All values of a graph and of its bodies as one flat network, along whose edges mesh axes spread.
 
-use irc_ir::{Graph, MeshAxis, Node, Op, Sharding, SourceLoc, ValueId};
+use irc_ir::{Graph, Mesh, MeshAxis, Node, Op, Sharding, SourceLoc, ValueId};
 use itertools::{Itertools, izip};
 
 use super::rules::{Factor, Port, aligned, links};
 use crate::facts::Facts;
+use crate::ffts::Route;
 use crate::rewrite::Signature;
 
 /// An edge in a loop counts as carrying `2^LOOP_WEIGHT` times its bytes, so that data moves before
@@ -43,6 +44,8 @@ pub(super) struct Edge {
     pub from: Slot,
     pub to: Slot,
     pub factors: Vec<Factor>,
+    /// Set if mesh axes change dimensions on the way.
+    pub route: Option<Route>,
     /// The logarithm of the bytes that it carries, so that near sizes tie.
     pub weight: u32,
     /// `None` if the user asked for the move, or it takes a small part of the source.
@@ -102,6 +105,7 @@ impl GraphSlots<'_> {
             from: self.slot(from),
             to,
             factors,
+            route: None,
             weight,
             read,
         }
@@ -166,14 +170,11 @@ impl Network {
             };
             // An op that makes less than it is given can do so first, and move the lesser.
             let bytes = slots.footprint(from).min(slots.footprint(to));
-            self.edges.push(slots.edge(
-                node,
-                from,
-                slots.slot(to),
-                link.factors,
-                bytes,
-                link.in_place,
-            ));
+            let to = slots.slot(to);
+            self.edges.push(Edge {
+                route: link.route,
+                ..slots.edge(node, from, to, link.factors, bytes, link.in_place)
+            });
         }
     }
 
@@ -247,13 +248,20 @@ impl Network {
     /// Offers one end's axes to the other, and returns that end if it took any. A dimension takes
     /// axes that extend its own and that its value does not use yet, so each value changes only a
     /// few times.
-    pub fn spread(&mut self, edge: usize, forwards: bool) -> Option<Slot> {
+    pub fn spread(&mut self, mesh: &Mesh, edge: usize, forwards: bool) -> Option<Slot> {
         let edge = &self.edges[edge];
         let (source, target) = if forwards {
             (edge.from, edge.to)
         } else {
             (edge.to, edge.from)
         };
+        let landed = edge.route.as_ref().map(|route| {
+            let start = &self.slots[source.0].sharding;
+            match forwards {
+                true => route.landing(mesh, start),
+                false => route.reversed().landing(mesh, start),
+            }
+        });
         let mut changed = None;
         for factor in &edge.factors {
             let giving = &factor[usize::from(!forwards)];
@@ -261,7 +269,7 @@ impl Network {
             if taking[0] >= self.slots[target.0].open {
                 continue;
             }
-            let given = &self.slots[source.0].sharding.0;
+            let given = &landed.as_ref().unwrap_or(&self.slots[source.0].sharding).0;
             let offer: Vec<MeshAxis> = giving
                 .iter()
                 .flat_map(|&dim| given[dim].iter().copied())

@@ -7,6 +7,7 @@ use irc_ir::{Graph, Node, Op};
 use itertools::{Itertools, chain, iproduct, izip};
 use smallvec::{SmallVec, smallvec};
 
+use crate::ffts::{FftCall, Route};
 use crate::regroup::groups;
 
 /// Dimensions of two values that hold the same elements, major first. Only a reshape has more than
@@ -26,6 +27,8 @@ pub(super) struct Link {
     pub factors: Vec<Factor>,
     /// Whether dimensions outside the factors are folded or indexed in place, rather than fetched.
     pub in_place: bool,
+    /// Set if mesh axes change dimensions on the way.
+    pub route: Option<Route>,
 }
 
 impl Link {
@@ -35,6 +38,7 @@ impl Link {
             to,
             factors: factors(pairs),
             in_place: false,
+            route: None,
         }
     }
 
@@ -68,6 +72,7 @@ pub(super) fn links(graph: &Graph, node: &Node) -> Vec<Link> {
         to,
         factors: aligned(shape(from).len()),
         in_place: false,
+        route: None,
     };
     // The members of a tuple are folded together, where the first lies.
     let tuple = (1..count).map(|k| same(k, Port::Operand(0)));
@@ -93,6 +98,7 @@ pub(super) fn links(graph: &Graph, node: &Node) -> Vec<Link> {
                 to: result,
                 factors,
                 in_place: false,
+                route: None,
             }]
         }
         Op::Reduce(reduce) => {
@@ -116,7 +122,10 @@ pub(super) fn links(graph: &Graph, node: &Node) -> Vec<Link> {
             let indices = (2..count).map(|k| same(k, Port::Operand(1)));
             chain([same(0, result), Link::new(1, result, pairs)], indices).collect_vec()
         }
-        Op::Call(call) => call_links(graph, node, call),
+        Op::Call(call) => match FftCall::of(&node.op) {
+            Some(fft) => fft_links(graph, node, &fft),
+            None => call_links(graph, node, call),
+        },
         Op::Param(_) | Op::Constant(_) | Op::Iota { .. } => Vec::new(),
         Op::Repeat(_) | Op::While(_) | Op::If(_) | Op::Transform(_) => Vec::new(),
     }
@@ -150,6 +159,27 @@ fn call_links(graph: &Graph, node: &Node, call: &Call) -> Vec<Link> {
         let pairs = iproduct!(0..source.len(), 0..target.len())
             .filter(|&(i, j)| source[i] == target[j] && is_free(source[i]));
         links.push(Link::new(from, to, chain(pairs, distributed)).in_place());
+    }
+    links
+}
+
+/// Ties the planes of the operand to each other, and to those of the result by way of the route.
+fn fft_links(graph: &Graph, node: &Node, call: &FftCall) -> Vec<Link> {
+    let result = &node.types[0];
+    let mut links = Vec::new();
+    for (from, &plane) in node.operands.iter().enumerate() {
+        let ty = graph.ty(plane);
+        let is_shared = |dim: usize| ty.shape[dim] == 1 && result.shape[dim] > 1;
+        let own = (0..ty.ndim()).filter(|&dim| !is_shared(dim));
+        let pairs = own.map(|dim| (dim, dim)).collect_vec();
+        let to_result = |k| Link {
+            route: Some(Route::new(call, ty, result)),
+            ..Link::new(from, Port::Result(k), pairs.clone())
+        };
+        links.extend((0..node.types.len()).map(to_result));
+        if from > 0 {
+            links.push(Link::new(from, Port::Operand(0), pairs));
+        }
     }
     links
 }

@@ -14,9 +14,9 @@ use irc_ir::ScalarOp::Add;
 use irc_ir::{ArrayType, HostArray, Module, Node, Op, Result, Scalar, Value};
 use itertools::Itertools;
 
-use crate::Context;
 use crate::fuse_multiply_add::protect_shared_product;
 use crate::rewrite::{Rewriter, Rule, Signature, Site, rewrite, single};
+use crate::{Context, ffts};
 
 /// The most elements that a folded constant, or any of its operands, may have.
 const SMALL_CONSTANT: i64 = 256;
@@ -77,6 +77,7 @@ fn simpler(rw: &Rewriter, node: &Node, args: &[Value]) -> Result<Option<Vec<Valu
         Op::Gather(_) if is_empty(0) => rw.zeros(ty)?,
         Op::Scatter(_) if is_empty(1) => args[0],
         Op::Shard(_) if ty.ndim() == 0 || rw.def(args[0]).op == node.op => args[0],
+        Op::Call(_) => return ffts::of_transposed(rw, &node.op, args),
         _ => return Ok(None),
     };
     single(Some(value))

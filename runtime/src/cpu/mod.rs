@@ -4,6 +4,7 @@
 mod code;
 mod control_group;
 mod copy;
+mod fft;
 mod gemm;
 mod heap;
 mod host;
@@ -20,6 +21,7 @@ use irc_ir::routine::Routine;
 use irc_ir::{Result, bail};
 
 use self::code::{Job, LoadedCode};
+use self::fft::Ffts;
 use self::heap::HostHeap;
 pub(crate) use self::heap::footprint;
 use self::host::Host;
@@ -43,6 +45,7 @@ pub(crate) struct Cpu {
     workers: Workers,
     tiler: Tiler,
     retired: Retired,
+    ffts: Ffts,
     /// Set during an exchange: the launches that are to run while its messages travel.
     interior: Option<Vec<Job>>,
 }
@@ -62,6 +65,7 @@ impl Cpu {
             heap,
             tiler,
             retired: Retired::new(devices),
+            ffts: Ffts::default(),
             interior: None,
         })
     }
@@ -157,6 +161,7 @@ impl Backend for Cpu {
                 Ok(())
             }
             Routine::Linalg(routine) => linalg::solve(routine, call, &mut self.workers),
+            Routine::Fft(fft) => self.ffts.run(fft, call, &mut self.workers),
         }
     }
 

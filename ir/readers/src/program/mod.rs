@@ -14,8 +14,8 @@ mod tracer;
 pub use desugar::{Closure, Desugarer, Operand, resolve_sharding};
 pub use literal::Literal;
 pub use operation::{
-    AllReduction, Distribution, Extreme, Factorization, Keyword, OneOrMore, Operation, PadMode,
-    Part, Reduction,
+    AllReduction, Distribution, Extreme, Factorization, Fourier, Keyword, OneOrMore, Operation,
+    PadMode, Part, Reduction,
 };
 pub use tracer::{Recording, Tracer, Var};
 

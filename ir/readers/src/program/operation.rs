@@ -82,6 +82,13 @@ keywords!(
     }
 );
 keywords!(
+    enum Fourier {
+        Forward = "fft",
+        Inverse = "ifft",
+        RealForward = "rfft",
+    }
+);
+keywords!(
     enum AllReduction {
         Sum = "psum",
         Min = "pmin",
@@ -182,6 +189,7 @@ operations! {
         Reduce(Reduction) { axes: Option<Vec<i64>>, keepdims: Option<bool> }
         ArgExtreme(Extreme) { axis: i64 }
         Factor(Factorization) {}
+        Fft(Fourier) { axes: Option<Vec<i64>> }
         AllReduce(AllReduction) { mesh_axes: Vec<Name> }
     }
     singles {
@@ -206,6 +214,7 @@ operations! {
         SortBy = "sort_by" { axis: i64 }
         Argsort = "argsort" { axis: i64, descending: Option<bool> }
         TopK = "top_k" { k: i64, axis: i64 }
+        Irfft = "irfft" { axes: Option<Vec<i64>>, length: Option<i64> }
         Einsum = "einsum" { spec: String }
         Correlate = "correlate" {}
         Solve = "solve" {}

@@ -4,6 +4,7 @@
 //! op.
 
 mod contraction;
+mod fft;
 mod linalg;
 mod manual;
 mod movement;
@@ -159,6 +160,8 @@ impl Desugarer {
             } => b.arg_extreme(ScalarOp::Max, args[0], dim(axis)?),
             Cumsum { axis } => b.scan(ScalarOp::Add, args[0], dim(axis)?, false),
             Argsort { axis, descending } => sort::argsort(b, args, *axis, *descending),
+            Fft { kind, axes } => fft::fft(b, *kind, args[0], axes.as_deref()),
+            Irfft { axes, length } => fft::irfft(b, args[0], axes.as_deref(), *length),
             Einsum { spec } => contraction::einsum(b, spec, args),
             Correlate {} => contraction::correlate(b, args[0], args[1]),
             Solve {} => linalg::solve(b, args[0], args[1]),

@@ -44,6 +44,7 @@ fn signature(op: &Operation) -> (&'static [Role], Option<Role>) {
         | Reduce { .. }
         | ArgExtreme { .. }
         | Cumsum { .. } => (&[Data], None),
+        Fft { .. } | Irfft { .. } => (&[Data], None),
         Shard { .. } | HaloExchange { .. } => (&[Data], None),
         AllReduce { .. } | Ppermute { .. } | AllGather { .. } | AllToAll { .. } => (&[Data], None),
         UpdateSlice { .. } | Correlate {} => (&[Data, Data], None),

@@ -13,6 +13,7 @@ mod contraction;
 mod control;
 mod custom_call;
 mod elementwise;
+mod fft;
 mod indexed;
 mod linalg;
 mod manual;

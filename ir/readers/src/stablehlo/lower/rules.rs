@@ -141,6 +141,7 @@ fn stablehlo(name: &str) -> Option<Rule> {
         "convolution" => One(contraction::convolution),
         "dot" => One(contraction::dot),
         "dot_general" => One(contraction::dot_general),
+        "fft" => One(super::fft::fft),
         "reduce" => Many(reduction::reduce),
         "reduce_window" => Many(reduction::reduce_window),
         "select_and_scatter" => One(reduction::select_and_scatter),

@@ -19,6 +19,8 @@ fn generic_name<'a>(op: &str, keyword: &'a str) -> &'a str {
         ("get_dimension_size", "dim") => "dimension",
         ("rng_bit_generator", "algorithm") => "rng_algorithm",
         ("dynamic_slice", "sizes") => "slice_sizes",
+        ("fft", "type") => "fft_type",
+        ("fft", "length") => "fft_length",
         ("pad", "low") => "edge_padding_low",
         ("pad", "high") => "edge_padding_high",
         ("pad", "interior") => "interior_padding",
