@@ -221,6 +221,11 @@ pub(crate) trait Backend: Send {
     /// Whether it has its own implementation. If not, the reference value is computed on the host.
     fn implements(&self, routine: &Routine) -> bool;
 
+    /// Refuses a routine whose library is missing, before any work is done.
+    fn check_routine(&self, _routine: &Routine) -> Result<()> {
+        Ok(())
+    }
+
     /// Runs a routine that it [implements](Self::implements), with scratch memory from `pool`.
     fn call(&mut self, device: DeviceId, call: &NativeCall, pool: &Arc<Pool>) -> Result<()>;
 

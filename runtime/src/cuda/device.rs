@@ -10,7 +10,8 @@ use itertools::{Itertools, izip};
 
 use super::choice::Choice;
 use super::code::{Functions, LoadedCode, Signature, check_support};
-use super::ffi::{Context, Cublas, CublasLibrary, Device, Driver, Event, Stream};
+use super::ffi::{Context, Cublas, CublasLibrary, CufftLibrary, Device, Driver, Event, Stream};
+use super::fft::{Ffts, Transform, WithFfts};
 use super::heap::GpuHeap;
 use super::queue::{Batch, Command, Entry, Queue, Resident};
 use super::staging::{Mailbox, MpiTransport};
@@ -30,6 +31,8 @@ struct Gpu {
     heap: Arc<GpuHeap>,
     /// Made at the first large product: it takes time and memory.
     cublas: Option<Cublas>,
+    /// Likewise at the first FFT.
+    ffts: Option<Ffts>,
     queue: Queue,
     mark: Event,
 }
@@ -47,6 +50,7 @@ impl Gpu {
         Ok(Self {
             heap: Arc::new(GpuHeap::new(context.clone(), info.clone(), sharers)),
             cublas: None,
+            ffts: None,
             queue: Queue::new(Stream::new(&context)?),
             mark: Event::new(&context)?,
             info,
@@ -142,6 +146,18 @@ fn loaded(kernels: &Kernels) -> &LoadedCode {
     kernels
         .downcast_ref()
         .expect("this backend loaded the kernels")
+}
+
+impl WithFfts for Cuda {
+    fn ffts(&mut self, device: DeviceId) -> Result<(&mut Ffts, &Stream)> {
+        let position = self.position(device);
+        let gpu = &mut self.gpus[position];
+        let ffts = match &mut gpu.ffts {
+            Some(ffts) => ffts,
+            empty => empty.insert(Ffts::new(CufftLibrary::find(self.driver)?, &gpu.context)?),
+        };
+        Ok((ffts, gpu.queue.stream()?))
+    }
 }
 
 impl Backend for Cuda {
@@ -257,7 +273,14 @@ impl Backend for Cuda {
     }
 
     fn implements(&self, routine: &Routine) -> bool {
-        matches!(routine, Routine::Argsort(_))
+        matches!(routine, Routine::Argsort(_) | Routine::Fft(_))
+    }
+
+    fn check_routine(&self, routine: &Routine) -> Result<()> {
+        match routine {
+            Routine::Fft(_) => CufftLibrary::find(self.driver).map(drop),
+            _ => Ok(()),
+        }
     }
 
     fn call(&mut self, device: DeviceId, call: &NativeCall, pool: &Arc<Pool>) -> Result<()> {
@@ -269,7 +292,16 @@ impl Backend for Cuda {
                 self.batch(device, call.kernels)?.extend(commands);
                 Ok(())
             }
-            routine => bail!(Internal: "a GPU has no implementation of {}", &**routine),
+            Routine::Fft(fft) => {
+                let backend = self;
+                Transform {
+                    backend,
+                    device,
+                    pool,
+                }
+                .run(fft, call)
+            }
+            other => bail!(Internal: "a GPU has no implementation of {}", &**other),
         }
     }
 

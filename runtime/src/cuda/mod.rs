@@ -8,6 +8,7 @@ mod code;
 pub mod copy;
 mod device;
 mod ffi;
+mod fft;
 mod geometry;
 pub mod globals;
 mod heap;

@@ -4,7 +4,7 @@ use std::fmt;
 
 use irc_ir::Result;
 
-use super::ffi::{CublasLibrary, Device, Driver};
+use super::ffi::{CublasLibrary, CufftLibrary, Device, Driver};
 
 /// A CUDA release, a PTX version or a compute capability.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -52,6 +52,8 @@ pub struct Survey {
     pub gpus: Vec<GpuInfo>,
     /// The library's file name, or its path in a wheel, if there is one.
     pub cublas: Option<String>,
+    /// Likewise.
+    pub cufft: Option<String>,
 }
 
 impl fmt::Display for Survey {
@@ -59,15 +61,16 @@ impl fmt::Display for Survey {
         self.gpus.iter().try_for_each(|gpu| write!(f, "{gpu}, "))?;
         write!(
             f,
-            "driver for CUDA {}, {}",
+            "driver for CUDA {}, {}, {}",
             self.driver_version,
-            self.cublas.as_deref().unwrap_or("no cuBLAS")
+            self.cublas.as_deref().unwrap_or("no cuBLAS"),
+            self.cufft.as_deref().unwrap_or("no cuFFT")
         )
     }
 }
 
-/// Looks for a driver, GPUs and cuBLAS, without taking any GPU memory. The error says why no GPU
-/// can be used.
+/// Looks for a driver, GPUs, cuBLAS and cuFFT, without taking any GPU memory. The error says why no
+/// GPU can be used.
 pub fn probe() -> Result<Survey> {
     let driver = Driver::open()?;
     Ok(Survey {
@@ -78,5 +81,8 @@ pub fn probe() -> Result<Survey> {
             .map(Device::info)
             .collect::<Result<_>>()?,
         cublas: CublasLibrary::find(driver).map(|library| library.name.clone()),
+        cufft: CufftLibrary::find(driver)
+            .ok()
+            .map(|library| library.name.clone()),
     })
 }

@@ -117,7 +117,11 @@ impl<'a> Planner<'a> {
                 StepPlan::Launch(plan)
             }
             Action::Exchange(exchange) => StepPlan::Exchange(self.exchange(exchange)),
-            Action::Call(_) => StepPlan::Call,
+            Action::Call(call) => {
+                let checked = self.runtime.backend().check_routine(&call.op.routine);
+                checked.map_err(|error| error.at(&step.loc))?;
+                StepPlan::Call
+            }
             Action::Reshape { from, to } => {
                 let from = self.schedule.array(*from);
                 let to = self.schedule.array(*to);

@@ -1,4 +1,4 @@
-//! A stand-in for `libcuda.so` and `libcublas.so`, for tests only, that is stricter than hardware.
+//! A stand-in for `libcuda.so`, cuBLAS and cuFFT, for tests only, that is stricter than hardware.
 //!
 //! PTX text is parsed (`ptx`), decoded into a [`kernel::Kernel`] (`decode`, with the arithmetic of
 //! `alu`) and run a warp at a time (`exec`) over checked `memory`. `driver` holds the streams,

@@ -1,19 +1,15 @@
 //! cuBLAS, opened by hand: cudarc would miss `libcublas.so.13`, and would take one too new for the
 //! driver.
 
-use std::env;
 use std::ffi::{c_int, c_void};
-use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
 use cudarc::driver::sys;
 use irc_ir::{DType, Result, ensure};
-use itertools::chain;
 use libloading::Library;
 
-use super::{Context, Driver, Handle, Stream};
+use super::{Context, Driver, Handle, Stream, toolkit};
 use crate::backend::Address;
-use crate::cuda::Version;
 
 type Status = u32;
 
@@ -38,16 +34,12 @@ impl CublasLibrary {
     /// wheel. It stays loaded for the life of the process.
     pub fn find(driver: Driver) -> Option<&'static Self> {
         static FOUND: OnceLock<Option<CublasLibrary>> = OnceLock::new();
-        let search = || {
-            let wheels = wheel_folders();
-            (11..=newest_usable(driver).ok()?).rev().find_map(|major| {
-                let name = format!("libcublas.so.{major}");
-                let in_wheels = wheels.iter().map(|folder| folder.join(&name));
-                let in_wheels = in_wheels.filter_map(|path| path.to_str().map(String::from));
-                chain([name.clone()], in_wheels).find_map(|path| Self::open(path).ok())
-            })
+        let of_release = |cuda: u32| {
+            let name = format!("libcublas.so.{cuda}");
+            toolkit::places("cublas", &name).find_map(|path| Self::open(path).ok())
         };
-        FOUND.get_or_init(search).as_ref()
+        let found = FOUND.get_or_init(|| toolkit::releases(driver).find_map(of_release));
+        found.as_ref()
     }
 
     fn open(name: String) -> Result<Self, libloading::Error> {
@@ -66,37 +58,6 @@ impl CublasLibrary {
             })
         }
     }
-}
-
-/// The major version. cuBLAS 13 has no code for Volta.
-fn newest_usable(driver: Driver) -> Result<u32> {
-    const TURING: Version = Version { major: 7, minor: 5 };
-    let mut newest = driver.version.major;
-    for gpu in driver.devices()? {
-        if gpu.info()?.capability < TURING {
-            newest = newest.min(12);
-        }
-    }
-    Ok(newest)
-}
-
-/// Where pip puts the library, in the active Python environments and the user's own.
-fn wheel_folders() -> Vec<PathBuf> {
-    let active = ["VIRTUAL_ENV", "CONDA_PREFIX"]
-        .into_iter()
-        .filter_map(env::var_os);
-    let own = env::home_dir().map(|home| home.join(".local"));
-    let pythons = chain(active.map(PathBuf::from), own)
-        .filter_map(|prefix| prefix.join("lib").read_dir().ok())
-        .flatten()
-        .flatten();
-    let wheels = [
-        "site-packages/nvidia/cublas/lib",
-        "site-packages/nvidia/cu13/lib",
-    ];
-    pythons
-        .flat_map(|python| wheels.map(|wheel| python.path().join(wheel)))
-        .collect()
 }
 
 /// A batch of matrices as cuBLAS wants them: column-major, or the transpose of that.

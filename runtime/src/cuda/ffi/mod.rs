@@ -1,4 +1,4 @@
-//! The only calls into NVIDIA's libraries. Both are opened at run time, so irc builds and starts
+//! The only calls into NVIDIA's libraries. All are opened at run time, so irc builds and starts
 //! without them.
 //!
 //! Every handle is owned by a type that keeps its context alive and binds it before each call, so
@@ -7,9 +7,11 @@
 
 mod context;
 mod cublas;
+mod cufft;
 mod graph;
 mod module;
 mod stream;
+mod toolkit;
 
 use std::ffi::CStr;
 use std::mem::MaybeUninit;
@@ -17,6 +19,7 @@ use std::mem::MaybeUninit;
 pub(super) use context::{Context, Device, Pinned};
 pub(super) use cublas::{Cublas, CublasLibrary, Matrices};
 use cudarc::driver::sys;
+pub(super) use cufft::{CufftLibrary, FftPlan, Lines};
 pub(super) use graph::Graph;
 use irc_ir::{Error, Result};
 pub(super) use module::{Function, Module};

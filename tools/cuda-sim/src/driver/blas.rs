@@ -191,23 +191,10 @@ impl Driver {
                 .into_iter()
                 .flat_map(|batch| gemm.operands(batch)),
         ) {
-            self.check_operand(&matrix, device)
+            self.check_local(matrix.address, matrix.span(), matrix.element, device)
                 .map_err(|error| error.within(name))?;
         }
         self.submit(stream, Work::Gemm(gemm))
-    }
-
-    fn check_operand(&mut self, matrix: &Stored, device: usize) -> Result {
-        let address = matrix.address;
-        self.check_extent(address, matrix.span())?;
-        ensure!(
-            address.is_multiple_of(matrix.element as u64),
-            InvalidValue,
-            "{address:#x} is misaligned"
-        );
-        let is_local = matrix.span() == 0 || self.memory.find(address, 1)?.device == Some(device);
-        ensure!(is_local, InvalidValue, "it is not in GPU {device}'s memory");
-        Ok(())
     }
 
     pub(super) fn execute_gemm(&mut self, gemm: &Gemm, device: usize, from_graph: bool) -> Result {

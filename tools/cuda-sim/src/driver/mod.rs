@@ -6,6 +6,7 @@
 
 mod blas;
 mod device;
+mod fft;
 mod graph;
 mod module;
 mod stream;
@@ -17,6 +18,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 pub use blas::{Gemm, Matrix};
+pub use fft::{FftSides, FftType, Lines};
 pub use stream::StreamHandle;
 
 use crate::config::Config;
@@ -25,7 +27,8 @@ use crate::exec::Executor;
 use crate::memory::Memory;
 use crate::report::Report;
 
-/// Names a stream, event, module, function, graph or cuBLAS context. No value is used twice.
+/// Names a stream, event, module, function, graph, cuBLAS context or cuFFT plan. No value is used
+/// twice.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 #[repr(transparent)]
 pub struct Handle(pub usize);
@@ -92,6 +95,7 @@ pub struct Driver {
     graphs: Table<Vec<graph::Node>>,
     executables: Table<Arc<graph::Graph>>,
     blas_contexts: Table<blas::BlasContext>,
+    fft_plans: Table<fft::FftPlan>,
 }
 
 impl Driver {
@@ -119,6 +123,7 @@ impl Driver {
             graphs: Table::default(),
             executables: Table::default(),
             blas_contexts: Table::default(),
+            fft_plans: Table::default(),
             config,
         })
     }

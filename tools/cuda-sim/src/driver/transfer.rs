@@ -115,6 +115,25 @@ impl Driver {
         Ok(())
     }
 
+    /// Checks what a library is given: it must be aligned, and in the memory of the library's GPU.
+    pub(super) fn check_local(
+        &mut self,
+        address: u64,
+        len: usize,
+        alignment: usize,
+        device: usize,
+    ) -> Result {
+        self.check_extent(address, len)?;
+        ensure!(
+            address.is_multiple_of(alignment as u64),
+            InvalidValue,
+            "{address:#x} is misaligned"
+        );
+        let is_local = len == 0 || self.memory.find(address, 1)?.device == Some(device);
+        ensure!(is_local, InvalidValue, "it is not in GPU {device}'s memory");
+        Ok(())
+    }
+
     /// Fails if an address is in the memory of another context.
     pub fn check_owner(&self, address: u64, context: Context) -> Result {
         let device = self.device_of(context)?;

@@ -3,6 +3,7 @@
 
 use std::sync::Arc;
 
+use super::fft::Fft;
 use super::graph::Graph;
 use super::{Driver, Gemm, Handle};
 use crate::error::{Result, ensure};
@@ -15,6 +16,7 @@ pub(super) enum Work {
         launch: Launch,
     },
     Gemm(Gemm),
+    Fft(Fft),
     Graph(Arc<Graph>),
     /// Between allocations, on devices or pinned.
     Copy {
@@ -49,6 +51,7 @@ impl Driver {
                 ref launch,
             } => return self.execute_launch(function, launch, device, from_graph),
             Work::Gemm(ref gemm) => return self.execute_gemm(gemm, device, from_graph),
+            Work::Fft(ref fft) => return self.execute_fft(fft, device, from_graph),
             Work::Graph(ref graph) => {
                 return graph
                     .0

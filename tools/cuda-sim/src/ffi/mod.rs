@@ -4,6 +4,7 @@
 
 mod cublas;
 mod cuda;
+mod cufft;
 mod host;
 pub mod mpi;
 
