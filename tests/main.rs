@@ -15,6 +15,7 @@ mod complex;
 mod docs;
 mod executables;
 mod faults;
+mod ffts;
 mod filecheck;
 mod gpu;
 mod large;

@@ -80,6 +80,22 @@ class JaxOps:
     def einsum(self, spec: str, *operands: Array) -> Array:
         return jnp.einsum(spec, *operands, precision="highest")
 
+    def rfft(self, x: Array) -> Array:
+        return jnp.fft.rfftn(x)
+
+    def irfft(self, x: Array) -> Array:
+        return jnp.fft.irfftn(x)
+
+    def pencil_fft(self, x: Array) -> Array:
+        import jaxdecomp
+
+        return jaxdecomp.pfft3d(x)
+
+    def pencil_ifft(self, x: Array) -> Array:
+        import jaxdecomp
+
+        return jaxdecomp.pifft3d(x)
+
     def halo_exchange(self, x: Array, width: int) -> Array:
         import jaxdecomp
 

@@ -120,5 +120,17 @@ class JsonOps:
     def einsum(self, spec: str, *operands: Value) -> Value:
         return self.op("einsum", *operands, spec=spec)
 
+    def rfft(self, x: Value) -> Value:
+        return self.op("rfft", x)
+
+    def irfft(self, x: Value) -> Value:
+        return self.op("irfft", x)
+
+    def pencil_fft(self, x: Value) -> Value:
+        return self.op("fft", x)
+
+    def pencil_ifft(self, x: Value) -> Value:
+        return self.op("ifft", x)
+
     def halo_exchange(self, x: Value, width: int) -> Value:
         return self.op("halo_exchange", x, sharding=["x", "y"], extents=[width] * 2, periodic=[True] * 2)

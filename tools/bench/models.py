@@ -130,3 +130,13 @@ def perceptron(ops: Ops, x: Array, w1: Array, w2: Array) -> Array:
 
 def exchanges(count: int, ops: Ops, x: Array) -> Sequence[Array]:
     return ops.repeat(count, lambda _, x: ops.halo_exchange(x, 2), x)
+
+
+def real_ffts(steps: int, ops: Ops, u: Array) -> Sequence[Array]:
+    """To the spectrum and back, with a product in between."""
+    return ops.repeat(steps, lambda _, u: ops.irfft(0.9 * ops.rfft(u)), u)
+
+
+def pencil_ffts(steps: int, ops: Ops, u: Array) -> Sequence[Array]:
+    """Likewise by complex transforms, as jaxDecomp has no others."""
+    return ops.repeat(steps, lambda _, u: ops.function("real", ops.pencil_ifft(0.9 * ops.pencil_fft(u))), u)

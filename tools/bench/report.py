@@ -48,6 +48,13 @@ TABLES: dict[str, dict[str, Column]] = {
         "jaxDecomp": time("jaxdecomp_s"),
         "× jaxDecomp": ratio("jaxdecomp_s", "irc_s"),
     },
+    "pencils": {
+        "irc": time("irc_s"),
+        "jaxDecomp": time("jaxdecomp_s"),
+        "× jaxDecomp": ratio("jaxdecomp_s", "irc_s"),
+        "irc's MiB": memory("irc"),
+        "jaxDecomp's MiB": memory("jaxdecomp"),
+    },
     "mpi": {
         "1 rank": time("one_rank_s"),
         "2 ranks": time("two_ranks_s"),

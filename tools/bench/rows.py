@@ -9,7 +9,7 @@ from trial import Trial
 
 SPEED = [
     "heat3d_periodic", "heat3d_walls", "heat2d_walls", "wave3d", "wave3d_survey", "shallow_water", "poisson_cg",
-    "batched_trace", "batch_last_trace", "transpose", "small_grid_loop", "softmax", "sum", "perceptron",
+    "batched_trace", "batch_last_trace", "transpose", "small_grid_loop", "softmax", "sum", "perceptron", "fft3d",
 ]  # fmt: skip
 
 # XLA is sometimes faster with one device on all cores, and sometimes with a device for each.
@@ -37,6 +37,21 @@ def halo(trial: Trial) -> Figures:
     theirs = trial.peer("xla", meshes=[(2, 2)])
     trial.check(path, *TWO_BY_TWO)
     return {"irc_s": trial.bench(path, *TWO_BY_TWO)["median_s"] / count, "jaxdecomp_s": theirs["median_s"] / count}
+
+
+def pencils(trial: Trial) -> Figures:
+    (path,) = trial.programs
+    theirs = trial.peer("xla", meshes=[(2, 2)])
+    trial.check(path, *TWO_BY_TWO)
+    ours = trial.bench(path, *TWO_BY_TWO)
+    return {
+        "irc_s": ours["median_s"],
+        "jaxdecomp_s": theirs["median_s"],
+        "irc_planned_bytes": 4 * trial.explain(path, *TWO_BY_TWO)["peak_bytes"],
+        "jaxdecomp_planned_bytes": theirs["planned_bytes"],
+        "irc_resident_bytes": ours["resident_bytes"],
+        "jaxdecomp_resident_bytes": theirs["resident_bytes"],
+    }
 
 
 def mpi(trial: Trial) -> Figures:
@@ -95,6 +110,7 @@ def stablehlo(trial: Trial) -> Figures:
 ROWS: dict[str, tuple[str, Callable[[Trial], Figures]]] = {
     **{f"speed/{name}": (name, speed) for name in SPEED},
     "halo/halo_exchange": ("halo_exchange", halo),
+    "pencils/pencil_fft": ("pencil_fft", pencils),
     "mpi/heat3d_periodic": ("heat3d_periodic", mpi),
     "gradient/each_step": ("wave_gradient", partial(gradient, 1)),
     "gradient/two_levels": ("wave_gradient", partial(gradient, 10)),

@@ -76,6 +76,8 @@ def workloads(quick: bool) -> dict[str, Workload]:
         "softmax": Workload([models.softmax], [Input("f32", (8 * rows, 2 * rows), "x")], passes=2),
         "sum": Workload([lambda ops, x: ops.sum(x)], [Input("f32", (length,), "x")], passes=1),
         "perceptron": Workload([models.perceptron], layers),
+        "fft3d": stepped(models.real_ffts, 4, [Input("f32", grid(192, 3))]),
+        "pencil_fft": stepped(models.pencil_ffts, 4, [Input("f32", grid(256, 3), "xy")]),
         "halo_exchange": stepped(models.exchanges, 100, [Input("f32", grid(256, 3), "xy")]),
         "wave_energy": stepped(models.wave_energy, 200, medium),
         "wave_gradient": stepped(models.wave_gradient, 200, medium),

@@ -113,6 +113,14 @@ fn log_norm() {
 }
 
 #[test]
+fn spectral_poisson() {
+    for output in outputs("spectral_poisson", 4) {
+        let error: f64 = output.trim().rsplit(' ').next().unwrap().parse().unwrap();
+        assert!(error < 1e-13, "{output}");
+    }
+}
+
+#[test]
 fn wave_inversion() {
     for output in outputs("wave_inversion", 4) {
         let column = |label| -> Vec<f64> {

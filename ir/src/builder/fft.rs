@@ -9,7 +9,11 @@ impl Builder {
     pub fn fft(&self, kind: FftKind, x: Value, dims: &[usize]) -> Result<Value> {
         let ty = self.ty(x);
         let planes = if kind == FftKind::RealForward {
-            ensure!(ty.dtype.is_float(), "takes real floats, not {}", ty.dtype);
+            ensure!(
+                !ty.dtype.is_complex(),
+                "takes real floats, not {}",
+                ty.dtype
+            );
             vec![x]
         } else if ty.dtype.is_complex() {
             vec![self.real(x)?, self.imag(x)?]

@@ -1,7 +1,7 @@
 //! Small functions that together use every rule of every primitive.
 
 use irc_ir::op::{Gather, Scatter, Subscript};
-use irc_ir::routine::Direction;
+use irc_ir::routine::{Direction, Fft, FftKind, Routine};
 use irc_ir::{Affine, Builder, DType, Graph, IndexBox, Op, Result, ScalarOp, Value};
 use itertools::Itertools;
 
@@ -39,6 +39,7 @@ pub fn reversible() -> Vec<Entry> {
         indexed(),
         sorts(),
         control(),
+        ffts(),
     ]
     .concat()
 }
@@ -88,6 +89,27 @@ fn elementwise() -> Vec<Entry> {
         b.sub(b.roll(triple, 1, 0)?, b.sub(triple, x[0])?)
     });
     plain.chain(powers).chain([select, scaled]).collect()
+}
+
+fn ffts() -> Vec<Entry> {
+    use FftKind::*;
+    let cases = [
+        (Forward, [0, 1]),
+        (Inverse, [1, 0]),
+        (RealForward, [0, 1]),
+        (RealForward, [1, 0]),
+        (RealInverse { length: 2 }, [1, 0]),
+        (RealInverse { length: 4 }, [0, 1]),
+        (RealInverse { length: 5 }, [0, 1]),
+    ];
+    let transform = |(kind, dims): (FftKind, [usize; 2])| {
+        let shapes = vec![&[2, 3][..]; kind.planes().0];
+        entry(&format!("{kind:?}"), &shapes, |b, x| {
+            let dims = dims.to_vec();
+            b.concat(&b.call(Routine::Fft(Fft { kind, dims }), x)?, 0)
+        })
+    };
+    cases.map(transform).into()
 }
 
 fn views() -> Vec<Entry> {

@@ -24,6 +24,7 @@ const VALID: &[&str] = &[
     include_str!("cases/complex.mlir"),
     include_str!("cases/control.mlir"),
     include_str!("cases/elementwise.mlir"),
+    include_str!("cases/ffts.mlir"),
     include_str!("cases/linalg.mlir"),
     include_str!("cases/movement.mlir"),
     include_str!("cases/random.mlir"),

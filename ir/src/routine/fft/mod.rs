@@ -14,6 +14,7 @@ use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use super::{Block, Closure, Dimension, Rules, Signature, Transpose};
+use crate::schedule::Target;
 use crate::{ArrayType, DType, HostArray, Result, bail, ensure};
 
 /// The inverses divide by the length.
@@ -154,6 +155,17 @@ impl Rules for Fft {
 
     fn works_in_place(&self) -> bool {
         matches!(self.kind, FftKind::Forward | FftKind::Inverse)
+    }
+
+    /// cuFFT works on a packed copy, and only a complex transform of one dimension needs no second.
+    fn scratch_bytes(&self, target: Target, shards: &[ArrayType]) -> i64 {
+        let copies = match target {
+            Target::Cuda if self.works_in_place() && self.dims.len() == 1 => 1,
+            Target::Cuda => 2,
+            Target::Cpu => 0,
+        };
+        let bytes = shards.iter().map(ArrayType::bytes);
+        bytes.fold(0, i64::saturating_add).saturating_mul(copies)
     }
 
     fn transpose(&self, args: &[&ArrayType]) -> Result<Option<Transpose>> {

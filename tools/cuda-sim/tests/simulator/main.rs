@@ -6,6 +6,7 @@ mod compile;
 mod driver;
 mod faults;
 mod ffi;
+mod fft;
 mod harness;
 mod instructions;
 mod kernels;

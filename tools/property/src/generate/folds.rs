@@ -22,6 +22,7 @@ pub(super) const RULES: &[Rule] = &[
     correlate,
     linalg::factor,
     linalg::solve,
+    super::spectral::fft,
 ];
 
 const REDUCTIONS: &[&str] = &[

@@ -6,6 +6,7 @@ mod linalg;
 mod movement;
 mod nested;
 mod sorts;
+mod spectral;
 mod stencil;
 mod time_loop;
 mod values;

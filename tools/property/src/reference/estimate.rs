@@ -6,13 +6,13 @@
 
 use std::rc::Rc;
 
-use irc_ir::op::Scatter;
+use irc_ir::op::{Call, Scatter};
 use irc_ir::routine::Routine;
 use irc_ir::{ArrayType, Combiner, DType, HostArray, Node, Op, Scalar, ScalarOp, Term};
 use itertools::{Itertools, izip};
 use smallvec::SmallVec;
 
-use super::complex;
+use super::{complex, spectral};
 
 /// The roundings by which a maths function may be off.
 const LIBRARY_ERROR: f64 = 8.0;
@@ -65,7 +65,7 @@ impl Estimate {
         }
     }
 
-    fn radius(&self, position: usize) -> f64 {
+    pub(super) fn radius(&self, position: usize) -> f64 {
         self.radii.as_ref().map_or(0.0, |radii| radii[position])
     }
 
@@ -180,6 +180,11 @@ fn radii(node: &Node, args: &[Estimate], result: &HostArray, may_fuse: bool) -> 
             combiner: Some(combiner),
             ..
         }) => folded(node, args, 2, result, combiner, 4.0 * PAIRWISE_ERROR),
+        Op::Call(Call {
+            routine: Routine::Fft(fft),
+            lanes,
+            ..
+        }) => Some(spectral::radii(fft, lanes.len(), args, result.ty())),
         _ if exact => None,
         Op::Scatter(_) => Some(moved(2)),
         Op::Call(call) if matches!(call.routine, Routine::Sort(_) | Routine::Argsort(_)) => {

@@ -4,6 +4,7 @@
 mod complex;
 mod estimate;
 mod manual;
+mod spectral;
 
 use std::cell::Cell;
 
