@@ -1,6 +1,6 @@
 //! FFTs that are too large for `programs/`, and those that are refused.
 
-use irc_ir::{ArrayType, DType, HostArray, interpret};
+use irc_ir::{ArrayType, DType, HostArray, Scalar, interpret};
 use irc_readers::program::Ast;
 use serde_json::{Value, json};
 
@@ -23,13 +23,21 @@ fn program(ty: &ArrayType, mut node: Value) -> String {
     program.to_string()
 }
 
+/// Random values whose mean is near zero, so that no frequency dwarfs the others.
+fn centred(ty: &ArrayType) -> HostArray {
+    let parts = random(ty, 1).interleaved();
+    let shifted = |x: Scalar| Scalar::from_f64(x.dtype(), x.to_f64() - 0.55);
+    let parts = HostArray::from_elements(parts.ty().clone(), parts.elements().map(shifted));
+    HostArray::from_bytes(ty.clone(), parts.bytes().to_vec())
+}
+
 /// The result must be the interpreter's, with the same bits on any mesh and threads.
 #[track_caller]
 fn check(dtype: DType, shape: &[i64], node: Value) {
     let ty = ArrayType::new(dtype, shape);
     let text = program(&ty, node);
     let ast = Ast::from_json("program.json", text.as_bytes()).unwrap();
-    let x = random(&ty, 1);
+    let x = centred(&ty);
     let sandbox = Sandbox::new();
     sandbox.write("program.json", &text);
     sandbox.write("x.npy", to_npy(&x));

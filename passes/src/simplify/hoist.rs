@@ -1,7 +1,7 @@
 //! Moves out of a loop what is the same at every step, where storing it is cheaper than making it
 //! again.
 //!
-//! A `while` may not end and a call may fail, so those stay. Every other op is total, and it is
+//! A `while` may not end and a callback may fail, so those stay. Every other op is total, and it is
 //! safe to run one that a loop of no steps would not have.
 
 use irc_ir::{Graph, Op, Result, Value, ValueId};
@@ -89,6 +89,7 @@ fn worth_hoisting(body: &Graph, first: usize) -> Vec<ValueId> {
             _ if facts.is_free() && is_gathered_from(body, id.result(0)) => true,
             Op::Iota { .. } | Op::View(_) | Op::Overlay(_) => false,
             _ if facts.is_free() || len > largest => false,
+            Op::Call(_) => true,
             _ if facts.is_costly() || facts.fields == Fields::Many || len <= 1 => true,
             // Outside it would be rounded, and that must not depend on the size of the checkpoints.
             _ if is_fusible(body, id.result(0)) => false,
@@ -111,7 +112,10 @@ fn is_gathered_from(body: &Graph, value: ValueId) -> bool {
 }
 
 fn is_partial(op: &Op) -> bool {
-    let is_itself = |op: &Op| matches!(op, Op::While(_) | Op::Call(_));
+    let is_itself = |op: &Op| match op {
+        Op::Call(call) => call.routine.skips_idle_lanes(),
+        _ => matches!(op, Op::While(_)),
+    };
     let holds_one = |body: &&Graph| body.contains(&|_, node| is_itself(&node.op));
     is_itself(op) || op.bodies().iter().any(holds_one)
 }

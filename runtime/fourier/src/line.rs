@@ -52,7 +52,9 @@ impl<T: Real> LineTransform<T> {
     }
 
     pub fn scratch_words(&self) -> usize {
-        2 * (self.complex.len() + self.complex.get_inplace_scratch_len())
+        let in_place = self.complex.get_inplace_scratch_len();
+        let out_of_place = self.complex.get_outofplace_scratch_len();
+        2 * (self.complex.len() + in_place.max(out_of_place))
     }
 
     /// What the result of [`apply`](Self::apply) has yet to be multiplied by.
@@ -91,8 +93,8 @@ impl<T: Real> LineTransform<T> {
         scratch: &mut [Complex<T>],
     ) {
         let half = tangled.len();
-        tangled.copy_from_slice(&line[..half]);
-        self.complex.process_with_scratch(tangled, scratch);
+        self.complex
+            .process_outofplace_with_scratch(&mut line[..half], tangled, scratch);
         line[0] = Complex::from(tangled[0].re + tangled[0].im);
         line[half] = Complex::from(tangled[0].re - tangled[0].im);
         untangle(&tangled[1..], weights, &mut line[1..half]);
@@ -111,8 +113,8 @@ impl<T: Real> LineTransform<T> {
         let alternating = line[half].re * T::nearest(0.5);
         tangled[0] = Complex::new(constant + alternating, constant - alternating);
         untangle(&line[1..half], weights, &mut tangled[1..]);
-        self.complex.process_with_scratch(tangled, scratch);
-        line[..half].copy_from_slice(tangled);
+        self.complex
+            .process_outofplace_with_scratch(tangled, &mut line[..half], scratch);
     }
 
     fn forward_odd(&self, line: &mut [T], whole: &mut [Complex<T>], scratch: &mut [Complex<T>]) {
