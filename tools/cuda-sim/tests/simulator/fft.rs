@@ -36,11 +36,16 @@ fn a_transform_to_real_values_needs_its_work_area_and_spoils_its_input() {
         let spectrum = gpu.upload(&[5_f32, 0., 1., 0.]);
         let line = gpu.upload(&[0_f32; 3]);
         let work = gpu.upload(&vec![0_u8; work_bytes]);
-        let single = |to: u64| call!(library, "cufftExecC2R", (plan => i32, spectrum => u64, to => u64) -> u32);
+        let single = |to: u64| {
+            call!(library, "cufftExecC2R", (
+                plan => i32, spectrum => u64, to => u64
+            ) -> u32)
+        };
         assert_eq!(single(line), INVALID_VALUE);
         let set = call!(library, "cufftSetWorkArea", (plan => i32, work => u64) -> u32);
-        let double =
-            call!(library, "cufftExecZ2D", (plan => i32, spectrum => u64, line => u64) -> u32);
+        let double = call!(library, "cufftExecZ2D", (
+            plan => i32, spectrum => u64, line => u64
+        ) -> u32);
         assert_eq!([set, double], [0, INVALID_PLAN]);
         assert_eq!([spectrum, line].map(single), [INVALID_VALUE, 0]);
         assert_eq!(gpu.download::<f32>(line, 3), [7., 4., 4.]);
