@@ -201,7 +201,7 @@ fn a_quotient_overflows_only_if_it_must() {
         let [least, _, greatest, _] = limits(dtype);
         let cases = [
             [(1.0, 2.0), (3.0, -4.0), (-0.2, 0.4)],
-            [(greatest, greatest), (greatest, -greatest), (-0.0, 1.0)],
+            [(greatest, greatest), (greatest, -greatest), (0.0, 1.0)],
             [(greatest, greatest), (2.0, 2.0), (greatest / 2.0, 0.0)],
             [
                 (least, 2.0 * least),

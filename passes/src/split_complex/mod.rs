@@ -2,7 +2,8 @@
 //!
 //! It runs first, so no other pass and no code generator knows of complex numbers. Loops, branches,
 //! transforms and calls take the parts side by side. Only a complex argument or result of the whole
-//! program is [interleaved](ArrayType::interleaved), so that it has the bytes that its caller expects.
+//! program is [interleaved](ArrayType::interleaved), so that it has the bytes that its caller
+//! expects.
 
 mod arithmetic;
 mod elementwise;

@@ -109,6 +109,43 @@ impl<'b> Point<'_, 'b> {
         }
     }
 
+    /// Whether the lanes of `second` fill the gaps between those of `first`, as the two parts of
+    /// complex numbers do.
+    pub fn are_interleaved(&self, first: &Store, second: &Store) -> bool {
+        let Access { operand, map, .. } = &first.access;
+        let (Some(lanes), Some(&last)) = (self.lanes(), map.last()) else {
+            return false;
+        };
+        let next = Access {
+            map: map.clone().with(map.len() - 1, last.shifted(1)),
+            ..first.access.clone()
+        };
+        let stride = self.frame.plan.kernel.operands[*operand].stride_along(map, lanes.dim);
+        let overwrites = first.combiner.is_none() && second.combiner.is_none();
+        overwrites && stride == 2 && next.shifts.is_empty() && second.access == next
+    }
+
+    /// Makes two [interleaved](Self::are_interleaved) stores as one. Each alone would need a mask,
+    /// which some processors take many cycles over.
+    pub fn write_interleaved(&mut self, first: &Store, second: &Store) {
+        let dtype = self.dtype(&first.access);
+        let place = self.locate(&first.access, true);
+        let Addresses::Run { first: start, .. } = place.addresses else {
+            unreachable!("its lanes are two elements apart")
+        };
+        let count = place.ty.lanes;
+        let zip = |even: Val<'b>, odd: Val<'b>| {
+            let lanes = (0..count).flat_map(|lane| [lane, count + lane]);
+            even.splat(count).shuffle(odd.splat(count), lanes)
+        };
+        let encoded = |store: &Store| self.frame.arithmetic.encode(dtype, self.value(store.value));
+        let both = zip(encoded(first), encoded(second));
+        match place.condition {
+            Some(mask) => start.store_masked(zip(mask, mask), both),
+            None => start.store(both, place.ty.elem.bytes()),
+        }
+    }
+
     /// A streaming store must be aligned, and gains nothing in place, where the line has just been
     /// loaded.
     fn stream(&self, operand: OperandId, at: Val<'b>, value: Val<'b>) {

@@ -292,10 +292,14 @@ impl<'a, 'b> Point<'a, 'b> {
         if !kernel.aliases.is_empty() {
             self.hoist(stores.iter().copied().flat_map(store_inputs));
         }
-        for store in stores {
-            self.hoist(store_inputs(store));
-            self.b()
-                .at(kernel.source.of(store.value), || self.write(store));
+        let mut stores = stores.into_iter().peekable();
+        while let Some(store) = stores.next() {
+            let next = stores.next_if(|next| self.are_interleaved(store, next));
+            self.hoist([store].into_iter().chain(next).flat_map(store_inputs));
+            self.b().at(kernel.source.of(store.value), || match next {
+                Some(next) => self.write_interleaved(store, next),
+                None => self.write(store),
+            });
         }
     }
 

@@ -159,9 +159,10 @@ impl TimeStep<'_> {
                 g.input(&ty.with_shape(&profile))
             }
             3 => {
-                let index = g.iota(ty.dtype, &ty.shape, dim);
-                let period = g.constant(ty.dtype, &[], 3);
-                g.map("rem", &[&index, &period])
+                let index = g.iota(ty.dtype.real(), &ty.shape, dim);
+                let period = g.constant(ty.dtype.real(), &[], 3);
+                let ripple = g.map("rem", &[&index, &period]);
+                g.cast(&ripple, ty.dtype)
             }
             4 | 5 => self.signal(g, ty.dtype),
             _ => return weight,

@@ -1,7 +1,8 @@
 //! The functions of a complex number that are not primitives.
 //!
 //! The inverse sines and cosines are Kahan's ("Branch cuts for complex elementary functions",
-//! 1987). They take their cuts, and their care for range and for signed zeros, from the square root.
+//! 1987). They take their cuts, and their care for range and for signed zeros, from the square
+//! root.
 
 use irc_ir::ScalarOp;
 
