@@ -85,6 +85,8 @@ fn worth_hoisting(body: &Graph, first: usize) -> Vec<ValueId> {
         let len = node.types[0].len();
         let pays = match node.op {
             Op::Param(_) | Op::Constant(_) => false,
+            // Its results are stored in any case, and a factorisation costs more than its solves.
+            Op::Call(_) => true,
             // What is gathered from is stored whole, however cheap its elements are.
             _ if facts.is_free() && is_gathered_from(body, id.result(0)) => true,
             Op::Iota { .. } | Op::View(_) | Op::Overlay(_) => false,
