@@ -109,19 +109,22 @@ impl<'a> Rows<'a> {
         let extent = self.shape[self.turn[last]];
         let count = self.sort.count;
         let devices = self.mesh.blocks(&self.sharding.0[last]);
+        if devices == 1 {
+            return Ok(records.sorted(b, count, &self.sharding)?.values());
+        }
         let blocks = |count| Blocks::new(b, &b.shape(records.values()), &self.sharding, count);
 
         let share = extent / devices;
         let has_few_candidates =
             2 * count <= share && count * devices <= share.max(MOST_CANDIDATES);
-        if devices > 1 && has_few_candidates {
+        if has_few_candidates {
             return blocks(devices).first_few(records, count);
         }
         let mut sharding = self.sharding.clone();
         let axes = std::mem::take(&mut sharding.0[last]);
         if let Some(dim) = self.dealt_dim(devices) {
             sharding.0[dim].extend(axes);
-        } else if devices > 1 && extent >= SHORTEST_SPLIT {
+        } else if extent >= SHORTEST_SPLIT {
             return blocks(distributed::most_blocks(extent).min(devices)).sort(records, count);
         }
         let whole = records.map(b, |x, _| placed(b, x, &sharding))?;

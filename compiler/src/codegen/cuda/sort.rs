@@ -248,8 +248,8 @@ impl<'b> Block<'_, 'b> {
         shuffle(earlier[0], Lane::Numbered(leader)) + lower
     }
 
-    /// Turns each warp's count of each digit into the slot where those keys start. Returns, for each
-    /// digit, how far a key's place in the row is past its slot. A thread sees to one digit.
+    /// Turns each warp's count of each digit into the slot where those keys start. Returns, for
+    /// each digit, how far a key's place in the row is past its slot. A thread sees to one digit.
     fn settle(&self, counts: Shared<'b>) -> Shared<'b> {
         let digit = self.thread;
         let of_warp = |warp| counts.load(digit + warp * DIGITS, 1);
