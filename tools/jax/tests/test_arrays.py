@@ -86,6 +86,7 @@ def test_linear_algebra():
     assert_allclose(jnp.linalg.cholesky(s), np.linalg.cholesky(s), **close)
     assert_allclose(jnp.linalg.eigvalsh(s), np.linalg.eigvalsh(s), **close)
     assert_allclose(jnp.linalg.svdvals(a), np.linalg.svd(a)[1], **close)
+    assert_allclose(np.sort(jnp.linalg.eigvals(a)), np.sort(np.linalg.eigvals(a)), **close)
     q, r = jnp.linalg.qr(a)
     assert_allclose(q @ r, a, **close)
 

@@ -16,18 +16,20 @@ AS_ON_CPU = [
     debugging.debug_callback_p,
     debugging.debug_print_p,
     linalg.cholesky_p,
-    linalg.eig_p,
     linalg.eigh_p,
     linalg.geqp3_p,
     linalg.geqrf_p,
     linalg.hessenberg_p,
     linalg.householder_product_p,
     linalg.lu_p,
-    linalg.schur_p,
+    linalg.ormqr_p,
     linalg.svd_p,
     linalg.tridiagonal_p,
     linalg.tridiagonal_solve_p,
 ]
+
+# irc has no routines for these, so they call back into JAX's CPU back end.
+ON_THE_HOST = [linalg.eig_p, linalg.schur_p]
 
 
 def register() -> None:
@@ -45,6 +47,8 @@ def register() -> None:
     rules = mlir._platform_specific_lowerings
     for primitive in AS_ON_CPU:
         rules[PLATFORM][primitive] = rules["cpu"][primitive]
+    for primitive in ON_THE_HOST:
+        mlir.register_lowering(primitive, _callbacks.lower_on_host(primitive), PLATFORM, cacheable=False)
     _callbacks.install()
 
 

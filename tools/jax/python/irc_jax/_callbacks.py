@@ -80,6 +80,20 @@ def install() -> None:
     jax.interpreters.mlir.emit_python_callback = emit_python_callback
 
 
+def lower_on_host(primitive: Any) -> Callable[..., Sequence[ir.Value]]:
+    """A rule that has JAX's CPU back end compute a primitive with several results."""
+
+    def lower(ctx: mlir.LoweringRuleContext, *operands: ir.Value, **params: Any) -> Sequence[ir.Value]:
+        def compute(*args: np.ndarray) -> Sequence[Any]:
+            host = jax.local_devices(backend="cpu")[0]
+            return primitive.bind(*jax.device_put(args, host), **params)
+
+        results, _, _ = emit(ctx, compute, None, operands, ctx.avals_in, ctx.avals_out, has_side_effect=False)
+        return results
+
+    return lower
+
+
 def emit(
     ctx: mlir.LoweringRuleContext,
     callback: Callable[..., Sequence[Any]],
