@@ -13,7 +13,6 @@ import tempfile
 import time
 import timeit
 from pathlib import Path
-from typing import Any
 
 ROOT = Path(__file__).parents[2]
 
@@ -38,7 +37,7 @@ def heat_calls() -> float:
 
     jax.config.update("jax_enable_x64", True)
 
-    def heat_step(u: Any) -> Any:
+    def heat_step(u: jax.Array) -> jax.Array:
         x, y, z = (jax.numpy.roll(u, 1, axis) + jax.numpy.roll(u, -1, axis) for axis in range(3))
         return u + 0.1 * (x + y + z - 6.0 * u)
 

@@ -22,7 +22,9 @@ def script(tmp_path):
         path = tmp_path / "simulation.py"
         path.write_text(PRELUDE + textwrap.dedent(source))
         command = [*launcher, sys.executable, str(path)]
-        done = subprocess.run(command, env=os.environ | variables, capture_output=True, text=True, timeout=120)
+        done = subprocess.run(
+            command, env=os.environ | variables, capture_output=True, text=True, check=False, timeout=120
+        )
         assert done.returncode == status, done.stdout + done.stderr
         return done
 

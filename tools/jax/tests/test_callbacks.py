@@ -19,6 +19,13 @@ def test_debug_print_in_a_loop(capsys):
     assert capsys.readouterr().out == "0 2.0\n1 4.0\n2 8.0\n"
 
 
+def test_a_program_may_have_only_effects(capsys):
+    report = jax.jit(lambda u: jax.debug.print("{}", u.sum()))
+    report(jnp.ones(4))
+    report(jax.device_put(np.ones(8), jax.NamedSharding(jax.sharding.Mesh(jax.devices(), "z"), P("z"))))
+    assert capsys.readouterr().out == "4.0\n8.0\n"
+
+
 def test_pure_callback_takes_and_gives_several_arrays():
     def host(z, k):
         return np.asarray(z).T * 1j, np.asarray(k) > 0, np.zeros((0, 2), np.float32)

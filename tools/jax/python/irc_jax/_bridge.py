@@ -5,22 +5,22 @@ import functools
 import traceback
 from collections.abc import Callable, Sequence
 from ctypes import POINTER, c_bool, c_int64, c_size_t, c_uint64, c_void_p
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from . import _callbacks, _library, _module
 
 Reply = c_void_p
-Part = bytes | np.ndarray
+Part: TypeAlias = bytes | np.ndarray
 
 
 class Slice(ctypes.Structure):
     _fields_ = (("start", c_void_p), ("length", c_size_t))
 
-    def elements(self, element: Any) -> Any:
+    def elements(self, element: type[Any]) -> ctypes.Array:
         """They are the plug-in's memory, and last only for the call."""
-        return (element * self.length).from_address(self.start)
+        return (element * self.length).from_address(self.start or 0)
 
 
 class Operand(ctypes.Structure):
@@ -58,7 +58,7 @@ def answering(function: Callable[..., Sequence[Part]]) -> Callable[..., None]:
             parts = [as_array(part) for part in function(*args)]
         except KeyboardInterrupt:
             return
-        except BaseException as error:
+        except BaseException as error:  # noqa: BLE001 (none may pass through C)
             is_refusal = isinstance(error, _module.Unsupported)
             text = str(error) if is_refusal else traceback.format_exc().rstrip()
             message = as_array(text.encode(errors="backslashreplace"))
@@ -78,12 +78,12 @@ def lend(array: np.ndarray) -> Slice:
     return Slice(array.ctypes.data, array.nbytes)
 
 
-def convert(bytecode: Any) -> list[Part]:
+def convert(bytecode: "ctypes._Pointer[Slice]") -> list[Part]:
     source = _module.read(bytes(bytecode.contents.elements(ctypes.c_char)))
     return [source.name.encode(), source.text, source.number.to_bytes(8, "little")]
 
 
-def call(module: int, position: int, operands: Any) -> Sequence[Part]:
+def call(module: int, position: int, operands: "ctypes._Pointer[Slice]") -> Sequence[Part]:
     blocks = [
         _callbacks.Block(bytearray(operand.data.elements(ctypes.c_char)), tuple(operand.shape.elements(c_int64)))
         for operand in operands.contents.elements(Operand)

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 import jax.interpreters.mlir
 import numpy as np
 from jax._src import callback as jax_callback
-from jax._src import dtypes, ffi
+from jax._src import core, dtypes, ffi
 from jax._src.interpreters import mlir
 from jax._src.lib.mlir import ir
 
@@ -31,8 +31,8 @@ class Block(NamedTuple):
 @dataclasses.dataclass(eq=False)
 class Callback:
     function: Callable[..., Sequence[Any]]
-    operand_avals: Sequence[Any]
-    result_avals: Sequence[Any]
+    operand_avals: Sequence[core.ShapedArray]
+    result_avals: Sequence[core.ShapedArray]
 
     def __call__(self, blocks: Sequence[Block]) -> list[np.ndarray]:
         args = [
@@ -72,18 +72,19 @@ def install() -> None:
     """JAX has no rule to register: all its callbacks go through one function, which refuses other platforms."""
     for_others = jax_callback.emit_python_callback
 
-    def emit_python_callback(ctx: mlir.LoweringRuleContext, *args: Any, **kwargs: Any) -> Any:
+    def emit_python_callback(ctx: mlir.LoweringRuleContext, *args: object, **kwargs: object) -> object:
         is_ours = tuple(ctx.module_context.platforms) == (PLATFORM,)
-        return (emit if is_ours else for_others)(ctx, *args, **kwargs)
+        lower: Callable[..., object] = emit if is_ours else for_others
+        return lower(ctx, *args, **kwargs)
 
     jax_callback.emit_python_callback = emit_python_callback
     jax.interpreters.mlir.emit_python_callback = emit_python_callback
 
 
-def lower_on_host(primitive: Any) -> Callable[..., Sequence[ir.Value]]:
+def lower_on_host(primitive: core.Primitive) -> Callable[..., Sequence[ir.Value]]:
     """A rule that has JAX's CPU back end compute a primitive with several results."""
 
-    def lower(ctx: mlir.LoweringRuleContext, *operands: ir.Value, **params: Any) -> Sequence[ir.Value]:
+    def lower(ctx: mlir.LoweringRuleContext, *operands: ir.Value, **params: object) -> Sequence[ir.Value]:
         def compute(*args: np.ndarray) -> Sequence[Any]:
             host = jax.local_devices(backend="cpu")[0]
             return primitive.bind(*jax.device_put(args, host), **params)
@@ -97,15 +98,15 @@ def lower_on_host(primitive: Any) -> Callable[..., Sequence[ir.Value]]:
 def emit(
     ctx: mlir.LoweringRuleContext,
     callback: Callable[..., Sequence[Any]],
-    token: Any,
+    token: ir.Value | None,
     operands: Sequence[ir.Value],
-    operand_avals: Sequence[Any],
-    result_avals: Sequence[Any],
+    operand_avals: Sequence[core.ShapedArray],
+    result_avals: Sequence[core.ShapedArray],
     *,
     has_side_effect: bool,
     partitioned: bool = False,
-    **_: Any,
-) -> tuple[Sequence[ir.Value], Any, Callback]:
+    **_: object,
+) -> tuple[Sequence[ir.Value], ir.Value | None, Callback]:
     """irc runs all effects in program order, so the token passes by."""
     if partitioned and result_avals:
         raise ValueError("a callback that runs on each shard cannot have results")

@@ -1,6 +1,7 @@
 //! The functions of executables. jaxlib calls those that compile and run without Python's lock.
 
 use std::ffi::c_int;
+use std::ptr;
 use std::sync::Arc;
 
 use irc_ir::{Result, ensure};
@@ -45,10 +46,15 @@ impl ShardingList {
         }
     }
 
+    /// jaxlib refuses an empty list for a program with no results, and takes null for no list.
     fn lend(&self) -> Shardings {
+        let starts = self
+            .starts
+            .first()
+            .map_or(ptr::null(), |_| self.starts.as_ptr());
         Shardings {
             count: self.starts.len(),
-            starts: Handle::new(self.starts.as_ptr()),
+            starts: Handle::new(starts),
             lengths: Handle::new(self.lengths.as_ptr()),
         }
     }
