@@ -61,6 +61,14 @@ def test_declared_shardings_are_binding():
         check_shards(result, want)
 
 
+@pytest.mark.parametrize("make", [lambda: jnp.ones((64, 64)), lambda: jnp.arange(4.0)], ids=["uniform", "small"])
+def test_a_constraint_places_a_constant_result(make):
+    sharding = NamedSharding(mesh(z=4), P("z"))
+    result = jax.jit(lambda: jax.lax.with_sharding_constraint(make(), sharding))()
+    assert result.sharding.is_equivalent_to(sharding, result.ndim)
+    check_shards(result, np.asarray(make()))
+
+
 def test_an_array_passes_between_meshes():
     u = jax.device_put(U, NamedSharding(mesh(x=2, y=2), P("x", "y")))
     want = U

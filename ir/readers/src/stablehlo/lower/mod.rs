@@ -65,6 +65,7 @@ pub fn module(program: &ModuleOp, resized: Option<&Mesh>) -> Result<Lowered> {
         constants: RefCell::default(),
         stacks: RefCell::default(),
         device_numbers: RefCell::default(),
+        placed_constants: RefCell::default(),
         has_blamed: Cell::default(),
     };
     let mesh = lowering.meshes.resized(resized)?;
@@ -83,6 +84,8 @@ struct Lowering<'a> {
     stacks: RefCell<FxHashMap<Value, (usize, Vec<Value>)>>,
     /// The values that number the devices along some mesh axes, major first.
     device_numbers: RefCell<FxHashMap<Value, Vec<MeshAxis>>>,
+    /// The shardings that constants were given, which count only if they are results.
+    placed_constants: RefCell<FxHashMap<Value, irc_ir::Sharding>>,
     /// Whether the error on its way out already names an op.
     has_blamed: Cell<bool>,
 }
@@ -147,8 +150,10 @@ impl<'a> Lowering<'a> {
         let mut outputs = self.region(&b, &main.body, &inputs, Scope::default())?;
         let results = ports(&outputs, &main.result_attributes)?;
         for (output, port) in outputs.iter_mut().zip(&results) {
-            if let Some(port) = port {
-                *output = b.shard(*output, port.sharding.clone())?;
+            let declared = port.as_ref().map(|port| port.sharding.clone());
+            let placed = || self.placed_constants.borrow().get(output).cloned();
+            if let Some(sharding) = declared.or_else(placed) {
+                *output = b.shard(*output, sharding)?;
             }
         }
 

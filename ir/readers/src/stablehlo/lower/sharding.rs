@@ -162,16 +162,18 @@ impl Site<'_> {
     /// A block of a manual computation is already placed, and a constant is best left where it can
     /// be seen.
     fn constrain(&self, x: Value, annotation: Annotation) -> Result<Value> {
-        match annotation.advice(&self.b.ty(x))? {
-            Some(sharding)
-                if self.scope.manual_axes.is_none()
-                    && self.known(x).is_none()
-                    && self.b.splat(x).is_none() =>
-            {
-                self.b.shard(x, sharding)
-            }
-            _ => Ok(x),
+        let advice = annotation.advice(&self.b.ty(x))?;
+        let Some(sharding) = advice.filter(|_| self.scope.manual_axes.is_none()) else {
+            return Ok(x);
+        };
+        if self.known(x).is_none() && self.b.splat(x).is_none() {
+            return self.b.shard(x, sharding);
         }
+        if !self.is_folding {
+            let mut placed = self.lowering.placed_constants.borrow_mut();
+            placed.insert(x, sharding);
+        }
+        Ok(x)
     }
 
     /// Applies the `sdy.sharding` attribute that any op may have.
