@@ -6,7 +6,7 @@ use std::os::unix::fs::MetadataExt;
 use itertools::Itertools;
 
 use crate::support::sample::{FILES, PROGRAM, assert_result, sandbox};
-use crate::support::{NO_LINKER, Sandbox, wait_for};
+use crate::support::{Sandbox, wait_for, watch};
 
 fn entries(sandbox: &Sandbox) -> Vec<String> {
     let mut names = sandbox.list("cache/programs");
@@ -19,17 +19,18 @@ fn a_renamed_program_is_not_compiled_again() {
     let sandbox = sandbox();
     sandbox.ok(&format!("irc run program.json {FILES} --no-cache"));
     assert!(entries(&sandbox).is_empty());
-    sandbox.refused(
-        &format!("{NO_LINKER} irc run program.json {FILES}"),
-        &["ld failed"],
-    );
+    let no_compiling = watch(&sandbox, "false");
+    let outcome = sandbox.run(&format!("{no_compiling} irc run program.json {FILES}"));
+    assert_eq!(outcome.status.code(), Some(3), "{outcome}");
 
     sandbox.ok("irc compile program.json --target cpu");
     sandbox.write(
         "copy.json",
         format!("\n\n{}", PROGRAM.replace("moved", "shifted")),
     );
-    let profile = sandbox.ok(&format!("{NO_LINKER} irc run copy.json {FILES} --profile"));
+    let profile = sandbox.ok(&format!(
+        "{no_compiling} irc run copy.json {FILES} --profile"
+    ));
     assert!(
         profile.contains("copy.json:6:") && !profile.contains("program.json"),
         "{profile}"
@@ -82,7 +83,8 @@ fn a_damaged_or_unwritable_cache_does_not_stop_a_run() {
     let sandbox = sandbox();
     let run = format!("irc run program.json {FILES}");
     sandbox.ok(&format!("{run}; truncate -s -100 cache/programs/*.entry"));
-    sandbox.ok(&format!("{run}; {NO_LINKER} {run}"));
+    let no_compiling = watch(&sandbox, "false");
+    sandbox.ok(&format!("{run}; {no_compiling} {run}"));
     assert_result(&sandbox, "out");
 
     let outcome = sandbox.run(&format!("IRC_CACHE_DIR=program.json/cache {run}"));
@@ -96,26 +98,28 @@ fn a_damaged_or_unwritable_cache_does_not_stop_a_run() {
 #[test]
 fn of_four_ranks_one_compiles() {
     let sandbox = sandbox();
+    let counted = watch(&sandbox, "");
     sandbox.ok(&format!(
-        "mpirun -n 4 irc run program.json --mesh x=2,y=2 {FILES} --no-cache"
+        "mpirun -n 4 {counted} irc run program.json --mesh x=2,y=2 {FILES} --no-cache"
     ));
-    assert_eq!(sandbox.read("links"), b"linked\n");
+    assert_eq!(sandbox.read("compiles"), b"compiled\n");
     assert_result(&sandbox, "out");
 }
 
-/// The first process stalls in its linker, holding the lock that the other seven wait for, until it
+/// The first process stalls as it compiles, holding the lock that the other seven wait for, until it
 /// is killed.
 #[test]
 fn eight_processes_fill_one_cache_and_one_is_killed_midway() {
     let sandbox = sandbox();
     let start = |k, stall| {
+        let watched = watch(&sandbox, stall);
         sandbox.start(&format!(
-            "BEFORE_LINKING={stall} irc run program.json -i field.npy -o out{k} 2> log{k}"
+            "{watched} irc run program.json -i field.npy -o out{k} 2> log{k}"
         ))
     };
-    let mut victim = start(0, "'sleep 300'");
-    wait_for("the first linker", || {
-        sandbox.path("links").exists().then_some(())
+    let mut victim = start(0, "sleep 300");
+    wait_for("the first compile", || {
+        sandbox.path("compiles").exists().then_some(())
     });
     let others = (1..8).map(|k| start(k, "")).collect_vec();
     for k in 1..8 {
@@ -133,6 +137,6 @@ fn eight_processes_fill_one_cache_and_one_is_killed_midway() {
         assert_result(&sandbox, &format!("out{k}"));
     }
     assert!(!victim.finish().status.success());
-    assert_eq!(sandbox.read("links"), b"linked\nlinked\n");
+    assert_eq!(sandbox.read("compiles"), b"compiled\ncompiled\n");
     assert_eq!(entries(&sandbox).len(), 1);
 }

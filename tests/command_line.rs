@@ -250,7 +250,7 @@ fn completions_are_a_script_that_knows_the_options() {
 fn the_doctor_says_what_is_missing() {
     let sandbox = Sandbox::new();
     let report = sandbox.ok("irc doctor");
-    for line in ["ok       MPI", "ok       linker", "ok       cache"] {
+    for line in ["ok       MPI", "ok       cache"] {
         assert!(report.contains(line), "{report}");
     }
     let outcome =

@@ -5,7 +5,7 @@ use std::path::Path;
 use irc_runtime::ircx::Container;
 
 use crate::support::sample::{FILES, assert_result, sandbox};
-use crate::support::{IRC, NO_LINKER, Sandbox};
+use crate::support::{IRC, Sandbox, watch};
 
 /// With `program.ircx` for the CPU, and without its source.
 fn compiled() -> Sandbox {
@@ -32,7 +32,7 @@ fn an_executable_runs_without_a_compiler() {
         "irc-run",
         "irc-run run",
         "mpirun -n 2 irc-run",
-        &format!("{NO_LINKER} irc run"),
+        &format!("{} irc run", watch(&sandbox, "false")),
     ] {
         sandbox.ok(&format!(
             "{command} program.ircx {FILES} --mesh x=2 --no-cache"
@@ -153,7 +153,7 @@ fn fuzzed_files_are_refused() {
     for _ in 0..20_000 {
         let mut file = whole.clone();
         for _ in 0..rng.usize(1..4) {
-            // The shared object comes last, and is opaque.
+            // The machine code comes last, and is opaque.
             let end = if rng.bool() {
                 1500.min(file.len())
             } else {

@@ -4,6 +4,7 @@ use irc_ir::schedule::Schedule;
 use serde::{Deserialize, Serialize};
 
 use crate::cuda::Geometry;
+use crate::image::Image;
 
 /// A schedule with the code of its kernels.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -25,7 +26,7 @@ pub struct CpuCode {
     pub cpu: String,
     /// The instruction-set extensions that it may use, by LLVM's names.
     pub features: Vec<String>,
-    pub shared_object: Vec<u8>,
+    pub image: Image,
 }
 
 /// PTX. Each kernel takes its argument words as parameters, and then those that its [`Geometry`]

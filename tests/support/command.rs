@@ -20,9 +20,6 @@ pub const IRC: &str = env!("CARGO_BIN_EXE_irc");
 /// In a line that a launcher's `bash -c` runs: the rank.
 pub const RANK: &str = "${OMPI_COMM_WORLD_RANK:-$PMI_RANK}";
 
-/// Before a command: it fails if it compiles for the CPU.
-pub const NO_LINKER: &str = "BEFORE_LINKING='exit 1'";
-
 /// Lets Open MPI run as root, and with more ranks than cores. Other launchers ignore these.
 const OPEN_MPI: [(&str, &str); 5] = [
     ("OMPI_ALLOW_RUN_AS_ROOT", "1"),
@@ -37,7 +34,6 @@ const PATIENCE: Duration = Duration::from_secs(300);
 
 /// A scratch folder with the examples and its own disk cache. Commands run in it, and find `irc`,
 /// `irc-run`, LLVM's tools and `ptxas` on their path. `$SIM` runs a command on the simulated GPU.
-/// The file `links` gains a line for each compilation.
 pub struct Sandbox(TempDir);
 
 impl Sandbox {
@@ -113,7 +109,6 @@ impl Sandbox {
             .env("SIM", root().join("tools/cuda-sim/run"))
             .env("IRC_CACHE_DIR", self.path("cache"))
             .env_remove("IRC_CACHE_SIZE")
-            .env("LINK_LOG", self.path("links"))
             // A real GPU would change what `--target auto` means.
             .env("CUDA_VISIBLE_DEVICES", "")
             .envs(OPEN_MPI)
@@ -135,7 +130,6 @@ impl Sandbox {
 
 fn search_path() -> OsString {
     let mut folders = vec![
-        root().join("tests/support/bin"),
         Path::new(IRC).with_file_name(""),
         Path::new(env!("MLIR_SYS_220_PREFIX")).join("bin"),
         root().join(".tools/wheels/nvidia/cuda_nvcc/bin"),

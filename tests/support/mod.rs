@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::{env, fs, thread};
 
-pub use command::{IRC, NO_LINKER, RANK, Sandbox, relaunch_under_mpi, wait_for};
+pub use command::{IRC, RANK, Sandbox, relaunch_under_mpi, wait_for};
 
 /// Each check may start several ranks.
 const MAX_CHECKS_AT_ONCE: usize = 8;
@@ -87,4 +87,17 @@ pub fn spy(sandbox: &Sandbox) -> String {
     sandbox.write("spy.c", include_str!("spy.c"));
     sandbox.ok("${MPICC:-mpicc} -shared -fPIC spy.c -o spy.so");
     format!("env LD_PRELOAD={}", sandbox.path("spy.so").display())
+}
+
+/// Builds `watch.c`, and gives the words that preload it into the command after them. If that
+/// compiles for the CPU, it first adds a line to the file `compiles` and runs `before`. It ends
+/// with status 3 if `before` fails.
+pub fn watch(sandbox: &Sandbox, before: &str) -> String {
+    let library = sandbox.path("watch.so");
+    if !library.exists() {
+        sandbox.write("watch.c", include_str!("watch.c"));
+        sandbox.ok("cc -shared -fPIC watch.c -o watch.so");
+    }
+    let library = library.display();
+    format!("env LD_PRELOAD={library} BEFORE_COMPILING='{before}'")
 }

@@ -1,18 +1,15 @@
 //! Loaded native code, and calls into it.
 
-use std::fs::File;
-use std::io::Write;
-use std::os::fd::{AsRawFd, FromRawFd};
 use std::sync::Arc;
 
 use irc_ir::schedule::{Expr, ExprId, Kernel, KernelId, OpCost, OperandId, PerOperand, Schedule};
-use irc_ir::{Error, IndexBox, Interval, Result};
+use irc_ir::{IndexBox, Interval, Result};
 use itertools::Itertools;
-use libloading::Library;
 use smallvec::SmallVec;
 
 use crate::CpuCode;
 use crate::backend::{Address, Addressing, Dispatch};
+use crate::image::{Entry, LoadedImage};
 
 pub(super) type Words = SmallVec<[i64; 24]>;
 
@@ -24,15 +21,9 @@ pub(super) struct Function {
     /// About how many bytes of vector arithmetic a point takes: a core gets through some 200 a
     /// nanosecond.
     pub weight: i64,
-    entry: unsafe extern "C" fn(*const i64),
-    _code: Arc<SharedObject>,
-}
-
-/// The loader knows a library by its path, which names the descriptor, so the file must stay open
-/// for as long.
-struct SharedObject {
-    library: Library,
-    _file: File,
+    entry: Entry,
+    /// Keeps the entry mapped.
+    _image: Arc<LoadedImage>,
 }
 
 impl LoadedCode {
@@ -41,31 +32,13 @@ impl LoadedCode {
             return Ok(Self(Vec::new()));
         }
         code.check_host()?;
-        let failure = |error: &dyn std::error::Error| {
-            let causes = std::iter::successors(Some(error), |error| error.source());
-            Error::device(format!(
-                "cannot load the compiled code: {}",
-                causes.format(": ")
-            ))
-        };
-        let file = anonymous_file(&code.shared_object).map_err(|error| failure(&error))?;
-        // SAFETY: the code generator's objects have no initialisers. An executable file is trusted
-        // as any binary is.
-        let library = unsafe { Library::new(format!("/proc/self/fd/{}", file.as_raw_fd())) }
-            .map_err(|error| failure(&error))?;
-        let object = Arc::new(SharedObject {
-            library,
-            _file: file,
-        });
+        let image = Arc::new(code.image.load()?);
         let function = |(position, kernel): (usize, &Kernel)| {
-            // SAFETY: every kernel has this signature, and the function keeps the library loaded.
-            let entry = *unsafe { object.library.get(KernelId(position).to_string()) }
-                .map_err(|error| failure(&error))?;
             Ok(Arc::new(Function {
                 kernel: kernel.clone(),
                 weight: weigh(kernel),
-                entry,
-                _code: object.clone(),
+                entry: image.entry(KernelId(position))?,
+                _image: image.clone(),
             }))
         };
         schedule
@@ -80,19 +53,6 @@ impl LoadedCode {
     pub fn function(&self, kernel: KernelId) -> &Arc<Function> {
         &self.0[kernel.0]
     }
-}
-
-/// A file in memory, so that a temporary folder that is full or forbids execution does not matter.
-fn anonymous_file(bytes: &[u8]) -> std::io::Result<File> {
-    // SAFETY: the name ends in a NUL.
-    let descriptor = unsafe { libc::memfd_create(c"irc-kernels".as_ptr(), libc::MFD_CLOEXEC) };
-    if descriptor < 0 {
-        return Err(std::io::Error::last_os_error());
-    }
-    // SAFETY: the descriptor is open, and nothing else has it.
-    let mut file = unsafe { File::from_raw_fd(descriptor) };
-    file.write_all(bytes)?;
-    Ok(file)
 }
 
 fn weigh(kernel: &Kernel) -> i64 {

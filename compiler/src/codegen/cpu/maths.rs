@@ -7,15 +7,11 @@
 use std::hash::Hash;
 
 use irc_ir::ScalarOp::{self, *};
+use irc_runtime::maths;
 use itertools::Itertools;
 use rustc_hash::FxHashMap;
 
-use super::ffi;
-
 use crate::codegen::mlir::{Elem, Val};
-
-const SCALAR_FILE: &str = "libm.so.6";
-const VECTOR_FILE: &str = "libmvec.so.1";
 
 const VECTOR_OPS: [ScalarOp; 12] = [
     Cbrt, Exp, Expm1, Log, Log1p, Sin, Cos, Tan, Tanh, Erf, Pow, Atan2,
@@ -39,32 +35,15 @@ impl Library {
             .into_iter()
             .cartesian_product([Elem::F32, Elem::Float(64)])
             .map(name);
-        let library = ffi::SystemLibrary::open(VECTOR_FILE);
-        Self(
-            names
-                .filter(|(_, name)| {
-                    library
-                        .as_ref()
-                        .is_some_and(|library| library.defines(name))
-                })
-                .collect(),
-        )
+        let exists = |(_, name): &(_, String)| maths::address(name).is_some();
+        Self(names.filter(exists).collect())
     }
 
-    /// What linked code depends on: which routines there are, and the release that gives their
-    /// symbols versions.
+    /// What compiled code depends on: which routines there are, and the release with which LLVM
+    /// folds calls on constants.
     pub fn identity(self) -> impl Hash {
-        let release = ffi::SystemLibrary::open(SCALAR_FILE).and_then(|library| library.release());
-        (self.0.into_values().sorted().collect_vec(), release)
-    }
-
-    /// The files that kernels may need.
-    pub fn files(&self) -> Vec<&'static str> {
-        if self.0.is_empty() {
-            vec![SCALAR_FILE]
-        } else {
-            vec![VECTOR_FILE, SCALAR_FILE]
-        }
+        let routines = self.0.into_values().sorted().collect_vec();
+        (routines, maths::release())
     }
 }
 

@@ -1,10 +1,9 @@
-//! The CPU back end: each kernel becomes a nest of loops over explicit vectors, and a function of a
-//! shared object.
+//! The CPU back end: each kernel becomes a nest of loops over explicit vectors, and a function of
+//! one linked image.
 //!
 //! A kernel runs on one thread over the box that it is given. Threads and cache tiles are the
 //! runtime's business. `docs/cpu-kernels.md` describes the code that comes out.
 
-mod ffi;
 mod frame;
 mod function;
 mod jam;
@@ -20,6 +19,7 @@ mod realign;
 mod reduce;
 mod row;
 mod scan;
+mod sessions;
 #[cfg(test)]
 mod tests;
 mod transpose;
@@ -36,10 +36,10 @@ use irc_runtime::CpuCode;
 use itertools::{Itertools, izip};
 use melior::ir::Module;
 
-pub use self::link::find_linker;
 pub use self::machine::CpuOptions;
 use self::machine::Machine;
 use self::plan::{Plan, Usage, survey};
+use self::sessions::with_session;
 use super::Stage;
 use super::llvm::{Output, Processor, Unit};
 use super::mlir::Session;
@@ -51,7 +51,8 @@ const TO_LLVM_DIALECT: &str = "convert-scf-to-cf, convert-to-llvm";
 const LLVM_PASSES: &str =
     "function(early-cse, simplifycfg, loop-mssa(loop-rotate, licm), instsimplify, simplifycfg)";
 
-/// LLVM recurses along chains of instructions.
+/// LLVM recurses along chains of instructions, so even one kernel is compiled on a thread of its
+/// own.
 const STACK_BYTES: usize = 16 << 20;
 
 /// Compiles a schedule's kernels, on all cores.
@@ -63,12 +64,15 @@ fn compile_kernels(kernels: &[Kernel], usages: &[Usage], options: &CpuOptions) -
     let machine = Machine::new(options);
     let plans = plan_all(kernels, usages, &machine);
     let build = |share: Vec<&Plan>| {
-        let session = Session::new(&[]);
-        lower(&session, build_module(&session, &machine, share)?, options)?.generate(Output::Object)
+        with_session(|session| {
+            let module = build_module(session, &machine, share)?;
+            lower(session, module, options)?.generate(Output::Object)
+        })
     };
     let objects: Vec<_> = thread::scope(|scope| {
         let spawn = |share| {
             thread::Builder::new()
+                .name("irc-codegen".into())
                 .stack_size(STACK_BYTES)
                 .spawn_scoped(scope, timing::inherited(|| build(share)))
         };
@@ -88,11 +92,11 @@ fn compile_kernels(kernels: &[Kernel], usages: &[Usage], options: &CpuOptions) -
             })
             .try_collect()
     })?;
-    let shared_object = timed(LINKING, || link::link(&objects, &machine.library.files()))?;
+    let image = timed(LINKING, || link::link(&objects, kernels.len()))?;
     Ok(CpuCode {
         cpu: options.cpu.clone(),
         features: options.enabled().map_into().collect(),
-        shared_object,
+        image,
     })
 }
 

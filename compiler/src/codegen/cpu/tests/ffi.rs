@@ -1,42 +1,26 @@
 //! Loads and calls compiled kernels, on buffers that fault when they are overrun.
 
-use std::io::Write;
 use std::{ptr, slice};
 
 use irc_ir::schedule::KernelId;
 use irc_ir::{DType, Scalar};
 use irc_runtime::CpuCode;
-use libloading::Library;
-use tempfile::NamedTempFile;
+use irc_runtime::image::LoadedImage;
 
 /// At least a page, on any system.
 const FENCE: usize = 1 << 16;
 
-pub struct Loaded {
-    library: Library,
-    /// The loader would mistake a later file with the same inode for this one.
-    _file: NamedTempFile,
-}
+pub struct Loaded(LoadedImage);
 
 impl Loaded {
     pub fn new(code: &CpuCode) -> Self {
-        let mut file = NamedTempFile::new().unwrap();
-        file.write_all(&code.shared_object).unwrap();
-        // SAFETY: compiled kernels have no initialisers.
-        let library = unsafe { Library::new(file.path()) }.unwrap();
-        Self {
-            library,
-            _file: file,
-        }
+        Self(code.image.load().unwrap())
     }
 
     pub fn call(&self, id: KernelId, words: &[i64]) {
-        // SAFETY: that is every kernel's signature, and a case's words name its own buffers.
-        unsafe {
-            self.library
-                .get::<extern "C" fn(*const i64)>(id.to_string())
-                .unwrap()(words.as_ptr())
-        }
+        let entry = self.0.entry(id).unwrap();
+        // SAFETY: a case's words name its own buffers.
+        unsafe { entry(words.as_ptr()) }
     }
 }
 
