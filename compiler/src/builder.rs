@@ -303,6 +303,7 @@ impl CompilerBuilder {
         });
         let communicator = self.communicator.clone().transpose()?;
         let may_use_gpus = self.target != Some(Target::Cpu);
+        irc_runtime::comm::prefer_linked();
         let session = Session::join(
             transport,
             may_use_gpus,

@@ -5,10 +5,6 @@
 
 mod closures;
 mod launcher;
-#[cfg(feature = "mpi")]
-mod mpi;
-#[cfg(not(feature = "mpi"))]
-#[path = "without_mpi.rs"]
 mod mpi;
 mod roll_call;
 mod team;
@@ -24,7 +20,7 @@ use serde::de::DeserializeOwned;
 pub(crate) use self::closures::{check_may_communicate, without_messages};
 #[cfg(feature = "mpi")]
 pub use self::mpi::adopt;
-pub use self::mpi::{finalize, library, world};
+pub use self::mpi::{finalize, library, prefer_linked, world};
 pub use self::roll_call::roll_call;
 pub(crate) use self::team::Team;
 

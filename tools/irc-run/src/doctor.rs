@@ -38,7 +38,6 @@ impl Finding {
 /// About all that running a compiled program can use.
 pub fn runtime_findings() -> Vec<Finding> {
     let threads = std::thread::available_parallelism().map_or(1, usize::from);
-    let no_mpi = || Error::new("this build has none").with_help("build it with the `mpi` feature");
     vec![
         Finding::needed(
             "CPU",
@@ -49,7 +48,7 @@ pub fn runtime_findings() -> Vec<Finding> {
             )),
         ),
         Finding::optional("GPU", cuda::probe().map(|survey| survey.to_string())),
-        Finding::optional("MPI", comm::library().ok_or_else(no_mpi)),
+        Finding::optional("MPI", comm::library()),
         Finding::optional("launcher", launcher()),
     ]
 }
