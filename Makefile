@@ -1,6 +1,7 @@
 # `make demo` and `make test` set up all that they need on Debian 12. Elsewhere they say what is missing.
 
-IRC := $(or $(CARGO_TARGET_DIR),target)/release/irc
+RELEASE := $(or $(CARGO_TARGET_DIR),target)/release
+IRC := $(RELEASE)/irc
 LINTERS := .tools/python/bin
 
 # Open MPI otherwise refuses root, and more ranks than cores. Other launchers ignore these.
@@ -8,7 +9,7 @@ export OMPI_ALLOW_RUN_AS_ROOT := 1
 export OMPI_ALLOW_RUN_AS_ROOT_CONFIRM := 1
 export OMPI_MCA_rmaps_base_oversubscribe := 1
 
-.PHONY: build demo test bench bench-calls lint gpu-bundle install setup
+.PHONY: build demo wheel test bench bench-calls lint gpu-bundle install setup
 
 build: setup
 	cargo build --release --locked
@@ -18,8 +19,14 @@ demo: build
 	$(IRC) compile examples/heat3d.json --emit ptx -o out/heat3d.ptx
 	mpirun -n 4 $(IRC) run examples/heat3d.json --output-dir out
 
-test: setup
+wheel: build
+	tools/setup packers
+	tools/jax/pack $(RELEASE)/libirc_jax.so out/wheels
+	@[ -z "$$(find out/wheels -name '*.whl' -size +100000000c)" ] || { echo "the wheel is over 100 MB"; exit 1; }
+
+test: wheel
 	cargo test --release --locked
+	tools/jax/check out/wheels/irc_jax-*.whl
 
 # For example, make bench BENCH="--quick heat". BENCH=--help lists the options.
 bench: build
@@ -37,7 +44,7 @@ lint: setup
 	git ls-files -z '*.py' | xargs -0 -r $(LINTERS)/ruff format --check
 	git ls-files -z '*.py' | xargs -0 -r $(LINTERS)/mypy
 
-# The bundle's irc-run has no MPI, so that it needs no library but the driver.
+# The bundle's irc-run links no MPI, so that it needs no library but the driver.
 gpu-bundle: build
 	cargo build --release --locked -p irc-run --no-default-features --target-dir target/without-mpi
 	rm -rf out/gpu-bundle

@@ -9,7 +9,7 @@ use std::fmt::Display;
 use std::io::{self, ErrorKind, Write};
 use std::ops::Deref;
 use std::path::Path;
-use std::process::{self, ExitCode};
+use std::process;
 use std::sync::{Arc, OnceLock};
 
 use bytesize::ByteSize;
@@ -71,12 +71,12 @@ impl SourceText {
 
 impl Job {
     /// The whole of a process: parses the arguments, joins the job, does the `work` and reports how
-    /// it ended.
+    /// it ended. Gives the exit status.
     pub fn main<C: Parser>(
         arguments: impl IntoIterator<Item = OsString>,
         launch: impl FnOnce(&C) -> Launch,
         work: impl FnOnce(&Job, C) -> Result<()>,
-    ) -> ExitCode {
+    ) -> u8 {
         let arguments = Vec::from_iter(arguments);
         let parsed = C::try_parse_from(&arguments);
         if let Err(usage) = &parsed
@@ -88,7 +88,7 @@ impl Job {
             Ok(job) => job,
             Err(error) => {
                 to_stderr(render_error(&error, &[]));
-                return FAILURE.into();
+                return FAILURE;
             }
         };
         job.end_all_on_panic();
@@ -102,7 +102,7 @@ impl Job {
             }
         };
         comm::finalize();
-        status.into()
+        status
     }
 
     fn join(launch: Launch) -> Result<Self> {

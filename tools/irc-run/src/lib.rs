@@ -1,10 +1,12 @@
 //! All of irc's command line that needs no compiler. `irc-run` is little else, and `irc` adds the
 //! compiler to it.
 //!
-//! This library is internal to the two commands and the JAX plug-in, and makes no promise of stability.
+//! This library is internal to the two commands and the JAX plug-in, and makes no promise of
+//! stability.
 
 mod args;
 mod bench;
+mod command;
 mod completions;
 pub mod doctor;
 mod explain;
@@ -19,6 +21,7 @@ mod signals;
 
 pub use args::{Opener, ProgramArgs, TargetChoice};
 pub use bench::BenchArgs;
+pub use command::main;
 pub use completions::CompletionsArgs;
 pub use explain::{ExplainArgs, explain};
 pub use job::{Job, Launch};

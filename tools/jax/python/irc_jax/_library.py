@@ -3,6 +3,7 @@
 import ctypes
 import functools
 import os
+import sys
 from pathlib import Path
 
 
@@ -13,4 +14,12 @@ def path() -> Path:
 
 @functools.cache
 def load() -> ctypes.CDLL:
+    _offer_libdevice()
     return ctypes.CDLL(str(path()))
+
+
+def _offer_libdevice() -> None:
+    """The library cannot tell where Python's packages are, unless their environment is activated."""
+    for folder in sys.path:
+        for file in Path(folder).glob("nvidia/*/nvvm/libdevice/libdevice.10.bc"):
+            os.environ.setdefault("IRC_LIBDEVICE", str(file.absolute()))

@@ -6,6 +6,7 @@
 mod abi;
 mod buffer;
 mod client;
+mod commands;
 mod executable;
 pub mod python;
 pub mod sigint;
