@@ -43,12 +43,12 @@ mod tests {
 
     #[test]
     fn the_digest_follows_sources_but_not_tests_or_hidden_files() {
-        let folder = tempfile::tempdir().unwrap();
-        fs::create_dir_all(folder.path().join("inner/tests")).unwrap();
+        let folder = std::env::temp_dir().join(format!("irc-digest-{}", std::process::id()));
+        fs::create_dir_all(folder.join("inner/tests")).unwrap();
         let after_writing = |name: &str, contents: &str| {
             let mut hasher = DefaultHasher::new();
-            fs::write(folder.path().join(name), contents).unwrap();
-            digest(folder.path(), &mut hasher).unwrap();
+            fs::write(folder.join(name), contents).unwrap();
+            digest(&folder, &mut hasher).unwrap();
             hasher.finish()
         };
         let first = after_writing("inner/a.rs", "1");
@@ -58,5 +58,6 @@ mod tests {
         assert_ne!(after_writing("inner/a.rs", "2"), first);
         assert_eq!(after_writing("inner/a.rs", "1"), first);
         assert_ne!(after_writing("contests.rs", ""), first);
+        fs::remove_dir_all(folder).unwrap();
     }
 }
