@@ -10,7 +10,6 @@ import sys
 from pathlib import Path
 
 import pytest
-
 from irc_jax import _library
 
 COMMANDS = Path(sys.executable).parent
@@ -30,7 +29,9 @@ def command(tmp_path):
 
     def run(*words, status=0, **variables):
         environment = os.environ | {"PATH": str(COMMANDS)} | variables
-        done = subprocess.run(words, env=environment, cwd=tmp_path, capture_output=True, text=True, timeout=120)
+        done = subprocess.run(
+            words, env=environment, cwd=tmp_path, capture_output=True, text=True, timeout=120, check=False
+        )
         assert done.returncode == status, done.stdout + done.stderr
         return done
 
@@ -64,11 +65,10 @@ def test_the_commands_compile_and_run(command):
 def test_ctrl_c_ends_a_command(tmp_path):
     program = tmp_path / "program.json"
     os.mkfifo(program)
-    with subprocess.Popen([COMMANDS / "irc", "run", program]) as process:
-        # This opens once the command reads.
-        with program.open("w"):
-            process.send_signal(signal.SIGINT)
-            assert process.wait(timeout=120) == -signal.SIGINT
+    # The pipe opens once the command reads it.
+    with subprocess.Popen([COMMANDS / "irc", "run", program]) as process, program.open("w"):
+        process.send_signal(signal.SIGINT)
+        assert process.wait(timeout=120) == -signal.SIGINT
 
 
 def test_a_script_needs_no_tool_and_no_mpi_and_keeps_no_file_open(script):
