@@ -80,3 +80,21 @@ fn a_tree_of_concatenations_gives_kernels_as_small_as_one_long_one() {
         assert!(nested <= 2 * flat, "{nested} expressions against {flat}");
     }
 }
+
+#[test]
+fn a_concatenation_that_is_used_twice_counts_as_one_piece() {
+    let level = |k: usize| {
+        format!(
+            r#"{{"name": "m{k}", "op": "mul", "args": ["h0", {k}.5]}},
+               {{"name": "h{}", "op": "concat", "args": ["h{k}", "m{k}", "h{k}"], "axis": 0}}"#,
+            k + 1
+        )
+    };
+    let program = format!(
+        r#"{{"version": 1, "inputs": [{{"name": "h0", "dtype": "f32", "shape": [1]}}],
+            "nodes": [{}], "outputs": ["h14"]}}"#,
+        (0..14).map(level).join(",")
+    );
+    let kernels = planned(&program, "merge-kernels", None).kernels.len();
+    assert!(kernels <= 28, "{kernels}");
+}

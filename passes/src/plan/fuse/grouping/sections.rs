@@ -28,15 +28,20 @@ impl PieceStarts {
                 continue;
             };
             let starts_along = |dim: usize| {
-                let parts = izip!(&overlay.boxes, &node.operands);
-                let starts =
-                    parts
-                        .filter(|(place, _)| !place.is_empty())
-                        .flat_map(|(place, &part)| {
-                            let inner = known.along(part, dim).iter();
-                            inner.map(move |start| place[dim].lo + start)
-                        });
-                starts.sorted().dedup().collect_vec()
+                let mut starts = Vec::new();
+                for (place, &part) in izip!(&overlay.boxes, &node.operands) {
+                    // The pieces of a shared part would double at each level of nesting.
+                    let is_shared = graph.uses(part).nth(1).is_some();
+                    let inner = if is_shared {
+                        &[0]
+                    } else {
+                        known.along(part, dim)
+                    };
+                    if !place.is_empty() {
+                        starts.extend(inner.iter().map(|start| place[dim].lo + start));
+                    }
+                }
+                starts.into_iter().sorted().dedup().collect_vec()
             };
             let starts = (0..overlay.shape.len()).map(starts_along).collect();
             known.0.insert(id.result(0), starts);
