@@ -104,7 +104,7 @@ pub(crate) fn column_mut<'a, T: Field>(a: &'a mut MatMut<T>, j: usize) -> &'a mu
 /// `y -= factor · x`.
 pub(crate) fn subtract_multiple<T: Field>(y: &mut [T], factor: T, x: &[T]) {
     for (y, &x) in y.iter_mut().zip(x) {
-        *y = *y - factor * x;
+        *y -= factor * x;
     }
 }
 

@@ -34,7 +34,7 @@ pub(crate) fn reflect<T: Field>(tail: &[T], tau: T, mut c: MatMut<T>) {
     for j in 0..c.ncols() {
         let (head, rest) = column_mut(&mut c, j).split_at_mut(1);
         let weight = tau * (head[0] + inner(tail, rest));
-        head[0] = head[0] - weight;
+        head[0] -= weight;
         subtract_multiple(rest, weight, tail);
     }
 }

@@ -108,7 +108,8 @@ fn by_rows<T: Field>(l: Lower, line: &mut [T], mut b: MatMut<T>) {
         a.adjoint_if(true).load_column(0, i, row);
         for side in 0..b.ncols() {
             let x = column_mut(&mut b, side);
-            x[i] = x[i] - inner(row, &x[..i]);
+            let known = inner(row, &x[..i]);
+            x[i] -= known;
             if !l.is_unit {
                 x[i] = x[i].over(a.get(i, i));
             }

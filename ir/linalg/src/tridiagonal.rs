@@ -78,7 +78,8 @@ fn substitute<T: Field>(steps: &[Step<T>], x: &mut [T]) {
         if step.is_swapped {
             x.swap(next - 1, next);
         }
-        x[next] = x[next] - step.multiplier * x[next - 1];
+        let above = x[next - 1];
+        x[next] -= step.multiplier * above;
     }
     let mut known = [T::ZERO; 2];
     for (x, Step { row, .. }) in x.iter_mut().zip(steps).rev() {

@@ -92,9 +92,9 @@ impl Order {
     fn precedes(&self, left: &[Scalar], right: &[Scalar]) -> bool {
         match self {
             Self::Keys(directions) => {
-                let compare_key = |(direction, &a, &b)| match direction {
-                    &Direction::Ascending => compare(a, b),
-                    &Direction::Descending => compare(b, a),
+                let compare_key = |(&direction, &a, &b)| match direction {
+                    Direction::Ascending => compare(a, b),
+                    Direction::Descending => compare(b, a),
                 };
                 let mut outcomes = izip!(directions, left, right).map(compare_key);
                 outcomes.find(|outcome| outcome.is_ne()) == Some(Ordering::Less)

@@ -91,7 +91,6 @@ fn worth_hoisting(body: &Graph, first: usize) -> Vec<ValueId> {
             _ if facts.is_free() && is_gathered_from(body, id.result(0)) => true,
             Op::Iota { .. } | Op::View(_) | Op::Overlay(_) => false,
             _ if facts.is_free() || len > largest => false,
-            Op::Call(_) => true,
             _ if facts.is_costly() || facts.fields == Fields::Many || len <= 1 => true,
             // Outside it would be rounded, and that must not depend on the size of the checkpoints.
             _ if is_fusible(body, id.result(0)) => false,
