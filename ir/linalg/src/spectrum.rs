@@ -52,9 +52,11 @@ pub(crate) fn svd<T: Field>(batch: &Batch) {
         _ => ComputeSvdVectors::Full,
     };
     let has_vectors = wanted != ComputeSvdVectors::No;
-    // faer would start on a tall matrix with a QR that drops what it takes for rounding errors.
     let params = SvdParams {
+        // faer would start on a tall matrix with a QR that drops what it takes for rounding errors.
         qr_ratio_threshold: f64::INFINITY,
+        // Its divide and conquer gives vectors that are not orthogonal, for steeply graded values.
+        recursion_threshold: usize::MAX,
         ..Auto::<T>::auto()
     };
     let needs = svd::svd_scratch::<T>(m, n, wanted, wanted, Par::Seq, params.into());

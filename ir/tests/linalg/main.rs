@@ -279,6 +279,14 @@ fn large_spectra_may_be_clustered() {
 }
 
 #[test]
+fn singular_vectors_of_a_steeply_graded_matrix_are_orthogonal() {
+    const N: usize = 150;
+    let weight = |k: usize| 10f64.powf(-160.0 * k as f64 / N as f64);
+    let a = Matrix::random(F64, N, N).map(|i, j, x| x * weight(i) * weight(j));
+    check_svd(F64, &a, Vectors::Thin);
+}
+
+#[test]
 fn huge_and_tiny_matrices_neither_overflow_nor_underflow() {
     for (dtype, scale) in iproduct!([F64, C128], [1e-300, 1e300]) {
         let a = Matrix::random(dtype, 4, 4);
