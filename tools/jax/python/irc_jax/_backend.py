@@ -43,6 +43,10 @@ def register() -> None:
     if "cpu" not in platforms:
         jax.config.update("jax_platforms", ",".join([*platforms, "cpu"]))
 
+    # The reader takes replica groups as lists of devices. JAX 0.12 would name mesh axes instead.
+    if "jax_use_rgv3" in jax.config.values:
+        jax.config.update("jax_use_rgv3", False)
+
     mlir._platforms_with_donation.append(PLATFORM)
     rules = mlir._platform_specific_lowerings
     for primitive in AS_ON_CPU:
