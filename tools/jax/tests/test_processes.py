@@ -31,6 +31,15 @@ def test_irc_stays_out_of_the_way_unless_it_is_named(script):
     assert script(source, JAX_PLATFORMS="").stdout == "cpu False\n"
 
 
+def test_irc_stays_the_default_when_a_package_falls_back_to_the_cpu(script):
+    source = """
+        jax.config.update("jax_platform_name", "cpu")
+        jax.devices("cpu")
+        print(jax.default_backend(), jnp.ones(2).device.platform, jax.devices("cpu")[0].platform)
+    """
+    assert script(source).stdout == "irc irc cpu\n"
+
+
 def test_options_are_variables(script):
     source = """
         def residual(a, b):

@@ -4,7 +4,7 @@ import os
 import re
 
 import jax
-from jax._src import checkify, debugging, xla_bridge
+from jax._src import checkify, debugging, util, xla_bridge
 from jax._src.interpreters import mlir
 from jax._src.lax import linalg
 
@@ -42,6 +42,8 @@ def register() -> None:
     platforms = jax.config.jax_platforms.split(",")
     if "cpu" not in platforms:
         jax.config.update("jax_platforms", ",".join([*platforms, "cpu"]))
+    if platforms[0] == PLATFORM:
+        xla_bridge.get_backend = get_backend
 
     # The reader takes replica groups as lists of devices. JAX 0.12 would name mesh axes instead.
     if "jax_use_rgv3" in jax.config.values:
@@ -54,6 +56,12 @@ def register() -> None:
     for primitive in ON_THE_HOST:
         mlir.register_lowering(primitive, _callbacks.lower_on_host(primitive), PLATFORM, cacheable=False)
     _callbacks.install()
+
+
+@util.cache(max_size=None, trace_context_in_key=False)
+def get_backend(platform: object = None) -> object:
+    """Keeps irc the default when a package that finds no GPU sets `jax_platform_name` to the CPU."""
+    return xla_bridge._get_backend_uncached(platform or PLATFORM)
 
 
 def client_options() -> dict[str, int]:
