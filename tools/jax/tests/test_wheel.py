@@ -65,8 +65,10 @@ def test_the_commands_compile_and_run(command):
 def test_ctrl_c_ends_a_command(tmp_path):
     program = tmp_path / "program.json"
     os.mkfifo(program)
+    # A shell's background job ignores SIGINT, and its children inherit that.
+    command = ["env", "--default-signal=INT", COMMANDS / "irc", "run", program]
     # The pipe opens once the command reads it.
-    with subprocess.Popen([COMMANDS / "irc", "run", program]) as process, program.open("w"):
+    with subprocess.Popen(command) as process, program.open("w"):
         process.send_signal(signal.SIGINT)
         assert process.wait(timeout=120) == -signal.SIGINT
 
