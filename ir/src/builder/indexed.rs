@@ -3,6 +3,7 @@
 
 use itertools::{Itertools, izip};
 
+use super::points::Points;
 use super::{Builder, Value};
 use crate::op::{Gather, Reduce, Scatter, Subscript};
 use crate::{Combiner, DType, IndexBox, Op, Result, Scalar, ScalarOp, Shape, Term, ensure};
@@ -36,9 +37,8 @@ impl Builder {
     pub fn take(&self, x: Value, indices: Value, dim: usize) -> Result<Value> {
         let ty = self.ty(x);
         ensure!(ty.shape[dim] > 0, "axis {dim} of {ty} is empty");
-        let (shape, subscripts, indices) =
-            self.along(x, self.clamp_index(indices, ty.shape[dim] - 1)?, dim)?;
-        self.op(Op::Gather(Gather { shape, subscripts }), &[x, indices])
+        let indices = self.clamp_index(indices, ty.shape[dim] - 1)?;
+        self.gather_at(x, self.along(x, indices, dim)?)
     }
 
     /// `x` plus the adjoint of [`take`](Self::take) applied to `updates`, which broadcast. Indices
@@ -50,34 +50,12 @@ impl Builder {
         updates: Value,
         dim: usize,
     ) -> Result<Value> {
-        let ty = self.ty(x);
-        let given = self.ty(updates);
-        ensure!(
-            ty.dtype == given.dtype,
-            "the dtypes of {ty} and {given} differ, and none is promoted"
-        );
-        let wide = ty.dtype.accumulator();
-        let (shape, subscripts, indices) = self.along(x, self.to_index(indices)?, dim)?;
-        let operands = [
-            self.cast(x, wide)?,
-            self.broadcast(self.cast(updates, wide)?, &shape)?,
-            indices,
-        ];
-        let scatter = Scatter {
-            subscripts,
-            combiner: Some(Combiner::simple(ScalarOp::Add, wide)),
-            unique: false,
-        };
-        self.cast(self.op(Op::Scatter(scatter), &operands)?, ty.dtype)
+        let points = self.along(x, self.to_index(indices)?, dim)?;
+        self.scatter_at(x, updates, points, Some(ScalarOp::Add))
     }
 
-    /// The domain, subscripts and index operand that address `dim` of `x` with `indices`.
-    fn along(
-        &self,
-        x: Value,
-        indices: Value,
-        dim: usize,
-    ) -> Result<(Shape, Vec<Subscript>, Value)> {
+    /// The points that `indices` address along `dim` of `x`.
+    fn along(&self, x: Value, indices: Value, dim: usize) -> Result<Points> {
         let from = self.shape(x);
         let inserted = self.shape(indices);
         let shape: Shape = [&from[..dim], &inserted, &from[dim + 1..]].concat().into();
@@ -89,7 +67,11 @@ impl Builder {
             .collect();
         let indices =
             self.broadcast_in_dims(indices, &shape, &(dim..dim + inserted.len()).collect_vec())?;
-        Ok((shape, subscripts, indices))
+        Ok(Points {
+            shape,
+            subscripts,
+            indices: vec![indices],
+        })
     }
 
     /// The window of `sizes` at `starts`, one integer scalar a dimension, clamped so that the

@@ -8,11 +8,11 @@ use crate::op::{Gather, Scatter, Subscript};
 use crate::{Combiner, DType, Op, Result, ScalarOp, Shape, ensure};
 
 /// The operands that address some points of an array.
-struct Points {
-    /// The indices' common shape, and then the dimensions that they leave whole.
-    shape: Shape,
-    subscripts: Vec<Subscript>,
-    indices: Vec<Value>,
+pub(super) struct Points {
+    /// That of the values there: the indices' common shape, and the dimensions that they leave whole.
+    pub shape: Shape,
+    pub subscripts: Vec<Subscript>,
+    pub indices: Vec<Value>,
 }
 
 impl Builder {
@@ -23,11 +23,15 @@ impl Builder {
             ensure!(ty.shape[dim] > 0, "axis {dim} of {ty} is empty");
             self.clamp_index(index, ty.shape[dim] - 1)
         };
+        self.gather_at(x, self.points(x, indices, clamp)?)
+    }
+
+    pub(super) fn gather_at(&self, x: Value, points: Points) -> Result<Value> {
         let Points {
             shape,
             subscripts,
             indices,
-        } = self.points(x, indices, clamp)?;
+        } = points;
         let operands = [&[x], &indices[..]].concat();
         self.op(Op::Gather(Gather { shape, subscripts }), &operands)
     }
@@ -41,6 +45,24 @@ impl Builder {
         indices: &[Value],
         op: Option<ScalarOp>,
     ) -> Result<Value> {
+        let dtype = self.ty(x).dtype;
+        ensure!(
+            op.is_none() || dtype != DType::Bool,
+            "combines numbers, not bool"
+        );
+        let is_ordering = matches!(op, Some(ScalarOp::Min | ScalarOp::Max));
+        ensure!(!is_ordering || !dtype.is_complex(), "{dtype} has no order");
+        let points = self.points(x, indices, |index, _| self.to_index(index))?;
+        self.scatter_at(x, updates, points, op)
+    }
+
+    pub(super) fn scatter_at(
+        &self,
+        x: Value,
+        updates: Value,
+        points: Points,
+        op: Option<ScalarOp>,
+    ) -> Result<Value> {
         let ty = self.ty(x);
         let given = self.ty(updates);
         ensure!(
@@ -51,13 +73,6 @@ impl Builder {
             Some(_) => ty.dtype.accumulator(),
             None => ty.dtype,
         };
-        ensure!(
-            op.is_none() || wide != DType::Bool,
-            "combines numbers, not bool"
-        );
-        let is_ordering = matches!(op, Some(ScalarOp::Min | ScalarOp::Max));
-        ensure!(!is_ordering || !wide.is_complex(), "{wide} has no order");
-        let points = self.points(x, indices, |index, _| self.to_index(index))?;
         let updates = self.broadcast(self.cast(updates, wide)?, &points.shape)?;
         let operands = [&[self.cast(x, wide)?, updates], &points.indices[..]].concat();
         let scatter = Scatter {
