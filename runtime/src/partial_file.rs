@@ -17,6 +17,30 @@ fn unfinished() -> MutexGuard<'static, Vec<PathBuf>> {
     UNFINISHED.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
+/// An entry of [`UNFINISHED`]. Dropping it takes the entry out.
+struct Listed(PathBuf);
+
+impl Listed {
+    /// Makes a file or a folder and lists it. No signal is served in between.
+    fn make<T: AsRef<Path>>(
+        destination: &Path,
+        make: impl FnOnce() -> io::Result<T>,
+    ) -> Result<(T, Self)> {
+        let mut paths = unfinished();
+        // The cause alone: tempfile adds the temporary name, which means nothing to the user.
+        let made = make().map_err(|cause| file_error("write", destination)(cause.kind().into()))?;
+        let path = made.as_ref().to_owned();
+        paths.push(path.clone());
+        Ok((made, Self(path)))
+    }
+}
+
+impl Drop for Listed {
+    fn drop(&mut self) {
+        unfinished().retain(|path| *path != self.0);
+    }
+}
+
 /// Makes the error for a failure to `verb` a file.
 pub fn file_error(verb: &str, path: &Path) -> impl Fn(io::Error) -> Error {
     move |cause| io_error(&cause).context(format_args!("cannot {verb} {}", path.display()))
@@ -80,6 +104,7 @@ fn hidden(mode: u32) -> tempfile::Builder<'static, 'static> {
 /// A file being written. Dropping it removes it.
 pub struct PartialFile {
     temporary: NamedTempFile,
+    _listed: Listed,
     destination: PathBuf,
 }
 
@@ -103,14 +128,10 @@ impl PartialFile {
             destination.display(),
             folder.display()
         );
-        let mut paths = unfinished();
-        let temporary = hidden(0o666)
-            .tempfile_in(folder)
-            // The cause alone: tempfile adds the temporary name, which means nothing to the user.
-            .map_err(|cause| file_error("write", destination)(cause.kind().into()))?;
-        paths.push(temporary.path().to_owned());
+        let (temporary, listed) = Listed::make(destination, || hidden(0o666).tempfile_in(folder))?;
         Ok(Self {
             temporary,
+            _listed: listed,
             destination: destination.to_owned(),
         })
     }
@@ -135,15 +156,10 @@ impl PartialFile {
     }
 }
 
-impl Drop for PartialFile {
-    fn drop(&mut self) {
-        unfinished().retain(|path| path != self.temporary.path());
-    }
-}
-
 /// A folder being filled. Dropping it removes it.
 pub struct PartialFolder {
     temporary: TempDir,
+    _listed: Listed,
     destination: PathBuf,
 }
 
@@ -152,13 +168,10 @@ impl PartialFolder {
     pub fn create(destination: &Path) -> Result<Self> {
         let parent = destination.parent().unwrap_or(Path::new("."));
         fs::create_dir_all(parent).map_err(file_error("make the directory", parent))?;
-        let mut paths = unfinished();
-        let temporary = hidden(0o777)
-            .tempdir_in(parent)
-            .map_err(|cause| file_error("write", destination)(cause.kind().into()))?;
-        paths.push(temporary.path().to_owned());
+        let (temporary, listed) = Listed::make(destination, || hidden(0o777).tempdir_in(parent))?;
         Ok(Self {
             temporary,
+            _listed: listed,
             destination: destination.to_owned(),
         })
     }
@@ -181,11 +194,5 @@ impl PartialFolder {
         fs::rename(self.path(), &self.destination)
             .inspect_err(put_back)
             .map_err(&failed)
-    }
-}
-
-impl Drop for PartialFolder {
-    fn drop(&mut self) {
-        unfinished().retain(|path| path != self.temporary.path());
     }
 }

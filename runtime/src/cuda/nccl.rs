@@ -85,10 +85,7 @@ impl NcclTransport {
     pub fn settle(&mut self, stream: &Stream) -> Result<()> {
         if std::mem::take(&mut self.is_busy) {
             stream.record(&self.idle)?;
-            while !self.idle.has_passed()? {
-                lock(&self.comm).poll()?;
-                std::thread::yield_now();
-            }
+            wait_for(&self.idle, || lock(&self.comm).poll())?;
         }
         Ok(())
     }
@@ -134,19 +131,26 @@ fn try_ring(job: &dyn Communicator, comm: &mut NcclComm, context: &Arc<Context>)
         comm.exchange(&stream, &route, mailbox, mailbox)?;
         stream.record(&done)?;
         let start = Instant::now();
-        loop {
-            comm.poll()?;
-            if done.has_passed()? {
-                return Ok(());
-            }
+        wait_for(&done, || {
             ensure!(start.elapsed() < PATIENCE, Device: "NCCL's first message never arrived");
-            std::thread::yield_now();
-        }
+            comm.poll()
+        })
     };
     // Freeing waits for the stream, which a message may block.
     let passed = pass_on().inspect_err(|_| comm.abort());
     context.free(mailbox);
     passed
+}
+
+/// Stops at the first failure of `check`, which runs at least once.
+fn wait_for(event: &Event, mut check: impl FnMut() -> Result<()>) -> Result<()> {
+    loop {
+        check()?;
+        if event.has_passed()? {
+            return Ok(());
+        }
+        std::thread::yield_now();
+    }
 }
 
 /// Ends NCCL's threads, which must not outlive the driver. No rank may have a message left.
