@@ -1,14 +1,38 @@
 //! A whole array in host memory: a constant, or a value of the reference interpreter.
 
+use std::hash::{Hash, Hasher};
+use std::sync::OnceLock;
+
 use serde::{Deserialize, Serialize};
+use xxhash_rust::xxh3::xxh3_128;
 
 use crate::{ArrayType, Scalar};
 
 /// A dense, row-major, little-endian array. Equality is by bits.
-#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct HostArray {
     ty: ArrayType,
     bytes: Vec<u8>,
+    /// Of the bytes. Each pass hashes a constant again, and it may be megabytes.
+    #[serde(skip)]
+    digest: OnceLock<u128>,
+}
+
+impl PartialEq for HostArray {
+    fn eq(&self, other: &Self) -> bool {
+        self.ty == other.ty && self.bytes == other.bytes
+    }
+}
+
+impl Eq for HostArray {}
+
+impl Hash for HostArray {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.ty.hash(state);
+        self.digest
+            .get_or_init(|| xxh3_128(&self.bytes))
+            .hash(state);
+    }
 }
 
 impl HostArray {
@@ -16,7 +40,11 @@ impl HostArray {
     /// If there are not exactly `ty.bytes()` bytes.
     pub fn from_bytes(ty: ArrayType, bytes: Vec<u8>) -> Self {
         assert_eq!(bytes.len() as i64, ty.bytes(), "wrong length for {ty}");
-        Self { ty, bytes }
+        Self {
+            ty,
+            bytes,
+            digest: OnceLock::new(),
+        }
     }
 
     /// # Panics
@@ -65,9 +93,10 @@ impl HostArray {
 
     /// The one value that all elements have, if there are any and they agree.
     pub fn splat(&self) -> Option<Scalar> {
-        self.elements()
-            .next()
-            .filter(|&first| self.elements().all(|element| element == first))
+        let first = self.elements().next()?;
+        let size = self.ty.dtype.size();
+        // Each element equals the next.
+        (self.bytes[size..] == self.bytes[..self.bytes.len() - size]).then_some(first)
     }
 }
 

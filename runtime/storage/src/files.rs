@@ -34,6 +34,11 @@ pub fn write(path: &Path, bytes: impl AsRef<[u8]>) -> Result<()> {
     fs::write(path, bytes).map_err(file_error("write", path))
 }
 
+/// The same, and its contents outlast a loss of power.
+pub fn write_durably(path: &Path, bytes: impl AsRef<[u8]>) -> Result<()> {
+    write(path, bytes).and_then(|()| sync(path))
+}
+
 pub fn entries(folder: &Path) -> Result<Vec<PathBuf>> {
     let list = || {
         fs::read_dir(folder)?
@@ -51,23 +56,22 @@ pub fn sync(path: &Path) -> Result<()> {
 
 /// The same, for a folder and all that is in it.
 pub fn sync_tree(path: &Path) -> Result<()> {
-    if path.is_dir() {
-        entries(path)?
-            .iter()
-            .try_for_each(|entry| sync_tree(entry))?;
-    }
-    sync(path)
+    sync_some(path, |_| true)
 }
 
 /// The same, for the folders alone, where each file has been synced by its writer.
 pub fn sync_folders(path: &Path) -> Result<()> {
-    if !path.is_dir() {
-        return Ok(());
+    sync_some(path, Path::is_dir)
+}
+
+/// What is in a folder comes before the folder.
+fn sync_some(path: &Path, is_wanted: fn(&Path) -> bool) -> Result<()> {
+    if path.is_dir() {
+        for entry in entries(path)? {
+            sync_some(&entry, is_wanted)?;
+        }
     }
-    entries(path)?
-        .iter()
-        .try_for_each(|entry| sync_folders(entry))?;
-    sync(path)
+    if is_wanted(path) { sync(path) } else { Ok(()) }
 }
 
 pub fn folder_of(path: &Path) -> &Path {

@@ -11,24 +11,44 @@ use std::path::Path;
 
 use irc_ir::{DType, IndexBox};
 use irc_runtime::{Capture, conversion};
+use memmap2::{Advice, MmapMut};
 
 /// A multiple of any page's size, and of any disk's block.
 const BLOCK: usize = 64 << 10;
 const STAGE_BYTES: usize = 4 << 20;
 
+const HUGE_PAGE: usize = 2 << 20;
+
 /// A shorter file is not worth the padding.
 const LARGE_BYTES: usize = 1 << 20;
 
-/// Memory from which a file can be written directly.
+/// Memory from which a file can be written directly. It lies on huge pages: a disk is handed each
+/// run of physical memory by itself, and small pages make a write several times as costly.
 #[derive(Default)]
-pub struct Aligned(Vec<u8>);
+pub struct Aligned(Option<MmapMut>);
 
 impl Aligned {
-    fn take(&mut self, length: usize) -> &mut [u8] {
-        self.0.resize(self.0.len().max(length + BLOCK), 0);
-        let start = self.0.as_ptr().addr().wrapping_neg() % BLOCK;
-        &mut self.0[start..][..length]
+    fn take(&mut self, length: usize) -> io::Result<&mut [u8]> {
+        let needed = length.next_multiple_of(HUGE_PAGE) + HUGE_PAGE;
+        let memory = match self.0.take().filter(|memory| memory.len() >= needed) {
+            Some(memory) => memory,
+            None => MmapMut::map_anon(needed)?,
+        };
+        if length >= LARGE_BYTES {
+            // The system may have no huge pages, and the bytes are the same without.
+            let _ = memory.advise(Advice::HugePage);
+        }
+        let start = memory.as_ptr().addr().wrapping_neg() % HUGE_PAGE;
+        Ok(&mut self.0.insert(memory)[start..][..length])
     }
+}
+
+/// A writer's memory, which is kept from one snapshot to the next.
+#[derive(Default)]
+pub struct Scratch {
+    pub sink: Sink,
+    /// For [`read_as`].
+    pub memory: Aligned,
 }
 
 /// The bytes of `frame` as a file holds them, which is in `stored`.
@@ -37,14 +57,14 @@ pub fn read_as<'a>(
     frame: &IndexBox,
     stored: DType,
     memory: &'a mut Aligned,
-) -> Cow<'a, [u8]> {
+) -> io::Result<Cow<'a, [u8]>> {
     let dtype = capture.dtype();
-    let bytes = memory.take(frame.volume() as usize * dtype.size());
+    let bytes = memory.take(frame.volume() as usize * dtype.size())?;
     capture.read(frame, bytes);
-    match dtype == stored {
+    Ok(match dtype == stored {
         true => Cow::Borrowed(bytes),
         false => Cow::Owned(conversion::cast(bytes, dtype, stored)),
-    }
+    })
 }
 
 /// It keeps its memory from one file to the next.
@@ -54,34 +74,33 @@ pub struct Sink {
 }
 
 impl Sink {
-    /// Makes a file of at least `length` bytes, which `fill` writes. It is on the disk when this returns.
+    /// Makes a file of at least `length` bytes, which `fill` writes. It has yet to be synced.
     pub fn write(
         &mut self,
         path: &Path,
         length: usize,
-        fill: impl Fn(&mut dyn Write) -> io::Result<()>,
+        mut fill: impl FnMut(&mut dyn Write) -> io::Result<()>,
     ) -> io::Result<()> {
         if length >= LARGE_BYTES {
-            match self.write_directly(path, &fill) {
+            match self.write_directly(path, &mut fill) {
                 // Not every file system has direct writes.
                 Err(refusal) if refusal.kind() == ErrorKind::InvalidInput => {}
                 outcome => return outcome,
             }
         }
-        let mut file = File::create(path)?;
-        fill(&mut file).and_then(|()| file.sync_all())
+        fill(&mut File::create(path)?)
     }
 
     fn write_directly(
         &mut self,
         path: &Path,
-        fill: impl Fn(&mut dyn Write) -> io::Result<()>,
+        fill: impl FnOnce(&mut dyn Write) -> io::Result<()>,
     ) -> io::Result<()> {
         let mut options = OpenOptions::new();
         options.write(true).create(true).truncate(true);
         let mut staged = Staged {
             file: options.custom_flags(libc::O_DIRECT).open(path)?,
-            stage: self.memory.take(STAGE_BYTES),
+            stage: self.memory.take(STAGE_BYTES)?,
             held: 0,
             length: 0,
         };
@@ -102,8 +121,7 @@ impl Staged<'_> {
     fn finish(mut self) -> io::Result<()> {
         let padded = self.held.next_multiple_of(BLOCK);
         self.file.write_all(&self.stage[..padded])?;
-        self.file.set_len(self.length as u64)?;
-        self.file.sync_all()
+        self.file.set_len(self.length as u64)
     }
 }
 
@@ -141,7 +159,7 @@ mod tests {
         let mut sink = Sink::default();
         for length in [2 * STAGE_BYTES + 5, STAGE_BYTES, LARGE_BYTES + 1, 7, 0] {
             let mut memory = Aligned::default();
-            let bytes = memory.take(length);
+            let bytes = memory.take(length).unwrap();
             (0..length).for_each(|at| bytes[at] = (at % 251) as u8);
             let fill =
                 |file: &mut dyn Write| bytes.chunks(999_983).try_for_each(|it| file.write_all(it));

@@ -13,6 +13,7 @@ use irc_runtime::{DeviceArray, text};
 
 use crate::lock::Lock;
 use crate::restart::Position;
+use crate::sink::Scratch;
 use crate::vtk::VtkSeries;
 use crate::zarr::ZarrSeries;
 use crate::{Field, files};
@@ -21,7 +22,7 @@ use crate::{Field, files};
 const SLOW_DISK: f64 = 1e8;
 
 /// Writes one process's part of a snapshot, with no help from the devices or from MPI.
-pub type Write = Box<dyn FnOnce() -> Result<()> + Send>;
+pub type Write = Box<dyn FnOnce(&mut Scratch) -> Result<()> + Send>;
 
 /// A format. Every process calls each method, but only `capture` is collective.
 pub trait Series {
@@ -117,11 +118,16 @@ impl Format {
     }
 }
 
+/// It gives the time that it took, and its memory.
+type Writer = JoinHandle<Result<(Duration, Scratch)>>;
+
 pub struct Snapshots {
     session: Session,
     series: Box<dyn Series>,
-    /// Its call, and its writer, which gives the time that it took.
-    pending: Option<(u64, JoinHandle<Result<Duration>>)>,
+    /// Its call, and its writer.
+    pending: Option<(u64, Writer)>,
+    /// Each writer takes it, and gives it back.
+    scratch: Scratch,
     /// What this process's part of the next is likely to take.
     pub write_time: Duration,
     /// The root's.
@@ -151,6 +157,7 @@ impl Snapshots {
             session: session.clone(),
             series,
             pending: None,
+            scratch: Scratch::default(),
             write_time: Duration::from_secs_f64(bytes / SLOW_DISK),
             _lock: lock,
         })
@@ -172,7 +179,8 @@ impl Snapshots {
         self.finish()?;
         let write = self.series.capture(call, arrays)?;
         let start = Instant::now();
-        let timed = move || write().map(|()| start.elapsed());
+        let mut scratch = std::mem::take(&mut self.scratch);
+        let timed = move || write(&mut scratch).map(|()| (start.elapsed(), scratch));
         let writer = thread::Builder::new().name("snapshot".into()).spawn(timed);
         let writer =
             writer.map_err(|cause| Error::device(format!("cannot start a thread: {cause}")));
@@ -188,7 +196,7 @@ impl Snapshots {
         let panicked = |_| Err(Error::internal("the writer of a snapshot panicked"));
         let written = self.session.agree(writer.join().unwrap_or_else(panicked));
         written
-            .map(|time| self.write_time = time)
+            .map(|outcome| (self.write_time, self.scratch) = outcome)
             .and_then(|()| self.session.agree(self.series.publish(call)))
             .map_err(|error| error.context(format_args!("the snapshot of call {call}")))
     }

@@ -217,9 +217,9 @@ impl Restarts {
         zarr::write_group(&self.session, &state.join(ARRAYS), &named, encoding)?;
         self.session.on_root(|| {
             if let Some(source) = &self.identity.source {
-                files::write(&state.join(PROGRAM), &source.text)?;
+                files::write_durably(&state.join(PROGRAM), &source.text)?;
             }
-            files::sync_tree(state)?;
+            files::sync_folders(state)?;
             files::sync(&self.folder)
         })
     }

@@ -11,7 +11,7 @@ use irc_runtime::{Capture, DeviceArray, file_error};
 use itertools::Itertools;
 
 use super::xml::{self, DataArray};
-use crate::sink::{Aligned, Sink, read_as};
+use crate::sink::{Aligned, Scratch, read_as};
 use crate::{Field, files};
 
 const MAX_NDIM: usize = 3;
@@ -167,31 +167,35 @@ pub struct Piece {
 
 impl Piece {
     /// Its files are on the disk when this returns.
-    pub fn write(self) -> Result<()> {
+    pub fn write(self, Scratch { sink, memory }: &mut Scratch) -> Result<()> {
         if let Some((path, text)) = &self.index {
-            files::write(path, text)?;
-            files::sync(path)?;
+            files::write_durably(path, text)?;
         }
         if let Some((path, header)) = &self.own {
             files::make_folder(files::folder_of(path))?;
             let regions = self.sources.iter().flat_map(|(_, regions)| regions);
             let points: i64 = regions.map(IndexBox::volume).sum();
-            Sink::default()
-                .write(path, points as usize, |file| self.write_data(file, header))
+            let fill = |file: &mut dyn Write| self.write_data(file, header, memory);
+            sink.write(path, points as usize, fill)
                 .map_err(file_error("write", path))?;
+            files::sync(path)?;
         }
         Ok(())
     }
 
-    fn write_data(&self, file: &mut dyn Write, header: &str) -> io::Result<()> {
+    fn write_data(
+        &self,
+        file: &mut dyn Write,
+        header: &str,
+        memory: &mut Aligned,
+    ) -> io::Result<()> {
         file.write_all(header.as_bytes())?;
-        let mut memory = Aligned::default();
         for (capture, regions) in &self.sources {
             let to = xml::stored(capture.dtype());
             for region in regions {
                 file.write_all(&(region.volume() as u64 * to.size() as u64).to_le_bytes())?;
                 for slab in capture.slabs(region) {
-                    file.write_all(&read_as(capture, &slab, to, &mut memory))?;
+                    file.write_all(&read_as(capture, &slab, to, memory)?)?;
                 }
             }
         }

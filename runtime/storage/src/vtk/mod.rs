@@ -15,7 +15,7 @@ use irc_runtime::comm::share;
 use itertools::Itertools;
 
 use self::collection::{Collection, DataSet};
-use self::image::{Image, Piece};
+use self::image::Image;
 use crate::files;
 use crate::snapshots::{Opening, Series, Write, check_in_place};
 
@@ -57,7 +57,9 @@ impl Series for VtkSeries {
             .join(call.to_string());
         let capture = |image: &Image| image.capture(&folder, arrays);
         let pieces: Vec<_> = self.images.iter().map(capture).try_collect()?;
-        Ok(Box::new(|| pieces.into_iter().try_for_each(Piece::write)))
+        Ok(Box::new(|scratch| {
+            pieces.into_iter().try_for_each(|it| it.write(scratch))
+        }))
     }
 
     fn publish(&mut self, call: u64) -> Result<()> {

@@ -14,7 +14,7 @@ use zarrs::array::{ArrayBytes, ArrayToBytesCodecTraits, CodecOptions};
 
 use super::{Array, dtype, invalid, store};
 use crate::files;
-use crate::sink::{Aligned, Sink, read_as};
+use crate::sink::{Scratch, read_as};
 
 /// All that a thread needs to write them.
 pub struct Chunks {
@@ -53,13 +53,13 @@ impl Chunks {
 
     /// Each is on the disk when this returns. One of zeros is written too, or a reader could not tell
     /// it from one that is lost.
-    pub fn write(self) -> Result<()> {
+    pub fn write(self, Scratch { sink, memory }: &mut Scratch) -> Result<()> {
         let dtype = self.capture.dtype();
-        let mut sink = Sink::default();
-        let mut memory = Aligned::default();
+        let mut written = Vec::new();
         for chunk in self.own.iter().flat_map(IndexBox::points) {
             let frame = cells(&IndexBox::at(&chunk, &vec![1; chunk.len()]), &self.shape);
-            let bytes = read_as(&self.capture, &frame, dtype::stored(dtype), &mut memory);
+            let bytes = read_as(&self.capture, &frame, dtype::stored(dtype), memory)
+                .map_err(file_error("write", &self.folder))?;
             let index = chunk.iter().map(|&index| index as u64);
             let index = self.snapshot.into_iter().chain(index).collect_vec();
             let encoded = self.encode(&index, &bytes)?;
@@ -67,8 +67,10 @@ impl Chunks {
             files::make_folder(files::folder_of(&path))?;
             sink.write(&path, encoded.len(), |file| file.write_all(&encoded))
                 .map_err(file_error("write", &path))?;
+            written.push(path);
         }
-        Ok(())
+        // The disk then flushes them all at once.
+        written.iter().try_for_each(|path| files::sync(path))
     }
 
     fn encode<'a>(&self, index: &[u64], bytes: &'a [u8]) -> Result<Cow<'a, [u8]>> {

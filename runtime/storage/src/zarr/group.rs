@@ -11,6 +11,7 @@ use super::chunks::Chunks;
 use super::metadata::{self, Encoding, Group, Kind, Members};
 use super::{DOCUMENT, check_name};
 use crate::files;
+use crate::sink::Scratch;
 
 /// Saves arrays of one runtime. The group gets its name only when it is whole. Collective.
 pub fn save(
@@ -51,7 +52,7 @@ fn begin(path: &Path) -> Result<PartialFolder> {
     PartialFolder::create(path)
 }
 
-/// Fills a folder that no reader looks at yet. Collective.
+/// Fills a folder that no reader looks at yet. Each file is synced by its writer. Collective.
 pub(crate) fn write_group(
     session: &Session,
     folder: &Path,
@@ -64,16 +65,17 @@ pub(crate) fn write_group(
         None => Members::new(),
     };
     session.on_root(|| {
-        let write = |(path, text)| files::write(&folder.join(path), text);
+        let write = |(path, text)| files::write_durably(&folder.join(path), text);
         Group::new(Kind::Arrays, members.clone())
             .documents()
             .into_iter()
             .try_for_each(write)
     })?;
     files::check_shared(session, &folder.join(DOCUMENT))?;
+    let mut scratch = Scratch::default();
     for &(name, array) in arrays {
         let chunks = Chunks::capture(array, &folder.join(name), &members[name], None)?;
-        session.agree(chunks.write())?;
+        session.agree(chunks.write(&mut scratch))?;
     }
     Ok(())
 }

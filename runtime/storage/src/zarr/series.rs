@@ -112,7 +112,9 @@ impl Series for ZarrSeries {
         };
         let named = izip!(&self.names, arrays).unique_by(|&(name, _)| name);
         let chunks: Vec<_> = named.map(capture).try_collect()?;
-        Ok(Box::new(|| chunks.into_iter().try_for_each(Chunks::write)))
+        Ok(Box::new(|scratch| {
+            chunks.into_iter().try_for_each(|it| it.write(scratch))
+        }))
     }
 
     fn publish(&mut self, call: u64) -> Result<()> {
