@@ -438,7 +438,8 @@ impl Kernel {
         self.first_bounds_word() + 2 * position.expect("an access shifts the dimension")
     }
 
-    fn first_bounds_word(&self) -> usize {
+    /// The position of the first word after the addresses.
+    pub fn first_bounds_word(&self) -> usize {
         self.step_word() + 1 + self.operands.len()
     }
 

@@ -1,12 +1,13 @@
 //! Loaded native code, and calls into it.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicI64, Ordering};
 
 use irc_ir::schedule::strand::{EntryPoint, StrandId};
 use irc_ir::schedule::{
-    CACHE_LINE, Expr, ExprId, Kernel, KernelId, OpCost, OperandId, PerOperand, Schedule,
+    Access, CACHE_LINE, Expr, ExprId, Kernel, KernelId, OpCost, OperandId, PerOperand, Schedule,
 };
-use irc_ir::{IndexBox, Interval, Result};
+use irc_ir::{IndexBox, Interval, Result, ScalarOp};
 use smallvec::SmallVec;
 
 use crate::CpuCode;
@@ -14,6 +15,8 @@ use crate::backend::{Address, Addressing, Dispatch, Kernels};
 use crate::image::{Entry, LoadedImage};
 
 pub(super) type Words = SmallVec<[i64; 24]>;
+
+static FUNCTIONS_LOADED: AtomicI64 = AtomicI64::new(0);
 
 pub(super) struct LoadedCode {
     /// For each kernel, unless it runs only within strands.
@@ -25,6 +28,8 @@ pub(super) struct LoadedCode {
 /// A kernel with its code.
 pub(super) struct Function {
     pub kernel: Kernel,
+    /// No other function of this process has it, even after this one is dropped.
+    pub serial: i64,
     /// About how many bytes of vector arithmetic a point takes: a core gets through some 200 a
     /// nanosecond.
     pub weight: i64,
@@ -54,6 +59,7 @@ impl LoadedCode {
                     let kernel = schedule.kernel(id);
                     loaded.functions[id.0] = Some(Arc::new(Function {
                         kernel: kernel.clone(),
+                        serial: FUNCTIONS_LOADED.fetch_add(1, Ordering::Relaxed),
                         weight: weigh(kernel),
                         footprint: footprint(kernel),
                         entry,
@@ -83,8 +89,13 @@ impl LoadedCode {
 }
 
 fn weigh(kernel: &Kernel) -> i64 {
+    let is_boundary = |id: ExprId| matches!(kernel.expr(id), Expr::Within { .. });
+    let is_rare = |load: &Access| 4 * load.guard.volume() < kernel.bounds().volume();
     let instructions = |expr: &Expr| match expr {
         Expr::Constant(_) | Expr::Step | Expr::Within { .. } => 0,
+        // Most points run code from which these are folded away.
+        Expr::Apply(ScalarOp::Select, args) if is_boundary(args[0]) => 0,
+        Expr::Load(load) if is_rare(load) => 0,
         Expr::Apply(op, _) => i64::from(OpCost::of(*op).time),
         Expr::Load(access) if !access.shifts.is_empty() => 16,
         Expr::Load(_) => 2,

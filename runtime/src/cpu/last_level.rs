@@ -11,8 +11,10 @@ use irc_ir::schedule::CACHE_LINE;
 
 use super::host::Cache;
 
-/// A thread counts on no more than this many times its second-level cache.
+/// A thread counts on no more than this many times its second-level cache…
 const LARGEST_SHARE: usize = 8;
+/// …or than this, behind a small one.
+const USEFUL_BYTES: usize = 8 << 20;
 
 /// Reads that go round this many times the second-level cache find little in it.
 const BEYOND_SECOND_LEVEL: usize = 3;
@@ -24,7 +26,7 @@ const FALL_OFF: f64 = 1.75;
 /// computes. One that is spread over a large chip gives 20 at most, little more than memory does.
 /// Only these two kinds are told apart, so that the noise of a timing seldom changes a tile.
 const LEAST_FAST_SPEED: f64 = 27e9;
-const FAST_COST: f64 = 0.15;
+const FAST_COST: f64 = 0.1;
 const SLOW_COST: f64 = 0.6;
 
 /// Of this many timings the least counts.
@@ -77,7 +79,7 @@ impl LastLevel {
         };
         let near = BEYOND_SECOND_LEVEL * second.bytes;
         let time = time_a_byte(near);
-        let mut bytes = reported.min(LARGEST_SHARE * own);
+        let mut bytes = reported.min(USEFUL_BYTES.max(LARGEST_SHARE * own));
         while bytes > near && time_a_byte(bytes) > FALL_OFF * time {
             bytes = (bytes * 2 / 3).max(near);
         }

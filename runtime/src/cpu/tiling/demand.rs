@@ -19,6 +19,9 @@ const RUN_COST: f64 = 3000.0;
 /// A unit of a function's weight.
 const WORK_COST: f64 = 0.03;
 
+/// An axis of fewer cells, such as a field's components, may divide into very unequal columns.
+const SHORT_AXIS: i64 = 32;
+
 #[derive(Clone, Copy)]
 pub(super) struct Extent {
     pub len: i64,
@@ -40,6 +43,16 @@ impl Extent {
             is_row: axis.is_row,
             is_whole: axis.is_whole,
         }
+    }
+
+    /// How many columns it makes of those that are `wanted`, and the widest over their mean.
+    fn cut(self, wanted: i64) -> (i64, f64) {
+        if self.len >= SHORT_AXIS {
+            return (wanted, 1.0);
+        }
+        let width = (self.len + wanted - 1) / wanted;
+        let count = (self.len + width - 1) / width;
+        (count, (count * width) as f64 / self.len as f64)
     }
 
     fn relative_lag(self) -> f64 {
@@ -173,8 +186,8 @@ impl Demand {
         self.buffers.iter().map(bytes).sum()
     }
 
-    pub fn untiled_cost(&self) -> f64 {
-        WORK_COST * self.work + self.untiled_traffic
+    pub fn untiled_cost(&self, byte_cost: f64) -> f64 {
+        WORK_COST * self.work + byte_cost * self.untiled_traffic
     }
 
     /// If the tiles fit in cache.
@@ -208,11 +221,14 @@ impl Demand {
             + self.buffers.iter().map(traffic).sum::<f64>();
 
         // Threads take the columns in batches, and each starts one call after the last.
-        let columns = tiling.stages * tiling.columns.iter().product::<i64>();
+        let cuts = izip!(&self.axes, &tiling.columns).map(|(axis, &wanted)| axis.cut(wanted));
+        let (counts, excesses): (Vec<_>, Vec<_>) = cuts.unzip();
+        let columns = tiling.stages * counts.iter().product::<i64>();
         let batches = (columns + threads - 1) / threads;
         let passes = self.passes.round().max(1.0);
         let longest_stage = ((passes / tiling.stages as f64).ceil() / passes).max(self.heaviest);
         let imbalance = (batches * threads * tiling.stages) as f64 * longest_stage / columns as f64;
+        let imbalance = imbalance * excesses.iter().product::<f64>();
         let start_up = (threads * (threads - 1)) as f64 / calls;
         // With no wave to go down, no two threads are ever in the same job.
         let queueing = match tiling.wave {

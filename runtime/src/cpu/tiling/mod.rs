@@ -17,6 +17,7 @@ mod demand;
 mod edges;
 mod inspect;
 mod model;
+mod planner;
 mod skew;
 mod sweep;
 mod touch;
@@ -27,6 +28,7 @@ use self::chain::{Chain, Turn, fits_a_tile};
 pub(super) use self::edges::Claim;
 use self::edges::Edges;
 use self::model::Model;
+use self::planner::Planner;
 use super::code::{Function, Job};
 use super::host::Host;
 use super::spread;
@@ -48,7 +50,7 @@ pub(super) struct Tiler {
     largest: usize,
     /// A chain or a sweep starts at a launch that touches more bytes than this.
     threshold: Option<usize>,
-    model: Model,
+    planner: Planner,
     pub sweeps: Sweeps,
 }
 
@@ -63,7 +65,10 @@ impl Tiler {
             chains: vec![Chain::default(); devices],
             largest: 0,
             threshold,
-            model: Model::new(host, time_tile.is_some()),
+            planner: Planner::new(Model {
+                host: *host,
+                is_forced: time_tile.is_some(),
+            }),
             sweeps: Sweeps::default(),
         }
     }
@@ -139,7 +144,7 @@ impl Tiler {
             .iter()
             .map(touched)
             .fold(self.largest.max(1), usize::max);
-        let most = if self.model.is_forced {
+        let most = if self.planner.model.is_forced {
             MOST_POINTS
         } else {
             (self.largest / BYTES_A_POINT).clamp(1, MOST_POINTS)
@@ -154,7 +159,7 @@ impl Tiler {
         for device in 0..self.chains.len() {
             let chain = &mut self.chains[device];
             let are_thin = |edges: &Edges| {
-                self.model.is_forced || THICKEST_EDGES * edges.points() <= chain.points()
+                self.planner.model.is_forced || THICKEST_EDGES * edges.points() <= chain.points()
             };
             let Some(edges) = Edges::of(chain, claims).filter(are_thin) else {
                 return self.flush(workers);
@@ -175,9 +180,9 @@ impl Tiler {
             let mut rest = &chain.jobs[..];
             while let [first, ..] = rest {
                 let may_start = self.overflows_caches(&first.function, &first.words);
-                let done = match may_start.then(|| self.model.next_sweep(rest)).flatten() {
+                let done = match may_start.then(|| self.planner.next_sweep(rest)).flatten() {
                     Some(sweep) => {
-                        sweep.run(workers);
+                        sweep.run(rest, workers);
                         self.sweeps.count += 1;
                         self.sweeps.launches += sweep.jobs as u64;
                         sweep.jobs
@@ -196,7 +201,7 @@ impl Tiler {
     }
 
     fn run_alone(&self, job: &Job, workers: &mut Workers) {
-        let cache_bytes = self.model.host.cache_bytes;
+        let cache_bytes = self.planner.model.host.cache_bytes;
         spread::run(&job.function, &job.words, cache_bytes, workers);
     }
 }

@@ -4,17 +4,11 @@
 //! the last level take more steps at a time, and make longer runs. Both are tried. No choice made
 //! here can change a result.
 
-use std::hash::{Hash, Hasher};
-
 use irc_ir::Shape;
-use itertools::{Itertools, chain, iproduct, izip};
-use rustc_hash::{FxHashMap, FxHasher};
+use itertools::{Itertools, chain, iproduct};
 
-use super::axis::Axis;
 use super::demand::{Demand, Extent};
-use super::skew::Skews;
-use super::sweep::{ROW_UNIT, Sweep, Tiling};
-use super::touch::Touch;
+use super::sweep::{ROW_UNIT, Tiling};
 use crate::cpu::code::Job;
 use crate::cpu::host::Host;
 
@@ -24,61 +18,19 @@ const FILL: f64 = 0.75;
 /// Kernels may compute two planes at once.
 const THINNEST: i64 = 2;
 
-/// The most choices that are remembered.
-const MEMORY: usize = 256;
+/// A sweep must cost at most this share of its jobs on their own. Those find some of their data in
+/// cache, and their threads never wait for each other.
+const WORTHWHILE_SHARE: f64 = 0.85;
 
 pub(super) struct Model {
     pub host: Host,
     /// Whether a sweep takes all the jobs that it can, whatever that costs.
     pub is_forced: bool,
-    /// By a digest of the chain: a loop brings the same ones again and again.
-    chosen: FxHashMap<u64, Option<(usize, Tiling)>>,
 }
 
 impl Model {
-    pub fn new(host: &Host, is_forced: bool) -> Self {
-        Self {
-            host: *host,
-            is_forced,
-            chosen: FxHashMap::default(),
-        }
-    }
-
-    /// A sweep over the first two or more jobs, unless the first is better run alone.
-    pub fn next_sweep<'a>(&mut self, jobs: &'a [Job]) -> Option<Sweep<'a>> {
-        let jobs = &jobs[..compatible(jobs)];
-        if jobs.len() < 2 {
-            return None;
-        }
-        if self.chosen.len() == MEMORY {
-            self.chosen.clear();
-        }
-        let key = digest(jobs);
-        if !self.chosen.contains_key(&key) {
-            self.chosen.insert(key, self.choose(jobs));
-        }
-        let (count, tiling) = self.chosen[&key].as_ref()?;
-        let jobs = jobs.get(..*count)?;
-        let touches = jobs.iter().map(Touch::all).collect_vec();
-        let axes = Axis::all(jobs, &touches);
-        let mut skews = axes.iter().map(Skews::new).collect_vec();
-        for (job, touches) in izip!(jobs, &touches) {
-            for skews in &mut skews {
-                skews.push(job, touches);
-            }
-        }
-        // Two axes must not cut one dimension of a job.
-        let is_sound = (0..jobs.len()).all(|job| {
-            axes.iter()
-                .filter_map(|axis| axis.jobs[job].dim)
-                .all_unique()
-        });
-        let suits = tiling.columns.len() == axes.len()
-            && (0..axes.len()).all(|axis| !(axes[axis].is_whole && tiling.cuts(axis)));
-        (is_sound && suits).then(|| Sweep::new(jobs, &skews, tiling))
-    }
-
-    fn choose(&self, jobs: &[Job]) -> Option<(usize, Tiling)> {
+    /// How many of the first jobs share a sweep, and its tiles, unless the first is better run alone.
+    pub fn choose(&self, jobs: &[Job]) -> Option<(usize, Tiling)> {
         if self.is_forced {
             return Some((jobs.len(), self.best_tiling(&Demand::of(jobs))?.1));
         }
@@ -97,12 +49,13 @@ impl Model {
             };
             (count < jobs.len()).then_some(next.min(jobs.len()))
         };
+        let byte_cost = self.untiled_byte_cost(jobs);
         // The cost of a job on its own, which says how much of the chain a sweep has got through.
         let alone = jobs
             .iter()
-            .map(|job| Demand::of(std::slice::from_ref(job)).untiled_cost())
+            .map(|job| Demand::of(std::slice::from_ref(job)).untiled_cost(byte_cost))
             .collect_vec();
-        let mut least_cost = 1.0;
+        let mut least_cost = WORTHWHILE_SHARE;
         let mut best = 1;
         for count in std::iter::successors(Some(1), longer).skip(1) {
             let Some((cost, _)) = self.best_tiling(&Demand::of(&jobs[..count])) else {
@@ -126,6 +79,21 @@ impl Model {
         };
         let (_, tiling) = self.best_tiling(&Demand::of(&jobs[..count]))?;
         (count > 1).then_some((count, tiling))
+    }
+
+    /// Arrays that all fit in the last level of cache stay there with no tiles.
+    fn untiled_byte_cost(&self, jobs: &[Job]) -> f64 {
+        let buffers = jobs.iter().flat_map(|job| {
+            let operands = &job.function.kernel.operands;
+            (operands.ids()).map(|operand| (job.buffer(operand), operands[operand].bytes()))
+        });
+        let buffers = buffers.unique_by(|&(buffer, _)| buffer);
+        let bytes: usize = buffers.map(|(_, bytes)| bytes).sum();
+        let last_level = self.host.last_level();
+        match bytes <= last_level.bytes.saturating_mul(self.host.threads) {
+            true => last_level.cost,
+            false => 1.0,
+        }
     }
 
     fn best_tiling(&self, demand: &Demand) -> Option<(f64, Tiling)> {
@@ -196,26 +164,4 @@ impl Model {
         }
         tiling
     }
-}
-
-/// How many of the jobs can share a sweep: a buffer that passes to an array of another class
-/// changes its meaning.
-fn compatible(jobs: &[Job]) -> usize {
-    let mut classes = FxHashMap::default();
-    let mut agrees = |job: &Job| {
-        job.addressing.ids().all(|operand| {
-            let class = job.addressing[operand].class;
-            *classes.entry(job.buffer(operand)).or_insert(class) == class
-        })
-    };
-    jobs.iter().take_while(|job| agrees(job)).count()
-}
-
-fn digest(jobs: &[Job]) -> u64 {
-    let mut hasher = FxHasher::default();
-    for job in jobs {
-        std::sync::Arc::as_ptr(&job.function).hash(&mut hasher);
-        job.words[..job.function.kernel.step_word()].hash(&mut hasher);
-    }
-    hasher.finish()
 }

@@ -36,8 +36,9 @@ impl Tiling {
 }
 
 /// A box of a job whose places are its coordinates plus constants.
-struct Piece<'a> {
-    job: &'a Job,
+struct Piece {
+    /// Its position in the sweep.
+    job: usize,
     stage: i64,
     /// One along each cut.
     runs: Vec<Run>,
@@ -79,17 +80,17 @@ impl Cut {
     }
 }
 
-pub(super) struct Sweep<'a> {
+pub(super) struct Sweep {
     /// How many it covers.
     pub jobs: usize,
-    pieces: Vec<Piece<'a>>,
+    pieces: Vec<Piece>,
     stages: i64,
     /// The columns', then the wave's.
     cuts: Vec<Cut>,
 }
 
-impl<'a> Sweep<'a> {
-    pub fn new(jobs: &'a [Job], skews: &[Skews], tiling: &Tiling) -> Self {
+impl Sweep {
+    pub fn new(jobs: &[Job], skews: &[Skews], tiling: &Tiling) -> Self {
         let axes = tiling
             .columns
             .iter()
@@ -98,7 +99,7 @@ impl<'a> Sweep<'a> {
             .chain([tiling.wave.map(|(axis, _)| axis)])
             .collect_vec();
         let stages = stages_of(jobs, tiling.stages);
-        let pieces_of = |(position, job): (usize, &'a Job)| {
+        let pieces_of = |(position, job): (usize, &Job)| {
             let runs = axes.iter().map(|axis| {
                 let Some(Skews { axis, of_jobs, .. }) = axis.map(|axis| &skews[axis]) else {
                     return vec![Run {
@@ -119,7 +120,11 @@ impl<'a> Sweep<'a> {
             });
             let stage = stages[position];
             runs.multi_cartesian_product()
-                .map(move |runs| Piece { job, stage, runs })
+                .map(move |runs| Piece {
+                    job: position,
+                    stage,
+                    runs,
+                })
                 .collect_vec()
         };
         let pieces = jobs.iter().enumerate().flat_map(pieces_of).collect_vec();
@@ -154,7 +159,8 @@ impl<'a> Sweep<'a> {
         }
     }
 
-    pub fn run(&self, workers: &mut Workers) {
+    /// `jobs` begin with those that it was made for, or with others that depend on each other alike.
+    pub fn run(&self, jobs: &[Job], workers: &mut Workers) {
         let across = self.cuts[..self.cuts.len() - 1].iter().map(|cut| cut.count);
         let counts: Shape = across.chain([self.stages]).collect();
         let columns = IndexBox::of_shape(&counts).points().collect_vec();
@@ -175,28 +181,29 @@ impl<'a> Sweep<'a> {
                     .positions(|&index| index > 0)
                     .map(behind)
                     .collect_vec();
-                self.column(&columns[column], &leaders, &progress[column].0);
+                self.column(jobs, &columns[column], &leaders, &progress[column].0);
             }
         });
     }
 
     /// The last of a column's `indices` is its stage.
-    fn column(&self, indices: &[i64], leaders: &[&AtomicI64], progress: &AtomicI64) {
+    fn column(&self, jobs: &[Job], indices: &[i64], leaders: &[&AtomicI64], progress: &AtomicI64) {
         let (&wave, across) = self
             .cuts
             .split_last()
             .expect("there is always a wave, if of one tile");
-        let clip = |(position, piece): (usize, &'_ Piece<'a>)| {
+        let clip = |(position, piece): (usize, &Piece)| {
             if piece.stage != indices[across.len()] {
                 return None;
             }
-            let mut words: Words = piece.job.words.clone();
+            let job = &jobs[piece.job];
+            let mut words: Words = job.words.clone();
             for (cut, &index, &run) in izip!(across, indices, &piece.runs) {
                 run.restrict(&mut words, cut.tile(index)).then_some(())?;
             }
             Some((
                 position as i64,
-                &*piece.job.function,
+                &*job.function,
                 piece.runs[across.len()],
                 words,
             ))
