@@ -53,6 +53,18 @@ impl<'a, 'b> Frame<'a, 'b> {
         }
     }
 
+    /// A loop's index, as its body should have it.
+    ///
+    /// An address on x86 has a scaled index for free, so LLVM's strength reduction gains nothing, and
+    /// would take a third of the compile. Its own switch would turn it off for GPUs too, so the index
+    /// is hidden from it instead. In a strand LLVM has to see the index, to unroll and fold.
+    pub fn loop_index(&self, index: Val<'b>) -> Val<'b> {
+        match cfg!(target_arch = "x86_64") && !self.plan.has_fixed_box {
+            true => index.hidden(),
+            false => index,
+        }
+    }
+
     /// The same call under a plan that differs only in its vectors.
     pub fn with_plan(&self, plan: &'a Plan<'a>) -> Self {
         Self {

@@ -7,6 +7,7 @@ use melior::ir::Module;
 
 use super::maths::Library;
 use super::remainder::remainder;
+use super::tanh::tanh;
 use crate::codegen::arithmetic::Maths;
 use crate::codegen::llvm;
 use crate::codegen::mlir::{Elem, Session, Ty, Val};
@@ -164,6 +165,7 @@ impl Maths for Machine {
     fn call<'b>(&self, op: ScalarOp, args: &[Val<'b>]) -> Val<'b> {
         match op {
             ScalarOp::Rem if self.has_fma => remainder(args[0], args[1]),
+            ScalarOp::Tanh if self.has_fma => tanh(args[0]),
             _ => self.library.call(op, args, self.vector_bytes),
         }
     }

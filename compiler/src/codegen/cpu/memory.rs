@@ -8,9 +8,8 @@ use irc_ir::schedule::{Access, OperandId, Store};
 use irc_ir::{Affine, DType};
 use itertools::{Itertools, chain, izip};
 
-use super::plan::WIDEST_SHUFFLED_STRIDE;
 use super::point::{Point, Shared};
-use super::strided::Strided;
+use super::strided::{Strided, is_far};
 use crate::codegen::mlir::{Cmp, Elem, Span, Ty, Val};
 
 #[derive(Clone, Copy)]
@@ -39,8 +38,8 @@ struct Place<'b> {
     ty: Ty,
     /// For all lanes at once, or for each.
     condition: Option<Val<'b>>,
-    /// A further one, that a run-time index which all lanes share is in range. It nearly always
-    /// is, so a branch is cheaper than a mask.
+    /// A further one that all lanes share, which is a branch. Where it fails the address may be far
+    /// outside the buffer, and a masked access to a page that is not mapped takes hundreds of cycles.
     test: Option<Val<'b>>,
 }
 
@@ -111,7 +110,7 @@ impl<'b> Point<'_, 'b> {
         }
         let mut value = arithmetic.encode(dtype, value).splat(place.ty.lanes);
         if let Some(fresh) = self.fresh {
-            value = fresh.select(value, place.load());
+            value = self.blended(fresh, value, place.load());
         }
         let operand = store.access.operand;
         let is_streamed = self.frame.plan.tuning.streamed.contains(&operand);
@@ -181,7 +180,13 @@ impl<'b> Point<'_, 'b> {
             }
         }
         let elem = Elem::in_memory(self.dtype(access));
-        let branches = !access.shifts.is_empty() && matches!(addresses, Addresses::Run { .. });
+        // With no instruction for it, a gather would take each address out of a vector again.
+        let is_masked = chain(&conditions, &mask).any(|condition| condition.lanes() > 1);
+        let addresses = match is_masked || self.frame.machine.masks_scattered(elem) {
+            true => self.scattered_if_far(addresses, elem),
+            false => addresses,
+        };
+        let branches = matches!(addresses, Addresses::Run { .. } | Addresses::Seam { .. });
         let (tests, conditions): (Vec<_>, Vec<_>) =
             chain(conditions, mask).partition(|condition| branches && condition.lanes() == 1);
         let place = Place {
@@ -205,6 +210,15 @@ impl<'b> Point<'_, 'b> {
                 }
             }
             _ => place,
+        }
+    }
+
+    fn scattered_if_far(&self, addresses: Addresses<'b>, elem: Elem) -> Addresses<'b> {
+        match addresses {
+            Addresses::Run { first, stride } if is_far(stride) => {
+                Addresses::Scattered(first.offset(elem, self.ramp(Elem::I64, stride)))
+            }
+            addresses => addresses,
         }
     }
 
@@ -269,7 +283,7 @@ impl<'b> Point<'_, 'b> {
                 period,
             };
         }
-        if step != 0 && (step.abs() > WIDEST_SHUFFLED_STRIDE || !varying.is_empty()) {
+        if step != 0 && !varying.is_empty() {
             varying.push(self.ramp(Elem::I64, step));
         }
         match varying.into_iter().reduce(|a, b| a + b) {

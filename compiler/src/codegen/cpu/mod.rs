@@ -29,6 +29,7 @@ mod scatter;
 mod sessions;
 mod strand;
 mod strided;
+mod tanh;
 #[cfg(test)]
 mod tests;
 mod transpose;

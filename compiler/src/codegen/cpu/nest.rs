@@ -119,7 +119,7 @@ impl<'a, 'b> Nest<'_, 'a, 'b> {
                 } else {
                     index
                 };
-                self.run(point.at(dim, index), inner, carried)
+                self.run(point.at(dim, point.frame.loop_index(index)), inner, carried)
             }),
         }
     }
@@ -144,7 +144,7 @@ impl<'a, 'b> Nest<'_, 'a, 'b> {
         let is_whole = point.covers(lanes.dim);
         let step = |state: &[Val<'b>]| {
             let take = |point: &Point<'a, 'b>| {
-                self.run(point.at(dim, state[0]), inner, &[]);
+                self.run(point.at(dim, point.frame.loop_index(state[0])), inner, &[]);
                 vec![state[0] + point.planes as i64]
             };
             b.if_else(

@@ -10,6 +10,15 @@ use super::point::Point;
 use crate::codegen::mlir::{Cmp, Val};
 
 impl<'b> Point<'_, 'b> {
+    /// What to store so that only the lanes of `mask` change, where memory holds `old`.
+    pub fn blended(&self, mask: Val<'b>, value: Val<'b>, old: Val<'b>) -> Val<'b> {
+        if self.frame.machine.has_mask_registers() {
+            return mask.select(value, old);
+        }
+        // LLVM would make a masked store of it.
+        mask.select(value, old.fenced())
+    }
+
     /// Stores the lanes of `value` that lie in the box, which are those of `mask`, from `first` on.
     pub fn store_in_box(&self, first: Val<'b>, mask: Val<'b>, value: Val<'b>) {
         let pays = self.frame.plan.is_tuned && !self.frame.machine.has_mask_registers();

@@ -2,12 +2,11 @@
 //!
 //! The processor does so by itself only within a page, and in few places at once.
 
-use irc_ir::Affine;
 use irc_ir::schedule::analysis::stride;
 use irc_ir::schedule::{Access, CACHE_LINE, Kernel};
 use itertools::Itertools;
 
-use super::plan::{Lookahead, WIDEST_SHUFFLED_STRIDE};
+use super::plan::{Lookahead, WIDEST_SHUFFLED_STRIDE, field};
 use super::point::Point;
 use crate::codegen::mlir::Elem;
 
@@ -62,18 +61,11 @@ fn leading<'a>(
     let offset = |access: &Access| {
         layout(access).offset(&access.map.iter().map(|index| index.offset).collect_vec())
     };
-    // A component that a leading fixed index picks is as good as an operand of its own.
-    let moves = |index: &&Affine| index.dim.is_some_and(|dim| kernel.shape[dim] > 1);
-    let fixed = |access: &Access| {
-        access
-            .map
-            .iter()
-            .take_while(|index| !moves(index))
-            .copied()
-            .collect_vec()
+    let part = |access: &Access| field(kernel, access);
+    let plane = |access: &&Access| {
+        let (_, fixed) = part(access);
+        access.map.get(fixed.len()).map(|index| index.offset)
     };
-    let part = |access: &Access| (access.operand, fixed(access));
-    let plane = |access: &&Access| access.map.iter().find(moves).map(|index| index.offset);
     let sorted = accesses
         .sorted_by_key(|access| (part(access), -offset(access)))
         .collect_vec();

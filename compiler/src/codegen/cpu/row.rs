@@ -108,6 +108,7 @@ impl<'a, 'b> Row<'_, 'a, 'b> {
         index: Val<'b>,
         carried: &[Val<'b>],
     ) -> Carried<'b> {
+        let index = point.frame.loop_index(index);
         (self.inside)(point.at_masked(self.lanes.dim, index), carried)
     }
 
@@ -138,6 +139,7 @@ impl<'a, 'b> Row<'_, 'a, 'b> {
         let count = self.lanes.count as i64;
         let bounds = [span.lo, span.hi, b.i64(count)];
         b.for_loop(bounds, carried, |index, carried| {
+            let index = point.frame.loop_index(index);
             let vector = match limits {
                 Some(Span { lo, hi }) => point.at_moved(dim, index.max(lo).min(hi - count), index),
                 None => point.at(dim, index),

@@ -1,14 +1,20 @@
-//! Loads and stores of lanes that are a few elements apart, forwards or backwards.
+//! Loads and stores of lanes that are evenly spaced, forwards or backwards.
 //!
 //! The stretch of memory that holds them is cut into *pieces* of one vector each, and shuffles move
-//! the lanes in and out. A load may read the elements between its lanes, and drops them.
+//! the lanes in and out. A load may read the elements between its lanes, and drops them. Lanes that
+//! are far apart are moved one by one.
 
 use itertools::Itertools;
 
+use super::plan::WIDEST_SHUFFLED_STRIDE;
 use crate::codegen::mlir::{Elem, Ty, Val};
 
 /// Up to this many lanes of a store with gaps are stored one by one.
 pub(super) const MOST_SINGLE_STORES: usize = 8;
+
+pub(super) fn is_far(stride: i64) -> bool {
+    stride.abs() > WIDEST_SHUFFLED_STRIDE
+}
 
 #[derive(Clone, Copy)]
 pub(super) struct Strided<'b> {
@@ -23,6 +29,11 @@ pub(super) struct Strided<'b> {
 impl<'b> Strided<'b> {
     pub fn load(self) -> Val<'b> {
         let count = self.ty.lanes;
+        if self.mask.is_none() && is_far(self.stride) {
+            let elem = self.ty.elem;
+            let load = |lane| self.at(self.position(lane)).load(elem, elem.bytes());
+            return Val::from_lanes(&(0..count).map(load).collect_vec());
+        }
         let mut value = None;
         for piece in self.pieces() {
             let (start, loaded) = self.load_piece(piece);
@@ -64,7 +75,7 @@ impl<'b> Strided<'b> {
         match self.mask {
             None if !has_gaps => self.at(0).store(self.spread(value, 0), align),
             // Some processors take many cycles over a masked store, and most of this one is gaps.
-            None if count <= MOST_SINGLE_STORES => {
+            None if count <= MOST_SINGLE_STORES || is_far(self.stride) => {
                 for lane in 0..count {
                     self.at(self.position(lane)).store(value.lane(lane), align);
                 }

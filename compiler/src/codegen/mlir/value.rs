@@ -275,6 +275,15 @@ impl<'b> Val<'b> {
         self.b.effect("llvm.intr.prefetch", &[self], &attrs);
     }
 
+    /// The same integer, of which LLVM knows nothing. It passes through assembly with no instruction.
+    pub fn hidden(self) -> Self {
+        let attrs = [
+            ("asm_string", self.b.string_attr("")),
+            ("constraints", self.b.string_attr("=r,0")),
+        ];
+        self.b.value("llvm.inline_asm", &[self], self.ty, &attrs)
+    }
+
     /// This pointer as an `i64`.
     pub fn address(self) -> Self {
         self.convert("llvm.ptrtoint", Elem::I64)
@@ -301,7 +310,7 @@ impl<'b> Val<'b> {
     }
 
     /// The same vector, which LLVM cannot merge with the instructions that use it.
-    fn fenced(self) -> Self {
+    pub fn fenced(self) -> Self {
         if self.elem().is_float() {
             let attrs = [
                 ("intrin", self.b.string_attr("llvm.arithmetic.fence")),

@@ -20,7 +20,7 @@ pub(super) use self::lanes::{Lanes, WIDEST_SHUFFLED_STRIDE, may_repeat_points, r
 use self::loops::{FEWEST_TUNED_POINTS, Loops};
 pub(super) use self::merge::Merge;
 pub(super) use self::recurrence::lines_in_a_vector;
-pub(super) use self::tuning::{Lookahead, Tuning};
+pub(super) use self::tuning::{Lookahead, Tuning, field};
 use self::unroll::{may_unroll, unroll};
 pub(super) use self::usage::{Usage, survey};
 use self::windows::{Reach, slide_windows};
@@ -39,6 +39,11 @@ const MOST_UNROLLED_EXPRESSIONS: usize = 1000;
 const FEWEST_UNROLLED_POINTS: i64 = 4 * FEWEST_TUNED_POINTS;
 const WORTHWHILE_SHARE: f64 = 0.8;
 
+/// A row of this many vectors must leave a smaller share. Its conditions fold away without
+/// unrolling, and lanes that lay across such rows would each need cache lines of their own.
+const WELL_FILLED_ROW: i64 = 3;
+const WELL_FILLED_SHARE: f64 = 0.6;
+
 #[derive(Clone)]
 pub(super) struct Plan<'a> {
     pub id: KernelId,
@@ -53,6 +58,8 @@ pub(super) struct Plan<'a> {
     pub extents: Vec<i64>,
     /// Whether parts of the domain get code of their own.
     pub is_tuned: bool,
+    /// Whether its box is known now, as in a strand.
+    pub has_fixed_box: bool,
     pub lanes: Option<Lanes>,
     /// Those of a reduction. They may store to operands beyond the original's, which are
     /// [cached rows](row_cache).
@@ -113,7 +120,7 @@ impl<'a> Plan<'a> {
             let dims = &short[..=last];
             let mut rival = arrange(&kernel, true);
             rival.cost /= dims.iter().map(|&dim| extents[dim] as f64).product::<f64>();
-            if rival.lanes.is_some() && rival.cost < WORTHWHILE_SHARE * plan.cost {
+            if rival.lanes.is_some() && rival.cost < plan.cost_to_beat(dim) {
                 plan = rival;
                 unrolled = dims.to_vec();
             }
@@ -129,6 +136,17 @@ impl<'a> Plan<'a> {
             });
         }
         plan
+    }
+
+    /// What a point may cost at most, if `dim` is to be unrolled.
+    fn cost_to_beat(&self, dim: usize) -> f64 {
+        let is_filled = |lanes: Lanes| {
+            lanes.dim == dim && self.kernel.shape[dim] >= WELL_FILLED_ROW * lanes.count as i64
+        };
+        match self.lanes.is_some_and(is_filled) {
+            true => WELL_FILLED_SHARE * self.cost,
+            false => WORTHWHILE_SHARE * self.cost,
+        }
     }
 
     /// The loops of `kernel`, which does the work of `original`, with no refinements.
@@ -148,6 +166,7 @@ impl<'a> Plan<'a> {
             merges,
             extents,
             is_tuned,
+            has_fixed_box: false,
             lanes: None,
             sweeps: Vec::new(),
             tuning: Tuning::default(),
@@ -194,6 +213,7 @@ impl<'a> Plan<'a> {
             Walk::Reduce { .. } => !(0..self.extents.len()).any(has_cases),
             _ => false,
         };
+        self.has_fixed_box = true;
         self.tuning.has_fixed_ends |= self.is_tuned && self.sweeps.len() <= 1;
         self
     }

@@ -1,15 +1,15 @@
 //! Decides where the refinements pay. None of them changes a result.
 
-use irc_ir::Interval;
 use irc_ir::schedule::analysis::stride;
-use irc_ir::schedule::{Access, CACHE_LINE, Expr, OperandId, Store, Walk};
+use irc_ir::schedule::{Access, CACHE_LINE, Expr, Kernel, OperandId, Store, Walk};
+use irc_ir::{Affine, Interval};
 use itertools::Itertools;
 
 use super::lanes::{Lanes, may_repeat_points};
 use super::loops::{FEWEST_TUNED_POINTS, Loops};
 use super::usage::Usage;
 use crate::codegen::cpu::machine::Machine;
-use crate::codegen::specialize::longest_stretch;
+use crate::codegen::specialize::{Zone, longest_stretch, specialize};
 
 /// The vectors of a row that the runtime leaves whole, and that is over before the processor has
 /// begun to fetch ahead.
@@ -25,7 +25,7 @@ const LONGEST_MOVED_ROW: i64 = 16;
 /// The vectors of a row that is mostly whole cache lines.
 const SHORTEST_STREAMED_ROW: i64 = 16;
 
-/// The work for each operand at which a kernel gains from prefetching even in a time tile.
+/// The work for each [field] at which a kernel gains from prefetching even in a time tile.
 const OPS_A_PREFETCH: usize = 6;
 
 /// Above this many expressions, two planes would spill, and take long to compile.
@@ -74,10 +74,11 @@ impl Loops<'_> {
         let has_whole_rows = self.extents[lanes.dim] == row.len()
             && self.merges.iter().all(|it| it.inner != lanes.dim);
         let spans_domain = has_whole_rows && row.len() == self.kernel.shape[lanes.dim];
-        let longest_with_ends = if usage.is_large {
-            LONGEST_TINY_ROW
-        } else {
-            LONGEST_SHORT_ROW
+        let longest_with_ends = match (machine.has_mask_registers(), usage.is_large) {
+            (true, true) => LONGEST_TINY_ROW,
+            (true, false) => LONGEST_SHORT_ROW,
+            // A mask that is made at run time then costs as much as several vectors.
+            (false, _) => 2 * LONGEST_SHORT_ROW,
         };
         let streams = usage.is_huge && !usage.is_tiled && machine.can_stream;
         Tuning {
@@ -152,15 +153,7 @@ impl Loops<'_> {
     fn lookahead(&self, lanes: Lanes, sweeps: usize, usage: &Usage) -> Option<Lookahead> {
         let kernel = self.kernel;
         let dims = self.long_dims();
-        // In a time tile most loads hit the cache, and only a kernel that has load slots to spare
-        // gains.
-        let ops = kernel
-            .exprs
-            .iter()
-            .filter(|(expr, _)| matches!(expr, Expr::Apply(..)))
-            .count();
-        let pays =
-            usage.is_large && (!usage.is_tiled || ops >= OPS_A_PREFETCH * kernel.operands.len());
+        let pays = usage.is_large && (!usage.is_tiled || self.has_spare_loads());
         let is_short = self.vectors(lanes) <= LONGEST_SHORT_ROW;
         let is_merged = !self.merges.is_empty();
         let is_column = match &kernel.walk {
@@ -177,6 +170,17 @@ impl Loops<'_> {
             _ => Lookahead::FAR,
         };
         (pays && lanes.transposed.is_none() && dims.last() == Some(&lanes.dim)).then_some(lookahead)
+    }
+
+    /// In a time tile most loads hit the cache, and prefetching pays only if they leave slots free.
+    fn has_spare_loads(&self) -> bool {
+        let dims = 0..self.kernel.shape.len();
+        let interior = dims.map(|dim| longest_stretch(self.kernel, dim)).collect();
+        let kernel = specialize(self.kernel, &Zone::from(&interior));
+        let is_op = |(expr, _): &&(Expr, _)| matches!(expr, Expr::Apply(..));
+        let moves = |access: &&Access| access.map.iter().any(|index| index.dim.is_some());
+        let fields = kernel.accesses().filter(moves).map(|it| field(&kernel, it));
+        kernel.exprs.iter().filter(is_op).count() >= OPS_A_PREFETCH * fields.unique().count()
     }
 
     /// The most that one access moves.
@@ -213,4 +217,12 @@ impl Loops<'_> {
             .unique()
             .collect()
     }
+}
+
+/// An operand, and the leading indices that are fixed. A component that those pick is as good as an
+/// operand of its own.
+pub(crate) fn field(kernel: &Kernel, access: &Access) -> (OperandId, Vec<Affine>) {
+    let is_fixed = |index: &Affine| index.dim.is_none_or(|dim| kernel.shape[dim] <= 1);
+    let fixed = access.map.iter().copied().take_while(is_fixed);
+    (access.operand, fixed.collect())
 }

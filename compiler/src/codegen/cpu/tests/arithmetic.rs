@@ -164,6 +164,34 @@ fn a_remainder_is_exact_whatever_the_quotient() {
 }
 
 #[test]
+fn a_hyperbolic_tangent_is_within_three_units_in_the_last_place() {
+    const POINTS: usize = 200_000;
+    let rng = &mut fastrand::Rng::with_seed(0);
+    for dtype in [DType::F32, DType::F64] {
+        let mut case = Case::new(&[POINTS as i64], Walk::Parallel);
+        let args = [case.load(dtype), case.load(dtype)];
+        let value = case.apply(Tanh, &args[..1]);
+        case.store(value, IndexMap::identity(1));
+        let pair = |k: usize| {
+            let reach = [1e-6, 0.4, 2.0, 44.0][k % 4];
+            let x = Scalar::from_f64(dtype, reach * (rng.f64() - 0.5));
+            (x, x)
+        };
+        let pairs = (0..POINTS).map(pair).collect_vec();
+        for options in machines() {
+            let code = load(std::slice::from_ref(&case), &options);
+            let mut memory = operands(&case, &pairs);
+            case.run(&code, 0, &case.kernel.bounds(), &mut memory, true);
+            for (&(x, _), &got) in izip!(&pairs, &memory.stored[0]) {
+                let want = Tanh.eval(&[x]);
+                let is_close = got.bits().abs_diff(want.bits()) <= 3 && got.to_f64().abs() <= 1.0;
+                assert!(is_close, "tanh {x} is {got}, not {want}");
+            }
+        }
+    }
+}
+
+#[test]
 fn a_maths_function_has_the_same_bits_in_a_scalar_and_in_a_vector() {
     const POINTS: i64 = 300;
     for dtype in [DType::F32, DType::F64] {
