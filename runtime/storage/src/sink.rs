@@ -7,10 +7,10 @@ use std::borrow::Cow;
 use std::fs::{File, OpenOptions};
 use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::OpenOptionsExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use irc_ir::{DType, IndexBox};
-use irc_runtime::{Capture, conversion};
+use irc_ir::{DType, IndexBox, Result};
+use irc_runtime::{Capture, conversion, file_error};
 use memmap2::{Advice, MmapMut};
 
 /// A multiple of any page's size, and of any disk's block.
@@ -18,6 +18,8 @@ const BLOCK: usize = 64 << 10;
 const STAGE_BYTES: usize = 4 << 20;
 
 const HUGE_PAGE: usize = 2 << 20;
+
+const MOST_OPEN_FILES: usize = 32;
 
 /// A shorter file is not worth the padding.
 const LARGE_BYTES: usize = 1 << 20;
@@ -71,31 +73,56 @@ pub fn read_as<'a>(
 #[derive(Default)]
 pub struct Sink {
     memory: Aligned,
+    /// They are synced together, so that the disk flushes once. They stay open, since a network's
+    /// file system may report a failed write only to the writer's own descriptor.
+    unsynced: Vec<(PathBuf, File)>,
 }
 
 impl Sink {
-    /// Makes a file of at least `length` bytes, which `fill` writes. It has yet to be synced.
+    /// Makes a file of at least `length` bytes, which `fill` writes. A [`sync`](Self::sync) must follow.
     pub fn write(
         &mut self,
         path: &Path,
         length: usize,
+        fill: impl FnMut(&mut dyn Write) -> io::Result<()>,
+    ) -> Result<()> {
+        if self.unsynced.len() == MOST_OPEN_FILES {
+            self.sync()?;
+        }
+        let file = self.create(path, length, fill);
+        let file = file.map_err(file_error("write", path))?;
+        self.unsynced.push((path.to_owned(), file));
+        Ok(())
+    }
+
+    /// All the files are on the disk when this returns.
+    pub fn sync(&mut self) -> Result<()> {
+        let mut unsynced = self.unsynced.drain(..);
+        unsynced.try_for_each(|(path, file)| file.sync_all().map_err(file_error("write", &path)))
+    }
+
+    fn create(
+        &mut self,
+        path: &Path,
+        length: usize,
         mut fill: impl FnMut(&mut dyn Write) -> io::Result<()>,
-    ) -> io::Result<()> {
+    ) -> io::Result<File> {
         if length >= LARGE_BYTES {
-            match self.write_directly(path, &mut fill) {
+            match self.create_directly(path, &mut fill) {
                 // Not every file system has direct writes.
                 Err(refusal) if refusal.kind() == ErrorKind::InvalidInput => {}
                 outcome => return outcome,
             }
         }
-        fill(&mut File::create(path)?)
+        let mut file = File::create(path)?;
+        fill(&mut file).map(|()| file)
     }
 
-    fn write_directly(
+    fn create_directly(
         &mut self,
         path: &Path,
         fill: impl FnOnce(&mut dyn Write) -> io::Result<()>,
-    ) -> io::Result<()> {
+    ) -> io::Result<File> {
         let mut options = OpenOptions::new();
         options.write(true).create(true).truncate(true);
         let mut staged = Staged {
@@ -118,10 +145,11 @@ struct Staged<'a> {
 }
 
 impl Staged<'_> {
-    fn finish(mut self) -> io::Result<()> {
+    fn finish(mut self) -> io::Result<File> {
         let padded = self.held.next_multiple_of(BLOCK);
         self.file.write_all(&self.stage[..padded])?;
-        self.file.set_len(self.length as u64)
+        self.file.set_len(self.length as u64)?;
+        Ok(self.file)
     }
 }
 

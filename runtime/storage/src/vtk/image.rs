@@ -7,7 +7,7 @@ use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use irc_ir::{IndexBox, Interval, Rank, Result, Shape};
-use irc_runtime::{Capture, DeviceArray, file_error};
+use irc_runtime::{Capture, DeviceArray};
 use itertools::Itertools;
 
 use super::xml::{self, DataArray};
@@ -176,11 +176,9 @@ impl Piece {
             let regions = self.sources.iter().flat_map(|(_, regions)| regions);
             let points: i64 = regions.map(IndexBox::volume).sum();
             let fill = |file: &mut dyn Write| self.write_data(file, header, memory);
-            sink.write(path, points as usize, fill)
-                .map_err(file_error("write", path))?;
-            files::sync(path)?;
+            sink.write(path, points as usize, fill)?;
         }
-        Ok(())
+        sink.sync()
     }
 
     fn write_data(

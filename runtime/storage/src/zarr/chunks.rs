@@ -55,7 +55,6 @@ impl Chunks {
     /// it from one that is lost.
     pub fn write(self, Scratch { sink, memory }: &mut Scratch) -> Result<()> {
         let dtype = self.capture.dtype();
-        let mut written = Vec::new();
         for chunk in self.own.iter().flat_map(IndexBox::points) {
             let frame = cells(&IndexBox::at(&chunk, &vec![1; chunk.len()]), &self.shape);
             let bytes = read_as(&self.capture, &frame, dtype::stored(dtype), memory)
@@ -65,12 +64,9 @@ impl Chunks {
             let encoded = self.encode(&index, &bytes)?;
             let path = self.folder.join(self.array.chunk_key(&index).as_str());
             files::make_folder(files::folder_of(&path))?;
-            sink.write(&path, encoded.len(), |file| file.write_all(&encoded))
-                .map_err(file_error("write", &path))?;
-            written.push(path);
+            sink.write(&path, encoded.len(), |file| file.write_all(&encoded))?;
         }
-        // The disk then flushes them all at once.
-        written.iter().try_for_each(|path| files::sync(path))
+        sink.sync()
     }
 
     fn encode<'a>(&self, index: &[u64], bytes: &'a [u8]) -> Result<Cow<'a, [u8]>> {
