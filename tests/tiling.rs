@@ -6,10 +6,10 @@ use std::sync::Arc;
 
 use irc::driver::Driver;
 use irc_ir::Mesh;
-use irc_ir::schedule::{Action, Target};
+use irc_ir::schedule::{Action, ArrayDecl, Target};
 use irc_readers::program::Ast;
 use irc_runtime::{Compiled, Config, DeviceArray, Runtime, Sweeps};
-use itertools::{Itertools, izip};
+use itertools::izip;
 
 use crate::support::arrays::random;
 use crate::support::{check_each, files_in, root};
@@ -147,6 +147,44 @@ fn scatters_have_the_same_bits_on_any_threads() {
     }
 }
 
+/// Sweeps are remembered, and each call here has the same launches on the same boxes.
+#[test]
+fn a_sweep_is_planned_again_when_a_run_time_index_changes() {
+    let compiled = compile(
+        r#"{"version": 1,
+            "inputs": [{"name": "u", "dtype": "f64", "shape": [520, 300]},
+                       {"name": "start", "dtype": "i64", "shape": []}],
+            "nodes": [
+              {"name": "inner", "op": "slice", "args": ["u"], "start": [10, 0], "stop": [510, 300]},
+              {"name": ["end", "last", "same"], "op": "repeat", "args": ["u", "inner", "start"], "count": 8, "body": {
+                "params": ["step", "v", "earlier", "k"],
+                "nodes": [
+                  {"name": "window", "op": "dynamic_slice", "args": ["v", "k", 0], "sizes": [500, 300]},
+                  {"name": "padded", "op": "pad", "args": ["earlier"], "widths": [[10, 10], [0, 0]]},
+                  {"name": "next", "op": "add", "args": ["padded", "v"]}],
+                "results": ["next", "window", "k"]}}],
+            "outputs": ["end"]}"#,
+        None,
+    );
+    let [want, got] = [1, 8].map(|steps| {
+        let config = Config {
+            time_tile: Some(steps),
+            ..on_threads(3, 64 << 10)
+        };
+        let runtime = Runtime::new(compiled.schedule.mesh.clone(), config).unwrap();
+        let loaded = runtime.load(compiled.clone()).unwrap();
+        let field = random(&loaded.inputs()[0].ty, 0);
+        let results = [10i64, 20, 0, 10].map(|start| {
+            let values = [field.bytes(), &start.to_le_bytes()];
+            let args = izip!(loaded.inputs(), values).map(|(decl, it)| upload(&runtime, decl, it));
+            download(&loaded.call(args).unwrap()[0])
+        });
+        assert_eq!(runtime.sweeps().count, if steps > 1 { 4 } else { 0 });
+        results
+    });
+    assert!(got == want, "the bits differ");
+}
+
 fn on_threads(threads: usize, cache_bytes: usize) -> Config {
     Config {
         threads: Some(threads),
@@ -169,21 +207,22 @@ fn run(compiled: &Arc<Compiled>, config: Config) -> (Vec<Vec<u8>>, Sweeps) {
 
 fn run_on(runtime: &Runtime, compiled: &Arc<Compiled>) -> Vec<Vec<u8>> {
     let loaded = runtime.load(compiled.clone()).unwrap();
-    let args = izip!(loaded.inputs(), 0..).map(|(decl, seed)| {
-        let mut array = runtime.allocate(decl.clone()).unwrap();
-        let values = random(&decl.ty, seed);
-        array
-            .write_region(&decl.ty.bounds(), values.bytes())
-            .unwrap();
-        array
-    });
-    let bytes = |array: &DeviceArray| {
-        let ty = array.ty();
-        let mut bytes = vec![0; ty.bytes() as usize];
-        array.read_region(&ty.bounds(), &mut bytes).unwrap();
-        bytes
-    };
-    loaded.call(args).unwrap().iter().map(bytes).collect_vec()
+    let args = izip!(loaded.inputs(), 0..)
+        .map(|(decl, seed)| upload(runtime, decl, random(&decl.ty, seed).bytes()));
+    loaded.call(args).unwrap().iter().map(download).collect()
+}
+
+fn upload(runtime: &Runtime, decl: &Arc<ArrayDecl>, bytes: &[u8]) -> DeviceArray {
+    let mut array = runtime.allocate(decl.clone()).unwrap();
+    array.write_region(&decl.ty.bounds(), bytes).unwrap();
+    array
+}
+
+fn download(array: &DeviceArray) -> Vec<u8> {
+    let ty = array.ty();
+    let mut bytes = vec![0; ty.bytes() as usize];
+    array.read_region(&ty.bounds(), &mut bytes).unwrap();
+    bytes
 }
 
 /// Beside a large launch that is held back, each step's field counts as small, and is kept from the
