@@ -111,6 +111,8 @@ pub fn generate(seed: u64) -> (Ast, bool) {
         79 | 80 => g.deposits(),
         82..86 => g.advection(),
         81 => g.monitored_loop(),
+        86 => g.long_filter(),
+        87 => g.convolution(),
         88..91 => g.short_rows(),
         91 => g.sliding_sums(),
         _ => {
