@@ -5,9 +5,6 @@ import os
 import shutil
 import tempfile
 import time
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from functools import partial
 from pathlib import Path
 from statistics import median
 
@@ -17,18 +14,7 @@ from trial import HERE, call
 ROOT = HERE.resolve().parents[1]
 
 
-def write_bare(folder: Path, files: int, size: int, period: float) -> None:
-    """The same bytes by `dd`, at the pace of the calls: what the disk itself takes from the cores."""
-    folder.mkdir()
-    start = time.perf_counter()
-    for file in range(files):
-        time.sleep(max(0, start + file * period - time.perf_counter()))
-        call(
-            ["dd", "if=/dev/zero", f"of={folder}/{file}", f"bs={size // 16}", "count=16", "oflag=direct", "conv=fsync"]
-        )
-
-
-def snapshots(series: str | None, irc: Path, quick: bool) -> Figures:
+def snapshots(series: str, irc: Path, quick: bool) -> Figures:
     """Whole commands, with the last snapshot's wait. The files go to the checkout's own disk."""
     n, calls = (32, 3) if quick else (256, 12)
     program = [str(ROOT / "examples/scaling/heat.json"), f"--size=n={n}", "--mesh=x=1,y=1", "--target=cpu"]
@@ -37,23 +23,16 @@ def snapshots(series: str | None, irc: Path, quick: bool) -> Figures:
     with tempfile.TemporaryDirectory(prefix="irc-bench-", dir=ROOT / "out") as scratch:
         folder = Path(scratch, "series")
 
-        def seconds(*tasks: Callable[[], object]) -> float:
+        def seconds(*options: str) -> float:
             start = time.perf_counter()
-            with ThreadPoolExecutor() as pool:
-                list(pool.map(lambda task: task(), tasks))
+            call([*command, *options])
             elapsed = time.perf_counter() - start
             shutil.rmtree(folder, ignore_errors=True)
             os.sync()
             return elapsed
 
-        def both() -> tuple[float, float]:
-            plain = seconds(partial(call, command))
-            if series:
-                return plain, seconds(partial(call, [*command, f"--snapshots={folder / series}"]))
-            return plain, seconds(partial(call, command), partial(write_bare, folder, calls, 8 * n**3, plain / calls))
-
         # In turns, so that a drift in the machine's speed touches both alike.
-        rounds = [both() for _ in range(3)]
+        rounds = [(seconds(), seconds(f"--snapshots={folder / series}")) for _ in range(5)]
     return {
         "size": f"{n}×{n}×{n} f64, {calls} calls of 100 steps",
         "plain_s": median(each for each, _ in rounds),

@@ -145,7 +145,6 @@ ROWS: dict[str, Row] = {
     **{f"sums/{name}": on_workload(name, sums) for name in ("sum", "long_sum", "poisson_cg")},
     "boundary/zarr_snapshots": partial(snapshots, "run.zarr"),
     "boundary/vtk_snapshots": partial(snapshots, "run.pvd"),
-    "boundary/bare_writes": partial(snapshots, None),
     "boundary/borrowed_shard": lambda _, quick: boundary("borrowed", quick),
     "boundary/copied_shard": lambda _, quick: boundary("copied", quick),
     "gradient/each_step": on_workload("wave_gradient", partial(gradient, 1)),
