@@ -306,11 +306,24 @@ fn integer<'b>(op: ScalarOp, signed: bool, x: Val<'b>, y: Val<'b>) -> Val<'b> {
         And => x & y,
         Or => x | y,
         Xor => x ^ y,
-        Shl => y.cmp_unsigned(Cmp::Lt, width).select(x << y, 0),
+        Shl => shift_out(x, y, |x, by| x << by),
         Shr if signed => x >> y.map("arith.minui", &[x.b.int(y.ty, width - 1)]),
-        Shr => y.cmp_unsigned(Cmp::Lt, width).select(x.shr_unsigned(y), 0),
+        Shr => shift_out(x, y, Val::shr_unsigned),
         _ => unreachable!("{op} does not take integers"),
     }
+}
+
+/// A shift that brings in zeros, and gives zero from the width on.
+fn shift_out<'b>(x: Val<'b>, by: Val<'b>, shift: fn(Val<'b>, Val<'b>) -> Val<'b>) -> Val<'b> {
+    let width = i64::from(x.elem().bits());
+    if width < 64 {
+        return by.cmp_unsigned(Cmp::Lt, width).select(shift(x, by), 0);
+    }
+    // LLVM 22 makes that one PTX shift, which sees only the low 32 bits of the count. Two shifts by
+    // at most half the width need no select.
+    let by = by.map("arith.minui", &[x.b.int(by.ty, width)]);
+    let half = by.shr_unsigned(1);
+    shift(shift(x, half), by - half)
 }
 
 /// `Div` or `Rem`. Where the instruction would trap, it divides by 1, which is also right for the
