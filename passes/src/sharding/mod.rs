@@ -69,7 +69,7 @@ struct Offer {
 }
 
 fn solve(module: &Module) -> Network {
-    let mut network = Network::new(&module.graph);
+    let mut network = Network::new(module);
     let mut departures = vec![Vec::new(); network.slot_count()];
     for (k, edge) in network.edges.iter().enumerate() {
         departures[edge.from.index()].push((k, true));

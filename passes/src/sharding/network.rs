@@ -1,6 +1,6 @@
 //! All values of a graph and of its bodies as one flat network, along whose edges mesh axes spread.
 
-use irc_ir::{Graph, Mesh, MeshAxis, Node, Op, Shape, Sharding, SourceLoc, ValueId};
+use irc_ir::{Graph, Mesh, MeshAxis, Module, Node, Op, Shape, Sharding, SourceLoc, ValueId};
 use itertools::{Itertools, izip};
 
 use super::coarse::coarsens;
@@ -118,12 +118,18 @@ impl GraphSlots<'_> {
 }
 
 impl Network {
-    pub fn new(graph: &Graph) -> Self {
+    pub fn new(module: &Module) -> Self {
+        let graph = &module.graph;
         let mut network = Self {
             slots: Vec::new(),
             edges: Vec::new(),
         };
-        network.add_graph(graph, 0);
+        let slots = network.add_graph(graph, 0);
+        let params = izip!(graph.params(), &module.complex.inputs);
+        let results = izip!(graph.results(), &module.complex.outputs);
+        for (&port, _) in params.chain(results).filter(|(_, is_complex)| **is_complex) {
+            network.keep_parts_together(slots.slot(port));
+        }
         for k in 0..network.edges.len() {
             let Edge { from, to, .. } = network.edges[k];
             (network.edges[k].from, network.edges[k].to) =
@@ -215,6 +221,13 @@ impl Network {
             self.edges
                 .push(outer.edge(node, from, to, factors, outer.footprint(from), false));
         }
+    }
+
+    /// A device must have both parts of a complex number, which are the last dimension.
+    fn keep_parts_together(&mut self, slot: Slot) {
+        let leader = self.leader(slot);
+        let state = &mut self.slots[leader.0];
+        state.open = state.open.min(state.shape.len() - 1);
     }
 
     fn leader(&self, mut slot: Slot) -> Slot {
