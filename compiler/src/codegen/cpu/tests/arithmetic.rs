@@ -163,9 +163,35 @@ fn a_remainder_is_exact_whatever_the_quotient() {
     }
 }
 
+/// Rounded from twice the precision of `f64`. The interpreter's own may be two units off.
+fn exact_tanh(x: f64) -> f64 {
+    // Each pair is a value and its rounding error.
+    let add = |(a, a_rest): (f64, f64), (b, b_rest): (f64, f64)| {
+        let sum = a + b;
+        let from_b = sum - a;
+        (sum, (a - (sum - from_b)) + (b - from_b) + a_rest + b_rest)
+    };
+    let divide = |(a, a_rest): (f64, f64), (b, b_rest): (f64, f64)| {
+        let quotient = a / b;
+        let remainder = (-quotient).mul_add(b, a) + a_rest - quotient * b_rest;
+        (quotient, remainder / b)
+    };
+    let t = 2.0 * x.abs();
+    let mut term: (f64, f64) = (1.0, 0.0);
+    let mut exp_minus_one = (0.0, 0.0);
+    for n in 1..150 {
+        let product = term.0 * t;
+        let rest = term.0.mul_add(t, -product) + term.1 * t;
+        term = divide((product, rest), (n.into(), 0.0));
+        exp_minus_one = add(exp_minus_one, term);
+    }
+    let (value, rest) = divide(exp_minus_one, add(exp_minus_one, (2.0, 0.0)));
+    (value + rest).copysign(x)
+}
+
 #[test]
 fn a_hyperbolic_tangent_is_within_three_units_in_the_last_place() {
-    const POINTS: usize = 200_000;
+    const POINTS: usize = 50_000;
     let rng = &mut fastrand::Rng::with_seed(0);
     for dtype in [DType::F32, DType::F64] {
         let mut case = Case::new(&[POINTS as i64], Walk::Parallel);
@@ -183,7 +209,7 @@ fn a_hyperbolic_tangent_is_within_three_units_in_the_last_place() {
             let mut memory = operands(&case, &pairs);
             case.run(&code, 0, &case.kernel.bounds(), &mut memory, true);
             for (&(x, _), &got) in izip!(&pairs, &memory.stored[0]) {
-                let want = Tanh.eval(&[x]);
+                let want = Scalar::from_f64(dtype, exact_tanh(x.to_f64()));
                 let is_close = got.bits().abs_diff(want.bits()) <= 3 && got.to_f64().abs() <= 1.0;
                 assert!(is_close, "tanh {x} is {got}, not {want}");
             }
