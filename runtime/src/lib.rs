@@ -33,6 +33,7 @@ pub use array::DeviceArray;
 pub use backend::Sweeps;
 pub use capture::Capture;
 pub use compiled::{Code, Compiled, CpuCode, CudaCode};
+pub use cpu::HUGE_PAGE;
 pub use devices::{Config, Transport};
 pub use exec::{Loaded, Observer};
 pub use exposure::{GpuStream, ShardMemory};

@@ -197,7 +197,7 @@ impl<'b> Arithmetic<'_, 'b> {
             Round => x.map("math.roundeven", &[]),
             IsFinite => x.map("math.absf", &[]).cmp(Cmp::Lt, f64::INFINITY),
             Min | Max => extreme(op, x, y),
-            Fma => x.map("math.fma", &args[1..]),
+            Fma => x.fma(args[1], args[2]),
             Add => rounded(x + y),
             Sub => rounded(x - y),
             Mul => rounded(x * y),

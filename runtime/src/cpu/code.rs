@@ -90,17 +90,23 @@ impl LoadedCode {
 
 fn weigh(kernel: &Kernel) -> i64 {
     let is_boundary = |id: ExprId| matches!(kernel.expr(id), Expr::Within { .. });
-    let is_rare = |load: &Access| 4 * load.guard.volume() < kernel.bounds().volume();
-    let instructions = |expr: &Expr| match expr {
-        Expr::Constant(_) | Expr::Step | Expr::Within { .. } => 0,
-        // Most points run code from which these are folded away.
-        Expr::Apply(ScalarOp::Select, args) if is_boundary(args[0]) => 0,
-        Expr::Load(load) if is_rare(load) => 0,
-        Expr::Apply(op, _) => i64::from(OpCost::of(*op).time),
-        Expr::Load(access) if !access.shifts.is_empty() => 16,
-        Expr::Load(_) => 2,
-        Expr::Index(_) | Expr::Neighbour { .. } | Expr::Folded { .. } => 1,
+    // A load is made only at the points within its guard.
+    let by_share = |load: &Access, instructions: f64| {
+        let share = load.guard.volume() as f64 / kernel.bounds().volume().max(1) as f64;
+        instructions * share.min(1.0)
     };
+    let instructions = |expr: &Expr| match expr {
+        Expr::Constant(_) | Expr::Step | Expr::Within { .. } => 0.0,
+        // Most points run code from which these are folded away.
+        Expr::Apply(ScalarOp::Select, args) if is_boundary(args[0]) => 0.0,
+        Expr::Apply(op, _) => f64::from(OpCost::of(*op).time),
+        Expr::Load(load) if !load.shifts.is_empty() => by_share(load, 16.0),
+        Expr::Load(load) => by_share(load, 2.0),
+        Expr::Index(_) | Expr::Neighbour { .. } | Expr::Folded { .. } => 1.0,
+    };
+    let exprs: f64 = (kernel.exprs.iter())
+        .map(|(expr, dtype)| instructions(expr) * dtype.size() as f64)
+        .sum();
     let stores = kernel
         .stores
         .iter()
@@ -109,13 +115,7 @@ fn weigh(kernel: &Kernel) -> i64 {
         let size = kernel.dtype(kernel.folds[0].initial[0]).size() as i64;
         i64::from(OpCost::of(op).time) * size
     });
-    kernel
-        .exprs
-        .iter()
-        .map(|(expr, dtype)| instructions(expr) * dtype.size() as i64)
-        .chain(steps)
-        .chain(stores)
-        .sum()
+    exprs.round() as i64 + steps.chain(stores).sum::<i64>()
 }
 
 /// A strided access also fetches the elements between its own.

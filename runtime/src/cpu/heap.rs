@@ -9,7 +9,8 @@ use irc_ir::{Error, Result};
 use super::host::available_memory;
 use crate::backend::{Address, Heap};
 
-const HUGE_PAGE: usize = 2 << 20;
+/// In bytes.
+pub const HUGE_PAGE: usize = 2 << 20;
 
 /// Offsets are multiples of this, which differ both within a page and in the bits above…
 const COLOUR_STEP: usize = 5 * 4096 + 5 * 256;

@@ -25,6 +25,7 @@ use irc_ir::{Result, bail};
 use self::code::{Job, LoadedCode};
 pub(crate) use self::copy::copy_box;
 use self::fft::Ffts;
+pub use self::heap::HUGE_PAGE;
 use self::heap::HostHeap;
 pub(crate) use self::heap::footprint;
 use self::host::Host;

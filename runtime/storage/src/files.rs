@@ -1,7 +1,7 @@
 //! Steps on the file system that several formats share.
 
 use std::fs::{self, File};
-use std::io::ErrorKind;
+use std::io::{ErrorKind, Write};
 use std::path::{Path, PathBuf};
 
 use irc_ir::{Error, Result, ensure};
@@ -36,7 +36,14 @@ pub fn write(path: &Path, bytes: impl AsRef<[u8]>) -> Result<()> {
 
 /// The same, and its contents outlast a loss of power.
 pub fn write_durably(path: &Path, bytes: impl AsRef<[u8]>) -> Result<()> {
-    write(path, bytes).and_then(|()| sync(path))
+    make_folder(folder_of(path))?;
+    // A network's file system may report a failed write only to the writer's own descriptor.
+    let write = || {
+        let mut file = File::create(path)?;
+        file.write_all(bytes.as_ref())?;
+        file.sync_all()
+    };
+    write().map_err(file_error("write", path))
 }
 
 pub fn entries(folder: &Path) -> Result<Vec<PathBuf>> {

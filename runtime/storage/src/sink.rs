@@ -10,14 +10,12 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use irc_ir::{DType, IndexBox, Result};
-use irc_runtime::{Capture, conversion, file_error};
+use irc_runtime::{Capture, HUGE_PAGE, conversion, file_error};
 use memmap2::{Advice, MmapMut};
 
 /// A multiple of any page's size, and of any disk's block.
 const BLOCK: usize = 64 << 10;
 const STAGE_BYTES: usize = 4 << 20;
-
-const HUGE_PAGE: usize = 2 << 20;
 
 const MOST_OPEN_FILES: usize = 32;
 
@@ -34,12 +32,11 @@ impl Aligned {
         let needed = length.next_multiple_of(HUGE_PAGE) + HUGE_PAGE;
         let memory = match self.0.take().filter(|memory| memory.len() >= needed) {
             Some(memory) => memory,
-            None => MmapMut::map_anon(needed)?,
+            None => MmapMut::map_anon(needed).inspect(|memory| {
+                // The system may have no huge pages, and the bytes are the same without.
+                let _ = memory.advise(Advice::HugePage);
+            })?,
         };
-        if length >= LARGE_BYTES {
-            // The system may have no huge pages, and the bytes are the same without.
-            let _ = memory.advise(Advice::HugePage);
-        }
         let start = memory.as_ptr().addr().wrapping_neg() % HUGE_PAGE;
         Ok(&mut self.0.insert(memory)[start..][..length])
     }

@@ -8,8 +8,9 @@ use irc_ir::schedule::{Access, OperandId, Store};
 use irc_ir::{Affine, DType};
 use itertools::{Itertools, chain, izip};
 
+use super::plan::is_far;
 use super::point::{Point, Shared};
-use super::strided::{Strided, is_far};
+use super::strided::Strided;
 use crate::codegen::mlir::{Cmp, Elem, Span, Ty, Val};
 
 #[derive(Clone, Copy)]

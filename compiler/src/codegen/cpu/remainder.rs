@@ -71,7 +71,7 @@ fn brought_near<'b>(dividend: Val<'b>, divisor: Val<'b>, format: &Format) -> Val
 
 /// `value − trunc(quotient)·divisor`, rounded once.
 fn less_multiple<'b>(value: Val<'b>, quotient: Val<'b>, divisor: Val<'b>) -> Val<'b> {
-    (-quotient.map("math.trunc", &[])).map("math.fma", &[divisor, value])
+    (-quotient.map("math.trunc", &[])).fma(divisor, value)
 }
 
 fn abs(value: Val<'_>) -> Val<'_> {

@@ -6,15 +6,11 @@
 
 use itertools::Itertools;
 
-use super::plan::WIDEST_SHUFFLED_STRIDE;
+use super::plan::is_far;
 use crate::codegen::mlir::{Elem, Ty, Val};
 
 /// Up to this many lanes of a store with gaps are stored one by one.
 pub(super) const MOST_SINGLE_STORES: usize = 8;
-
-pub(super) fn is_far(stride: i64) -> bool {
-    stride.abs() > WIDEST_SHUFFLED_STRIDE
-}
 
 #[derive(Clone, Copy)]
 pub(super) struct Strided<'b> {

@@ -56,16 +56,16 @@ fn exp_minus_one(t: Val<'_>) -> Val<'_> {
     let format = Format::of(t.elem());
     // Floats from here to twice it are 1 apart, so the sum has `k` in its lowest bits.
     let shifter = 2f64.powi(format.fraction_bits as i32);
-    let shifted = fma(t, constant(t, LOG2_E), constant(t, shifter));
+    let shifted = t.fma(constant(t, LOG2_E), constant(t, shifter));
     let k = shifted - shifter;
-    let r = (format.ln_2.iter()).fold(t, |rest, &part| fma(k, constant(t, -part), rest));
+    let r = (format.ln_2.iter()).fold(t, |rest, &part| k.fma(constant(t, -part), rest));
     let exponent = shifted.to_bits() << format.fraction_bits;
     let two_to_k = (exponent + constant(t, 1.0).to_bits()).bitcast(t.elem());
 
     let factorial = |n: i32| (1..=n).map(f64::from).product::<f64>();
     let coefficients = (2..=format.degree).map(|n| constant(t, factorial(n).recip()));
-    let small = fma(polynomial(coefficients.collect(), r), r * r, r);
-    fma(small, two_to_k, two_to_k - 1.0)
+    let small = polynomial(coefficients.collect(), r).fma(r * r, r);
+    small.fma(two_to_k, two_to_k - 1.0)
 }
 
 /// Estrin's scheme, whose products wait less for each other than Horner's. The constant term comes
@@ -75,7 +75,7 @@ fn polynomial<'b>(coefficients: Vec<Val<'b>>, x: Val<'b>) -> Val<'b> {
         return only;
     }
     let pairs = coefficients.chunks(2).map(|pair| match *pair {
-        [low, high] => fma(high, x, low),
+        [low, high] => high.fma(x, low),
         _ => pair[0],
     });
     polynomial(pairs.collect_vec(), x * x)
@@ -83,9 +83,4 @@ fn polynomial<'b>(coefficients: Vec<Val<'b>>, x: Val<'b>) -> Val<'b> {
 
 fn constant(like: Val<'_>, value: f64) -> Val<'_> {
     like.b.float(like.ty, value)
-}
-
-/// `a·b + c`, rounded once.
-fn fma<'b>(a: Val<'b>, b: Val<'b>, c: Val<'b>) -> Val<'b> {
-    a.map("math.fma", &[b, c])
 }

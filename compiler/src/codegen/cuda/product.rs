@@ -136,7 +136,7 @@ impl<'a> TiledProduct<'a> {
             let [fast, slow] =
                 [fast, slow].map(|row| (0..OWN as usize).map(|lane| row.lane(lane)).collect_vec());
             izip!(iproduct!(slow, fast), sums)
-                .map(|((a, b), sum)| a.map("math.fma", &[b, sum]))
+                .map(|((a, b), sum)| a.fma(b, sum))
                 .collect()
         });
         barrier(frame.b);

@@ -67,6 +67,11 @@ impl<'b> Val<'b> {
         self.b.value(name, &operands, operands[0].ty, &[])
     }
 
+    /// `self · factor + addend`, rounded once.
+    pub fn fma(self, factor: Self, addend: Self) -> Self {
+        self.map("math.fma", &[factor, addend])
+    }
+
     /// An elementwise conversion, such as `arith.sitofp`.
     pub fn convert(self, name: &str, to: Elem) -> Self {
         if to == self.elem() {

@@ -6,7 +6,7 @@ use irc_ir::schedule::analysis::stride;
 use irc_ir::schedule::{Access, Kernel, Store};
 use itertools::{Itertools, izip};
 
-use super::lanes::{Lanes, WIDEST_SHUFFLED_STRIDE};
+use super::lanes::{Lanes, WIDEST_SHUFFLED_STRIDE, is_far};
 
 /// Shuffles are quick within this many bytes of a vector.
 const SHUFFLE_BYTES: usize = 16;
@@ -29,7 +29,7 @@ impl Bundle {
         let width = match stride {
             _ if !access.shifts.is_empty() => return None,
             2..=WIDEST_SHUFFLED_STRIDE => stride,
-            _ if stride.abs() <= WIDEST_SHUFFLED_STRIDE => return None,
+            _ if !is_far(stride) => return None,
             _ => (SHUFFLE_BYTES / size.max(4)).min(lanes.count) as i64,
         };
         Some(Self {

@@ -13,6 +13,11 @@ use crate::codegen::specialize::longest_stretch;
 /// Up to this stride, whole vectors and shuffles beat a gather or a scatter.
 pub(crate) const WIDEST_SHUFFLED_STRIDE: i64 = 4;
 
+/// Whether lanes at this stride are moved one by one.
+pub(crate) fn is_far(stride: i64) -> bool {
+    stride.abs() > WIDEST_SHUFFLED_STRIDE
+}
+
 /// A walk down columns takes this many vectors abreast, so that it reads several cache lines of
 /// each row…
 const VECTORS_ABREAST: usize = 4;
@@ -205,9 +210,7 @@ impl Loops<'_> {
         let kernel = self.kernel;
         let levels = f64::from(count.ilog2());
         let moving = |access: &Access| match stride(kernel, access, dim).abs() {
-            stride
-                if stride > WIDEST_SHUFFLED_STRIDE || is_indexed_along(dependence, access, dim) =>
-            {
+            stride if is_far(stride) || is_indexed_along(dependence, access, dim) => {
                 1.5 * count as f64
             }
             0 | 1 => 0.0,
@@ -324,5 +327,5 @@ pub(crate) fn row_dim(kernel: &Kernel, access: &Access, lanes: usize) -> Option<
     let is_plain =
         access.shifts.is_empty() && access.map.iter().all(|index| index.period.is_none());
     let dim = access.map.last()?.dim?;
-    (is_plain && stride(dim) == 1 && stride(lanes).abs() > WIDEST_SHUFFLED_STRIDE).then_some(dim)
+    (is_plain && stride(dim) == 1 && is_far(stride(lanes))).then_some(dim)
 }

@@ -16,7 +16,7 @@ use irc_ir::schedule::{Kernel, KernelId, Target, Walk};
 use itertools::{Itertools, izip};
 
 pub(super) use self::bundles::{Bundle, family, load_bundle, offset, store_bundle};
-pub(super) use self::lanes::{Lanes, WIDEST_SHUFFLED_STRIDE, may_repeat_points, row_dim};
+pub(super) use self::lanes::{Lanes, WIDEST_SHUFFLED_STRIDE, is_far, may_repeat_points, row_dim};
 use self::loops::{FEWEST_TUNED_POINTS, Loops};
 pub(super) use self::merge::Merge;
 pub(super) use self::recurrence::lines_in_a_vector;
