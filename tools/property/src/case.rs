@@ -19,6 +19,8 @@ pub struct Tuning {
     pub as_ranks: bool,
     /// Compiles for `x86-64-v2` or `-v3`, whose vectors may be narrower than the host's.
     pub x86_level: Option<u8>,
+    /// Flushes subnormals, if the program meets none.
+    pub flushes: bool,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -52,6 +54,7 @@ impl Case {
             checkpoint_memory: choose(&mut rng, 1, &[1, 20 << 10]),
             as_ranks: rng.bool(),
             x86_level: choose(&mut rng, 3, &[2, 3, 3]).filter(|_| has_avx2()),
+            flushes: rng.u8(..3) == 0,
         };
         Self {
             seed,

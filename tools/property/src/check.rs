@@ -1,14 +1,14 @@
 //! The property: every pass keeps a program's values, and every target computes them.
 
 use irc_ir::op::Transform;
-use irc_ir::schedule::Target;
+use irc_ir::schedule::{Subnormals, Target};
 use irc_ir::{Graph, HostArray, Module, Op, interpret};
 use irc_passes::{Options, optimize, pass_names, plan, run_named};
 use itertools::{Itertools, izip};
 use serde::{Deserialize, Serialize};
 
 use crate::case::Case;
-use crate::reference::{Estimate, Undecided, reference};
+use crate::reference::{Estimate, Undecided, meets_subnormals, reference};
 use crate::{derivatives, device, growth};
 
 /// Why a case did not pass.
@@ -88,7 +88,7 @@ pub fn check(case: &Case) -> Verdict {
     if case.at_scale {
         return growth::check(case);
     }
-    let (source, given, options) = read(case)?;
+    let (source, given, mut options) = read(case)?;
     // From here on a complex argument or result is an interleaved real array.
     let module = run_named(
         source.clone(),
@@ -116,6 +116,9 @@ pub fn check(case: &Case) -> Verdict {
     for target in [Target::Cpu, Target::Cuda] {
         plan(&optimized, target, &options, &mut Vec::new())
             .map_err(|error| Stop::fault("plan", error))?;
+    }
+    if case.tuning.flushes && !meets_subnormals(&module.mesh, &optimized.graph, &args)? {
+        options.subnormals = Subnormals::Flush;
     }
     for &target in &case.targets {
         let stage = format!("{target:?}").to_lowercase();

@@ -67,6 +67,7 @@ fn smaller(case: &Case) -> Vec<Case> {
         |tuning| tuning.threads = Some(1),
         |tuning| tuning.as_ranks = false,
         |tuning| tuning.x86_level = None,
+        |tuning| tuning.flushes = false,
         |tuning| tuning.time_tile = None,
         |tuning| tuning.cache_bytes = None,
         |tuning| tuning.checkpoint_memory = None,

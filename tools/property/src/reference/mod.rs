@@ -11,7 +11,9 @@ use std::cell::Cell;
 
 pub use estimate::{Estimate, same};
 use irc_ir::op::Transform;
-use irc_ir::{Builder, Graph, HostArray, IndexBox, Interval, Mesh, Node, Op, Rank, Scalar, Value};
+use irc_ir::{
+    Builder, DType, Graph, HostArray, IndexBox, Interval, Mesh, Node, Op, Rank, Scalar, Value,
+};
 use itertools::{Itertools, izip};
 
 /// The most elements that are computed for one program.
@@ -25,21 +27,47 @@ type Tuple = Vec<Estimate>;
 
 /// The results of `graph`. With `may_fuse`, the passes may yet fuse its products into sums.
 pub fn reference(mesh: &Mesh, graph: &Graph, args: &[HostArray], may_fuse: bool) -> Outcome<Tuple> {
-    let machine = Machine {
-        mesh,
-        may_fuse,
-        fuel: FUEL.into(),
+    Machine::new(mesh, may_fuse).run(graph, args)
+}
+
+/// Whether an op of `graph` takes or gives a subnormal number. If none does, flushing them changes
+/// nothing.
+pub fn meets_subnormals(mesh: &Mesh, graph: &Graph, args: &[HostArray]) -> Outcome<bool> {
+    let machine = Machine::new(mesh, false);
+    machine.run(graph, args)?;
+    Ok(machine.has_met_subnormals.get() || args.iter().any(has_subnormals))
+}
+
+fn has_subnormals(array: &HostArray) -> bool {
+    let is_subnormal = |x: Scalar| match x.dtype() {
+        DType::F64 => x.to_f64().is_subnormal(),
+        DType::F32 | DType::BF16 => (x.to_f64() as f32).is_subnormal(),
+        _ => false,
     };
-    machine.alone(graph, args.iter().cloned().map(Estimate::exact).collect())
+    array.elements().any(is_subnormal)
 }
 
 struct Machine<'a> {
     mesh: &'a Mesh,
     may_fuse: bool,
     fuel: Cell<i64>,
+    has_met_subnormals: Cell<bool>,
 }
 
-impl Machine<'_> {
+impl<'a> Machine<'a> {
+    fn new(mesh: &'a Mesh, may_fuse: bool) -> Self {
+        Self {
+            mesh,
+            may_fuse,
+            fuel: FUEL.into(),
+            has_met_subnormals: false.into(),
+        }
+    }
+
+    fn run(&self, graph: &Graph, args: &[HostArray]) -> Outcome<Tuple> {
+        self.alone(graph, args.iter().cloned().map(Estimate::exact).collect())
+    }
+
     fn alone(&self, graph: &Graph, args: Tuple) -> Outcome<Tuple> {
         Ok(self.graph(graph, &[Rank(0)], vec![args])?.remove(0))
     }
@@ -87,6 +115,9 @@ impl Machine<'_> {
             }
             self.fuel.set(left);
             let results = self.node(node, devices, lookup(&values, &node.operands))?;
+            if results.iter().flatten().any(|it| has_subnormals(&it.value)) {
+                self.has_met_subnormals.set(true);
+            }
             izip!(&mut values, results).for_each(|(own, results)| own[id.index()] = results);
         }
         Ok(lookup(&values, graph.results()))
