@@ -8,7 +8,7 @@ use smallvec::SmallVec;
 
 use crate::Runtime;
 use crate::backend::{Address, BoxCopy, DeviceId, Strided};
-use crate::memory::Buffer;
+use crate::memory::{Buffer, is_sole};
 
 /// Rows are moved through the host in runs of at most this many bytes, gaps included.
 const STAGING_BYTES: i64 = 4 << 20;
@@ -57,7 +57,7 @@ impl DeviceArray {
     /// is written separately.
     pub fn write(&mut self, rank: Rank, region: &IndexBox, bytes: &[u8]) -> Result<()> {
         ensure!(
-            Arc::strong_count(self.buffer(rank)?) == 1,
+            is_sole(self.buffer(rank)?),
             "an array that has clones cannot be written"
         );
         let (device, origin) = self.locate(rank, region, bytes.len())?;

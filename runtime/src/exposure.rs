@@ -52,12 +52,7 @@ impl DeviceArray {
     pub fn unshare(&mut self, rank: Rank) -> Result<()> {
         let buffer = &mut self.shards[self.runtime.member(rank)?.shard];
         if Arc::get_mut(buffer).is_none() {
-            let backend = &mut *self.runtime.backend();
-            let own = buffer.another(buffer.bytes(), backend)?;
-            let device = buffer.device();
-            let from = (device, buffer.address());
-            backend.copy_between(from, (device, own.address()), buffer.bytes())?;
-            *buffer = own;
+            *buffer = buffer.duplicate(&mut *self.runtime.backend())?;
         }
         Ok(())
     }

@@ -1,6 +1,7 @@
 //! Buffers, and the pool that keeps them between uses: fresh pages cost more than most kernels that
 //! fill them.
 
+use std::sync::atomic::{Ordering, fence};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use irc_ir::Result;
@@ -198,7 +199,23 @@ pub(crate) struct Buffer {
     pool: Arc<Pool>,
 }
 
+/// Whether the caller alone holds the buffer, and so may overwrite it.
+pub(crate) fn is_sole(buffer: &Arc<Buffer>) -> bool {
+    let is_sole = Arc::strong_count(buffer) == 1;
+    // Another thread may have read it just before it let go.
+    fence(Ordering::Acquire);
+    is_sole
+}
+
 impl Buffer {
+    /// Another with the same contents.
+    pub fn duplicate(&self, backend: &mut dyn Backend) -> Result<Arc<Self>> {
+        let copy = self.another(self.bytes, backend)?;
+        let device = self.device();
+        backend.copy_between((device, self.address), (device, copy.address), self.bytes)?;
+        Ok(copy)
+    }
+
     pub fn device(&self) -> DeviceId {
         self.pool.device
     }

@@ -123,3 +123,19 @@ fn a_view_of_the_wrong_type_is_refused_and_an_empty_one_is_not() {
         assert!(u.view::<u8, Ix2>(rank).is_err() && u.view::<bool, Ix1>(rank).is_err());
     }
 }
+
+#[test]
+fn a_clone_with_one_shard_changed_has_ghost_cells_of_its_own() -> irc::Result<()> {
+    let compiler = Compiler::builder()
+        .target(Target::Cpu)
+        .mesh([("x", 2)])
+        .build()?;
+    let pair = compiler.jit(|(a, b): (Array, Array)| a.roll(1, 0) * 10.0 + b.roll(1, 0));
+    let a = compiler.array(&[1.0; 128], ["x"])?;
+    // This gives `a` its margins.
+    pair.call((&a, &a))?;
+    let mut b = a.clone();
+    b.write_shard(1, &[3.0; 64])?;
+    assert_eq!(pair.call((&a, &b))?.to_vec::<f64>()?[0], 13.0);
+    Ok(())
+}

@@ -90,7 +90,7 @@ pub(super) fn run(function: &Function, words: &[i64], cache_bytes: usize, worker
             .stores
             .iter()
             .filter(|store| (store.per_row || has_copies) && part > 0);
-        for operand in outputs.map(|store| store.access.operand) {
+        for operand in outputs.map(|store| store.access.operand).unique() {
             words[kernel.address_word(operand)] += kernel.operands[operand].offset(&[part]);
         }
         // A fold over nothing still stores its initial value.

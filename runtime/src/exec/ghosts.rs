@@ -13,6 +13,7 @@ use itertools::izip;
 use super::exchange::ExchangePlan;
 use super::shipments::Meshes;
 use crate::backend::Backend;
+use crate::memory::is_sole;
 use crate::{DeviceArray, Runtime};
 
 impl Runtime {
@@ -27,10 +28,7 @@ impl Runtime {
         let mesh = self.mesh();
         let backend = &mut *self.backend();
         let dense = self.dense(&ghosted.decl);
-        let is_shared = ghosted
-            .shards
-            .iter()
-            .any(|buffer| Arc::strong_count(buffer) > 1);
+        let is_shared = !ghosted.shards.iter().all(is_sole);
         if is_shared || !ghosted.decl.is_stored_as(&dense) {
             *ghosted = self.copy(ghosted, &ghosted.decl, dense, backend)?;
         }

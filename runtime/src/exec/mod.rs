@@ -10,6 +10,7 @@ mod exchange;
 mod ghosts;
 mod launch;
 mod machine;
+mod margins;
 mod native;
 mod observer;
 mod plan;
@@ -30,6 +31,7 @@ use rustc_hash::FxHashMap;
 
 use self::exchange::ExchangePlan;
 use self::machine::{Machine, Values};
+use self::margins::Claims;
 use self::plan::{BlockPlan, Planner};
 use self::shipments::Meshes;
 use crate::array::Shards;
@@ -174,8 +176,14 @@ impl Loaded {
         let mut backend = self.runtime.backend();
         backend.compute_with(self.schedule().subnormals);
         let mut values = Values::new();
+        let mut claims = Claims::default();
+        let is_whole = self.runtime.mesh().devices() == 1;
         for (position, arg) in args.into_iter().enumerate() {
-            values.push(self.admit(position, arg, &mut *backend)?);
+            let mut shards = self.admit(position, arg, &mut *backend)?;
+            if !self.inputs[position].layout.margins.is_none() {
+                claims.add(&mut shards, is_whole, &mut *backend)?;
+            }
+            values.push(shards);
         }
         let results = Machine::new(self, closures, backend, observer).main(values)?;
         let array = |(shards, decl): (_, &Arc<_>)| self.runtime.array(Arc::clone(decl), shards);

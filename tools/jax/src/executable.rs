@@ -19,7 +19,6 @@ use crate::buffer::Buffer;
 use crate::callback::closures;
 use crate::client::{Client, Devices, tell};
 use crate::ffi::python::Source;
-use crate::margins::Claims;
 use crate::port::{Parts, Port};
 use crate::proto::{BuildOptions, Permissions};
 use crate::watch::Watch;
@@ -117,8 +116,7 @@ impl Executable {
     pub fn execute(&self, lists: &[ArgumentList], kept: &[i64]) -> Result<Vec<Parts>> {
         self.check_arguments(lists)?;
         self.admit_call()?;
-        let mut claims = Claims::default();
-        let args = self.join_arguments(lists, &mut claims)?;
+        let args = self.join_arguments(lists)?;
         self.donate(lists, kept)?;
 
         let mut watch = Watch::default();
@@ -182,20 +180,12 @@ impl Executable {
         Ok(())
     }
 
-    fn join_arguments(
-        &self,
-        lists: &[ArgumentList],
-        claims: &mut Claims,
-    ) -> Result<SmallVec<[DeviceArray; 4]>> {
+    fn join_arguments(&self, lists: &[ArgumentList]) -> Result<SmallVec<[DeviceArray; 4]>> {
         let runtime = self.loaded.runtime();
         let mut args = SmallVec::new();
         for (position, (port, own)) in izip!(&self.params, self.loaded.inputs()).enumerate() {
             let contents = lists.iter().map(|list| list[position].contents());
-            let mut parts: Parts = contents.try_collect()?;
-            if port.has_margins() {
-                let devices = self.devices.owned.iter().map(|device| device.id);
-                claims.add(&mut parts, devices, self.assignment.len() == 1)?;
-            }
+            let parts: Parts = contents.try_collect()?;
             let keep = |device: usize, copy| lists[device][position].prefer(copy);
             args.push(port.join(&parts, runtime, own, keep)?);
         }

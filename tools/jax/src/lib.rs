@@ -12,7 +12,6 @@ mod client;
 mod executable;
 #[allow(unsafe_code)]
 mod ffi;
-mod margins;
 mod options;
 mod port;
 mod proto;

@@ -119,11 +119,6 @@ impl Port {
         })
     }
 
-    /// Whether the program may write ghost cells into the buffers that it is lent.
-    pub fn has_margins(&self) -> bool {
-        !self.decl.layout.margins.is_none()
-    }
-
     /// The argument for `program`, which wants it cut as `own`. Where a part has to be copied for
     /// its layout, `copied` gets its position and the copy. Collective.
     pub fn join(

@@ -84,10 +84,13 @@ def test_one_program_takes_arrays_of_two_meshes():
     check_shards(a * b, U * U.T)
 
 
-def test_two_arrays_may_share_a_shard():
+@pytest.mark.parametrize("has_margins", [False, True])
+def test_two_arrays_may_share_a_shard(has_margins):
     sharding = NamedSharding(mesh((0, 1), z=2), P("z"))
     pair = jax.jit(lambda a, b: (step(a), step(b)))
-    a, b = pair(jax.device_put(U, sharding), jax.device_put(-U, sharding))
+    a, b = jax.device_put(U, sharding), jax.device_put(-U, sharding)
+    if has_margins:
+        a, b = pair(a, b)
     shards = [a.addressable_shards[0].data, b.addressable_shards[1].data]
     mixed = jax.make_array_from_single_device_arrays(U.shape, sharding, shards)
     want = step(np.asarray(a), np), step(np.asarray(mixed), np)
@@ -153,10 +156,13 @@ def test_custom_partitioning_is_refused_where_it_cannot_be_honoured():
         jax.jit(mapped)(jax.device_put(U, NamedSharding(square, P("x", "y"))))
 
 
-def test_a_call_from_a_callback_spares_the_ghost_cells_of_its_caller():
+@pytest.mark.parametrize("has_margins", [False, True])
+def test_a_call_from_a_callback_spares_the_ghost_cells_of_its_caller(has_margins):
     sharding = NamedSharding(mesh(z=4), P("z"))
     advance = jax.jit(step)
-    u, v = (advance(jax.device_put(start, sharding)) for start in (U, -U))
+    u, v = jax.device_put(U, sharding), jax.device_put(-U, sharding)
+    if has_margins:
+        u, v = advance(u), advance(v)
     shards = [array.addressable_shards[k].data for k, array in enumerate((u, v, u, v))]
     mixed = jax.make_array_from_single_device_arrays(U.shape, sharding, shards)
 
@@ -165,7 +171,7 @@ def test_a_call_from_a_callback_spares_the_ghost_cells_of_its_caller():
         return np.float32(1)
 
     got = jax.jit(lambda u: step(u) * jax.pure_callback(meddle, jnp.float32(0), step(u).sum()))(u)
-    check_shards(got, step(step(U, np), np))
+    check_shards(got, step(np.asarray(u), np))
 
 
 UNREDUCED = {

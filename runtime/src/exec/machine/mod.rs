@@ -23,7 +23,7 @@ use super::{Loaded, Observer, native};
 use crate::array::Shards;
 use crate::backend::{Backend, Work};
 use crate::devices::Lease;
-use crate::memory::Buffer;
+use crate::memory::is_sole;
 
 pub(super) type Values = SmallVec<[Shards; 4]>;
 
@@ -336,8 +336,4 @@ impl<'a, 'o> Machine<'a, 'o> {
         }
         Ok(())
     }
-}
-
-fn is_sole(buffer: &Arc<Buffer>) -> bool {
-    Arc::strong_count(buffer) == 1
 }

@@ -1,21 +1,23 @@
 //! Keeps running calls from writing over each other's ghost cells.
 //!
-//! JAX can make two arrays of the same shard, with different neighbours. A call writes ghost cells
-//! into the margins of its arguments, and another may start before it ends: on another thread, or
-//! from a callback. So a shard whose margins are claimed is copied.
+//! Two arrays may have the same shard, with different neighbours: a clone of which another shard has
+//! been written, or an array that is assembled from another's shards. A call writes ghost cells into
+//! the margins of its arguments, and another may start before it ends: on another thread, or from a
+//! callback. So a shard whose margins are claimed is copied.
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 use irc_ir::Result;
 use smallvec::SmallVec;
 
-use crate::buffer::{ONLY, copy_as};
-use crate::port::Parts;
+use crate::array::Shards;
+use crate::backend::{Address, Backend, DeviceId};
+use crate::memory::is_sole;
 
 #[derive(Clone, Copy, PartialEq)]
 struct Claim {
-    device: usize,
-    address: u64,
+    device: DeviceId,
+    address: Address,
     /// Whether the shard is the whole array, so that its ghost cells follow from it alone.
     is_whole: bool,
 }
@@ -28,24 +30,24 @@ fn claimed() -> MutexGuard<'static, Vec<Claim>> {
 
 /// The margins that one call may write, until this is dropped.
 #[derive(Default)]
-pub struct Claims(SmallVec<[Claim; 8]>);
+pub(super) struct Claims(SmallVec<[Claim; 8]>);
 
 impl Claims {
-    /// Claims the parts of an argument, which are on `devices`, or else copies of them.
+    /// Claims the shards of an argument, or else replaces them with copies.
     pub fn add(
         &mut self,
-        parts: &mut Parts,
-        devices: impl Iterator<Item = usize>,
+        shards: &mut Shards,
         is_whole: bool,
+        backend: &mut dyn Backend,
     ) -> Result<()> {
-        for (part, device) in parts.iter_mut().zip(devices) {
+        for buffer in shards {
             let claim = Claim {
-                device,
-                address: part.address(ONLY)?,
+                device: buffer.device(),
+                address: buffer.address(),
                 is_whole,
             };
-            if !self.try_claim(claim) {
-                *part = copy_as(part, part.ty())?;
+            if !is_sole(buffer) && !self.try_claim(claim) {
+                *buffer = buffer.duplicate(backend)?;
             }
         }
         Ok(())
