@@ -139,6 +139,7 @@ impl LongRun {
         let identity = Identity {
             name: self.name.clone(),
             source: None,
+            carries: None,
         };
         let run = irc_storage::LongRun::open(
             session,
@@ -161,7 +162,10 @@ impl LongRun {
                     state.expect("there is a start"),
                     Progress { done, time_left },
                 )?;
-                Leaves::of(compiler, "state", &next)?.like(&structure, &fields)
+                let arrays = Leaves::of(compiler, "state", &next)?.like(&structure, &fields)?;
+                // The closure may have failed on some ranks alone.
+                announce(compiler.world(), "ends a call of a long run")?;
+                Ok::<_, crate::Error>(arrays)
             },
         )?;
         Ok(Outcome {

@@ -5,7 +5,11 @@ use super::*;
 #[test]
 fn leading_outputs_feed_the_inputs_of_their_types() {
     let sandbox = sandbox();
-    sandbox.ok(&format!("{RUN} --calls 17 -o out"));
+    let outcome = sandbox.run(&format!("{RUN} --calls 17 -o out"));
+    assert!(
+        outcome.stderr.contains("carrying u=field, n=count"),
+        "{outcome}"
+    );
     assert_result(&sandbox, 17);
     sandbox.ok(&on_ranks([3, 2], "--calls 5 -o out --profile"));
     assert_result(&sandbox, 5);

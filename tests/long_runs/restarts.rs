@@ -100,6 +100,16 @@ fn only_the_same_program_resumes() {
 }
 
 #[test]
+fn a_job_resumes_only_with_the_pairs_that_it_has_carried() {
+    let sandbox = sandbox();
+    sandbox.ok(&format!("{RUN} {OPTIONS} --calls 1"));
+    sandbox.ok(&format!("{RUN} {OPTIONS} --calls 2 --carry n=count"));
+    let words = [r#"carried ["n=count"], not ["u=field", "n=count"]"#];
+    sandbox.refused(&format!("{RUN} {OPTIONS} --calls 3"), &words);
+    assert_eq!(restarted_at(&sandbox), 2);
+}
+
+#[test]
 fn a_damaged_restart_is_refused_and_kept() {
     let sandbox = sandbox();
     sandbox.ok(&format!("{RUN} {OPTIONS} --calls 2; mv state whole"));

@@ -163,3 +163,59 @@ fn a_series_has_one_writer_which_notices_if_it_is_moved() {
         assert_eq!(job.finish().status.code(), Some(1));
     }
 }
+
+/// As a reader finds a series to which a snapshot is added between the opening of two arrays.
+#[test]
+fn the_inputs_from_one_series_are_of_one_call() {
+    let sandbox = sandbox();
+    let line = format!("{RUN} --snapshots run.zarr --restart-dir state");
+    sandbox.ok(&format!("{line} --calls 2; cp run.zarr/count/zarr.json ."));
+    sandbox.ok(&format!("{line} --calls 3; mv zarr.json run.zarr/count"));
+    let inputs = "-i u=run.zarr/field -i n=./run.zarr/count -i gain=100";
+    sandbox.ok(&format!(
+        "mpirun -n 2 irc run program.json --mesh x=2 {inputs} -o out"
+    ));
+    assert_result(&sandbox, 3);
+}
+
+#[test]
+fn a_lost_chunk_or_series_gets_a_warning() {
+    let sandbox = sandbox();
+    let warns = |line: &str, words: &str| {
+        let outcome = sandbox.run(line);
+        assert!(
+            outcome.status.success() && outcome.stderr.contains(words),
+            "{outcome}"
+        );
+    };
+    for (series, _) in FORMATS {
+        let line = format!("{RUN} --snapshots {series} --restart-dir state-{series}");
+        sandbox.ok(&format!("{line} --calls 2; rm -r {series}"));
+        warns(
+            &format!("{line} --calls 3"),
+            "no snapshot between calls 0 and 2",
+        );
+    }
+    sandbox.ok("rm run.zarr/field/c/0/0/0");
+    warns(
+        &RUN.replace("u.npy", "run.zarr/field"),
+        "lacks the chunk c/0/0/0",
+    );
+}
+
+#[test]
+fn a_series_takes_the_place_of_no_input_or_output() {
+    let sandbox = sandbox();
+    let line = format!("{RUN} --snapshots run.zarr");
+    sandbox.refused(
+        &format!("{line} --output-zarr ./run.zarr"),
+        &["different paths"],
+    );
+    sandbox.ok(&line);
+    let line = line.replace("u.npy", "./run.zarr/field");
+    sandbox.refused(
+        &format!("{line} --restart-dir state"),
+        &["would replace the input"],
+    );
+    assert_eq!(checked_calls(&sandbox, "run.zarr"), [1]);
+}

@@ -25,7 +25,9 @@ impl Compiler {
     ) -> Result<DeviceArray> {
         // Paths may differ between machines.
         announce(self.world(), "loads a Zarr array")?;
-        let reader = agree(self.world(), zarr::Reader::open(path.as_ref(), None))?;
+        let mut reader = agree(self.world(), zarr::Reader::open(path.as_ref(), None))?;
+        zarr::Reader::settle(self.session(), &mut [&mut reader]);
+        reader.warn_of_lost_chunks(self.session());
         let found = reader.ty();
         let ty = ArrayType::new(DType::from_ir(found.dtype), extents(&found.shape), sharding);
         self.filled(ty, |array| reader.read_into(array, false))

@@ -165,3 +165,27 @@ fn a_rank_that_has_ended_is_named() {
         assert_mismatch(split.save("u.npy"), ["rank 0 saves", "rank 1 has ended"]);
     }
 }
+
+#[test]
+fn a_long_run_that_fails_on_some_ranks_ends_on_all() {
+    if !is_rank_of("a_long_run_that_fails", &[]) {
+        return;
+    }
+    let all = two_by_two();
+    let start = all.array(&[1.0; 2], ["x"]).unwrap();
+    let job = all.long_run("job", 2).check_finite(true);
+    let outcome = job.run(start, |u, _| match all.is_root() {
+        true => Ok(u),
+        false => u.local_shard(0).map(|_| u),
+    });
+    if all.is_root() {
+        let phrases = ["rank 0 ends a call of a long run", "rank 1 has ended"];
+        let error = outcome.unwrap_err();
+        assert!(
+            phrases.iter().all(|it| error.message().contains(it)),
+            "{error}"
+        );
+    } else {
+        assert!(outcome.is_err());
+    }
+}

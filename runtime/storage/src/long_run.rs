@@ -14,10 +14,11 @@ use irc_runtime::{DeviceArray, Runtime};
 use itertools::izip;
 use serde::{Deserialize, Serialize};
 
+use crate::files::{self, Outlasts};
 use crate::finite::is_finite;
 use crate::restart::{Position, Restarts};
 use crate::snapshots::{Format, Opening, Snapshots};
-use crate::{Field, Identity, files, stop};
+use crate::{Field, Identity, stop};
 
 /// Looking for NaNs after every call may take this long, and this share of the job's time besides.
 /// Beyond that it is put off, but never past a file.
@@ -233,6 +234,10 @@ impl<'a> LongRun<'a> {
             position: &self.position,
             every: self.options.snapshot_every,
             compresses: self.options.compresses,
+            outlasts: match self.restarts {
+                Some(_) => Outlasts::PowerLoss,
+                None => Outlasts::Kill,
+            },
         })?);
         Ok(())
     }

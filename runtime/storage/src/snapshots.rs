@@ -11,12 +11,13 @@ use irc_ir::{Error, Mesh, Result, ensure};
 use irc_runtime::session::Session;
 use irc_runtime::{DeviceArray, text};
 
+use crate::Field;
+use crate::files::{self, Outlasts};
 use crate::lock::Lock;
 use crate::restart::Position;
 use crate::sink::Scratch;
 use crate::vtk::VtkSeries;
 use crate::zarr::ZarrSeries;
-use crate::{Field, files};
 
 /// Bytes a second, until a snapshot has been timed.
 const SLOW_DISK: f64 = 1e8;
@@ -49,6 +50,7 @@ pub struct Opening<'a> {
     /// The calls from one snapshot to the next.
     pub every: u64,
     pub compresses: bool,
+    pub outlasts: Outlasts,
 }
 
 impl Opening<'_> {
@@ -62,12 +64,7 @@ impl Opening<'_> {
             }
             return Ok(false);
         }
-        let last = calls.last().copied().unwrap_or(0);
-        if last < done - done % self.every {
-            let path = self.path.display();
-            let gap = format!("{path} has no snapshot between calls {last} and {done}");
-            self.session.warn(Error::new(gap));
-        }
+        self.warn_of_gap(calls.last().copied().unwrap_or(0));
         let ahead = calls.iter().filter(|&call| call > done).count();
         if ahead > 0 {
             let ahead = text::count(ahead, "snapshot");
@@ -75,6 +72,16 @@ impl Opening<'_> {
                 .note(format_args!("dropping {ahead} after the restart"));
         }
         Ok(true)
+    }
+
+    /// If snapshots were due between call `last`, with which the series ends, and the restart.
+    pub fn warn_of_gap(&self, last: u64) {
+        let done = self.position.done;
+        if last < done - done % self.every {
+            let path = self.path.display();
+            let gap = format!("{path} has no snapshot between calls {last} and {done}");
+            self.session.warn(Error::new(gap));
+        }
     }
 
     /// The error for a path that holds something else.

@@ -6,6 +6,8 @@ use irc_ir::schedule::ArrayDecl;
 use irc_ir::{Error, Result, ensure, unknown};
 use itertools::izip;
 
+use crate::Job;
+
 /// The names and declarations of a program's inputs, or of its outputs.
 pub type Arrays<'a> = (&'a [String], &'a [Arc<ArrayDecl>]);
 
@@ -35,6 +37,24 @@ pub fn sources(pairs: &[String], inputs: Arrays, outputs: Arrays) -> Result<Vec<
         );
     }
     Ok(sources)
+}
+
+/// The sources, as `--carry` takes them.
+pub fn pairs(sources: &[Option<usize>], inputs: &[String], outputs: &[String]) -> Vec<String> {
+    let pair =
+        |(input, source): (_, &Option<usize>)| Some(format!("{input}={}", outputs[(*source)?]));
+    izip!(inputs, sources).filter_map(pair).collect()
+}
+
+/// Shows the user which pairs were taken by default. A parameter may have the type of an output.
+pub fn tell(job: &Job, pairs: &[String]) {
+    if pairs.is_empty() {
+        let doubt = Error::new("no output feeds an input, so every call gives the same");
+        job.warn(doubt.with_help("name the pairs with --carry INPUT=OUTPUT"));
+    } else {
+        let pairs = pairs.join(", ");
+        job.note(format_args!("carrying {pairs} from call to call"));
+    }
 }
 
 /// Names may hold an equals sign.

@@ -40,6 +40,15 @@ enum Checked {
     Zarr(Box<zarr::Reader>),
 }
 
+impl Checked {
+    fn zarr(&mut self) -> Option<&mut zarr::Reader> {
+        match self {
+            Self::Zarr(reader) => Some(reader),
+            Self::Number(_) | Self::Npy(_) => None,
+        }
+    }
+}
+
 impl InputArgs {
     /// What was given for each of `names`, if anything.
     pub fn assign(&self, names: &[String]) -> Result<Vec<Option<Given>>> {
@@ -105,15 +114,15 @@ impl InputArgs {
             let subject = format!("input {name:?}");
             |error: Error| error.context(subject)
         };
-        let load = || {
-            let checked: Vec<_> = izip!(names, decls, given)
-                .map(|(name, decl, given)| self.check(name, decl, given).map_err(about(name)))
-                .try_collect()?;
-            izip!(names, decls, checked)
-                .map(|(name, decl, checked)| self.read(runtime, decl, checked).map_err(about(name)))
-                .try_collect()
-        };
-        job.agree(load())
+        let checked = izip!(names, decls, given)
+            .map(|(name, decl, given)| self.check(name, decl, given).map_err(about(name)));
+        let mut checked: Vec<_> = job.agree(checked.try_collect())?;
+        let mut readers = checked.iter_mut().filter_map(Checked::zarr).collect_vec();
+        zarr::Reader::settle(job, &mut readers);
+        readers.iter().for_each(|it| it.warn_of_lost_chunks(job));
+        let arrays = izip!(names, decls, checked)
+            .map(|(name, decl, checked)| self.read(runtime, decl, checked).map_err(about(name)));
+        job.agree(arrays.try_collect())
     }
 
     fn check(&self, name: &str, decl: &ArrayDecl, given: &Given) -> Result<Checked> {

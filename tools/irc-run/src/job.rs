@@ -193,7 +193,7 @@ impl Job {
     }
 
     /// What a restart records of the program that has been [read](Self::read_program).
-    pub(crate) fn identity(&self, args: &ProgramArgs) -> Identity {
+    pub(crate) fn identity(&self, args: &ProgramArgs, carries: Vec<String>) -> Identity {
         let (built, text) = self.source.0.get().expect("the program has been read");
         let Manifest { file, sizes, .. } = args.options(None).over(built);
         Identity {
@@ -202,6 +202,7 @@ impl Job {
                 text: text.clone(),
                 sizes,
             }),
+            carries: Some(carries),
         }
     }
 

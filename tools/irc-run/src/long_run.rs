@@ -1,9 +1,12 @@
 //! The options of `run` for a job of many calls.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf, absolute};
 
 use clap::{Args, ValueHint, value_parser};
+use irc_ir::{Error, Result, ensure};
 use irc_storage::{Options, Period};
+
+use crate::inputs::Given;
 
 #[derive(Args, Clone, Debug)]
 #[command(next_help_heading = "Long runs")]
@@ -47,6 +50,41 @@ impl LongRunArgs {
             compresses: self.compress,
             ..usual
         }
+    }
+
+    /// `group` is that of `--output-zarr`.
+    pub fn check_output(&self, group: Option<&Path>) -> Result<()> {
+        ensure!(
+            !group.is_some_and(|group| self.is_in_series(group)),
+            "--output-zarr and --snapshots need different paths"
+        );
+        Ok(())
+    }
+
+    /// A job with restarts is started again and again, and must find the same inputs each time.
+    pub fn check_inputs(&self, given: &[Option<Given>]) -> Result<()> {
+        for value in given
+            .iter()
+            .flatten()
+            .filter(|_| self.restart_dir.is_some())
+        {
+            if let Given::File(path) = value
+                && self.is_in_series(path)
+            {
+                let path = path.display();
+                let error = Error::new(format!("the snapshots would replace the input {path}"));
+                return Err(error.with_help("choose another path for --snapshots"));
+            }
+        }
+        Ok(())
+    }
+
+    fn is_in_series(&self, path: &Path) -> bool {
+        let resolved = |path: &Path| path.canonicalize().or_else(|_| absolute(path)).ok();
+        let series = self.snapshots.as_deref().and_then(resolved);
+        resolved(path)
+            .zip(series)
+            .is_some_and(|(path, series)| path.starts_with(series))
     }
 }
 

@@ -1,9 +1,12 @@
 //! Tells how far a run has come: by a bar on a terminal, and in a log by a line now and then.
 
+use std::fmt::Write;
 use std::io::{self, IsTerminal};
+use std::ops::Range;
 use std::time::{Duration, Instant};
 
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use humantime::format_duration;
+use indicatif::{HumanDuration, ProgressBar, ProgressFinish, ProgressState, ProgressStyle};
 use irc_runtime::Observer;
 
 use crate::Job;
@@ -53,12 +56,9 @@ impl<'a> Progress<'a> {
         let elapsed = self.start.elapsed();
         if self.is_watched && calls > 1 {
             self.advanced(0, None);
-        } else if let Some(left) = progress.time_left.filter(|_| elapsed >= self.next_line) {
+        } else if elapsed >= self.next_line {
             self.next_line = elapsed + elapsed.min(LONGEST_GAP);
-            let left = humantime::format_duration(Duration::from_secs(left.as_secs()));
-            self.job.note(format_args!(
-                "{done} of {calls} calls done, about {left} left"
-            ));
+            self.job.note(line(progress));
         }
     }
 
@@ -82,7 +82,7 @@ impl Observer for Progress<'_> {
             // A call may have several loops.
             let ticks = ticks.max(self.bar.as_ref().map_or(0, ProgressBar::position));
             let total = Some(calls.saturating_mul(TICKS));
-            if let Some(bar) = self.show(ticks, total, "{wide_bar} {msg}, {eta} left") {
+            if let Some(bar) = self.show(ticks, total, "{wide_bar} {msg}, {left} left") {
                 bar.set_message(format!("call {} of {calls}", call + 1));
             }
             return;
@@ -91,21 +91,68 @@ impl Observer for Progress<'_> {
         self.bar
             .take_if(|bar| done < bar.position() || total != bar.length());
         let template = match total {
-            Some(_) => "{wide_bar} step {pos} of {len}, {eta} left",
+            Some(_) => "{wide_bar} step {pos} of {len}, {left} left",
             None => "{spinner} step {pos}",
         };
         self.show(done, total, template);
     }
 }
 
+fn line(
+    irc_storage::Progress {
+        done,
+        calls,
+        time_left,
+    }: irc_storage::Progress,
+) -> String {
+    let whole_seconds = |time: Duration| format_duration(Duration::from_secs(time.as_secs()));
+    let left = time_left.map(|time| format!(", about {} left", whole_seconds(time)));
+    format!("{done} of {calls} calls done{}", left.unwrap_or_default())
+}
+
 fn bar(done: u64, total: Option<u64>, template: &str) -> ProgressBar {
+    // indicatif's own estimate would take the work so far, perhaps of days, as done in no time.
+    let left = move |state: &ProgressState, text: &mut dyn Write| {
+        let time = time_left(state.elapsed(), done..state.pos(), state.len().unwrap_or(0));
+        let time = time.map_or("?".into(), |time| format!("{:#}", HumanDuration(time)));
+        text.write_str(&time).expect("it goes to a string");
+    };
     let style = ProgressStyle::with_template(template).expect("the template is well formed");
-    let bar = total
+    total
         .map_or_else(ProgressBar::no_length, ProgressBar::new)
-        .with_style(style)
+        .with_style(style.with_key("left", left))
         .with_position(done)
-        .with_finish(ProgressFinish::AndClear);
-    // The steps so far were not made since the bar began.
-    bar.reset_eta();
-    bar
+        .with_finish(ProgressFinish::AndClear)
+}
+
+/// At the pace at which the steps that were `made` took the time that has `elapsed`.
+fn time_left(elapsed: Duration, made: Range<u64>, total: u64) -> Option<Duration> {
+    let pace = elapsed.as_secs_f64() / made.end.saturating_sub(made.start) as f64;
+    Duration::try_from_secs_f64(pace * total.saturating_sub(made.end) as f64).ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_steps_of_earlier_starts_do_not_count_for_the_pace() {
+        let left = |made| time_left(Duration::from_secs(4), made, 1000);
+        assert_eq!(left(500..502), Some(Duration::from_secs(996)));
+        assert_eq!(left(500..500), None);
+    }
+
+    #[test]
+    fn a_log_gets_the_time_left_once_it_is_known() {
+        let after = |done, time_left| {
+            line(irc_storage::Progress {
+                done,
+                calls: 9,
+                time_left,
+            })
+        };
+        assert_eq!(after(1, None), "1 of 9 calls done");
+        let time = Duration::from_millis(61_500);
+        assert_eq!(after(2, Some(time)), "2 of 9 calls done, about 1m 1s left");
+    }
 }

@@ -57,14 +57,12 @@ impl RunArgs {
     pub fn execute(&self, job: &Job, open: Opener) -> Result<()> {
         let options = &self.long_run.options();
         options.check()?;
-        ensure!(
-            self.output_zarr.is_none() || self.output_zarr != options.snapshots,
-            "--output-zarr and --snapshots need different paths"
-        );
+        job.agree(self.long_run.check_output(self.output_zarr.as_deref()))?;
         // Before the compile, so that an early signal too leaves a restart.
         let listener = job.agree(options.listen())?;
         let program = &*open(job, &self.program, self.devices.target.fixed())?;
         let given = job.agree(self.inputs.assign(program.inputs()))?;
+        job.agree(self.long_run.check_inputs(&given))?;
         if options.restart_dir.is_none() {
             job.agree(insist_on_all(izip!(program.inputs(), &given)))?;
         }
@@ -81,7 +79,8 @@ impl RunArgs {
         let pictures = job.agree(self.pictures(program.outputs(), &is_field))?;
         let sources = self.sources(job, program, loaded)?;
         let fields = fields(program, loaded, &sources);
-        let identity = job.identity(&self.program);
+        let pairs = carry::pairs(&sources, program.inputs(), program.outputs());
+        let identity = job.identity(&self.program, pairs);
         let run = LongRun::open(job, runtime, options, listener.as_ref(), identity, fields)?;
         let is_needed = |input: usize| !run.is_resumed() || sources[input].is_none();
         let inputs = self.load_inputs(job, (program, loaded), given, is_needed)?;
@@ -136,9 +135,8 @@ impl RunArgs {
         let inputs = (program.inputs(), loaded.inputs());
         let outputs = (program.outputs(), loaded.outputs());
         let sources = carry::sources(&self.long_run.carry, inputs, outputs)?;
-        if self.long_run.options().calls > 1 && sources.iter().all(Option::is_none) {
-            let doubt = Error::new("no output feeds an input, so every call gives the same");
-            job.warn(doubt.with_help("name the pairs with --carry INPUT=OUTPUT"));
+        if self.long_run.options().calls > 1 && self.long_run.carry.is_empty() {
+            carry::tell(job, &carry::pairs(&sources, inputs.0, outputs.0));
         }
         Ok(sources)
     }

@@ -3,7 +3,7 @@
 //! A digest would change with a comment, or with the next release. So a restart keeps the program's
 //! text, and the irc that resumes it compares the two graphs.
 
-use irc_ir::{Module, Result};
+use irc_ir::{Error, Module, Result};
 use irc_readers::Parsed;
 
 /// What a job computes.
@@ -11,6 +11,8 @@ pub struct Identity {
     /// For messages. Without a source, it is all that tells programs apart.
     pub name: String,
     pub source: Option<Source>,
+    /// Each `INPUT=OUTPUT` that is fed from one call to the next, if the job has a choice.
+    pub carries: Option<Vec<String>>,
 }
 
 #[derive(PartialEq)]
@@ -30,6 +32,17 @@ impl Identity {
                 ours == theirs || self.compare((ours, theirs), earlier).unwrap_or(false)
             }
             _ => false,
+        }
+    }
+
+    pub(super) fn check_carries(&self, earlier: &Self) -> Result<()> {
+        match (&self.carries, &earlier.carries) {
+            (Some(ours), Some(theirs)) if ours != theirs => {
+                let message =
+                    format!("the restart is of a job that carried {theirs:?}, not {ours:?}");
+                Err(Error::new(message).with_help("give the same --carry at each start"))
+            }
+            _ => Ok(()),
         }
     }
 

@@ -11,13 +11,12 @@
 
 mod identity;
 
-use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use irc_ir::{Error, Rank, Result, ensure};
 use irc_runtime::comm::share;
 use irc_runtime::session::Session;
-use irc_runtime::{DeviceArray, PartialFile, Runtime, file_error};
+use irc_runtime::{DeviceArray, Runtime, file_error};
 use itertools::{Itertools, izip};
 use serde::{Deserialize, Serialize};
 
@@ -43,6 +42,8 @@ struct Manifest {
     sizes: Option<Vec<(String, i64)>>,
     /// Each one's name and type.
     arrays: Vec<(String, String)>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    carries: Option<Vec<String>>,
 }
 
 /// All that a later version is sure to have.
@@ -127,6 +128,7 @@ impl Restarts {
         let earlier = Identity {
             name: manifest.program.clone(),
             source: manifest.sizes.as_ref().map(source).transpose()?,
+            carries: manifest.carries.clone(),
         };
         let describe = |arrays: &[(String, String)]| {
             let entries = arrays.iter().map(|(name, ty)| format!("{name}: {ty}"));
@@ -137,7 +139,7 @@ impl Restarts {
             let arrays = [&manifest.arrays, &self.arrays()].map(|arrays| describe(arrays));
             format!("{theirs} ({}), not of {ours} ({})", arrays[0], arrays[1])
         } else if self.identity.is_same_as(&earlier) {
-            return Ok(());
+            return self.identity.check_carries(&earlier);
         } else if theirs == ours {
             format!("{theirs} as it was before it was changed")
         } else {
@@ -148,8 +150,8 @@ impl Restarts {
             "{folder} holds a restart of another program: {difference}"
         ));
         Err(error.with_help(format!(
-            "choose another directory; to start from its arrays, read {} as input",
-            state.join(ARRAYS).display()
+            "choose another directory; to start from its arrays, give -i INPUT={}",
+            state.join(ARRAYS).join("OUTPUT").display()
         )))
     }
 
@@ -232,14 +234,11 @@ impl Restarts {
             program: self.identity.name.clone(),
             sizes: self.identity.source.as_ref().map(|it| it.sizes.clone()),
             arrays: self.arrays(),
+            // Until a second call, nothing has been carried.
+            carries: self.identity.carries.clone().filter(|_| position.done > 1),
         };
         let text = serde_json::to_string(&manifest).expect("a manifest is plain data");
-        let path = self.folder.join(MANIFEST);
-        let partial = PartialFile::create(&path)?;
-        writeln!(partial.file(), "{text}")
-            .and_then(|()| partial.file().sync_all())
-            .map_err(file_error("write", &path))?;
-        PartialFile::commit_all(vec![partial])
+        files::replace_synced(&self.folder.join(MANIFEST), (text + "\n").as_bytes())
     }
 
     fn state(&self, calls: u64) -> PathBuf {

@@ -3,11 +3,10 @@
 use std::path::{Component, Path};
 
 use irc_ir::{Error, Result};
-use irc_runtime::write_atomically;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
-use crate::files;
+use crate::files::{self, Outlasts};
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename = "VTKFile")]
@@ -72,13 +71,13 @@ impl Collection {
         parsed.filter(is_beside).map(Some).ok_or_else(foreign)
     }
 
-    pub fn write(&self, path: &Path) -> Result<()> {
+    pub fn write(&self, path: &Path, outlasts: Outlasts) -> Result<()> {
         let mut text = String::from("<?xml version=\"1.0\"?>\n");
         let mut serializer = quick_xml::se::Serializer::new(&mut text);
         serializer.indent(' ', 2);
         self.serialize(serializer)
             .expect("plain data can be serialised");
-        write_atomically(path, (text + "\n").as_bytes())
+        outlasts.replace(path, (text + "\n").as_bytes())
     }
 
     pub fn calls(&self) -> Vec<u64> {

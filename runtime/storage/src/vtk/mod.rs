@@ -16,7 +16,7 @@ use itertools::Itertools;
 
 use self::collection::{Collection, DataSet};
 use self::image::Image;
-use crate::files;
+use crate::files::{self, Outlasts};
 use crate::snapshots::{Opening, Series, Write, check_in_place};
 
 pub struct VtkSeries {
@@ -26,6 +26,7 @@ pub struct VtkSeries {
     images: Vec<Image>,
     /// The calls whose frames may not yet outlast a loss of power.
     unsynced: Vec<u64>,
+    outlasts: Outlasts,
     /// The root's.
     collection: Option<Collection>,
 }
@@ -44,6 +45,7 @@ impl VtkSeries {
             frames,
             images: Image::all_of(opening.fields),
             unsynced: Vec::new(),
+            outlasts: opening.outlasts,
             collection,
         })
     }
@@ -73,7 +75,7 @@ impl Series for VtkSeries {
             part: image.part,
             file: format!("{}/{call}/{}", self.frames, image.file_name()),
         }));
-        collection.write(&self.path)
+        collection.write(&self.path, self.outlasts)
     }
 
     fn sync(&mut self) -> Result<()> {
@@ -83,9 +85,14 @@ impl Series for VtkSeries {
         let frames = self.path.with_file_name(&self.frames);
         let mut unsynced = self.unsynced.drain(..);
         unsynced.try_for_each(|call| files::sync_folders(&frames.join(call.to_string())))?;
-        [&frames, &self.path, files::folder_of(&self.path)]
-            .into_iter()
-            .try_for_each(files::sync)
+        [
+            &frames,
+            files::folder_of(&frames),
+            &self.path,
+            files::folder_of(&self.path),
+        ]
+        .into_iter()
+        .try_for_each(files::sync)
     }
 
     fn close(&mut self) -> Result<()> {
@@ -99,7 +106,10 @@ fn find_or_begin(opening: &Opening) -> Result<Collection> {
     let done = position.done;
     let mut collection = match Collection::read(path).map_err(|cause| opening.refusal(cause))? {
         Some(found) if opening.goes_on_with(&found.run, &found.calls())? => found,
-        _ => Collection::new(position.run.clone()),
+        _ => {
+            opening.warn_of_gap(0);
+            Collection::new(position.run.clone())
+        }
     };
     let name_of = |path: &Path| path.file_name().unwrap_or_default().display().to_string();
     // A copy of a list must leave the original's frames alone.
@@ -114,7 +124,7 @@ fn find_or_begin(opening: &Opening) -> Result<Collection> {
     }
     collection.cut_back(done);
     let frames = path.with_file_name(&collection.frames);
-    collection.write(path)?;
+    collection.write(path, opening.outlasts)?;
     files::make_folder(&frames)?;
     for frame in files::entries(&frames)? {
         let call = frame

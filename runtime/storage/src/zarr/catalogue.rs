@@ -10,9 +10,9 @@ use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
 use irc_ir::Result;
-use irc_runtime::{file_error, write_atomically};
+use irc_runtime::file_error;
 
-use crate::files;
+use crate::files::{self, Outlasts};
 
 /// It lies in an array's folder, where readers look for no member of the group.
 const EDITIONS: &str = "call/.editions";
@@ -23,13 +23,15 @@ pub type Documents = [(PathBuf, String)];
 
 pub struct Catalogue {
     group: PathBuf,
+    outlasts: Outlasts,
 }
 
 impl Catalogue {
     /// Takes over a group that has these documents now, as files or as links.
-    pub fn open(group: &Path, documents: &Documents) -> Result<Self> {
+    pub fn open(group: &Path, documents: &Documents, outlasts: Outlasts) -> Result<Self> {
         let catalogue = Self {
             group: group.to_owned(),
+            outlasts,
         };
         catalogue.publish(documents)?;
         for (path, _) in documents {
@@ -52,22 +54,18 @@ impl Catalogue {
         let is_first = fs::read_link(&current).is_ok_and(|edition| edition == Path::new("0"));
         let next = Path::new(if is_first { "1" } else { "0" });
         for (path, text) in documents {
-            files::write(&editions.join(next).join(path), text)?;
+            self.outlasts
+                .write(&editions.join(next).join(path), text.as_bytes())?;
         }
-        self.link(&current, next)
-    }
-
-    /// Makes what has been published outlast a loss of power.
-    pub fn sync(&self) -> Result<()> {
-        files::sync_tree(&self.group.join(EDITIONS))
+        self.outlasts.keep_names(&editions.join(next))?;
+        self.link(&current, next)?;
+        self.outlasts.keep_names(&editions)
     }
 
     /// `documents` are those that were published last.
     pub fn close(&self, documents: &Documents) -> Result<()> {
         for (path, text) in documents {
-            let path = self.group.join(path);
-            write_atomically(&path, text.as_bytes())?;
-            files::sync(&path)?;
+            Outlasts::PowerLoss.replace(&self.group.join(path), text.as_bytes())?;
         }
         files::remove_folder(&self.group.join(EDITIONS))
     }

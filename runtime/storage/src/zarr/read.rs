@@ -2,14 +2,18 @@
 //! touch, one at a time.
 
 use std::ffi::OsStr;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use irc_ir::{ArrayType, DType, Error, IndexBox, Result, Scalar, Shape, bail, ensure};
+use irc_runtime::comm::gather;
+use irc_runtime::session::Session;
 use irc_runtime::{DeviceArray, conversion};
-use itertools::Itertools;
+use itertools::{Itertools, izip};
 use zarrs::array::{ArrayBytes, ArraySubset};
 use zarrs::group::Group;
+use zarrs::storage::ReadableStorageTraits;
 
+use super::metadata::Kind;
 use super::{Array, CALL, conventions, dtype, invalid, is_node, store};
 use crate::files;
 
@@ -21,6 +25,8 @@ pub struct Reader {
     ty: ArrayType,
     /// Which one is read, if it is a series.
     snapshot: Option<u64>,
+    /// The group that it is in, if irc wrote that.
+    own_group: Option<PathBuf>,
     needs_every_chunk: bool,
 }
 
@@ -76,10 +82,48 @@ impl Reader {
                 false => path.display().to_string(),
             },
             snapshot: calls.first().map(|count| count - 1),
+            own_group: own_group(path),
             array,
             ty,
             needs_every_chunk: false,
         })
+    }
+
+    /// Has the readers of one series take the same snapshot, in all processes: its job may be adding
+    /// to it. Collective.
+    pub fn settle(session: &Session, readers: &mut [&mut Self]) {
+        let earliest = |reader: &&mut Self| {
+            let is_beside =
+                |other: &Self| reader.own_group.is_some() && other.own_group == reader.own_group;
+            let beside = readers.iter().filter(|other| is_beside(other));
+            let snapshots = beside.filter_map(|other| other.snapshot);
+            reader.snapshot.map(|own| snapshots.fold(own, u64::min))
+        };
+        let mine = readers.iter().map(earliest).collect_vec();
+        for theirs in gather(session.world(), mine) {
+            for (reader, snapshot) in izip!(&mut *readers, theirs) {
+                reader.snapshot = reader.snapshot.map(|own| own.min(snapshot.unwrap_or(own)));
+            }
+        }
+    }
+
+    /// irc writes every chunk, so one that is missing may have been lost. But a copy by xarray
+    /// leaves out those of zeros.
+    pub fn warn_of_lost_chunks(&self, session: &Session) {
+        if self.own_group.is_none() || !session.is_root() {
+            return;
+        }
+        let is_missing = |index: &Vec<u64>| {
+            let size = self.array.storage().size_key(&self.array.chunk_key(index));
+            matches!(size, Ok(None))
+        };
+        let chunks = self.chunks(&self.subset(&self.ty.bounds()));
+        if let Some(index) = chunks.unwrap_or_default().into_iter().find(is_missing) {
+            let (name, key) = (&self.name, self.array.chunk_key(&index));
+            session.warn(Error::new(format!(
+                "{name} lacks the chunk {key}, which is read as zeros"
+            )));
+        }
     }
 
     /// To Zarr, a chunk that is not there holds the fill value. This makes it an error.
@@ -110,19 +154,10 @@ impl Reader {
         if region.is_empty() {
             return Ok(());
         }
-        let snapshot = self.snapshot.map(|index| index..index + 1);
-        let ranges = region.iter().map(|range| range.lo as u64..range.hi as u64);
-        let wanted =
-            ArraySubset::new_with_ranges(&snapshot.into_iter().chain(ranges).collect_vec());
-        let chunks = self
-            .array
-            .chunks_in_array_subset(&wanted)
-            .map_err(invalid)?;
-        let chunks = chunks.ok_or_else(|| Error::new("its chunks do not cover it"))?;
+        let wanted = self.subset(&region);
         let (from, to) = (self.ty.dtype, array.ty().dtype);
         let sentinels = conventions::sentinels(&self.array, from);
-        for index in to_box(&chunks).points() {
-            let index = index.iter().map(|&index| index as u64).collect_vec();
+        for index in self.chunks(&wanted)? {
             let (part, mut bytes) = self.read_chunk(&index, &wanted).map_err(|error| {
                 error.context(format_args!("the chunk {}", self.array.chunk_key(&index)))
             })?;
@@ -135,6 +170,21 @@ impl Reader {
             array.write_region(&part.collect(), &bytes)?;
         }
         Ok(())
+    }
+
+    /// Where `region` lies in the array on disk.
+    fn subset(&self, region: &IndexBox) -> ArraySubset {
+        let snapshot = self.snapshot.map(|index| index..index + 1);
+        let ranges = region.iter().map(|range| range.lo as u64..range.hi as u64);
+        ArraySubset::new_with_ranges(&snapshot.into_iter().chain(ranges).collect_vec())
+    }
+
+    /// The index of each chunk that has a part of `subset`.
+    fn chunks(&self, subset: &ArraySubset) -> Result<Vec<Vec<u64>>> {
+        let chunks = self.array.chunks_in_array_subset(subset).map_err(invalid)?;
+        let chunks = chunks.ok_or_else(|| Error::new("its chunks do not cover it"))?;
+        let unsigned = |index: Shape| index.iter().map(|&it| it as u64).collect();
+        Ok(to_box(&chunks).points().map(unsigned).collect())
     }
 
     /// The part of `wanted` that a chunk has, and its bytes. The whole chunk is decoded, since its
@@ -155,6 +205,11 @@ impl Reader {
         let bytes = bytes.map_err(invalid)?.into_fixed().map_err(invalid)?;
         Ok((part, bytes.into_owned()))
     }
+}
+
+fn own_group(array: &Path) -> Option<PathBuf> {
+    let group = array.canonicalize().ok()?.parent()?.to_owned();
+    (Kind::Series.is_at(&group) || Kind::Arrays.is_at(&group)).then_some(group)
 }
 
 fn check_unmasked(bytes: &[u8], dtype: DType, sentinels: &[Scalar]) -> Result<()> {

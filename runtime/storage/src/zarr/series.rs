@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use irc_ir::{Error, Rank, Result, ensure};
 use irc_runtime::comm::share;
-use irc_runtime::{DeviceArray, PartialFolder, write_atomically};
+use irc_runtime::{DeviceArray, PartialFolder};
 use itertools::{Itertools, izip};
 use serde_json::Value;
 
@@ -14,7 +14,7 @@ use super::catalogue::Catalogue;
 use super::chunks::Chunks;
 use super::metadata::{self, CALLS_A_CHUNK, Encoding, Group, Kind};
 use super::{CALL, DOCUMENT, invalid};
-use crate::files;
+use crate::files::{self, Outlasts};
 use crate::snapshots::{Opening, Series, Write, check_in_place};
 
 /// The attribute that says which job a series is of.
@@ -28,6 +28,7 @@ pub struct ZarrSeries {
     calls: Vec<u64>,
     /// How many of them are known to outlast a loss of power.
     synced: usize,
+    outlasts: Outlasts,
     /// The root's.
     catalogue: Option<Catalogue>,
 }
@@ -55,7 +56,8 @@ impl ZarrSeries {
         let mut catalogue = None;
         let (group, calls): (String, _) = share(session.world(), Rank(0), || {
             let (group, calls) = find_or_begin(opening, fresh)?;
-            catalogue = Some(Catalogue::open(path, &documents(&group, calls.len()))?);
+            let documents = documents(&group, calls.len());
+            catalogue = Some(Catalogue::open(path, &documents, opening.outlasts)?);
             Ok((serde_json::to_string(&group).map_err(invalid)?, calls))
         })?;
         files::check_shared(session, &path.join(DOCUMENT))?;
@@ -65,6 +67,7 @@ impl ZarrSeries {
             group: serde_json::from_str(&group).map_err(invalid)?,
             calls,
             synced: 0,
+            outlasts: opening.outlasts,
             catalogue,
         };
         session.agree(series.cut_back(opening.position.done))?;
@@ -94,7 +97,8 @@ impl ZarrSeries {
         let calls = calls.pad_using(CALLS_A_CHUNK, |_| 0);
         let path = chunk_path(&self.path, CALL, chunk);
         files::make_folder(files::folder_of(&path))?;
-        write_atomically(&path, &calls.flat_map(u64::to_le_bytes).collect_vec())
+        let bytes = calls.flat_map(u64::to_le_bytes).collect_vec();
+        self.outlasts.replace(&path, &bytes)
     }
 }
 
@@ -132,24 +136,29 @@ impl Series for ZarrSeries {
     }
 
     fn sync(&mut self) -> Result<()> {
-        let Some(catalogue) = &self.catalogue else {
+        if self.catalogue.is_none() {
             return Ok(());
-        };
+        }
         for (name, snapshot) in self
             .names
             .iter()
             .cartesian_product(self.synced..self.calls.len())
         {
-            // An empty array has no chunks.
+            // A scalar has one chunk in place of a folder, and an empty array has none.
             let chunks = chunk_path(&self.path, name, snapshot);
-            if chunks.exists() {
+            if chunks.is_dir() {
                 files::sync_folders(&chunks)?;
+            }
+            if chunks.exists() {
                 files::sync(files::folder_of(&chunks))?;
             }
         }
         self.synced = self.calls.len();
-        catalogue.sync()?;
-        files::sync_tree(&self.path.join(CALL))
+        let arrays = self.group.members.keys().map(|name| self.path.join(name));
+        let around = [&self.path, files::folder_of(&self.path)].map(Path::to_owned);
+        arrays
+            .chain(around)
+            .try_for_each(|folder| files::sync(&folder))
     }
 
     fn close(&mut self) -> Result<()> {
@@ -173,9 +182,12 @@ fn find_or_begin(opening: &Opening, fresh: Group) -> Result<(Group, Vec<u64>)> {
             return Ok((found, calls));
         }
     }
+    opening.warn_of_gap(0);
     let partial = PartialFolder::create(path)?;
     for (document, text) in documents(&fresh, 0) {
-        files::write(&partial.path().join(document), text)?;
+        opening
+            .outlasts
+            .write(&partial.path().join(document), text.as_bytes())?;
     }
     partial.commit().map(|()| (fresh, Vec::new()))
 }
