@@ -315,6 +315,33 @@ fn subnormals_are_flushed_only_on_request() {
 }
 
 #[test]
+fn a_function_of_a_flushed_subnormal_is_that_of_zero() {
+    for (dtype, subnormal) in [(DType::F32, 1e-40), (DType::F64, 1e-310)] {
+        let inputs: [(_, &[i64], _); 1] = [("a", &[9], floats(dtype, &[subnormal; 9]))];
+        for (op, args, want) in [
+            ("log", r#""a""#, f64::NEG_INFINITY),
+            ("sign", r#""a""#, 0.0),
+            ("cbrt", r#""a""#, 0.0),
+            ("pow", r#""a", 0.25"#, 0.0),
+            ("atan2", r#""a", "a""#, 0.0),
+        ] {
+            let node = format!(r#"{{"name": "v", "op": "{op}", "args": [{args}]}}"#);
+            let command = "irc run p.json --target cpu --subnormals flush";
+            Formula::new(&inputs, &node).gives_by(command, &floats(dtype, &[want; 9]));
+        }
+    }
+}
+
+#[test]
+fn flushing_spares_a_division_by_the_largest_power_of_two() {
+    let largest = 2f64.powi(127);
+    let inputs: [(_, &[i64], _); 1] = [("a", &[1], f32s(&[1.5 * largest]))];
+    let node = format!(r#"{{"name": "v", "op": "div", "args": ["a", {largest:e}]}}"#);
+    let command = "irc run p.json --target cpu --subnormals flush";
+    Formula::new(&inputs, &node).gives_by(command, &f32s(&[1.5]));
+}
+
+#[test]
 fn flushing_spares_a_remainder_that_is_nearly_its_divisor() {
     let divisor = 1.1e-35f32;
     let dividends = (1..=16u8).map(|count| f32::from(count) * divisor);

@@ -190,7 +190,8 @@ impl<'b> Arithmetic<'_, 'b> {
             Abs => x.map("math.absf", &[]),
             Sign => {
                 let nonzero = x.map("math.absf", &[]).cmp(Cmp::Gt, 0.0);
-                nonzero.select(self.b.float(x.ty, 1.0).map("math.copysign", &[x]), x)
+                // The product keeps a zero or a NaN, and flushes what the comparison did.
+                nonzero.select(self.b.float(x.ty, 1.0).map("math.copysign", &[x]), x * 0.0)
             }
             Floor => x.map("math.floor", &[]),
             Ceil => x.map("math.ceil", &[]),

@@ -245,9 +245,16 @@ impl Unit {
 
     /// Has every function's `f32` arithmetic flush subnormals, on a target that can.
     pub fn flush_f32_subnormals(&self) {
+        self.give_functions(c"denormal-fp-math-f32", c"preserve-sign,preserve-sign");
+    }
+
+    /// Has a large frame touch each of its pages, so that it cannot step over the stack's guard.
+    pub fn probe_stacks(&self) {
+        self.give_functions(c"probe-stack", c"inline-asm");
+    }
+
+    fn give_functions(&self, key: &CStr, value: &CStr) {
         for function in functions(&self.module) {
-            let key = c"denormal-fp-math-f32";
-            let value = c"preserve-sign,preserve-sign";
             // SAFETY: the function is live, and LLVM copies the strings.
             unsafe { LLVMAddTargetDependentFunctionAttr(function, key.as_ptr(), value.as_ptr()) };
         }

@@ -86,13 +86,18 @@ fn of_one_splat(rw: &Rewriter, op: ScalarOp, args: &[Value]) -> Option<Simpler> 
     }
 }
 
-/// Only a power of two has one, and only if the dtype can hold it.
+/// Only a power of two has one, and only if the dtype can hold it. Neither may be subnormal, or a
+/// device might flush it.
 fn exact_reciprocal(c: Scalar) -> Option<Scalar> {
     const MANTISSA: u64 = (1 << (f64::MANTISSA_DIGITS - 1)) - 1;
     let value = c.to_f64();
     let reciprocal = Scalar::from_f64(c.dtype(), 1.0 / c.to_f64());
-    (value.is_normal() && value.to_bits() & MANTISSA == 0 && reciprocal.to_f64() == 1.0 / value)
-        .then_some(reciprocal)
+    let is_normal = |x: f64| match c.dtype() {
+        DType::F64 => x.is_normal(),
+        _ => (x as f32).is_normal(),
+    };
+    let is_exact = value.to_bits() & MANTISSA == 0 && reciprocal.to_f64() == 1.0 / value;
+    (is_exact && is_normal(value) && is_normal(1.0 / value)).then_some(reciprocal)
 }
 
 fn of_maps(rw: &Rewriter, op: ScalarOp, args: &[Value]) -> Option<Simpler> {

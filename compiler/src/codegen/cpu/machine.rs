@@ -2,7 +2,9 @@
 
 use std::sync::LazyLock;
 
+use irc_ir::schedule::Subnormals;
 use irc_ir::{DType, Error, Result, ScalarOp};
+use itertools::Itertools;
 use melior::ir::Module;
 
 use super::maths::Library;
@@ -10,7 +12,7 @@ use super::remainder::remainder;
 use super::tanh::tanh;
 use crate::codegen::arithmetic::Maths;
 use crate::codegen::llvm;
-use crate::codegen::mlir::{Elem, Session, Ty, Val};
+use crate::codegen::mlir::{Cmp, Elem, Session, Ty, Val};
 
 /// A processor of the host's architecture.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -116,6 +118,7 @@ pub(super) struct Machine {
     pub can_stream: bool,
     pub converts_f16: bool,
     pub library: Library,
+    subnormals: Subnormals,
 }
 
 impl Machine {
@@ -136,7 +139,13 @@ impl Machine {
             can_stream: has("sse2"),
             converts_f16: has("f16c") || has("fp-armv8"),
             library: Library::find(abi, vector_bytes),
+            subnormals: Subnormals::Keep,
         }
+    }
+
+    /// The same, in the mode in which it will run.
+    pub fn with(self, subnormals: Subnormals) -> Self {
+        Self { subnormals, ..self }
     }
 
     /// Whether it has masked loads and stores of `dtype`.
@@ -166,6 +175,13 @@ impl Maths for Machine {
         match op {
             ScalarOp::Rem if self.has_fma => remainder(args[0], args[1]),
             ScalarOp::Tanh if self.has_fma => tanh(args[0]),
+            // These read a subnormal's bits, and then scale it by a product, which is flushed.
+            ScalarOp::Log | ScalarOp::Pow | ScalarOp::Cbrt | ScalarOp::Atan2
+                if self.subnormals == Subnormals::Flush =>
+            {
+                let args = args.iter().copied().map(flushed).collect_vec();
+                self.library.call(op, &args, self.vector_bytes)
+            }
             _ => self.library.call(op, args, self.vector_bytes),
         }
     }
@@ -173,4 +189,14 @@ impl Maths for Machine {
     fn converts_f16(&self) -> bool {
         self.converts_f16
     }
+}
+
+/// `x`, or a zero of its sign if it is subnormal.
+fn flushed(x: Val<'_>) -> Val<'_> {
+    let least = match x.elem() {
+        Elem::F32 => f32::MIN_POSITIVE.into(),
+        _ => f64::MIN_POSITIVE,
+    };
+    let zero = x.b.float(x.ty, 0.0).map("math.copysign", &[x]);
+    x.map("math.absf", &[]).cmp(Cmp::Lt, least).select(zero, x)
 }

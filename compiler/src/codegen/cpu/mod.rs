@@ -62,7 +62,7 @@ const LLVM_PASSES: &str =
 
 /// Compiles a schedule's kernels and strands, on all cores.
 pub fn compile(schedule: &Schedule, options: &CpuOptions) -> Result<CpuCode> {
-    let machine = Machine::new(options);
+    let machine = Machine::new(options).with(schedule.subnormals);
     let usages = survey(schedule);
     compile_functions(&functions(schedule, &usages, &machine), &machine, options)
 }
@@ -98,7 +98,7 @@ pub(crate) fn maths_identity(options: &CpuOptions) -> impl Hash {
 
 /// The text of a schedule's kernels at one stage.
 pub fn emit(schedule: &Schedule, options: &CpuOptions, stage: Stage) -> Result<String> {
-    let machine = Machine::new(options);
+    let machine = Machine::new(options).with(schedule.subnormals);
     let session = Session::new(&[]);
     let usages = survey(schedule);
     let functions = functions(schedule, &usages, &machine);
@@ -214,5 +214,6 @@ fn lower(
     let unit = Unit::translate(&module.as_operation(), &processor)?;
     let unit = unit.ok_or_else(|| session.failure("MLIR did not translate to LLVM IR"))?;
     unit.optimize(passes)?;
+    unit.probe_stacks();
     Ok(unit)
 }

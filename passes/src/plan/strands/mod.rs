@@ -23,6 +23,9 @@ const MOST_EXPRESSIONS: usize = 6000;
 /// A launch adds about this many to those of its kernel.
 const EXPRESSIONS_A_LAUNCH: usize = 10;
 
+/// A recurrence adds about this many, to turn its tiles. It also has 32 KiB of the stack for them.
+const EXPRESSIONS_A_RECURRENCE: usize = 300;
+
 /// The elements of the largest array that a strand other than a loop may touch. For larger ones,
 /// the executor's sharing of buffers and its time tiles are worth more than the launches cost.
 const LARGEST_BESIDE_LAUNCHES: i64 = 1 << 14;
@@ -208,8 +211,14 @@ impl Former<'_> {
     fn expressions(&self, step: &Step) -> usize {
         let nested = step.blocks().into_iter().flat_map(Block::all_steps);
         let launches = nested.chain([step]).filter_map(Step::as_launch);
-        launches
-            .map(|launch| self.schedule.kernel(launch.kernel).exprs.len() + EXPRESSIONS_A_LAUNCH)
-            .sum()
+        let of_launch = |launch: &Launch| {
+            let kernel = self.schedule.kernel(launch.kernel);
+            let around = match kernel.is_recurrence() {
+                true => EXPRESSIONS_A_RECURRENCE,
+                false => EXPRESSIONS_A_LAUNCH,
+            };
+            kernel.exprs.len() + around
+        };
+        launches.map(of_launch).sum()
     }
 }
