@@ -11,11 +11,8 @@ use itertools::izip;
 
 use super::arithmetic::map;
 use super::movement::view;
-use crate::facts::only_feeds;
+use crate::facts::{is_sparse_update, only_feeds};
 use crate::rewrite::{Rewriter, Site, single};
-
-/// An overlay is worth it if it changes at most one element in this many.
-const SPARSE: i64 = 8;
 
 /// The most updates, one upon the other, that a condition is moved into.
 const LONGEST_CHAIN: usize = 16;
@@ -79,11 +76,6 @@ fn updates_of(
         value = node.operands[0];
     }
     Some(chain)
-}
-
-fn is_sparse_update(overlay: &Overlay) -> bool {
-    let changed: i64 = overlay.boxes[1..].iter().map(IndexBox::volume).sum();
-    overlay.boxes[0].shape() == overlay.shape && changed <= overlay.boxes[0].volume() / SPARSE
 }
 
 /// Whether the condition is known for each element that is written before its place is.

@@ -1,6 +1,8 @@
 //! Loops and branches whose course is known, and loop state that never changes or only changes its
 //! sign.
 
+use std::iter::successors;
+
 use irc_ir::ScalarOp::Neg;
 use irc_ir::op::Repeat;
 use irc_ir::{Builder, Graph, Op, Result, Scalar, Value, ValueId};
@@ -62,12 +64,16 @@ fn negated_copy(body: &Graph) -> Option<usize> {
             .filter(|node| node.op == Op::Map(Neg))
             .map(|node| node.operands[0])
     };
-    let state = || izip!(&body.params()[1..], body.results());
-    let is_plain_member =
-        |value| state().any(|(&before, &after)| before == value && negated(after).is_none());
-    body.results()
-        .iter()
-        .position(|&after| negated(after).is_some_and(is_plain_member))
+    let state = &body.params()[1..];
+    let member_of = |value| state.iter().position(|&before| before == value);
+    let is_copy_of_computed = |&after: &ValueId| {
+        // The sign moves on to each member that copies this one. In a ring it would never rest.
+        let copied = |&member: &usize| member_of(body.results()[member]);
+        let sources = successors(negated(after).and_then(member_of), copied);
+        let origin = sources.take(state.len()).last();
+        origin.is_some_and(|member| negated(body.results()[member]).is_none())
+    };
+    body.results().iter().position(is_copy_of_computed)
 }
 
 /// Carries that member with the opposite sign. It is then the other's old buffer, which no step

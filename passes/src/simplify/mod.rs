@@ -4,6 +4,7 @@
 //! floating-point sum, and a square, which is rounded better than `pow` would. None looks at the
 //! mesh.
 
+mod accumulators;
 pub(crate) mod arithmetic;
 mod conditional;
 mod gathers;
@@ -34,7 +35,8 @@ pub(crate) fn simplify(module: &Module, _: &mut Context) -> Result<Module> {
         &protect_shared_product,
         &hoist::hoist_invariants,
     ];
-    gathers::recompute_in_loops(rewrite(module, &rules)?)
+    let module = accumulators::add_in_place(rewrite(module, &rules)?)?;
+    gathers::recompute_in_loops(module)
 }
 
 fn merge_movements(rw: &Rewriter, site: Site) -> Result<Option<Vec<Value>>> {

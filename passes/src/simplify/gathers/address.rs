@@ -48,6 +48,24 @@ impl Address {
         })
     }
 
+    /// The address that is `distance[i]` further on.
+    pub fn moved_by(self, rw: &Rewriter, domain: &[i64], distance: Value) -> Result<Self> {
+        let (first, window) = match self.as_moving(rw, domain)? {
+            // A window stays one, so that it is still read as a row.
+            Self::Moving {
+                start,
+                window,
+                then,
+            } if then.scale == 1 && then.period.is_none() => (applied(rw, then, start)?, window),
+            _ => (self.indices(rw, domain)?, None),
+        };
+        Ok(Self::Moving {
+            start: map(rw, Add, &[first, distance])?,
+            window,
+            then: Affine::along(0),
+        })
+    }
+
     /// The index at each point of the domain.
     pub fn indices(self, rw: &Rewriter, domain: &[i64]) -> Result<Value> {
         let Self::Moving {

@@ -1,22 +1,19 @@
-//! A loop that gathers a few elements of an array that it computes, as in `(u * u)[k]` or
-//! `pad(u)[k]`, computes only those.
+//! A loop that gathers a few elements of an array that it computes, as in `(u * u)[k]`,
+//! `pad(u)[k]` or `u[level][k]`, computes only those.
 //!
 //! Invariants have left the loop by now, so a table that does not change is still made once.
 
 use irc_ir::ScalarOp::{And, Barrier, Ge, Lt, Select};
-use irc_ir::op::Overlay;
-use irc_ir::{Graph, IndexBox, Module, Node, Op, Result, Scalar, Value, ValueId};
+use irc_ir::op::{Gather, Overlay, Subscript};
+use irc_ir::{Affine, Graph, IndexBox, Module, Node, Op, Result, Scalar, Value, ValueId};
 use itertools::{Itertools, izip};
 use rustc_hash::FxHashSet;
 
 use super::address::{Address, addresses, behind_view};
 use super::regather::Regather;
-use crate::facts::only_feeds;
+use crate::facts::{SPARSE, only_feeds};
 use crate::rewrite::{Rewriter, Signature, Site, apply_rules, rewrite, single};
 use crate::simplify::arithmetic::map;
-
-/// It pays if the gathers read at most one element in this many.
-const SPARSE: i64 = 8;
 
 /// The most nodes that are followed for one gather.
 const MOST_VISITS: u32 = 128;
@@ -47,7 +44,10 @@ fn is_candidate(graph: &Graph, node: &Node) -> bool {
 }
 
 fn is_followed(op: &Op) -> bool {
-    matches!(op, Op::Map(_) | Op::View(_) | Op::Overlay(_))
+    matches!(
+        op,
+        Op::Map(_) | Op::View(_) | Op::Overlay(_) | Op::Gather(_)
+    )
 }
 
 fn recompute(rw: &Rewriter, site: Site) -> Result<Option<Vec<Value>>> {
@@ -126,8 +126,11 @@ impl Sampler<'_> {
             return rw.full(self.domain, value).map(Some);
         }
         let is_small = rw.ty(new).len() <= SPARSE * self.domain.iter().product::<i64>();
-        let is_stored = is_small || !is_followed(&node.op) || self.graph.results().contains(&old);
         let is_unneeded = self.private.contains(&old) || rw.facts(new).is_free();
+        let is_stored = is_small
+            || !is_followed(&node.op)
+            || self.graph.results().contains(&old)
+            || (matches!(node.op, Op::Gather(_)) && !is_unneeded);
         match &node.op {
             &Op::Iota { ref ty, dim } => {
                 let indices = at[dim].indices(rw, self.domain)?;
@@ -154,8 +157,40 @@ impl Sampler<'_> {
                 let parts = izip!(before.operands.clone(), node.operands.clone()).collect_vec();
                 self.layers(overlay, &parts, at)
             }
+            Op::Gather(gather) => {
+                let parts = izip!(before.operands.clone(), node.operands.clone()).collect_vec();
+                self.regather(gather, &parts, at)
+            }
             _ => Ok(None),
         }
+    }
+
+    /// What a gather with these `operands`, old and new, reads for each address.
+    fn regather(
+        &mut self,
+        gather: &Gather,
+        operands: &[(ValueId, Value)],
+        at: &[Address],
+    ) -> Result<Option<Value>> {
+        let (rw, domain) = (self.rw, self.domain);
+        let mut starts = operands[1..].iter();
+        let mut behind = Vec::new();
+        for &subscript in &gather.subscripts {
+            if let Subscript::Aligned(dim) = subscript {
+                behind.push(at[dim]);
+                continue;
+            }
+            let &(old, new) = starts.next().expect("the node has been checked");
+            let Some(start) = self.sample(old, new, at)? else {
+                return Ok(None);
+            };
+            let within = subscript
+                .dim()
+                .map_or(Address::Known(Affine::fixed(0)), |dim| at[dim]);
+            behind.push(within.moved_by(rw, domain, start)?);
+        }
+        let plan = Regather::frugal(rw, domain, operands[0].1, &behind)?;
+        plan.map(|plan| plan.build(rw, domain)).transpose()
     }
 
     /// The last of the `parts`, old and new, whose box holds each address.
