@@ -201,8 +201,25 @@ pub fn bessel_i1e(x: Expr) -> Expr {
     a.greater(8.0).select(far, near) * x.sign()
 }
 
-/// Hurwitz's `Σ (q + k)⁻ˢ`: the first terms, and the rest by the Euler–Maclaurin formula.
+/// Hurwitz's `Σ (q + k)⁻ˢ`. A negative `q` needs a whole `s`.
 pub fn zeta<'a>(s: Expr<'a>, q: Expr<'a>) -> Expr<'a> {
+    let is_even = is_integer(0.5 * s);
+    let is_positive = q.greater(0.0);
+    let fraction = q - q.floor();
+    let of_positive_bases = positive_zeta(s, is_positive.select(q, fraction));
+    // The negative bases, turned round, run from `1 − fraction` to `−q`.
+    let sign = is_even.select(1.0, (-1.0).beside(s));
+    let [nearest, beyond] =
+        [-q - (-q).floor(), 1.0 - q].map(|start| sign * positive_zeta(s, start));
+    let reflected = is_integer(s).select(of_positive_bases + nearest - beyond, f64::NAN.beside(s));
+    let at_pole = is_even.select(f64::INFINITY, f64::NAN.beside(s));
+    let sum = is_positive.select(of_positive_bases, is_integer(q).select(at_pole, reflected));
+    s.less(1.0)
+        .select(f64::NAN, s.equals(1.0).select(f64::INFINITY, sum))
+}
+
+/// The first terms, and the rest by the Euler–Maclaurin formula.
+fn positive_zeta<'a>(s: Expr<'a>, q: Expr<'a>) -> Expr<'a> {
     const TERMS: u8 = 12;
     let a = q + f64::from(TERMS);
     // Each correction is a Bernoulli number times `s (s + 1) … (s + 2k − 2) / (2k)! / a²ᵏ⁻¹`.
@@ -219,13 +236,7 @@ pub fn zeta<'a>(s: Expr<'a>, q: Expr<'a>) -> Expr<'a> {
         .equals(0.0)
         .select(power, power * (0.5 + 0.5 * s / a * corrections))
         + a.pow(1.0 - s) / (s - 1.0);
-    let sum = (0..TERMS).rfold(tail, |sum, k| sum + (q + f64::from(k)).pow(-s));
-    let at_pole = is_integer(0.5 * s).select(f64::INFINITY, f64::NAN.beside(s));
-    let sum = q
-        .greater(0.0)
-        .select(sum, is_integer(q).select(at_pole, sum));
-    s.less(1.0)
-        .select(f64::NAN, s.equals(1.0).select(f64::INFINITY, sum))
+    (0..TERMS).rfold(tail, |sum, k| sum + (q + f64::from(k)).pow(-s))
 }
 
 /// The `n`th derivative of [`digamma`].

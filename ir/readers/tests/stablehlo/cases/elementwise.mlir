@@ -166,6 +166,15 @@ func.func @main() -> (tensor<4xf64>, tensor<4xf64>, tensor<4xf64>, tensor<4xf64>
 // about: f64[4] 19.37941051186914 512.8766690590678 0.3303577561002348 1.7252490719331947e-06
 // about: f64[4] 123.89694977405999 24580.143419063596 -0.10820405164172725 8.484266206158258e-06
 // -----
+// Far below zero, where the series passes by its poles.
+func.func @main() -> tensor<4xf64> {
+  %x = stablehlo.constant dense<[-12.5, -10.25, -100.25, -0.001]> : tensor<4xf64>
+  %n = stablehlo.constant dense<[1.0, 2.0, 3.0, 1.0]> : tensor<4xf64>
+  %0 = chlo.polygamma %n, %x : tensor<4xf64>, tensor<4xf64> -> tensor<4xf64>
+  return %0 : tensor<4xf64>
+}
+// about: f64[4] 9.79271917648778 124.01647202148709 1558.5454545884686 1000001.6473414316
+// -----
 // result: f32[3] inf inf inf
 // result: f64[2] inf inf
 func.func @main() -> (tensor<3xf32>, tensor<2xf64>) {
