@@ -108,6 +108,8 @@ pub fn generate(seed: u64) -> (Ast, bool) {
         45..48 => g.large(),
         48..56 => g.table_updates(),
         92..100 => g.small_loop(),
+        56 | 57 => g.sparse_sums(),
+        78 => g.particle_deposits(),
         79 | 80 => g.deposits(),
         82..86 => g.advection(),
         81 => g.monitored_loop(),

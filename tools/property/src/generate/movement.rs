@@ -19,6 +19,8 @@ pub(super) const RULES: &[Rule] = &[
     neighbours,
     take,
     scatter_add,
+    gather,
+    scatter,
     dynamic_slice,
     dynamic_update_slice,
     shard,
@@ -178,6 +180,38 @@ fn scatter_add(g: &mut Generator, x: &Var) -> Option<Var> {
     let updates = (ty.len() <= g.largest).then(|| g.value(&ty))?;
     let attributes = json!({"axis": dim});
     g.try_op("scatter_add", &[x, &indices, &updates], attributes)
+}
+
+/// An array of indices for each of some leading dimensions of `x`.
+fn points_in(g: &mut Generator, x: &Var) -> Option<Vec<Var>> {
+    let last = g.dim(x)?;
+    let ndim = g.rng.usize(..3);
+    let shape = g.shape(ndim, 40);
+    let along = |&extent: &i64| g.indices(&shape, extent);
+    Some(x.ty.shape[..=last].iter().map(along).collect())
+}
+
+fn gather(g: &mut Generator, x: &Var) -> Option<Var> {
+    let indices = points_in(g, x)?;
+    g.try_op("gather", &chain([x], &indices).collect_vec(), json!({}))
+}
+
+fn scatter(g: &mut Generator, x: &Var) -> Option<Var> {
+    let indices = points_in(g, x)?;
+    let shape = [&indices[0].ty.shape[..], &x.ty.shape[indices.len()..]].concat();
+    let ty = x.ty.with_shape(&shape);
+    let updates = (ty.len() <= g.largest).then(|| g.value(&ty))?;
+    // The others have no derivatives.
+    let combiners: &[_] = match x.ty.dtype.is_inexact() {
+        true => &["set", "add"],
+        false => &["set", "add", "mul", "min", "max"],
+    };
+    let attributes = json!({"combine": g.pick(combiners)});
+    g.try_op(
+        "scatter",
+        &chain([x, &updates], &indices).collect_vec(),
+        attributes,
+    )
 }
 
 fn moving_window(g: &mut Generator, ty: &ArrayType) -> (Shape, Vec<Var>) {

@@ -10,7 +10,8 @@ impl Generator {
     /// A few ops on many short rows, of which one uses a fold of each row beside its elements.
     pub(super) fn short_rows(&mut self) -> Var {
         let mut shape = self.pick(&[&[700][..], &[9, 70], &[331, 2]]).to_vec();
-        shape.push(self.rng.i64(2..14));
+        let longest = self.pick(&[14, 14, 40]);
+        shape.push(self.rng.i64(2..longest));
         let ty = ArrayType::new(self.number_dtype(), &shape);
         self.largest = ty.len();
         self.setting.depth = MAX_DEPTH;

@@ -2,6 +2,7 @@
 //! diagnostics that are cut into time tiles.
 
 use irc_ir::{ArrayType, DType};
+use itertools::{Itertools, chain};
 use serde_json::json;
 
 use super::{Generator, Var};
@@ -30,6 +31,26 @@ impl Generator {
             array = self.op("scatter_add", &args, json!({"axis": dim}));
         }
         array
+    }
+
+    /// The same onto a grid, with an index for each dimension, as particles deposit their charge.
+    pub(super) fn particle_deposits(&mut self) -> Var {
+        let shape = self.pick(&[&[9, 14][..], &[40, 33], &[5, 8, 6]]);
+        let ty = ArrayType::new(self.number_dtype(), shape);
+        let particles = [self.pick(&[301, 33_001])];
+        let combine = match ty.dtype.is_complex() || self.precise {
+            true => "add",
+            false => self.pick(&["add", "add", "set", "min", "max"]),
+        };
+        let mut grid = self.value(&ty);
+        for _ in 0..self.rng.usize(1..4) {
+            let charges = self.input(&ty.with_shape(&particles));
+            let cells = shape.iter().map(|&extent| self.indices(&particles, extent));
+            let cells = cells.collect_vec();
+            let args = chain([&grid, &charges], &cells).collect_vec();
+            grid = self.op("scatter", &args, json!({"combine": combine}));
+        }
+        grid
     }
 
     /// A few steps of a stencil that tally a reduction of their field.

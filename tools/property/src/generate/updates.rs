@@ -23,6 +23,38 @@ impl Generator {
             _ => update_loop(self, &table),
         }
     }
+
+    /// A loop that reads a window of a window of a table, and adds it to a few elements of a sum.
+    pub(super) fn sparse_sums(&mut self) -> Var {
+        let shape = [
+            self.rng.i64(2..5),
+            self.rng.i64(18..40),
+            self.rng.i64(1..12),
+        ];
+        let ty = ArrayType::new(self.number_dtype(), &shape);
+        let table = self.input(&ty);
+        let zeros = self.constant(ty.dtype, &shape, 0);
+        let start = if self.chance(75) { &zeros } else { &table };
+        let level = [1, shape[1] - self.rng.i64(0..3), shape[2]];
+        let row = [1, self.rng.i64(1..3), shape[2]];
+        let count = self.rng.i64(2..7);
+        let sums = self.repeat(count, std::slice::from_ref(start), |g, number, state| {
+            let [levels, rows] =
+                [(0, &level), (1, &row)].map(|(dim, sizes)| Rows { number, dim, sizes });
+            let mut sum = state[0].clone();
+            for _ in 0..g.rng.usize(1..3) {
+                let source = g.pick(&[&table, &sum]).clone();
+                let level = levels.read(g, &source);
+                let row = rows.read(g, &level);
+                let starts = rows.starts(g, &zeros);
+                let args = chain([&zeros, &row], &starts).collect_vec();
+                let term = g.map("dynamic_update_slice", &args);
+                sum = g.map("add", &[&sum, &term]);
+            }
+            vec![sum]
+        });
+        sums[0].clone()
+    }
 }
 
 /// Two tables, and what is read of them before and after each step's updates.
@@ -90,6 +122,9 @@ impl Rows<'_> {
             if dim == self.dim {
                 return self.index(g, extent);
             }
+            if g.chance(10) {
+                return self.index(g, extent);
+            }
             let fixed = g.rng.i64(0..2);
             g.index(fixed)
         };
@@ -100,7 +135,7 @@ impl Rows<'_> {
     fn read(&self, g: &mut Generator, table: &Var) -> Var {
         let axis = g.rng.usize(..table.ty.ndim());
         let (extent, size) = (table.ty.shape[axis], self.sizes[axis]);
-        let viewed = match g.rng.u8(..10) {
+        let viewed = match g.rng.u8(..11) {
             0 | 1 => g.op("reverse", &[table], json!({"axes": [axis]})),
             2 | 3 => g.op("roll", &[table], json!({"shift": 1, "axis": axis})),
             4 if extent > size => slab(g, table, axis, 1, extent - 1),
@@ -121,6 +156,15 @@ impl Rows<'_> {
                 let other = g.operand(&table.ty);
                 let rolled = g.op("roll", &[table], json!({"shift": -1, "axis": axis}));
                 g.map("mul", &[&rolled, &other])
+            }
+            8 => {
+                let turned = table.ty.shape.iter().rev().copied().collect_vec();
+                let reshaped = g.reshape(table, &turned);
+                g.op(
+                    "transpose",
+                    &[&reshaped],
+                    json!({"axes": (0..turned.len()).rev().collect_vec()}),
+                )
             }
             _ => table.clone(),
         };
