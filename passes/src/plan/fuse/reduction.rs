@@ -15,6 +15,8 @@ const MOST_COMPONENTS: i64 = 4;
 
 /// A library pays only if each of a product's three extents is at least this…
 const THINNEST_PRODUCT: i64 = 8;
+/// …or half of it, with further dimensions that make it this long, as a small image's do…
+const SHORTEST_JOINED: i64 = 32;
 /// …and it has at least this many multiplications.
 const SMALLEST_PRODUCT: i64 = 1 << 14;
 
@@ -220,10 +222,14 @@ fn find_product(
             (left.uses(dim), right.uses(dim), reduce.dims.contains(&dim))
                 == (in_left, in_right, reduced)
         };
-        (0..shard.len())
-            .filter(suits)
-            .max_by_key(|&dim| shard[dim])
-            .filter(|&dim| shard[dim] >= THINNEST_PRODUCT)
+        let dims = (0..shard.len()).filter(suits);
+        let joined: i64 = dims.clone().map(|dim| shard[dim]).product();
+        let thinnest = match joined >= SHORTEST_JOINED {
+            true => THINNEST_PRODUCT / 2,
+            false => THINNEST_PRODUCT,
+        };
+        let longest = dims.max_by_key(|&dim| shard[dim]);
+        longest.filter(|&dim| shard[dim] >= thinnest)
     };
     let m = longest(true, false, false)?;
     let n = longest(false, true, false)?;

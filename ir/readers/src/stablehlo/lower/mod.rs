@@ -11,6 +11,7 @@ mod combiner;
 mod complex;
 mod contraction;
 mod control;
+mod convolution;
 mod custom_call;
 mod elementwise;
 mod entry;

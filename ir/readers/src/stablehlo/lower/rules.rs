@@ -2,8 +2,8 @@
 
 use super::expr::Expr;
 use super::{
-    Site, batch_norm, collective, complex, contraction, control, custom_call, elementwise, indexed,
-    linalg, manual, movement, random, reduction, sharding, sort, special,
+    Site, batch_norm, collective, complex, contraction, control, convolution, custom_call,
+    elementwise, indexed, linalg, manual, movement, random, reduction, sharding, sort, special,
 };
 use crate::stablehlo::text::{Operation, token_type};
 use irc_ir::{Result, ScalarOp, Value};
@@ -138,7 +138,7 @@ fn stablehlo(name: &str) -> Option<Rule> {
         "gather" => One(indexed::gather),
         "scatter" => Many(indexed::scatter),
 
-        "convolution" => One(contraction::convolution),
+        "convolution" => One(convolution::convolution),
         "dot" => One(contraction::dot),
         "dot_general" => One(contraction::dot_general),
         "fft" => One(super::fft::fft),
