@@ -235,6 +235,9 @@ pub(crate) trait Backend: Send {
     /// Starts the launches that it holds back. It then has nothing left of any call.
     fn flush(&mut self) -> Result<()>;
 
+    /// Notes a block that has just come from the heap, and that no work uses yet.
+    fn welcome(&mut self, _block: Address, _bytes: usize) {}
+
     /// Takes a buffer that the executor is done with. It may delay the buffer's return to the pool,
     /// if reuse would hold up other work.
     fn retire(&mut self, buffer: Buffer) -> Result<()> {

@@ -135,6 +135,7 @@ impl Pool {
             self.heap.allocate(size)
         })?;
         self.stock().note_use(size);
+        backend.welcome(address, size);
         Ok(address)
     }
 

@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use irc_ir::{Error, Result};
 
 use super::host::available_memory;
+use super::workers::Workers;
 use crate::backend::{Address, Heap};
 
 /// In bytes.
@@ -47,6 +48,17 @@ fn block_for(bytes: usize) -> Option<Layout> {
 
 pub(crate) fn footprint(bytes: usize) -> usize {
     block_for(bytes).map_or(bytes, |block| block.size())
+}
+
+/// Has the threads share the work of giving a large block its pages.
+pub(super) fn fault_in(block: Address, bytes: usize, workers: &mut Workers) {
+    let first = block.0 as usize / HUGE_PAGE * HUGE_PAGE;
+    workers.for_each(bytes / HUGE_PAGE, |page| {
+        let start = (first + page * HUGE_PAGE) as *mut libc::c_void;
+        // SAFETY: the page lies in the block, and the advice leaves its contents alone. It may be
+        // refused.
+        let _ = unsafe { libc::madvise(start, HUGE_PAGE, libc::MADV_POPULATE_WRITE) };
+    });
 }
 
 impl Heap for HostHeap {

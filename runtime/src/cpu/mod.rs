@@ -155,6 +155,13 @@ impl Backend for Cpu {
         Ok(())
     }
 
+    fn welcome(&mut self, block: Address, bytes: usize) {
+        // The thread that leads a sweep would take all the page faults, while the others waited.
+        if self.tiler.held_back() > 0 {
+            heap::fault_in(block, bytes, &mut self.workers);
+        }
+    }
+
     fn retire(&mut self, buffer: Buffer) -> Result<()> {
         let held_back = self.tiler.held_back();
         if self.retired.is_full_for(&buffer, held_back) {

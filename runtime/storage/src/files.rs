@@ -1,12 +1,12 @@
 //! Steps on the file system that several formats share.
 
-use std::fs::{self, File};
-use std::io::{ErrorKind, Write};
+use std::fs;
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
 use irc_ir::{Error, Result, ensure};
+use irc_runtime::file_error;
 use irc_runtime::session::Session;
-use irc_runtime::{PartialFile, file_error, write_atomically};
 
 pub fn make_folder(path: &Path) -> Result<()> {
     fs::create_dir_all(path).map_err(file_error("make the directory", path))
@@ -28,68 +28,6 @@ pub fn read(path: &Path) -> Result<Option<Vec<u8>>> {
     }
 }
 
-/// For a file that no reader looks for yet.
-pub fn write(path: &Path, bytes: impl AsRef<[u8]>) -> Result<()> {
-    make_folder(folder_of(path))?;
-    fs::write(path, bytes).map_err(file_error("write", path))
-}
-
-/// The same, and its contents outlast a loss of power.
-pub fn write_durably(path: &Path, bytes: impl AsRef<[u8]>) -> Result<()> {
-    make_folder(folder_of(path))?;
-    // A network's file system may report a failed write only to the writer's own descriptor.
-    let write = || {
-        let mut file = File::create(path)?;
-        file.write_all(bytes.as_ref())?;
-        file.sync_all()
-    };
-    write().map_err(file_error("write", path))
-}
-
-/// After a loss of power, the file has either these contents or its earlier ones.
-pub fn replace_synced(path: &Path, bytes: &[u8]) -> Result<()> {
-    let partial = PartialFile::create(path)?;
-    let mut file = partial.file();
-    let written = file.write_all(bytes).and_then(|()| file.sync_all());
-    written.map_err(file_error("write", path))?;
-    PartialFile::commit_all(vec![partial])
-}
-
-/// What the documents of a series must outlast. They are replaced at every snapshot.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Outlasts {
-    /// The death of the job.
-    Kill,
-    /// A job that is to resume needs its series whatever happens.
-    PowerLoss,
-}
-
-impl Outlasts {
-    /// For a file that no reader looks for yet.
-    pub fn write(self, path: &Path, bytes: &[u8]) -> Result<()> {
-        match self {
-            Self::Kill => write(path, bytes),
-            Self::PowerLoss => write_durably(path, bytes),
-        }
-    }
-
-    /// In one step.
-    pub fn replace(self, path: &Path, bytes: &[u8]) -> Result<()> {
-        match self {
-            Self::Kill => write_atomically(path, bytes),
-            Self::PowerLoss => replace_synced(path, bytes).and_then(|()| sync(folder_of(path))),
-        }
-    }
-
-    /// For the names in a folder, and in those within it.
-    pub fn keep_names(self, folder: &Path) -> Result<()> {
-        match self {
-            Self::Kill => Ok(()),
-            Self::PowerLoss => sync_folders(folder),
-        }
-    }
-}
-
 pub fn entries(folder: &Path) -> Result<Vec<PathBuf>> {
     let list = || {
         fs::read_dir(folder)?
@@ -97,19 +35,6 @@ pub fn entries(folder: &Path) -> Result<Vec<PathBuf>> {
             .collect::<Result<_, _>>()
     };
     list().map_err(file_error("read", folder))
-}
-
-/// Makes a file's contents, or a folder's names, outlast a loss of power.
-pub fn sync(path: &Path) -> Result<()> {
-    let synced = File::open(path).and_then(|file| file.sync_all());
-    synced.map_err(file_error("write", path))
-}
-
-/// The same, for a folder and the folders within it. Each file is synced by its writer.
-pub fn sync_folders(folder: &Path) -> Result<()> {
-    let mut inner = entries(folder)?.into_iter().filter(|entry| entry.is_dir());
-    inner.try_for_each(|entry| sync_folders(&entry))?;
-    sync(folder)
 }
 
 pub fn folder_of(path: &Path) -> &Path {

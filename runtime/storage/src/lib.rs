@@ -7,6 +7,7 @@
 //! This crate is internal to irc and makes no promise of stability; programs depend on
 //! `irc-compiler`.
 
+mod durability;
 mod files;
 mod finite;
 mod lock;

@@ -14,7 +14,8 @@ use irc_runtime::{DeviceArray, Runtime};
 use itertools::izip;
 use serde::{Deserialize, Serialize};
 
-use crate::files::{self, Outlasts};
+use crate::durability::Outlasts;
+use crate::files;
 use crate::finite::is_finite;
 use crate::restart::{Position, Restarts};
 use crate::snapshots::{Format, Opening, Snapshots};

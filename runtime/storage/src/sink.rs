@@ -13,6 +13,8 @@ use irc_ir::{DType, IndexBox, Result};
 use irc_runtime::{Capture, HUGE_PAGE, conversion, file_error};
 use memmap2::{Advice, MmapMut};
 
+use crate::durability::Outlasts;
+
 /// A multiple of any page's size, and of any disk's block.
 const BLOCK: usize = 64 << 10;
 const STAGE_BYTES: usize = 4 << 20;
@@ -43,11 +45,23 @@ impl Aligned {
 }
 
 /// A writer's memory, which is kept from one snapshot to the next.
-#[derive(Default)]
 pub struct Scratch {
     pub sink: Sink,
     /// For [`read_as`].
     pub memory: Aligned,
+}
+
+impl Scratch {
+    pub fn new(outlasts: Outlasts) -> Self {
+        Self {
+            sink: Sink {
+                outlasts,
+                memory: Aligned::default(),
+                unfinished: Vec::new(),
+            },
+            memory: Aligned::default(),
+        }
+    }
 }
 
 /// The bytes of `frame` as a file holds them, which is in `stored`.
@@ -67,35 +81,38 @@ pub fn read_as<'a>(
 }
 
 /// It keeps its memory from one file to the next.
-#[derive(Default)]
 pub struct Sink {
+    outlasts: Outlasts,
     memory: Aligned,
-    /// They are synced together, so that the disk flushes once. They stay open, since a network's
-    /// file system may report a failed write only to the writer's own descriptor.
-    unsynced: Vec<(PathBuf, File)>,
+    /// They are finished together, so that the disk flushes at most once.
+    unfinished: Vec<(PathBuf, File)>,
 }
 
 impl Sink {
-    /// Makes a file of at least `length` bytes, which `fill` writes. A [`sync`](Self::sync) must follow.
+    /// Makes a file of at least `length` bytes, which `fill` writes. A [`finish`](Self::finish) must follow.
     pub fn write(
         &mut self,
         path: &Path,
         length: usize,
         fill: impl FnMut(&mut dyn Write) -> io::Result<()>,
     ) -> Result<()> {
-        if self.unsynced.len() == MOST_OPEN_FILES {
-            self.sync()?;
+        if self.unfinished.len() == MOST_OPEN_FILES {
+            self.finish()?;
         }
         let file = self.create(path, length, fill);
         let file = file.map_err(file_error("write", path))?;
-        self.unsynced.push((path.to_owned(), file));
+        self.unfinished.push((path.to_owned(), file));
         Ok(())
     }
 
-    /// All the files are on the disk when this returns.
-    pub fn sync(&mut self) -> Result<()> {
-        let mut unsynced = self.unsynced.drain(..);
-        unsynced.try_for_each(|(path, file)| file.sync_all().map_err(file_error("write", &path)))
+    /// Closes the files, and reports any write that has failed since.
+    pub fn finish(&mut self) -> Result<()> {
+        let mut unfinished = self.unfinished.drain(..);
+        unfinished.try_for_each(|(path, file)| {
+            self.outlasts
+                .close(file)
+                .map_err(file_error("write", &path))
+        })
     }
 
     fn create(
@@ -181,7 +198,7 @@ mod tests {
     fn a_file_of_any_length_has_just_its_bytes() {
         let folder = tempfile::tempdir().unwrap();
         let path = folder.path().join("file");
-        let mut sink = Sink::default();
+        let mut sink = Scratch::new(Outlasts::Kill).sink;
         for length in [2 * STAGE_BYTES + 5, STAGE_BYTES, LARGE_BYTES + 1, 7, 0] {
             let mut memory = Aligned::default();
             let bytes = memory.take(length).unwrap();

@@ -1,9 +1,11 @@
 //! Writes each snapshot on a thread of its own, while the next calls run.
 //!
 //! One snapshot is under way at a time, which bounds the memory. It is published at the first pause
-//! between calls at which all processes have written their parts.
+//! between calls at which all processes have written their parts. If another begins then, its thread
+//! does that too, since the file system may keep it waiting.
 
 use std::path::Path;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
@@ -12,7 +14,8 @@ use irc_runtime::session::Session;
 use irc_runtime::{DeviceArray, text};
 
 use crate::Field;
-use crate::files::{self, Outlasts};
+use crate::durability::Outlasts;
+use crate::files;
 use crate::lock::Lock;
 use crate::restart::Position;
 use crate::sink::Scratch;
@@ -26,10 +29,10 @@ const SLOW_DISK: f64 = 1e8;
 pub type Write = Box<dyn FnOnce(&mut Scratch) -> Result<()> + Send>;
 
 /// A format. Every process calls each method, but only `capture` is collective.
-pub trait Series {
+pub trait Series: Send {
     fn capture(&mut self, call: u64, arrays: &[DeviceArray]) -> Result<Write>;
 
-    /// Shows readers the snapshot that was captured last, which all processes have written.
+    /// Shows readers the next snapshot, which all processes have written.
     fn publish(&mut self, call: u64) -> Result<()>;
 
     /// Makes what has been published outlast a loss of power.
@@ -128,13 +131,34 @@ impl Format {
 /// It gives the time that it took, and its memory.
 type Writer = JoinHandle<Result<(Duration, Scratch)>>;
 
+/// A series that a writer may publish to.
+#[derive(Clone)]
+struct Shared(Arc<Mutex<Box<dyn Series>>>);
+
+impl Shared {
+    fn lock(&self) -> MutexGuard<'_, Box<dyn Series>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn publish(&self, call: u64) -> Result<()> {
+        self.lock().publish(call).map_err(about(call))
+    }
+}
+
+fn about(call: u64) -> impl Fn(Error) -> Error {
+    move |error| error.context(format_args!("the snapshot of call {call}"))
+}
+
 pub struct Snapshots {
     session: Session,
-    series: Box<dyn Series>,
+    series: Shared,
     /// Its call, and its writer.
     pending: Option<(u64, Writer)>,
+    /// The call of one that all processes have written, but that is not yet published.
+    written: Option<u64>,
     /// Each writer takes it, and gives it back.
-    scratch: Scratch,
+    scratch: Option<Scratch>,
+    outlasts: Outlasts,
     /// What this process's part of the next is likely to take.
     pub write_time: Duration,
     /// The root's.
@@ -162,9 +186,11 @@ impl Snapshots {
             .sum();
         Ok(Self {
             session: session.clone(),
-            series,
+            series: Shared(Arc::new(Mutex::new(series))),
             pending: None,
-            scratch: Scratch::default(),
+            written: None,
+            scratch: None,
+            outlasts: opening.outlasts,
             write_time: Duration::from_secs_f64(bytes / SLOW_DISK),
             _lock: lock,
         })
@@ -183,11 +209,16 @@ impl Snapshots {
 
     /// Collective.
     pub fn take(&mut self, call: u64, arrays: &[DeviceArray]) -> Result<()> {
-        self.finish()?;
-        let write = self.series.capture(call, arrays)?;
+        self.wait()?;
+        let write = self.series.lock().capture(call, arrays)?;
         let start = Instant::now();
-        let mut scratch = std::mem::take(&mut self.scratch);
-        let timed = move || write(&mut scratch).map(|()| (start.elapsed(), scratch));
+        let (series, earlier) = (self.series.clone(), self.written.take());
+        let mut scratch = (self.scratch.take()).unwrap_or_else(|| Scratch::new(self.outlasts));
+        let timed = move || {
+            earlier.map_or(Ok(()), |earlier| series.publish(earlier))?;
+            write(&mut scratch).map_err(about(call))?;
+            Ok((start.elapsed(), scratch))
+        };
         let writer = thread::Builder::new().name("snapshot".into()).spawn(timed);
         let writer =
             writer.map_err(|cause| Error::device(format!("cannot start a thread: {cause}")));
@@ -197,27 +228,36 @@ impl Snapshots {
 
     /// Waits for the pending one, if any, and publishes it. Collective.
     pub fn finish(&mut self) -> Result<()> {
+        self.wait()?;
+        match self.written.take() {
+            Some(call) => self.session.agree(self.series.publish(call)),
+            None => Ok(()),
+        }
+    }
+
+    /// Collective.
+    fn wait(&mut self) -> Result<()> {
         let Some((call, writer)) = self.pending.take() else {
             return Ok(());
         };
         let panicked = |_| Err(Error::internal("the writer of a snapshot panicked"));
-        let written = self.session.agree(writer.join().unwrap_or_else(panicked));
-        written
-            .map(|outcome| (self.write_time, self.scratch) = outcome)
-            .and_then(|()| self.session.agree(self.series.publish(call)))
-            .map_err(|error| error.context(format_args!("the snapshot of call {call}")))
+        let (time, scratch) = self.session.agree(writer.join().unwrap_or_else(panicked))?;
+        self.write_time = time;
+        self.scratch = Some(scratch);
+        self.written = Some(call);
+        Ok(())
     }
 
     /// A restart must not be ahead of the series, or a resumed run would leave a gap. Collective.
     pub fn make_durable(&mut self) -> Result<()> {
         self.finish()?;
-        self.session.agree(self.series.sync())
+        self.session.agree(self.series.lock().sync())
     }
 
     /// Collective.
     pub fn close(mut self) -> Result<()> {
         let finished = self.finish();
-        finished.and(self.session.agree(self.series.close()))
+        finished.and(self.session.agree(self.series.lock().close()))
     }
 }
 

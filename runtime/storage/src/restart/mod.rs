@@ -21,6 +21,7 @@ use itertools::{Itertools, izip};
 use serde::{Deserialize, Serialize};
 
 pub use self::identity::{Identity, Source};
+use crate::durability::Outlasts::PowerLoss;
 use crate::lock::Lock;
 use crate::zarr::{self, Encoding};
 use crate::{Field, files};
@@ -186,7 +187,7 @@ impl Restarts {
             return Err(error.context(format_args!("the restart of call {calls}")));
         }
         self.session.on_root(|| {
-            files::sync(&self.folder)?;
+            PowerLoss.sync_folder(&self.folder)?;
             self.remove_states_but(calls)
         })
     }
@@ -219,10 +220,10 @@ impl Restarts {
         zarr::write_group(&self.session, &state.join(ARRAYS), &named, encoding)?;
         self.session.on_root(|| {
             if let Some(source) = &self.identity.source {
-                files::write_durably(&state.join(PROGRAM), &source.text)?;
+                PowerLoss.write(&state.join(PROGRAM), &source.text)?;
             }
-            files::sync_folders(state)?;
-            files::sync(&self.folder)
+            PowerLoss.sync_folders(state)?;
+            PowerLoss.sync_folder(&self.folder)
         })
     }
 
@@ -238,7 +239,7 @@ impl Restarts {
             carries: self.identity.carries.clone().filter(|_| position.done > 1),
         };
         let text = serde_json::to_string(&manifest).expect("a manifest is plain data");
-        files::replace_synced(&self.folder.join(MANIFEST), (text + "\n").as_bytes())
+        PowerLoss.replace(&self.folder.join(MANIFEST), (text + "\n").as_bytes())
     }
 
     fn state(&self, calls: u64) -> PathBuf {

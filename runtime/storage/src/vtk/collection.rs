@@ -6,7 +6,8 @@ use irc_ir::{Error, Result};
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
-use crate::files::{self, Outlasts};
+use crate::durability::Outlasts;
+use crate::files;
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename = "VTKFile")]

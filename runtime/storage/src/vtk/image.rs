@@ -166,10 +166,10 @@ pub struct Piece {
 }
 
 impl Piece {
-    /// Its files are on the disk when this returns.
     pub fn write(self, Scratch { sink, memory }: &mut Scratch) -> Result<()> {
         if let Some((path, text)) = &self.index {
-            files::write_durably(path, text)?;
+            files::make_folder(files::folder_of(path))?;
+            sink.write(path, text.len(), |file| file.write_all(text.as_bytes()))?;
         }
         if let Some((path, header)) = &self.own {
             files::make_folder(files::folder_of(path))?;
@@ -178,7 +178,7 @@ impl Piece {
             let fill = |file: &mut dyn Write| self.write_data(file, header, memory);
             sink.write(path, points as usize, fill)?;
         }
-        sink.sync()
+        sink.finish()
     }
 
     fn write_data(

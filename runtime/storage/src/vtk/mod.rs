@@ -16,7 +16,8 @@ use itertools::Itertools;
 
 use self::collection::{Collection, DataSet};
 use self::image::Image;
-use crate::files::{self, Outlasts};
+use crate::durability::Outlasts;
+use crate::files;
 use crate::snapshots::{Opening, Series, Write, check_in_place};
 
 pub struct VtkSeries {
@@ -83,16 +84,16 @@ impl Series for VtkSeries {
             return Ok(());
         }
         let frames = self.path.with_file_name(&self.frames);
-        let mut unsynced = self.unsynced.drain(..);
-        unsynced.try_for_each(|call| files::sync_folders(&frames.join(call.to_string())))?;
-        [
+        for call in self.unsynced.drain(..) {
+            self.outlasts.sync_folders(&frames.join(call.to_string()))?;
+        }
+        let mut around = [
             &frames,
             files::folder_of(&frames),
-            &self.path,
             files::folder_of(&self.path),
         ]
-        .into_iter()
-        .try_for_each(files::sync)
+        .into_iter();
+        around.try_for_each(|folder| self.outlasts.sync_folder(folder))
     }
 
     fn close(&mut self) -> Result<()> {

@@ -12,7 +12,8 @@ use std::path::{Path, PathBuf};
 use irc_ir::Result;
 use irc_runtime::file_error;
 
-use crate::files::{self, Outlasts};
+use crate::durability::Outlasts;
+use crate::files;
 
 /// It lies in an array's folder, where readers look for no member of the group.
 const EDITIONS: &str = "call/.editions";
@@ -57,15 +58,17 @@ impl Catalogue {
             self.outlasts
                 .write(&editions.join(next).join(path), text.as_bytes())?;
         }
-        self.outlasts.keep_names(&editions.join(next))?;
+        self.outlasts.sync_folders(&editions.join(next))?;
         self.link(&current, next)?;
-        self.outlasts.keep_names(&editions)
+        self.outlasts.sync_folder(&editions)
     }
 
     /// `documents` are those that were published last.
     pub fn close(&self, documents: &Documents) -> Result<()> {
         for (path, text) in documents {
-            Outlasts::PowerLoss.replace(&self.group.join(path), text.as_bytes())?;
+            let path = self.group.join(path);
+            self.outlasts.replace(&path, text.as_bytes())?;
+            self.outlasts.sync_folder(files::folder_of(&path))?;
         }
         files::remove_folder(&self.group.join(EDITIONS))
     }

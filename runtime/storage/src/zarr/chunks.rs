@@ -51,7 +51,7 @@ impl Chunks {
         })
     }
 
-    /// Each is on the disk when this returns. One of zeros is written too, or a reader could not tell
+    /// One of zeros is written too, or a reader could not tell
     /// it from one that is lost.
     pub fn write(self, Scratch { sink, memory }: &mut Scratch) -> Result<()> {
         let dtype = self.capture.dtype();
@@ -66,7 +66,7 @@ impl Chunks {
             files::make_folder(files::folder_of(&path))?;
             sink.write(&path, encoded.len(), |file| file.write_all(&encoded))?;
         }
-        sink.sync()
+        sink.finish()
     }
 
     fn encode<'a>(&self, index: &[u64], bytes: &'a [u8]) -> Result<Cow<'a, [u8]>> {

@@ -10,6 +10,7 @@ use irc_runtime::{DeviceArray, PartialFolder};
 use super::chunks::Chunks;
 use super::metadata::{self, Encoding, Group, Kind, Members};
 use super::{DOCUMENT, check_name};
+use crate::durability::Outlasts::PowerLoss;
 use crate::files;
 use crate::sink::Scratch;
 
@@ -65,14 +66,15 @@ pub(crate) fn write_group(
         None => Members::new(),
     };
     session.on_root(|| {
-        let write = |(path, text)| files::write_durably(&folder.join(path), text);
+        let write =
+            |(path, text): (_, String)| PowerLoss.write(&folder.join(path), text.as_bytes());
         Group::new(Kind::Arrays, members.clone())
             .documents()
             .into_iter()
             .try_for_each(write)
     })?;
     files::check_shared(session, &folder.join(DOCUMENT))?;
-    let mut scratch = Scratch::default();
+    let mut scratch = Scratch::new(PowerLoss);
     for &(name, array) in arrays {
         let chunks = Chunks::capture(array, &folder.join(name), &members[name], None)?;
         session.agree(chunks.write(&mut scratch))?;

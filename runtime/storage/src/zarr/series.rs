@@ -14,7 +14,8 @@ use super::catalogue::Catalogue;
 use super::chunks::Chunks;
 use super::metadata::{self, CALLS_A_CHUNK, Encoding, Group, Kind};
 use super::{CALL, DOCUMENT, invalid};
-use crate::files::{self, Outlasts};
+use crate::durability::Outlasts;
+use crate::files;
 use crate::snapshots::{Opening, Series, Write, check_in_place};
 
 /// The attribute that says which job a series is of.
@@ -26,7 +27,9 @@ pub struct ZarrSeries {
     group: Group,
     /// The call of each snapshot that has been published.
     calls: Vec<u64>,
-    /// How many of them are known to outlast a loss of power.
+    /// How many snapshots have been captured, with those.
+    captured: usize,
+    /// How many of the published ones are known to outlast a loss of power.
     synced: usize,
     outlasts: Outlasts,
     /// The root's.
@@ -66,6 +69,7 @@ impl ZarrSeries {
             names: fields.iter().map(|field| field.name.clone()).collect(),
             group: serde_json::from_str(&group).map_err(invalid)?,
             calls,
+            captured: 0,
             synced: 0,
             outlasts: opening.outlasts,
             catalogue,
@@ -76,8 +80,10 @@ impl ZarrSeries {
 
     /// Drops the snapshots that the job will make again, and any that was never published.
     fn cut_back(&mut self, done: u64) -> Result<()> {
-        let begun = self.calls.len() + 1;
+        // One may have been waiting to be published while the next was written.
+        let begun = self.calls.len() + 2;
         self.calls.retain(|&call| call <= done);
+        self.captured = self.calls.len();
         self.synced = self.calls.len();
         let Some(catalogue) = &self.catalogue else {
             return Ok(());
@@ -98,13 +104,15 @@ impl ZarrSeries {
         let path = chunk_path(&self.path, CALL, chunk);
         files::make_folder(files::folder_of(&path))?;
         let bytes = calls.flat_map(u64::to_le_bytes).collect_vec();
-        self.outlasts.replace(&path, &bytes)
+        self.outlasts.replace(&path, &bytes)?;
+        self.outlasts.sync_folder(files::folder_of(&path))
     }
 }
 
 impl Series for ZarrSeries {
     fn capture(&mut self, _: u64, arrays: &[DeviceArray]) -> Result<Write> {
-        let snapshot = self.calls.len();
+        let snapshot = self.captured;
+        self.captured += 1;
         let members = with_length(&self.group, snapshot + 1).members;
         let capture = |(name, array): (&String, _)| {
             Chunks::capture(
@@ -147,10 +155,10 @@ impl Series for ZarrSeries {
             // A scalar has one chunk in place of a folder, and an empty array has none.
             let chunks = chunk_path(&self.path, name, snapshot);
             if chunks.is_dir() {
-                files::sync_folders(&chunks)?;
+                self.outlasts.sync_folders(&chunks)?;
             }
             if chunks.exists() {
-                files::sync(files::folder_of(&chunks))?;
+                self.outlasts.sync_folder(files::folder_of(&chunks))?;
             }
         }
         self.synced = self.calls.len();
@@ -158,7 +166,7 @@ impl Series for ZarrSeries {
         let around = [&self.path, files::folder_of(&self.path)].map(Path::to_owned);
         arrays
             .chain(around)
-            .try_for_each(|folder| files::sync(&folder))
+            .try_for_each(|folder| self.outlasts.sync_folder(&folder))
     }
 
     fn close(&mut self) -> Result<()> {
