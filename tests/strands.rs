@@ -43,7 +43,7 @@ fn run(nodes: &str, observer: &mut dyn Observer) -> Result<i64> {
     assert_eq!(compiled.schedule.strands.len(), 1);
     let runtime = Runtime::new(Mesh::default(), Config::new(Target::Cpu))?;
     let loaded = runtime.load(Arc::new(compiled))?;
-    let end = loaded.call_observed([], observer)?.remove(0);
+    let end = loaded.run([], &[], Some(observer))?.remove(0);
     let mut bytes = [0; 8];
     end.read(Rank(0), &end.ty().bounds(), &mut bytes)?;
     Ok(i64::from_ne_bytes(bytes))

@@ -226,7 +226,7 @@ mod tests {
             std::thread::scope(|scope| scope.spawn(use_devices).join().unwrap());
             pauses += 1;
         });
-        let results = code.call_observed([u.buffers()], &mut observer).unwrap();
+        let results = code.run([u.buffers()], &[], Some(&mut observer)).unwrap();
         assert_eq!(elements(results).unwrap(), [2, 3, 4, 1]);
         assert!(pauses >= 3);
     }

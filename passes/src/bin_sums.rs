@@ -11,8 +11,8 @@ use irc_ir::{Affine, Combiner, DType, IndexBox, IndexMap, Module, Op, Result, Sc
 use itertools::{Itertools, izip};
 
 use crate::Context;
+use crate::histogram::{colliding_dims, histogram_op};
 use crate::rewrite::{Rewriter, Site, rewrite, single};
-use crate::split_scatters::{colliding_dims, histogram_op};
 
 /// Up to this many terms are simply added in a fixed order.
 const MOST_PLAIN_TERMS: i64 = 32;

@@ -8,11 +8,13 @@
 mod bin_sums;
 mod bound_indices;
 mod canonicalize;
+mod context;
 mod drop_constraints;
 mod facts;
 mod ffts;
 mod fuse_multiply_add;
 mod growth;
+mod histogram;
 mod lower_sorts;
 mod pipeline;
 mod plan;
@@ -30,8 +32,9 @@ pub mod timing;
 mod transform;
 mod unroll_reductions;
 
+pub use context::{Context, Options, Warning};
 pub use growth::warn_of_growth;
-pub use pipeline::{Context, Options, Warning, current_name, optimize, pass_names, run_named};
+pub use pipeline::{current_name, optimize, pass_names, run_named};
 pub use plan::{DEEPEST_BLOCKING, plan, plan_pass_names, plan_until};
 
 /// A digest of this crate's sources.

@@ -1,15 +1,13 @@
 //! The graph passes in order, and the driver that verifies the module after each.
 
-use std::fmt;
-
 use irc_ir::Stage::{Initial, Real, Sharded, Transformed};
-use irc_ir::schedule::Subnormals;
-use irc_ir::{Error, Module, Result, SourceLoc, Stage, unknown, verify};
+use irc_ir::{Error, Module, Result, Stage, unknown, verify};
 use itertools::Itertools;
 
 use crate::bin_sums::bin_sums;
 use crate::bound_indices::bound_indices;
 use crate::canonicalize::canonicalize;
+use crate::context::{Context, Options, Warning};
 use crate::drop_constraints::drop_constraints;
 use crate::ffts::{factor_ffts, split_ffts};
 use crate::fuse_multiply_add::fuse_multiply_add;
@@ -155,46 +153,6 @@ const ALIASES: [(&str, &str); 3] = [
     ("contract", "fuse-multiply-add"),
     ("schedule", "merge-kernels"),
 ];
-
-/// The choices that a user may make for the compiler. Only those of products, subnormals and sums
-/// change a result.
-#[derive(Clone, Debug, Default, Hash)]
-pub struct Options {
-    /// How many steps of a loop run between two halo exchanges; `None` leaves it to the cost model.
-    pub time_tile: Option<u32>,
-    /// The bytes a device that a reversed loop may spend on checkpoints.
-    pub checkpoint_memory: Option<u64>,
-    /// Whether no product is fused into an addition.
-    pub round_products: bool,
-    pub subnormals: Subnormals,
-    /// Whether sums of floats have the same bits on any mesh and target.
-    pub reproducible_sums: bool,
-    /// The GPU that will run the program, if that is known.
-    pub gpu: Option<irc_ir::schedule::GpuPower>,
-}
-
-/// Something that compiles, but that the user may not have meant.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Warning {
-    pub message: String,
-    pub loc: SourceLoc,
-}
-
-impl fmt::Display for Warning {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        if self.loc.is_known() {
-            write!(f, "{}: {}", self.loc, self.message)
-        } else {
-            f.write_str(&self.message)
-        }
-    }
-}
-
-/// What a pass has beside the module.
-pub struct Context<'a> {
-    pub options: &'a Options,
-    pub warnings: &'a mut Vec<Warning>,
-}
 
 /// The names of the graph passes, in the order in which [`optimize`] runs them.
 pub fn pass_names() -> impl Iterator<Item = &'static str> {

@@ -61,7 +61,13 @@ impl Access {
 
     /// Whether the index along `dim` of the operand is known only at run time.
     pub fn is_shifted(&self, dim: usize) -> bool {
-        self.shifts.iter().any(|&(shifted, _)| shifted == dim)
+        self.shift(dim).is_some()
+    }
+
+    /// What is added at run time to the index along `dim`.
+    pub fn shift(&self, dim: usize) -> Option<ExprId> {
+        let found = self.shifts.iter().find(|&&(shifted, _)| shifted == dim);
+        found.map(|&(_, shift)| shift)
     }
 }
 

@@ -29,6 +29,28 @@ pub struct Launch {
     pub outputs: Vec<Output>,
 }
 
+impl Launch {
+    /// A plain one, over all of `domain`.
+    pub fn new(
+        kernel: KernelId,
+        domain: Partition,
+        inputs: Vec<ArrayId>,
+        outputs: Vec<Output>,
+    ) -> Self {
+        Self {
+            kernel,
+            region: domain.bounds(),
+            domain,
+            owner_masked: None,
+            overlap: None,
+            landing: None,
+            relay: None,
+            inputs,
+            outputs,
+        }
+    }
+}
+
 /// How far beyond its own part of the domain a device computes, in place of an exchange.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Overlap {

@@ -14,8 +14,8 @@ use itertools::{Itertools, izip};
 
 use super::blocks;
 use super::cone::{Cone, Scope};
+use crate::histogram::is_dense;
 use crate::rewrite::Rewriter;
-use crate::split_scatters::is_dense;
 
 /// The most updates that an element looks at: two cells each way, in three dimensions.
 const MOST_TERMS: usize = 125;

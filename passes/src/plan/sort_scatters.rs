@@ -234,20 +234,15 @@ impl Sort {
         let Keys { kernel, domain, .. } = &self.keys;
         let dtype = kernel.dtype(kernel.stores[0].value);
         let array = declare(schedule, dtype, self.keys.partition());
-        let launch = Launch {
-            kernel: schedule.add_kernel(kernel.clone()),
-            domain: domain.clone(),
-            region: domain.bounds(),
-            owner_masked: None,
-            overlap: None,
-            landing: None,
-            relay: None,
-            inputs: self.keys.inputs.clone(),
-            outputs: vec![Output {
+        let launch = Launch::new(
+            schedule.add_kernel(kernel.clone()),
+            domain.clone(),
+            self.keys.inputs.clone(),
+            vec![Output {
                 array,
                 buffer: Buffering::Fresh,
             }],
-        };
+        );
         let bits = self.keys.bits;
         let call = Call {
             op: op::Call::new(Routine::ShardArgsort(ShardArgsort { bits })),

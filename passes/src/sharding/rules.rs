@@ -8,8 +8,8 @@ use itertools::{Itertools, chain, iproduct, izip};
 use smallvec::{SmallVec, smallvec};
 
 use crate::ffts::{FftCall, Route};
+use crate::histogram::histogram_op;
 use crate::regroup::groups;
-use crate::split_scatters::histogram_op;
 
 /// Dimensions of two values that hold the same elements, major first. Only a reshape has more than
 /// one a side.

@@ -9,7 +9,7 @@ use crate::memory::Buffer;
 const SMALL: usize = 8;
 
 /// A device's retired buffers may take the memory of its largest held-back array, over this.
-const LARGEST_SHARE: usize = 4;
+const HELD_OVER_RETIRED: usize = 4;
 
 /// `held_back` is the size of the largest array among the launches that are held back, or zero.
 pub(super) fn is_small(bytes: usize, held_back: usize) -> bool {
@@ -32,7 +32,7 @@ impl Retired {
 
     /// Whether the device of `buffer` should run its launches rather than keep more.
     pub fn is_full_for(&self, buffer: &Buffer, held_back: usize) -> bool {
-        LARGEST_SHARE * self.bytes[buffer.device().0] > held_back
+        HELD_OVER_RETIRED * self.bytes[buffer.device().0] > held_back
     }
 
     pub fn keep(&mut self, buffer: Buffer) {

@@ -19,7 +19,7 @@ const TRANSPOSED_SIDE: i64 = 1024;
 const TILED_RUN: i64 = 12 << 10;
 
 /// Rows are cut at multiples of this many elements, so that no vector is split.
-const ROW_UNIT: i64 = 64;
+const BLOCK_ROW_UNIT: i64 = 64;
 
 pub(super) fn run(function: &Function, words: &[i64], cache_bytes: usize, workers: &mut Workers) {
     let kernel = &function.kernel;
@@ -144,12 +144,15 @@ impl Owners {
 }
 
 fn piece(range: Interval, index: i64, count: i64, is_row: bool) -> Interval {
-    if !is_row || range.len() < count * ROW_UNIT {
+    if !is_row || range.len() < count * BLOCK_ROW_UNIT {
         return range.piece(index, count);
     }
-    let units = Interval::new(range.lo / ROW_UNIT, (range.hi + ROW_UNIT - 1) / ROW_UNIT)
-        .piece(index, count);
-    Interval::new(units.lo * ROW_UNIT, units.hi * ROW_UNIT).intersect(range)
+    let units = Interval::new(
+        range.lo / BLOCK_ROW_UNIT,
+        (range.hi + BLOCK_ROW_UNIT - 1) / BLOCK_ROW_UNIT,
+    )
+    .piece(index, count);
+    Interval::new(units.lo * BLOCK_ROW_UNIT, units.hi * BLOCK_ROW_UNIT).intersect(range)
 }
 
 /// How the `parts` of a reduction or a scatter over `dims` are laid over them. It depends on the
@@ -244,7 +247,7 @@ fn block_counts(
     for &dim in free {
         let others = counts.iter().product::<i64>() / counts[dim];
         let most = if dim + 1 == extents.len() && extents.len() > 1 {
-            extents[dim] / ROW_UNIT
+            extents[dim] / BLOCK_ROW_UNIT
         } else {
             extents[dim]
         };

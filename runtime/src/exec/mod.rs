@@ -147,16 +147,7 @@ impl Loaded {
         self.run(args, closures, None)
     }
 
-    /// As [`call`](Self::call), with reports to `observer`.
-    pub fn call_observed(
-        &self,
-        args: impl IntoIterator<Item = DeviceArray>,
-        observer: &mut dyn Observer,
-    ) -> Result<Vec<DeviceArray>> {
-        self.run(args, &[], Some(observer))
-    }
-
-    /// As [`call`](Self::call), with both closures and an observer.
+    /// As [`call`](Self::call), with closures and perhaps an observer.
     pub fn run(
         &self,
         args: impl IntoIterator<Item = DeviceArray>,

@@ -148,6 +148,17 @@ impl Machine {
         Self { subnormals, ..self }
     }
 
+    /// Has the emitter make the code that it would for AVX-512, which LLVM then fits to the processor.
+    #[cfg(test)]
+    pub fn widened(self) -> Self {
+        Self {
+            vector_bytes: 64,
+            least_lane_bytes: 1,
+            has_masks: true,
+            ..self
+        }
+    }
+
     /// Whether it has masked loads and stores of `dtype`.
     pub fn has_masks_for(&self, dtype: DType) -> bool {
         self.has_masks && dtype.size() >= self.least_lane_bytes

@@ -245,12 +245,7 @@ impl<'b> Point<'_, 'b> {
         let mut irregular = Vec::new();
         let mut seam = None;
         for (dim, &index, &stride) in izip!(0.., access.map.iter(), &layout.strides) {
-            let shifts = access
-                .shifts
-                .iter()
-                .filter(|shift| shift.0 == dim)
-                .map(|shift| self.value(shift.1));
-            if let Some(shift) = shifts.reduce(|a, b| a + b) {
+            if let Some(shift) = access.shift(dim).map(|shift| self.value(shift)) {
                 if self.held != Some(access.operand) {
                     let held = self.frame.held[&(access.operand, dim)];
                     conditions.push(held.contains(self.affine(index) + shift));

@@ -79,8 +79,9 @@ impl<'b> Point<'_, 'b> {
     /// The index of an access along a dimension of its operand.
     fn index_of(&mut self, access: &Access, dim: usize) -> Val<'b> {
         let fixed = self.affine(access.map[dim]);
-        let shifts = access.shifts.iter().filter(|shift| shift.0 == dim);
-        shifts.fold(fixed, |index, shift| index + self.value(shift.1))
+        access
+            .shift(dim)
+            .map_or(fixed, |shift| fixed + self.value(shift))
     }
 }
 

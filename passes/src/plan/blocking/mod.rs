@@ -225,23 +225,16 @@ impl Blocker<'_> {
             Outcome::Stored(position) => outputs[position],
         };
         let results = chain.results.iter().map(result).collect();
-        let launch = Launch {
-            kernel: self.schedule.add_kernel(chain.kernel),
-            region: chain.domain.bounds(),
-            domain: chain.domain,
-            owner_masked: None,
-            overlap: None,
-            landing: None,
-            relay: None,
-            inputs: chain.inputs.into_iter().map(renamed).collect(),
-            outputs: outputs
-                .iter()
-                .map(|&array| Output {
-                    array,
-                    buffer: Buffering::Fresh,
-                })
-                .collect(),
+        let fresh = |&array| Output {
+            array,
+            buffer: Buffering::Fresh,
         };
+        let launch = Launch::new(
+            self.schedule.add_kernel(chain.kernel),
+            chain.domain,
+            chain.inputs.into_iter().map(renamed).collect(),
+            outputs.iter().map(fresh).collect(),
+        );
         let mut steps = Vec::new();
         let halos = halos
             .into_iter()

@@ -15,7 +15,7 @@ use super::BlockBuilder;
 use super::draft::Draft;
 use super::partials::Partials;
 use super::reads::subscripted;
-use crate::split_scatters::{Histogram, colliding_dims, is_dense};
+use crate::histogram::{Histogram, colliding_dims, is_dense};
 
 /// A part should have this many updates for each element that it fills and that is then folded…
 const UPDATES_AN_ELEMENT: i64 = 8;

@@ -10,7 +10,7 @@ use super::grouping::{Fusion, GroupId, Kind};
 use super::partials::FoldResults;
 use super::reads::{ReadId, Reads, Recipe, subscripted};
 use super::{BlockBuilder, masks};
-use crate::split_scatters::colliding_dims;
+use crate::histogram::colliding_dims;
 
 impl BlockBuilder<'_> {
     pub(super) fn kernel(&mut self, group: GroupId, fusion: &Fusion, reads: &Reads) {

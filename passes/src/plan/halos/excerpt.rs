@@ -95,19 +95,14 @@ fn copy_out(schedule: &mut Schedule, array: ArrayId, region: &IndexBox, loc: &So
     builder.store(OperandId::Stored(0), identity, element);
 
     let excerpt = schedule.add_array(ty, Placement::Excerpt(domain.clone(), region.clone()));
+    let kernel = schedule.add_kernel(builder.finish());
+    let output = Output {
+        array: excerpt,
+        buffer: Buffering::Fresh,
+    };
     let launch = Launch {
-        kernel: schedule.add_kernel(builder.finish()),
-        domain,
         region: region.clone(),
-        owner_masked: None,
-        overlap: None,
-        landing: None,
-        relay: None,
-        inputs: vec![array],
-        outputs: vec![Output {
-            array: excerpt,
-            buffer: Buffering::Fresh,
-        }],
+        ..Launch::new(kernel, domain, vec![array], vec![output])
     };
     Step::new(Action::Launch(launch), loc)
 }

@@ -186,15 +186,13 @@ impl Stage {
             buffer: Buffering::Fresh,
         };
         Launch {
-            kernel: schedule.add_kernel(kernel),
-            domain: self.domain.clone(),
             region: self.region.clone(),
-            owner_masked: None,
-            overlap: None,
-            landing: None,
-            relay: None,
-            inputs,
-            outputs: vec![output],
+            ..Launch::new(
+                schedule.add_kernel(kernel),
+                self.domain.clone(),
+                inputs,
+                vec![output],
+            )
         }
     }
 }

@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 
 use super::chain::SMALL;
 use super::touch::Touch;
-use crate::cpu::code::Job;
+use crate::cpu::job::Job;
 
 /// A job that takes every `k`th element of an array keeps step with it up to this `k`.
 const SPARSEST_SAMPLING: i64 = 4;

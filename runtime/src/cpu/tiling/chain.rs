@@ -4,7 +4,8 @@ use irc_ir::schedule::{OperandId, Walk};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::backend::Address;
-use crate::cpu::code::{Function, Job};
+use crate::cpu::code::Function;
+use crate::cpu::job::Job;
 
 /// A chain holds at most this many jobs…
 const MOST_JOBS: usize = 2048;

@@ -9,7 +9,7 @@ use super::axis::Axis;
 use super::skew::Skews;
 use super::sweep::Tiling;
 use super::touch::Touch;
-use crate::cpu::code::Job;
+use crate::cpu::job::Job;
 
 /// Entering a kernel.
 const CALL_COST: f64 = 1000.0;

@@ -13,7 +13,8 @@ use super::chain::Chain;
 use super::sweep::ROW_UNIT;
 use super::touch::Touch;
 use crate::backend::{Address, BoxCopy, Strided};
-use crate::cpu::code::{Job, narrow};
+use crate::cpu::code::narrow;
+use crate::cpu::job::Job;
 
 /// A box of memory that is about to be read or written.
 pub(in crate::cpu) struct Claim {

@@ -9,7 +9,8 @@ use itertools::Itertools;
 
 use super::chain::Chain;
 use crate::backend::Address;
-use crate::cpu::code::{Job, narrow};
+use crate::cpu::code::narrow;
+use crate::cpu::job::Job;
 
 /// The same work as at most `most` jobs, in order, each with the values of its run-time indices if
 /// they can be known before the `pending` jobs have run.

@@ -29,8 +29,9 @@ pub(super) use self::edges::Claim;
 use self::edges::Edges;
 use self::model::Model;
 use self::planner::Planner;
-use super::code::{Function, Job};
+use super::code::Function;
 use super::host::Host;
+use super::job::Job;
 use super::spread;
 use super::workers::Workers;
 use crate::backend::{Address, DeviceId, Sweeps};
@@ -41,7 +42,7 @@ const BYTES_A_POINT: usize = 256 << 10;
 const MOST_POINTS: usize = 128;
 
 /// Edges run untiled, so they may be at most one part in this many of their chain.
-const THICKEST_EDGES: i64 = 3;
+const CHAIN_OVER_EDGES: i64 = 3;
 
 pub(super) struct Tiler {
     /// One for each device. They are independent, since an exchange first runs what it needs of all.
@@ -159,7 +160,7 @@ impl Tiler {
         for device in 0..self.chains.len() {
             let chain = &mut self.chains[device];
             let are_thin = |edges: &Edges| {
-                self.planner.model.is_forced || THICKEST_EDGES * edges.points() <= chain.points()
+                self.planner.model.is_forced || CHAIN_OVER_EDGES * edges.points() <= chain.points()
             };
             let Some(edges) = Edges::of(chain, claims).filter(are_thin) else {
                 return self.flush(workers);

@@ -9,8 +9,8 @@ use itertools::{Itertools, chain, iproduct};
 
 use super::demand::{Demand, Extent};
 use super::sweep::{ROW_UNIT, Tiling};
-use crate::cpu::code::Job;
 use crate::cpu::host::Host;
+use crate::cpu::job::Job;
 
 /// The share of the cache that tiles may fill.
 const FILL: f64 = 0.75;

@@ -12,7 +12,7 @@ use super::model::Model;
 use super::skew::Skews;
 use super::sweep::{Sweep, Tiling};
 use super::touch::Touch;
-use crate::cpu::code::Job;
+use crate::cpu::job::Job;
 
 /// The most of each that are remembered.
 const MOST_CHOICES: usize = 256;

@@ -15,7 +15,7 @@ use rustc_hash::FxHashMap;
 use super::axis::Axis;
 use super::touch::{Lattice, Touch};
 use crate::backend::Address;
-use crate::cpu::code::Job;
+use crate::cpu::job::Job;
 
 /// The widest vector.
 const VECTOR_BYTES: usize = 64;

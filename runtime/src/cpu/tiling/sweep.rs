@@ -11,7 +11,8 @@ use irc_ir::{Affine, IndexBox, Interval, Shape};
 use itertools::{Itertools, izip};
 
 use super::skew::Skews;
-use crate::cpu::code::{Job, Words, narrow};
+use crate::cpu::code::{Words, narrow};
+use crate::cpu::job::Job;
 use crate::cpu::workers::{Apart, Workers, wait_until};
 
 /// Rows are cut at multiples of this many elements.

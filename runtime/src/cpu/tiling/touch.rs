@@ -6,7 +6,7 @@ use itertools::izip;
 use smallvec::SmallVec;
 
 use crate::backend::{Address, Addressing};
-use crate::cpu::code::Job;
+use crate::cpu::job::Job;
 
 /// An access that some points of a job make.
 pub(super) struct Touch<'a> {
@@ -63,15 +63,10 @@ impl<'a> Touch<'a> {
 
     /// The index along a dimension of the array, unless it will be known only when the job runs.
     pub fn index(&self, dim: usize) -> Option<Affine> {
-        let Some((_, shift)) = self
-            .access
-            .shifts
-            .iter()
-            .find(|(shifted, _)| *shifted == dim)
-        else {
+        let Some(shift) = self.access.shift(dim) else {
             return Some(self.access.map[dim]);
         };
-        let &(_, by) = self.job.shifts.iter().find(|(known, _)| known == shift)?;
+        let &(_, by) = self.job.shifts.iter().find(|(known, _)| *known == shift)?;
         // An index far out of range touches nothing, and says nothing of where the job belongs.
         let index =
             self.access.map[dim].shifted(Some(by).filter(|by| by.unsigned_abs() < 1 << 48)?);

@@ -18,7 +18,12 @@ pub(super) struct Backlog {
 impl Backlog {
     /// Counts an exchange, and says whether all that is held back should run before it. One that
     /// begins a round has deep halos, so that the round can be a sweep of its own.
-    pub fn is_due(&mut self, schedule: &Schedule, exchange: &Exchange, begins_round: bool) -> bool {
+    pub fn count_exchange(
+        &mut self,
+        schedule: &Schedule,
+        exchange: &Exchange,
+        begins_round: bool,
+    ) -> bool {
         if schedule.target.info().has_pipelines {
             return false;
         }

@@ -122,7 +122,7 @@ impl<'a, 'o> Machine<'a, 'o> {
                     let schedule = self.program.schedule();
                     if self
                         .backlog
-                        .is_due(schedule, exchange, iteration.remaining > 0)
+                        .count_exchange(schedule, exchange, iteration.remaining > 0)
                     {
                         self.backend.flush()?;
                     }

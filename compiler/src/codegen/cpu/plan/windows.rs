@@ -55,9 +55,10 @@ pub(super) fn slide_windows(kernel: &mut Kernel, region: &IndexBox) -> Vec<Reach
     for load in kernel.loads_mut().filter(slides) {
         let mut steps = vec![0; ndim];
         for (dim, &stride) in layouts[load.operand].strides.iter().enumerate() {
-            let shifts = load.shifts.iter().filter(|shift| shift.0 == dim);
-            let shifts = shifts.filter_map(|(_, shift)| forms[shift.index()].clone());
-            let Some(shift) = shifts.reduce(|a, b| a.plus(&b, 1)) else {
+            let Some(shift) = load
+                .shift(dim)
+                .and_then(|shift| forms[shift.index()].clone())
+            else {
                 continue;
             };
             let index = Linear::of(load.map[dim], ndim).plus(&shift, 1);

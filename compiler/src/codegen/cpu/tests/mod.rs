@@ -196,26 +196,29 @@ fn usage((position, kernel): (usize, &Kernel)) -> Usage {
 }
 
 fn load(cases: &[Case], options: &CpuOptions) -> Loaded {
-    let machine = Machine::new(options);
+    load_for(&Machine::new(options), cases, options)
+}
+
+fn load_for(machine: &Machine, cases: &[Case], options: &CpuOptions) -> Loaded {
     let function = |position: usize| {
         let kernel = &cases[position].kernel;
         let usage = usage((position, kernel));
-        Function::Kernel(Plan::new(KernelId(position), kernel, &usage, &machine).into())
+        Function::Kernel(Plan::new(KernelId(position), kernel, &usage, machine).into())
     };
     let functions = (0..cases.len()).map(function).collect_vec();
-    Loaded::new(&compile_functions(&functions, &machine, options).unwrap())
+    Loaded::new(&compile_functions(&functions, machine, options).unwrap())
 }
 
 fn is_same(a: Scalar, b: Scalar) -> bool {
     a == b || (a.dtype().is_float() && a.to_f64().is_nan() && b.to_f64().is_nan())
 }
 
-fn check_random(seeds: Range<u64>, options: &CpuOptions) {
+fn check_random(seeds: Range<u64>, machine: &Machine, options: &CpuOptions) {
     let cases = seeds
         .clone()
         .map(|seed| random::case(&mut Rng::with_seed(seed)))
         .collect_vec();
-    let code = load(&cases, options);
+    let code = load_for(machine, &cases, options);
     for (id, seed, case) in izip!(0.., seeds, &cases) {
         let rng = &mut Rng::with_seed(seed);
         let launched = usage((id, &case.kernel)).region;
@@ -257,8 +260,14 @@ fn random_kernels_match_their_plain_evaluation() {
     let (first, end) = ends.unwrap_or((0, SEEDS));
     let machines = machines();
     for (start, options) in izip!((first..end).step_by(40), machines.iter().rev().cycle()) {
-        check_random(start..end.min(start + 40), options);
+        check_random(start..end.min(start + 40), &Machine::new(options), options);
     }
+}
+
+#[test]
+fn so_do_those_for_the_widest_vectors_on_any_host() {
+    let host = CpuOptions::host();
+    check_random(0..80, &Machine::new(&host).widened(), &host);
 }
 
 #[test]

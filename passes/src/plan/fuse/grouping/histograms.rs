@@ -6,14 +6,15 @@ use irc_ir::{NodeId, Partition};
 
 use super::indexed::aligned_with;
 use super::{Fusion, Grouping, Kind};
+use crate::histogram::Histogram;
 use crate::plan::fuse::histograms::HistogramPlan;
-use crate::split_scatters::Histogram;
 
 impl Grouping<'_> {
     /// `None` unless the scatter is a histogram that is made in parts.
     pub(super) fn histogram_plan(&self, id: NodeId, scatter: &Scatter) -> Option<HistogramPlan> {
         let node = self.graph.node(id);
-        let histogram = Histogram::of(self.mesh, self.graph, node).filter(|it| it.is_split)?;
+        let histogram =
+            Histogram::of(self.mesh, self.graph, node).filter(|it| it.starts_neutral)?;
         let mut domain = self.partition(node.operands[1]);
         if !histogram.is_distributed {
             let whole = Partition::whole(&domain.shape());
