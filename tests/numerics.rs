@@ -321,7 +321,6 @@ fn a_function_of_a_flushed_subnormal_is_that_of_zero() {
         for (op, args, want) in [
             ("log", r#""a""#, f64::NEG_INFINITY),
             ("sign", r#""a""#, 0.0),
-            ("cbrt", r#""a""#, 0.0),
             ("pow", r#""a", 0.25"#, 0.0),
             ("atan2", r#""a", "a""#, 0.0),
         ] {

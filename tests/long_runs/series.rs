@@ -208,7 +208,7 @@ fn a_series_takes_the_place_of_no_input_or_output() {
     let sandbox = sandbox();
     let line = format!("{RUN} --snapshots run.zarr");
     sandbox.refused(
-        &format!("{line} --output-zarr ./run.zarr"),
+        &format!("{line} --output-zarr ../$(basename $PWD)/run.zarr"),
         &["different paths"],
     );
     sandbox.ok(&line);

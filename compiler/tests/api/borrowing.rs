@@ -126,16 +126,15 @@ fn a_view_of_the_wrong_type_is_refused_and_an_empty_one_is_not() {
 
 #[test]
 fn a_clone_with_one_shard_changed_has_ghost_cells_of_its_own() -> irc::Result<()> {
-    let compiler = Compiler::builder()
-        .target(Target::Cpu)
-        .mesh([("x", 2)])
-        .build()?;
+    let compiler = two_by_two();
     let pair = compiler.jit(|(a, b): (Array, Array)| a.roll(1, 0) * 10.0 + b.roll(1, 0));
-    let a = compiler.array(&[1.0; 128], ["x"])?;
+    let a = compiler.array_from_fn([128, 2], ["x", "y"], |_| 1.0)?;
     // This gives `a` its margins.
     pair.call((&a, &a))?;
     let mut b = a.clone();
-    b.write_shard(1, &[3.0; 64])?;
-    assert_eq!(pair.call((&a, &b))?.to_vec::<f64>()?[0], 13.0);
+    for rank in compiler.local_ranks().filter(|&rank| rank >= 2) {
+        b.write_shard(rank, &[3.0; 64])?;
+    }
+    assert_eq!(values(&pair.call((&a, &b))?)[..2], [13.0; 2]);
     Ok(())
 }

@@ -40,8 +40,8 @@ pub struct Access {
     /// An index that keeps a period wraps in the kernel; those that read ghost cells have lost
     /// theirs.
     pub map: IndexMap,
-    /// `i64` values added, wrapping on overflow, to some of those indices. If a sum falls outside
-    /// what the device holds, a load gives zero and a store is dropped.
+    /// `i64` values added, wrapping on overflow, to some of those indices, one to each. If a sum falls
+    /// outside what the device holds, a load gives zero and a store is dropped.
     pub shifts: Vec<(usize, ExprId)>,
     /// For `i` outside this box of the domain, memory must not be touched, and a load may give
     /// anything.

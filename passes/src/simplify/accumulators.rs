@@ -2,7 +2,8 @@
 //! gradient of a loop that reads `u[k]`.
 //!
 //! As written, a step passes over the whole sum. It becomes `sum.at[k].add(v)`. The additions of zero
-//! that this spares would only have changed a −0, and a sum that starts at +0 never holds one.
+//! that this spares would only have changed a −0, and a sum that starts at +0 never holds one,
+//! unless a subnormal is flushed to it.
 
 use irc_ir::ScalarOp::Add;
 use irc_ir::op::Scatter;
@@ -34,10 +35,15 @@ fn in_loop(rw: &Rewriter, site: Site) -> Result<Option<Vec<Value>>> {
         body.results()
     );
     let starts_at_zero = |&(&initial, ..): &(&Value, _, _)| is_zero(rw.splat(initial));
+    let has_sparse_term = |&(addition, side): &(NodeId, usize)| {
+        is_sparse_term(body, body.node(addition).operands[side])
+    };
     let sparse: FxHashMap<_, _> = members
         .filter(starts_at_zero)
-        .flat_map(|(_, &before, &after)| additions(body, before, after))
-        .filter(|&(addition, side)| is_sparse_term(body, body.node(addition).operands[side]))
+        .map(|(_, &before, &after)| additions(body, before, after))
+        // Another term might be a product that is fused, and underflows to −0.
+        .filter(|chain| chain.iter().all(has_sparse_term))
+        .flatten()
         .collect();
     if sparse.is_empty() {
         return Ok(None);

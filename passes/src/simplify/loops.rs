@@ -64,16 +64,25 @@ fn negated_copy(body: &Graph) -> Option<usize> {
             .filter(|node| node.op == Op::Map(Neg))
             .map(|node| node.operands[0])
     };
-    let state = &body.params()[1..];
-    let member_of = |value| state.iter().position(|&before| before == value);
-    let is_copy_of_computed = |&after: &ValueId| {
+    let is_free_of_sign = |&after: &ValueId| {
+        let source = negated(after).and_then(|value| member_of(body, value));
         // The sign moves on to each member that copies this one. In a ring it would never rest.
-        let copied = |&member: &usize| member_of(body.results()[member]);
-        let sources = successors(negated(after).and_then(member_of), copied);
-        let origin = sources.take(state.len()).last();
-        origin.is_some_and(|member| negated(body.results()[member]).is_none())
+        source.is_some_and(|source| negated(body.results()[origin(body, source)]).is_none())
     };
-    body.results().iter().position(is_copy_of_computed)
+    body.results().iter().position(is_free_of_sign)
+}
+
+/// Which member of a `repeat`'s state the value is, before a step.
+fn member_of(body: &Graph, value: ValueId) -> Option<usize> {
+    let state = &body.params()[1..][..body.results().len()];
+    state.iter().position(|&before| before == value)
+}
+
+/// The member whose values reach this one through plain copies, or any of a ring of them.
+fn origin(body: &Graph, member: usize) -> usize {
+    let copied = |&member: &usize| member_of(body, body.results()[member]);
+    let sources = successors(Some(member), copied).take(body.results().len());
+    sources.last().unwrap_or(member)
 }
 
 /// Carries that member with the opposite sign. It is then the other's old buffer, which no step

@@ -55,6 +55,7 @@ pub(super) fn fault_in(block: Address, bytes: usize, workers: &mut Workers) {
     let first = block.0 as usize / HUGE_PAGE * HUGE_PAGE;
     workers.for_each(bytes / HUGE_PAGE, |page| {
         let start = (first + page * HUGE_PAGE) as *mut libc::c_void;
+        #[cfg(target_os = "linux")]
         // SAFETY: the page lies in the block, and the advice leaves its contents alone. It may be
         // refused.
         let _ = unsafe { libc::madvise(start, HUGE_PAGE, libc::MADV_POPULATE_WRITE) };

@@ -14,8 +14,8 @@ use crate::files::{entries, folder_of, make_folder};
 pub enum Outlasts {
     /// The death of the job. The system puts the files on the disk in its own time.
     Kill,
-    /// All that a job needs to resume must outlast this. A disk's flushes can cost as much as its
-    /// writes.
+    /// All that a job needs to resume must outlast this, and so must each later edition of its
+    /// series' documents. A disk's flushes can cost as much as its writes.
     PowerLoss,
 }
 
@@ -63,6 +63,9 @@ impl Outlasts {
 
     /// The same, and for those in the folders within it.
     pub fn sync_folders(self, folder: &Path) -> Result<()> {
+        if self == Self::Kill {
+            return Ok(());
+        }
         let mut inner = entries(folder)?.into_iter().filter(|entry| entry.is_dir());
         inner.try_for_each(|entry| self.sync_folders(&entry))?;
         self.sync_folder(folder)

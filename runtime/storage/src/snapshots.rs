@@ -1,8 +1,8 @@
 //! Writes each snapshot on a thread of its own, while the next calls run.
 //!
 //! One snapshot is under way at a time, which bounds the memory. It is published at the first pause
-//! between calls at which all processes have written their parts. If another begins then, its thread
-//! does that too, since the file system may keep it waiting.
+//! between calls at which all processes have written their parts. The file system may make that wait,
+//! so if the next snapshot is due at that pause, its thread publishes this one first.
 
 use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};

@@ -63,11 +63,10 @@ impl LongRunArgs {
 
     /// A job with restarts is started again and again, and must find the same inputs each time.
     pub fn check_inputs(&self, given: &[Option<Given>]) -> Result<()> {
-        for value in given
-            .iter()
-            .flatten()
-            .filter(|_| self.restart_dir.is_some())
-        {
+        if self.restart_dir.is_none() {
+            return Ok(());
+        }
+        for value in given.iter().flatten() {
             if let Given::File(path) = value
                 && self.is_in_series(path)
             {
@@ -80,12 +79,25 @@ impl LongRunArgs {
     }
 
     fn is_in_series(&self, path: &Path) -> bool {
-        let resolved = |path: &Path| path.canonicalize().or_else(|_| absolute(path)).ok();
         let series = self.snapshots.as_deref().and_then(resolved);
         resolved(path)
             .zip(series)
             .is_some_and(|(path, series)| path.starts_with(series))
     }
+}
+
+/// With no links or dots, as far as it exists.
+fn resolved(path: &Path) -> Option<PathBuf> {
+    let path = absolute(path).ok()?;
+    let within = |folder: &Path| {
+        Some(
+            folder
+                .canonicalize()
+                .ok()?
+                .join(path.strip_prefix(folder).ok()?),
+        )
+    };
+    path.ancestors().find_map(within)
 }
 
 fn period(text: &str) -> Result<Period, String> {

@@ -92,18 +92,22 @@ impl Reader {
     /// Has the readers of one series take the same snapshot, in all processes: its job may be adding
     /// to it. Collective.
     pub fn settle(session: &Session, readers: &mut [&mut Self]) {
-        let earliest = |reader: &&mut Self| {
-            let is_beside =
-                |other: &Self| reader.own_group.is_some() && other.own_group == reader.own_group;
-            let beside = readers.iter().filter(|other| is_beside(other));
-            let snapshots = beside.filter_map(|other| other.snapshot);
-            reader.snapshot.map(|own| snapshots.fold(own, u64::min))
-        };
-        let mine = readers.iter().map(earliest).collect_vec();
-        for theirs in gather(session.world(), mine) {
-            for (reader, snapshot) in izip!(&mut *readers, theirs) {
-                reader.snapshot = reader.snapshot.map(|own| own.min(snapshot.unwrap_or(own)));
-            }
+        let mine = readers.iter().map(|it| it.snapshot).collect_vec();
+        let found = gather(session.world(), mine);
+        let groups = readers.iter().map(|it| it.own_group.clone()).collect_vec();
+        for (position, reader) in readers.iter_mut().enumerate() {
+            let is_of_series = |other: usize| {
+                other == position
+                    || (groups[position].is_some() && groups[other] == groups[position])
+            };
+            let all = found
+                .iter()
+                .flat_map(|of_process| izip!(0..groups.len(), of_process));
+            let earliest = all
+                .filter(|&(other, _)| is_of_series(other))
+                .filter_map(|(_, &snapshot)| snapshot)
+                .min();
+            reader.snapshot = reader.snapshot.and(earliest);
         }
     }
 

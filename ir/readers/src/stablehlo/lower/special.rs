@@ -207,7 +207,8 @@ pub fn zeta<'a>(s: Expr<'a>, q: Expr<'a>) -> Expr<'a> {
     let is_positive = q.greater(0.0);
     let fraction = q - q.floor();
     let of_positive_bases = positive_zeta(s, is_positive.select(q, fraction));
-    // The negative bases, turned round, run from `1 − fraction` to `−q`.
+    // The negative bases, turned round, run from `1 − fraction` to `−q`. The first is
+    // worked out from `q`, since `fraction` is rounded where that is small.
     let sign = is_even.select(1.0, (-1.0).beside(s));
     let [nearest, beyond] =
         [-q - (-q).floor(), 1.0 - q].map(|start| sign * positive_zeta(s, start));

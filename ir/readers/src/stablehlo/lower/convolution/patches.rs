@@ -51,7 +51,9 @@ impl<'a> Patches<'a> {
             let spatial = &places[(cut - 1).max(LEADING)..];
             let batch = (cut == LEADING && are_features_last).then_some(&places[0]);
             let run: i64 = chain(batch, spatial).product();
-            inner * features + outer * outputs + terms * outputs / run
+            let [patches, products] = [inner * features, outer * outputs];
+            let packed_weights = terms * outputs / run;
+            patches + products + packed_weights
         };
         let cut = (LEADING..=kernel.len())
             .filter(is_unrolled)
