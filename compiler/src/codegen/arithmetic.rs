@@ -14,6 +14,7 @@ use itertools::{Itertools, izip};
 
 use super::halves::{Half, odd_f32, odd_f64};
 use super::mlir::{Builder, Cmp, Elem, Val};
+use super::power;
 
 /// What the arithmetic needs from a target.
 pub(crate) trait Maths {
@@ -210,7 +211,11 @@ impl<'b> Arithmetic<'_, 'b> {
                     .iter()
                     .map(|arg| arg.splat(x.lanes().max(y.lanes())))
                     .collect_vec();
-                rounded(self.maths.call(op, &args))
+                let call = || self.maths.call(op, &args);
+                rounded(match op {
+                    Pow => power::of_floats(args[0], args[1], call),
+                    _ => call(),
+                })
             }
         }
     }

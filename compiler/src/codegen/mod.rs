@@ -11,6 +11,7 @@ mod halves;
 pub(crate) mod line_info;
 mod llvm;
 mod mlir;
+mod power;
 mod specialize;
 mod workers;
 

@@ -13,6 +13,7 @@ pub(super) const RULES: &[Rule] = &[
     binary,
     arithmetic,
     arithmetic,
+    root,
     select,
     select,
     cast,
@@ -84,6 +85,17 @@ fn binary(g: &mut Generator, x: &Var) -> Option<Var> {
 fn arithmetic(g: &mut Generator, x: &Var) -> Option<Var> {
     let product = apply(g, &["mul"], x)?;
     apply(g, &["add", "sub"], &product)
+}
+
+/// A power that takes a square root, and no library routine.
+fn root(g: &mut Generator, x: &Var) -> Option<Var> {
+    if !x.ty.dtype.is_float() || g.chance(70) {
+        return None;
+    }
+    let exponent = g.pick(&[0.5, 1.5, -0.5, -1.5]);
+    let exponent = g.constant(x.ty.dtype, &[], exponent);
+    let base = g.map("abs", &[x]);
+    g.try_op("pow", &[&base, &exponent], json!({}))
 }
 
 fn select(g: &mut Generator, x: &Var) -> Option<Var> {

@@ -218,6 +218,32 @@ fn a_hyperbolic_tangent_is_within_three_units_in_the_last_place() {
 }
 
 #[test]
+fn a_power_by_a_square_root_is_within_three_units_in_the_last_place() {
+    let rng = &mut fastrand::Rng::with_seed(0);
+    for dtype in [DType::F32, DType::F64] {
+        let any = || Scalar::from_bits(dtype, rng.u64(..) >> (65 - dtype.bits()));
+        let bases = std::iter::repeat_with(any).take(10_000).chain(edges(dtype));
+        // A vector then has lanes for either way.
+        let exponents = [0.5, 1.5, -0.5, -1.5, 0.25].map(|y| Scalar::from_f64(dtype, y));
+        let pairs = bases.cartesian_product(exponents).collect_vec();
+        let mut case = Case::new(&[pairs.len() as i64], Walk::Parallel);
+        let args = [case.load(dtype), case.load(dtype)];
+        let value = case.apply(Pow, &args);
+        case.store(value, IndexMap::identity(1));
+        for options in machines() {
+            let code = load(std::slice::from_ref(&case), &options);
+            let mut memory = operands(&case, &pairs);
+            case.run(&code, 0, &case.kernel.bounds(), &mut memory, true);
+            for (&(x, y), &got) in izip!(&pairs, &memory.stored[0]) {
+                let want = Pow.eval(&[x, y]);
+                let is_close = is_same(got, want) || got.bits().abs_diff(want.bits()) <= 3;
+                assert!(is_close, "{x} to the power {y} is {got}, not {want}");
+            }
+        }
+    }
+}
+
+#[test]
 fn a_maths_function_has_the_same_bits_in_a_scalar_and_in_a_vector() {
     const POINTS: i64 = 300;
     for dtype in [DType::F32, DType::F64] {
