@@ -1,6 +1,6 @@
 //! Runs one call: cuts its box into blocks that suit the cache, and shares them among the threads.
 
-use irc_ir::schedule::{Access, Kernel, OperandId, Walk};
+use irc_ir::schedule::{Access, CACHE_LINE, Kernel, OperandId, Walk};
 use irc_ir::{IndexBox, Interval, Shape};
 use itertools::{Itertools, MinMaxResult};
 
@@ -9,6 +9,9 @@ use super::workers::Workers;
 
 /// The work that is worth handing to another thread: a few microseconds.
 const GRAIN: i64 = 600_000;
+
+/// As many cache lines take about as long to come from another core.
+const LINES_A_GRAIN: i64 = 512;
 
 /// Threads that finish early can help the others if each has this many blocks.
 const BLOCKS_A_THREAD: i64 = 8;
@@ -32,6 +35,7 @@ pub(super) fn run(function: &Function, words: &[i64], cache_bytes: usize, worker
     };
     // A test makes the cache tiny to see small arrays cut up.
     let grains = function.work(words) / GRAIN.min(cache_bytes as i64).max(1);
+    let grains = grains.max(far_lines(function, words, cache_bytes) / LINES_A_GRAIN);
     if grains < 2 && parts == 1 {
         return function.call(words);
     }
@@ -105,6 +109,23 @@ pub(super) fn run(function: &Function, words: &[i64], cache_bytes: usize, worker
     } else {
         workers.for_each(blocks, block)
     }
+}
+
+/// About how many cache lines a call touches, if its arrays are too large for one core's cache.
+///
+/// A face of such arrays is little work. But its lines lie with the threads that computed the rest,
+/// and are best changed there: cores that share no cache pass them slowly.
+fn far_lines(function: &Function, words: &[i64], cache_bytes: usize) -> i64 {
+    let domain: i64 = function.kernel.shard.iter().product();
+    if (domain as usize).saturating_mul(function.footprint) <= cache_bytes {
+        return 0;
+    }
+    let extents = function.region(words).shape();
+    let Some((&row, outer)) = extents.split_last() else {
+        return 0;
+    };
+    let lines = (row as usize * function.footprint).div_ceil(CACHE_LINE);
+    outer.iter().product::<i64>() * lines as i64
 }
 
 /// Shares a scatter among threads by its array. Each goes through all the updates, and is told that

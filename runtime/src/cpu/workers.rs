@@ -18,6 +18,11 @@ use crate::float_mode::FloatMode;
 /// How long an idle thread stays awake.
 const VIGIL: Duration = Duration::from_micros(300);
 
+/// How long a thread that has done its share leaves the others to theirs. An item that changes hands
+/// takes its data along, and must fetch it back the next time. Between cores that share no cache,
+/// that leaves the owner further behind than it was.
+const PATIENCE: Duration = Duration::from_micros(50);
+
 /// The state is the number of the latest task times `ROUND`, plus `OPEN` while threads may join it,
 /// plus those in it.
 const OPEN: u64 = 1 << 20;
@@ -107,7 +112,7 @@ impl Workers {
         task(0);
     }
 
-    /// Each thread starts on the same stretch of the items every time, and then helps the others.
+    /// Each thread starts on the same stretch of the items every time, and then helps those that lag.
     /// It goes to and fro, so that it begins with what its cache still holds from the last time.
     pub fn for_each(&mut self, items: usize, work: impl Fn(usize) + Sync) {
         let threads = self.count();
@@ -122,14 +127,24 @@ impl Workers {
             .iter()
             .enumerate()
             .for_each(|(thread, cursor)| cursor.0.store(start(thread), Relaxed));
+        let work_through = |thread: usize| {
+            let claims = std::iter::repeat_with(|| cursors[thread].0.fetch_add(1, Relaxed));
+            let (first, end) = (start(thread), start(thread + 1));
+            for claim in claims.take_while(|&claim| claim < end) {
+                let mirrored = first + (end - 1 - claim);
+                work(if goes_backwards { mirrored } else { claim });
+            }
+        };
+        let is_under_way = |thread: usize| {
+            let next = cursors[thread].0.load(Relaxed);
+            start(thread) < next && next < start(thread + 1)
+        };
         self.recruit(&|me| {
-            for thread in (me..threads).chain(0..me) {
-                let claims = std::iter::repeat_with(|| cursors[thread].0.fetch_add(1, Relaxed));
-                let (first, end) = (start(thread), start(thread + 1));
-                for claim in claims.take_while(|&claim| claim < end) {
-                    let mirrored = first + (end - 1 - claim);
-                    work(if goes_backwards { mirrored } else { claim });
-                }
+            work_through(me);
+            let idle_since = Instant::now();
+            for thread in (me + 1..threads).chain(0..me) {
+                wait_until(|| !is_under_way(thread) || idle_since.elapsed() > PATIENCE);
+                work_through(thread);
             }
         });
     }
