@@ -12,7 +12,7 @@ use crate::codegen::mlir::Elem;
 
 impl Point<'_, '_> {
     pub fn prefetch(&mut self, lookahead: Lookahead) {
-        let Some(lanes) = self.lanes().filter(|_| self.mask.is_none()) else {
+        let Some(lanes) = self.lanes() else {
             return;
         };
         let kernel = self.kernel.clone();

@@ -28,6 +28,9 @@ const SHORTEST_STREAMED_ROW: i64 = 16;
 /// The work for each [field] at which a kernel gains from prefetching even in a time tile.
 const OPS_A_PREFETCH: usize = 6;
 
+/// The points of a row that takes so long to start and end that prefetching always finds free slots.
+const LONGEST_IDLE_ROW: i64 = 32;
+
 /// Above this many expressions, two planes would spill, and take long to compile.
 const LARGEST_JAMMED: usize = 160;
 
@@ -57,8 +60,19 @@ pub(crate) enum Lookahead {
 }
 
 impl Lookahead {
-    /// Enough to cover the latency of memory at one core's bandwidth.
-    pub const FAR: Self = Self::Bytes(4096);
+    /// Enough to cover the latency of memory, for each of so many fields. What has been fetched for
+    /// them all must stay in the first-level cache until it is read.
+    fn far(fields: usize) -> Self {
+        const IN_ALL: usize = 16 << 10;
+        let bytes = (IN_ALL / fields.max(1)).clamp(1 << 10, 4 << 10);
+        Self::Bytes(bytes.next_multiple_of(CACHE_LINE) as i64)
+    }
+}
+
+struct PointWork {
+    ops: usize,
+    /// The [fields](field) that it loads or stores.
+    fields: usize,
 }
 
 impl Loops<'_> {
@@ -153,9 +167,15 @@ impl Loops<'_> {
     fn lookahead(&self, lanes: Lanes, sweeps: usize, usage: &Usage) -> Option<Lookahead> {
         let kernel = self.kernel;
         let dims = self.long_dims();
-        let pays = usage.is_large && (!usage.is_tiled || self.has_spare_loads());
+        if !usage.is_large || lanes.transposed.is_some() || dims.last() != Some(&lanes.dim) {
+            return None;
+        }
         let is_short = self.vectors(lanes) <= LONGEST_SHORT_ROW;
         let is_merged = !self.merges.is_empty();
+        let PointWork { ops, fields } = self.work_in_interior();
+        // In a time tile most loads hit the cache, and prefetching pays only if they leave slots free.
+        let has_free_slots = ops >= OPS_A_PREFETCH * fields
+            || (self.extents[lanes.dim] <= LONGEST_IDLE_ROW && !is_merged);
         let is_column = match &kernel.walk {
             Walk::Reduce { dims, .. } => !dims.contains(&lanes.dim),
             Walk::Scan { dim, .. } => *dim != lanes.dim,
@@ -167,20 +187,22 @@ impl Loops<'_> {
             [.., rows, _] if is_short && !is_merged && self.vectors(lanes) > LONGEST_TINY_ROW => {
                 Lookahead::Row(rows)
             }
-            _ => Lookahead::FAR,
+            _ => Lookahead::far(fields),
         };
-        (pays && lanes.transposed.is_none() && dims.last() == Some(&lanes.dim)).then_some(lookahead)
+        (!usage.is_tiled || has_free_slots).then_some(lookahead)
     }
 
-    /// In a time tile most loads hit the cache, and prefetching pays only if they leave slots free.
-    fn has_spare_loads(&self) -> bool {
+    fn work_in_interior(&self) -> PointWork {
         let dims = 0..self.kernel.shape.len();
         let interior = dims.map(|dim| longest_stretch(self.kernel, dim)).collect();
         let kernel = specialize(self.kernel, &Zone::from(&interior));
         let is_op = |(expr, _): &&(Expr, _)| matches!(expr, Expr::Apply(..));
         let moves = |access: &&Access| access.map.iter().any(|index| index.dim.is_some());
         let fields = kernel.accesses().filter(moves).map(|it| field(&kernel, it));
-        kernel.exprs.iter().filter(is_op).count() >= OPS_A_PREFETCH * fields.unique().count()
+        PointWork {
+            ops: kernel.exprs.iter().filter(is_op).count(),
+            fields: fields.unique().count(),
+        }
     }
 
     /// The most that one access moves.
