@@ -2,17 +2,19 @@
 
 use std::fmt;
 use std::ops::Range;
+use std::panic::Location;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use irc_ir::{Error, Module, SourceLoc, schedule};
 use irc_runtime::comm::{Communicator, gather};
-use irc_runtime::session::{Arguments, Session};
+use irc_runtime::session::{Admission, Session};
 use irc_runtime::{Loaded, Runtime};
 use itertools::Itertools;
 
 use crate::collective::{announce, announce_at};
 use crate::driver::{Driver, Key};
+use crate::error::place_of;
 use crate::memo::Memo;
 use crate::{CompilerBuilder, Result, Target};
 
@@ -37,10 +39,7 @@ struct Shared {
 /// A graph's code on the devices.
 pub(crate) struct Code {
     pub loaded: Loaded,
-    /// What ranks call it when they compare their calls.
-    name: String,
-    /// Whether a call has found enough memory free.
-    has_fitted: AtomicBool,
+    admission: Admission,
 }
 
 /// How often compiled code was found, from [`Compiler::cache_stats`].
@@ -218,31 +217,20 @@ impl Compiler {
             }
             Ok(Code {
                 loaded: session.agree(runtime.load(Arc::new(compiled)))?,
-                name,
-                has_fitted: false.into(),
+                admission: Admission::new(name, self.checks_ranks()),
             })
         });
         counter.fetch_add(1, Ordering::Relaxed);
         loaded
     }
 
-    /// What comes before a call of `code`. The first is announced, and refused if it needs more
-    /// memory than is free. Compiling needs none of that memory, so it is no earlier. Collective.
+    /// What comes before a call of `code`. Collective.
     #[inline]
     #[track_caller]
     pub(crate) fn admit_call(&self, code: &Code) -> Result<()> {
-        let is_first = !code.has_fitted.load(Ordering::Relaxed);
-        if is_first || self.checks_ranks() {
-            announce(self.world(), format_args!("calls {}", code.name))?;
-        }
-        if is_first {
-            let Shared {
-                session, runtime, ..
-            } = &*self.0;
-            session.check_fits(runtime, code.loaded.schedule(), Arguments::Resident)?;
-            code.has_fitted.store(true, Ordering::Relaxed);
-        }
-        Ok(())
+        let caller = Location::caller();
+        let Code { loaded, admission } = code;
+        Ok(admission.admit(&self.0.session, loaded, || place_of(caller))?)
     }
 }
 

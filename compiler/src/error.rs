@@ -1,6 +1,7 @@
 //! The one error type of the public interface.
 
 use std::fmt;
+use std::panic::Location;
 
 /// What went wrong, where in the traced source or the program file, and what to do about it.
 ///
@@ -124,7 +125,10 @@ pub(crate) use ensure;
 /// The place of the outermost call in a chain of `#[track_caller]` functions.
 #[track_caller]
 pub(crate) fn caller() -> irc_ir::SourceLoc {
-    let caller = std::panic::Location::caller();
+    place_of(Location::caller())
+}
+
+pub(crate) fn place_of(caller: &Location) -> irc_ir::SourceLoc {
     irc_ir::SourceLoc {
         file: caller.file().into(),
         line: caller.line(),

@@ -4,6 +4,7 @@
 //! A [`Session`] joins the job, reads a [`ProgramFile`], opens the devices and loads the code that
 //! a [`CodeSource`] gives: an `.ircx` file [as it is](Precompiled), or else the compiler.
 
+mod admission;
 mod file;
 mod memory;
 mod open;
@@ -15,6 +16,7 @@ use std::sync::Arc;
 use irc_ir::schedule::{Schedule, Target};
 use irc_ir::{Error, Mesh, Rank, Result, bail};
 
+pub use self::admission::Admission;
 pub use self::file::ProgramFile;
 use self::memory::check_memory;
 pub use self::memory::{Arguments, peak_memory};
@@ -167,7 +169,7 @@ impl Session {
     }
 
     /// Fails unless every device has the memory for a call. Collective.
-    pub fn check_fits(
+    fn check_fits(
         &self,
         runtime: &Runtime,
         schedule: &Schedule,

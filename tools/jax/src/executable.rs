@@ -1,16 +1,14 @@
 //! A module of JAX's, compiled for some of the devices in some order. XLA's *partitions* are the
 //! ranks of its mesh.
 
-use std::fmt::Display;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 
 use irc_ir::routine::Closure;
 use irc_ir::{Error, Mesh, Module, Result, Sharding, SourceLoc, bail, ensure};
 use irc_readers::stablehlo::{Entry, read_entry};
 use irc_run::Profile;
 use irc_runtime::comm::roll_call;
-use irc_runtime::session::{Arguments, Session};
+use irc_runtime::session::{Admission, Session};
 use irc_runtime::{DeviceArray, Loaded, keep_subnormals};
 use itertools::{Itertools, izip};
 use smallvec::SmallVec;
@@ -38,9 +36,7 @@ pub struct Executable {
     /// The parameters whose buffers it may take.
     donors: Vec<usize>,
     is_profiled: bool,
-    checks_ranks: bool,
-    /// Whether a call has found enough memory free.
-    has_fitted: AtomicBool,
+    admission: Admission,
 }
 
 /// The buffers that one device gives to a call.
@@ -67,7 +63,9 @@ impl Executable {
         let mesh = entry.module.mesh.clone();
         let runtime = client.runtime.with_devices(mesh, &assignment)?;
         let session = client.session.on(&runtime);
-        announce(&session, format_args!("compiles {name}"))?;
+        if let Some(world) = session.world() {
+            roll_call(world, &format!("compiles {name}"), &SourceLoc::default())?;
+        }
         let mut warnings = Vec::new();
         let target = runtime.config().target;
         let driver = &client.options.driver;
@@ -102,8 +100,7 @@ impl Executable {
             closures: closures(graph, module),
             donors: entry.donated.iter().positions(|&donated| donated).collect(),
             is_profiled: client.options.profiled.includes(&name),
-            checks_ranks: client.options.checks_ranks,
-            has_fitted: false.into(),
+            admission: Admission::new(name.clone(), client.options.checks_ranks),
             name,
             assignment,
             loaded,
@@ -115,7 +112,8 @@ impl Executable {
     /// buffers. `kept` are the positions of arguments that must not be donated. Collective.
     pub fn execute(&self, lists: &[ArgumentList], kept: &[i64]) -> Result<Vec<Parts>> {
         self.check_arguments(lists)?;
-        self.admit_call()?;
+        self.admission
+            .admit(&self.session, &self.loaded, SourceLoc::default)?;
         let args = self.join_arguments(lists)?;
         self.donate(lists, kept)?;
 
@@ -160,22 +158,6 @@ impl Executable {
                     device.id
                 );
             }
-        }
-        Ok(())
-    }
-
-    /// The first call is refused if it needs more memory than is free. Collective.
-    fn admit_call(&self) -> Result<()> {
-        let is_first = !self.has_fitted.load(Ordering::Relaxed);
-        if is_first || self.checks_ranks {
-            announce(&self.session, format_args!("calls {}", self.name))?;
-        }
-        if is_first {
-            let Self {
-                session, loaded, ..
-            } = self;
-            session.check_fits(loaded.runtime(), loaded.schedule(), Arguments::Resident)?;
-            self.has_fitted.store(true, Ordering::Relaxed);
         }
         Ok(())
     }
@@ -243,13 +225,5 @@ fn bind_ports(entry: &mut Entry, params: &Permissions, results: &Permissions) {
                 graph.ty(graph.results()[position]).ndim(),
             ));
         }
-    }
-}
-
-/// Fails on all ranks unless all are about to do the same. Collective.
-fn announce(session: &Session, call: impl Display) -> Result<()> {
-    match session.world() {
-        Some(world) => roll_call(world, &call.to_string(), &SourceLoc::default()),
-        None => Ok(()),
     }
 }
