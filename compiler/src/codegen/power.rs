@@ -1,10 +1,26 @@
-//! Powers of floats. The exponents ±½ and ±1½, as in a distance or a force, take a square root
-//! instead of the library's routine, and are within three units in the last place.
+//! Powers of floats. The common exponents, as of a distance or a force, take up to three roundings of
+//! plain arithmetic instead of the library's routine.
 //!
 //! That depends on the value of the exponent alone, so a constant gives the same bits as an input.
-//! For a constant, LLVM keeps only one of the two ways.
+//! For a constant, LLVM keeps only the one formula.
 
 use super::mlir::{Cmp, Val};
+
+/// No step overflows or underflows unless the result does.
+type Formula = for<'b> fn(Val<'b>) -> Val<'b>;
+
+const FORMULAS: [(f64, Formula); 10] = [
+    (-2.0, |x| inverse(x) / x),
+    (-1.5, |x| inverse(root(x)) / radicand(x)),
+    (-1.0, inverse),
+    (-0.5, |x| inverse(root(x))),
+    (0.5, root),
+    (1.5, |x| root(x) * radicand(x)),
+    (2.0, square),
+    (2.5, |x| root(x) * square(x)),
+    (3.0, |x| square(x) * x),
+    (4.0, |x| square(square(x))),
+];
 
 /// `x` and `y` have one type.
 pub(super) fn of_floats<'b>(
@@ -13,22 +29,30 @@ pub(super) fn of_floats<'b>(
     by_library: impl FnOnce() -> Val<'b>,
 ) -> Val<'b> {
     let b = x.b;
-    let size = y.map("math.absf", &[]);
-    let has_root = size.cmp(Cmp::Eq, 0.5) | size.cmp(Cmp::Eq, 1.5);
-    let others = b.if_else((!has_root).any(), || vec![by_library()], || vec![x])[0];
-    let all = || vec![has_root.select(by_root(x, y), others)];
-    b.if_else(has_root.any(), all, || vec![others])[0]
+    let cases = FORMULAS.map(|(exponent, formula)| (y.cmp(Cmp::Eq, exponent), formula));
+    let conditions = cases.iter().map(|&(applies, _)| applies);
+    let has_formula = conditions.reduce(|a, b| a | b).expect("there are some");
+    let general = b.if_else((!has_formula).any(), || vec![by_library()], || vec![x])[0];
+    let overrule =
+        |value, &(applies, formula): &(Val<'b>, Formula)| applies.select(formula(x), value);
+    let all = || vec![cases.iter().fold(general, overrule)];
+    b.if_else(has_formula.any(), all, || vec![general])[0]
 }
 
-/// No step overflows or underflows unless the result does.
-fn by_root<'b>(x: Val<'b>, y: Val<'b>) -> Val<'b> {
-    // `pow` takes −0 and −∞ as it does +0 and +∞.
+fn square(x: Val<'_>) -> Val<'_> {
+    x * x
+}
+
+fn inverse(x: Val<'_>) -> Val<'_> {
+    x.b.float(x.ty, 1.0) / x
+}
+
+fn root(x: Val<'_>) -> Val<'_> {
+    radicand(x).map("math.sqrt", &[])
+}
+
+/// A fractional power takes −0 and −∞ as it does +0 and +∞.
+fn radicand(x: Val<'_>) -> Val<'_> {
     let infinity = x.b.float(x.ty, f64::INFINITY);
-    let base = x.cmp(Cmp::Eq, f64::NEG_INFINITY).select(infinity, x + 0.0);
-    let root = base.map("math.sqrt", &[]);
-    let inverse_root = x.b.float(x.ty, 1.0) / root;
-    let is = |exponent: f64| y.cmp(Cmp::Eq, exponent);
-    let positive = is(0.5).select(root, root * base);
-    let negative = is(-0.5).select(inverse_root, inverse_root / base);
-    y.cmp(Cmp::Gt, 0.0).select(positive, negative)
+    x.cmp(Cmp::Eq, f64::NEG_INFINITY).select(infinity, x + 0.0)
 }

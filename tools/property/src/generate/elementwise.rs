@@ -13,7 +13,7 @@ pub(super) const RULES: &[Rule] = &[
     binary,
     arithmetic,
     arithmetic,
-    root,
+    common_power,
     select,
     select,
     cast,
@@ -87,12 +87,12 @@ fn arithmetic(g: &mut Generator, x: &Var) -> Option<Var> {
     apply(g, &["add", "sub"], &product)
 }
 
-/// A power that takes a square root, and no library routine.
-fn root(g: &mut Generator, x: &Var) -> Option<Var> {
+/// One that needs no library routine.
+fn common_power(g: &mut Generator, x: &Var) -> Option<Var> {
     if !x.ty.dtype.is_float() || g.chance(70) {
         return None;
     }
-    let exponent = g.pick(&[0.5, 1.5, -0.5, -1.5]);
+    let exponent = g.pick(&[-2.0, -1.5, -1.0, -0.5, 0.5, 1.5, 2.5, 3.0, 4.0]);
     let exponent = g.constant(x.ty.dtype, &[], exponent);
     let base = g.map("abs", &[x]);
     g.try_op("pow", &[&base, &exponent], json!({}))

@@ -218,13 +218,13 @@ fn a_hyperbolic_tangent_is_within_three_units_in_the_last_place() {
 }
 
 #[test]
-fn a_power_by_a_square_root_is_within_three_units_in_the_last_place() {
+fn a_common_power_is_within_three_units_in_the_last_place() {
     let rng = &mut fastrand::Rng::with_seed(0);
     for dtype in [DType::F32, DType::F64] {
-        let any = || Scalar::from_bits(dtype, rng.u64(..) >> (65 - dtype.bits()));
+        let any = || Scalar::from_bits(dtype, rng.u64(..) >> (64 - dtype.bits()));
         let bases = std::iter::repeat_with(any).take(10_000).chain(edges(dtype));
         // A vector then has lanes for either way.
-        let exponents = [0.5, 1.5, -0.5, -1.5, 0.25].map(|y| Scalar::from_f64(dtype, y));
+        let exponents = (-5..=8).map(|halves| Scalar::from_f64(dtype, f64::from(halves) / 2.0));
         let pairs = bases.cartesian_product(exponents).collect_vec();
         let mut case = Case::new(&[pairs.len() as i64], Walk::Parallel);
         let args = [case.load(dtype), case.load(dtype)];
