@@ -13,7 +13,7 @@ use crate::codegen::mlir::{Cmp, Span, Val};
 use crate::codegen::specialize::{Zone, longest_stretch, specialize, stretches, typical};
 
 /// Limits on the cases of one dimension, and on their expressions in all.
-const MOST_CASES: usize = 32;
+const MOST_CASES: usize = 64;
 const MOST_CASE_EXPRESSIONS: usize = 3000;
 
 #[derive(Clone, Copy)]
