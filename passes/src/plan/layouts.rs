@@ -14,6 +14,9 @@ use rustc_hash::FxHashMap;
 /// Rows shorter than this many aligned units are not padded.
 const SHORTEST_PADDED_ROW: i64 = 4;
 
+/// A matrix product with fewer rows or columns is joined with its neighbours, if memory allows.
+const SHORTEST_LONE_PRODUCT: i64 = 128;
+
 const PAGE: i64 = 4096;
 
 pub(super) fn assign_layouts(schedule: &mut Schedule) {
@@ -34,6 +37,8 @@ struct Needs {
     margins: Margins,
     /// A reshape is free only without gaps.
     is_reshaped: bool,
+    /// Whether its rows must all be one step apart, to be those of one matrix.
+    is_one_matrix: bool,
 }
 
 type Classes = FxHashMap<(DType, Placement), Needs>;
@@ -44,6 +49,7 @@ impl Needs {
         classes.entry(class).or_insert_with(|| Self {
             margins: Margins::none(decl.ty.ndim()),
             is_reshaped: false,
+            is_one_matrix: false,
         })
     }
 }
@@ -70,7 +76,10 @@ impl Survey<'_> {
                         }
                     }
                 }
-                Action::Launch(launch) => self.computed_ghosts(launch, depth),
+                Action::Launch(launch) => {
+                    self.computed_ghosts(launch, depth);
+                    self.small_products(launch);
+                }
                 Action::Reshape { from, to } => {
                     self.needs(*from).is_reshaped = true;
                     self.needs(*to).is_reshaped = true;
@@ -82,6 +91,23 @@ impl Survey<'_> {
             }
             for inner in step.blocks() {
                 self.block(inner, inner_depth);
+            }
+        }
+    }
+
+    fn small_products(&mut self, launch: &Launch) {
+        let kernel = self.schedule.kernel(launch.kernel);
+        let Some(product) = &kernel.product else {
+            return;
+        };
+        let is_short = |dim: usize| kernel.shard[dim] < SHORTEST_LONE_PRODUCT;
+        for access in kernel.accesses() {
+            let dims = [product.m, product.n];
+            if dims
+                .iter()
+                .any(|&dim| is_short(dim) && access.map.uses(dim))
+            {
+                self.needs(launch.operand(access.operand)).is_one_matrix = true;
             }
         }
     }
@@ -135,8 +161,10 @@ fn lay_out(target: &TargetInfo, mesh: &Mesh, decl: &ArrayDecl, needs: &Needs) ->
     // Where the row is split, a shard may start anywhere in an aligned unit.
     let slack = if cut.is_split() { unit - 1 } else { 0 };
     layout.len = (row + slack + unit - 1) / unit * unit;
+    let rows = extents[..last].iter().rposition(|&extent| extent > 1);
     for dim in (0..last).rev() {
-        if target.avoids_cache_sets && extents[dim] > 1 {
+        let may_pad = extents[dim] > 1 && (!needs.is_one_matrix || Some(dim) == rows);
+        if target.avoids_cache_sets && may_pad {
             layout.len += unit * units_of_padding(layout.len * size);
         }
         layout.strides[dim] = layout.len;

@@ -26,28 +26,18 @@ pub(super) fn multiply(
     if region.is_empty() {
         return Ok(false);
     }
-    let (m, n, k) = (product.m, product.n, product.k);
     let accesses = [left, right, &kernel.stores[0].access];
+    // Whether `outer` carries on in memory where `inner` ends, as the batch of an image does after
+    // its rows.
+    let continues = |outer: usize, inner: usize| {
+        let length = region[inner].len();
+        let is_run = |it: &&Access| stride(kernel, it, outer) == length * stride(kernel, it, inner);
+        reduced.contains(&outer) == reduced.contains(&inner) && accesses.iter().all(is_run)
+    };
+    // Such dimensions are taken as one: fewer and larger products are quicker.
     let mut firsts = region.clone();
-    for dim in [m, n, k] {
-        take(&mut firsts, dim);
-    }
-    // Dimensions that carry on in memory where one of the three ends make it longer, as the rows
-    // and the batch of an image do. Fewer and larger products are quicker.
-    let [rows, columns, depth] = [m, n, k].map(|inner| {
-        let continues = |outer: usize, length: i64| {
-            let is_run =
-                |it: &&Access| stride(kernel, it, outer) == length * stride(kernel, it, inner);
-            reduced.contains(&outer) == reduced.contains(&inner) && accesses.iter().all(is_run)
-        };
-        let mut length = region[inner].len();
-        while let Some(outer) =
-            (0..firsts.len()).find(|&dim| firsts[dim].len() > 1 && continues(dim, length))
-        {
-            length *= take(&mut firsts, outer);
-        }
-        length
-    });
+    let [(m, rows), (n, columns), (k, depth)] =
+        [product.m, product.n, product.k].map(|dim| take_run(&mut firsts, dim, continues));
     let kept = (0..region.len()).filter(|dim| ![m, n].contains(dim) && !reduced.contains(dim));
     let batch = kept.max_by_key(|&dim| firsts[dim].len());
     let count = batch.map_or(1, |dim| take(&mut firsts, dim));
@@ -80,6 +70,29 @@ pub(super) fn multiply(
         }
     }
     Ok(true)
+}
+
+/// [Takes](take) `dim`, and the dimensions that continue it either way. Returns the innermost, and
+/// the length of them all.
+fn take_run(
+    region: &mut IndexBox,
+    dim: usize,
+    continues: impl Fn(usize, usize) -> bool,
+) -> (usize, i64) {
+    let mut length = take(region, dim);
+    let mut take_next = |is_next: &dyn Fn(usize) -> bool| {
+        let next = (0..region.len()).find(|&other| region[other].len() > 1 && is_next(other))?;
+        length *= take(region, next);
+        Some(next)
+    };
+    let [mut inner, mut outer] = [dim; 2];
+    while let Some(next) = take_next(&|other| continues(inner, other)) {
+        inner = next;
+    }
+    while let Some(next) = take_next(&|other| continues(other, outer)) {
+        outer = next;
+    }
+    (inner, length)
 }
 
 /// Leaves a box its first index along `dim`, and returns how many it had.
