@@ -11,6 +11,7 @@ use llvm_sys::core::*;
 use llvm_sys::error::{LLVMDisposeErrorMessage, LLVMGetErrorMessage};
 use llvm_sys::linker::LLVMLinkModules2;
 use llvm_sys::prelude::{LLVMDiagnosticInfoRef, LLVMValueRef};
+use llvm_sys::support::LLVMParseCommandLineOptions;
 use llvm_sys::target::{LLVMDisposeTargetData, LLVMSetModuleDataLayout};
 use llvm_sys::target_machine::*;
 use llvm_sys::transforms::pass_builder::{
@@ -53,9 +54,13 @@ fn c_string(text: &str) -> Result<CString> {
 /// The host's target triple. Its back end and NVPTX are registered by the time that this returns.
 pub(super) fn triple() -> String {
     static REGISTERED: Once = Once::new();
-    // SAFETY: these only add to LLVM's table of targets, on one thread.
+    // SAFETY: these only set an option and add to LLVM's table of targets, on one thread. The
+    // arguments are as many as their count, and end with NULs.
     REGISTERED.call_once(|| unsafe {
         use llvm_sys::target::*;
+        // Shrink-wrapping may move a [probe](Unit::probe_stacks) to where its register is in use.
+        let arguments = [c"irc", c"-enable-shrink-wrap=false"].map(CStr::as_ptr);
+        LLVMParseCommandLineOptions(arguments.len() as i32, arguments.as_ptr(), c"".as_ptr());
         #[cfg(target_arch = "x86_64")]
         let host = [
             LLVMInitializeX86TargetInfo,
