@@ -213,7 +213,7 @@ impl<'b> Arithmetic<'_, 'b> {
                     .collect_vec();
                 let call = || self.maths.call(op, &args);
                 rounded(match op {
-                    Pow => power::of_floats(args[0], args[1], call),
+                    Pow => power::of_floats(args[0], y, call),
                     _ => call(),
                 })
             }

@@ -2,7 +2,6 @@
 //! plain arithmetic instead of the library's routine.
 //!
 //! That depends on the value of the exponent alone, so a constant gives the same bits as an input.
-//! For a constant, LLVM keeps only the one formula.
 
 use super::mlir::{Cmp, Val};
 
@@ -22,13 +21,17 @@ const FORMULAS: [(f64, Formula); 10] = [
     (4.0, |x| square(square(x))),
 ];
 
-/// `x` and `y` have one type.
+/// `y` has the lanes of `x`, or is a scalar.
 pub(super) fn of_floats<'b>(
     x: Val<'b>,
     y: Val<'b>,
     by_library: impl FnOnce() -> Val<'b>,
 ) -> Val<'b> {
     let b = x.b;
+    if let Some(known) = b.known_float(y) {
+        let found = FORMULAS.iter().find(|&&(exponent, _)| exponent == known);
+        return found.map_or_else(by_library, |(_, formula)| formula(x));
+    }
     let cases = FORMULAS.map(|(exponent, formula)| (y.cmp(Cmp::Eq, exponent), formula));
     let conditions = cases.iter().map(|&(applies, _)| applies);
     let has_formula = conditions.reduce(|a, b| a | b).expect("there are some");

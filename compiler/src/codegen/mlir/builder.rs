@@ -276,6 +276,13 @@ impl<'b> Builder<'b> {
         }
     }
 
+    /// The number that [`float`](Self::float) made this value of, if it did.
+    pub fn known_float(&self, value: Val<'b>) -> Option<f64> {
+        let constants = self.constants.borrow();
+        let (&(ty, bits), _) = constants.iter().find(|(_, known)| known.raw == value.raw)?;
+        ty.elem.is_float().then(|| f64::from_bits(bits))
+    }
+
     fn constant(&'b self, ty: Ty, bits: u64, lane: impl FnOnce() -> Attribute<'b>) -> Val<'b> {
         *self
             .constants
