@@ -100,14 +100,16 @@ impl Survey<'_> {
         let Some(product) = &kernel.product else {
             return;
         };
-        let is_short = |dim: usize| kernel.shard[dim] < SHORTEST_LONE_PRODUCT;
-        for access in kernel.accesses() {
-            let dims = [product.m, product.n];
-            if dims
-                .iter()
-                .any(|&dim| is_short(dim) && access.map.uses(dim))
-            {
-                self.needs(launch.operand(access.operand)).is_one_matrix = true;
+        let users = |dim: usize| kernel.accesses().filter(move |it| it.map.uses(dim));
+        for dim in [product.m, product.n] {
+            let could_join = |other: usize| {
+                other != dim && kernel.shard[other] > 1 && users(other).eq(users(dim))
+            };
+            let is_short = kernel.shard[dim] < SHORTEST_LONE_PRODUCT;
+            if is_short && (0..kernel.shard.len()).any(could_join) {
+                for access in users(dim) {
+                    self.needs(launch.operand(access.operand)).is_one_matrix = true;
+                }
             }
         }
     }

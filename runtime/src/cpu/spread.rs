@@ -1,6 +1,6 @@
 //! Runs one call: cuts its box into blocks that suit the cache, and shares them among the threads.
 
-use irc_ir::schedule::{Access, CACHE_LINE, Kernel, OperandId, Walk};
+use irc_ir::schedule::{Access, CACHE_LINE, Kernel, Layout, OperandId, Walk};
 use irc_ir::{IndexBox, Interval, Shape};
 use itertools::{Itertools, MinMaxResult};
 
@@ -111,13 +111,18 @@ pub(super) fn run(function: &Function, words: &[i64], cache_bytes: usize, worker
     }
 }
 
-/// About how many cache lines a call touches, if its arrays are too large for one core's cache.
+/// About how many cache lines a call touches, if its kernel's domain and arrays are both too large
+/// for one core's cache.
 ///
 /// A face of such arrays is little work. But its lines lie with the threads that computed the rest,
 /// and are best changed there: cores that share no cache pass them slowly.
 fn far_lines(function: &Function, words: &[i64], cache_bytes: usize) -> i64 {
-    let domain: i64 = function.kernel.shard.iter().product();
-    if (domain as usize).saturating_mul(function.footprint) <= cache_bytes {
+    let kernel = &function.kernel;
+    let domain: i64 = kernel.shard.iter().product();
+    let bytes = kernel.operands.iter().map(Layout::bytes);
+    if (domain as usize).saturating_mul(function.footprint) <= cache_bytes
+        || bytes.sum::<usize>() <= cache_bytes
+    {
         return 0;
     }
     let extents = function.region(words).shape();

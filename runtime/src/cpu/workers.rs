@@ -18,9 +18,9 @@ use crate::float_mode::FloatMode;
 /// How long an idle thread stays awake.
 const VIGIL: Duration = Duration::from_micros(300);
 
-/// How long a thread that has done its share leaves the others to theirs. An item that changes hands
-/// takes its data along, and must fetch it back the next time. Between cores that share no cache,
-/// that leaves the owner further behind than it was.
+/// How long a thread that has done its share waits for those that have begun theirs. An item that
+/// changes hands takes its data along, and its owner must fetch that back the next time. Between
+/// cores that share no cache, this leaves the owner further behind than it was.
 const PATIENCE: Duration = Duration::from_micros(50);
 
 /// The state is the number of the latest task times `ROUND`, plus `OPEN` while threads may join it,

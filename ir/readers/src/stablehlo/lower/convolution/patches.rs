@@ -83,8 +83,9 @@ impl<'a> Patches<'a> {
         let weights = self.join_taps(b, &inner, kernel, FEATURE)?;
         let places = outer.places(&b.shape(patches));
         let outputs = b.shape(kernel)[OUTPUT];
-        let is_dense = outer.0.iter().all(|slide| slide.stride == 1);
-        let terms: Vec<_> = if is_dense && outputs < NARROWEST_LONE_PRODUCT {
+        // A shared product is made at every place of the patches, whether or not a tap reads it.
+        let is_mostly_read = b.ty(patches).len() / 2 < places.iter().product();
+        let terms: Vec<_> = if is_mostly_read && outputs < NARROWEST_LONE_PRODUCT {
             let weights = self.join_taps(b, &outer, weights, OUTPUT)?;
             let all = self.product(arithmetic, patches, weights)?;
             let term = |(k, tap): (i64, &Shape)| {
