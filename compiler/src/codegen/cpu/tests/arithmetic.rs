@@ -222,7 +222,9 @@ fn a_common_power_is_within_three_units_in_the_last_place() {
     let rng = &mut fastrand::Rng::with_seed(0);
     for dtype in [DType::F32, DType::F64] {
         let any = || Scalar::from_bits(dtype, rng.u64(..) >> (64 - dtype.bits()));
-        let bases = std::iter::repeat_with(any).take(10_000).chain(edges(dtype));
+        // Libraries differ on a signalling NaN to the power 0. The edges have a quiet one.
+        let numbers = std::iter::repeat_with(any).filter(|x| !x.to_f64().is_nan());
+        let bases = numbers.take(10_000).chain(edges(dtype));
         // A vector then has lanes for either way.
         let exponents = (-5..=8).map(|halves| Scalar::from_f64(dtype, f64::from(halves) / 2.0));
         let pairs = bases.cartesian_product(exponents).collect_vec();
