@@ -86,6 +86,27 @@ fn operands(case: &Case, pairs: &[(Scalar, Scalar)]) -> Memory {
     }
 }
 
+/// Gives `check` each pair, and what `op` makes of it. An op of one argument takes the first.
+fn check_on_each_machine(
+    op: ScalarOp,
+    pairs: &[(Scalar, Scalar)],
+    check: impl Fn(Scalar, Scalar, Scalar),
+) {
+    let dtype = pairs[0].0.dtype();
+    let mut case = Case::new(&[pairs.len() as i64], Walk::Parallel);
+    let args = [case.load(dtype), case.load(dtype)];
+    let value = case.apply(op, &args[..op.arity()]);
+    case.store(value, IndexMap::identity(1));
+    for options in machines() {
+        let code = load(std::slice::from_ref(&case), &options);
+        let mut memory = operands(&case, pairs);
+        case.run(&code, 0, &case.kernel.bounds(), &mut memory, true);
+        for (&(x, y), &got) in izip!(pairs, &memory.stored[0]) {
+            check(x, y, got);
+        }
+    }
+}
+
 #[test]
 fn each_op_gives_what_the_interpreter_gives() {
     const POINTS: usize = 250;
@@ -137,10 +158,6 @@ fn a_remainder_is_exact_whatever_the_quotient() {
     const POINTS: usize = 4000;
     let rng = &mut fastrand::Rng::with_seed(0);
     for dtype in [DType::F32, DType::F64] {
-        let mut case = Case::new(&[POINTS as i64], Walk::Parallel);
-        let args = [case.load(dtype), case.load(dtype)];
-        let value = case.apply(Rem, &args);
-        case.store(value, IndexMap::identity(1));
         let mut any = || Scalar::from_bits(dtype, rng.u64(..) >> (64 - dtype.bits()));
         let pair = |k: usize| {
             let y = any();
@@ -151,15 +168,10 @@ fn a_remainder_is_exact_whatever_the_quotient() {
             (x, y)
         };
         let pairs = (0..POINTS).map(pair).collect_vec();
-        for options in machines() {
-            let code = load(std::slice::from_ref(&case), &options);
-            let mut memory = operands(&case, &pairs);
-            case.run(&code, 0, &case.kernel.bounds(), &mut memory, true);
-            for (&(x, y), &got) in izip!(&pairs, &memory.stored[0]) {
-                let want = Rem.eval(&[x, y]);
-                assert!(is_same(got, want), "{x} rem {y} is {got}, not {want}");
-            }
-        }
+        check_on_each_machine(Rem, &pairs, |x, y, got| {
+            let want = Rem.eval(&[x, y]);
+            assert!(is_same(got, want), "{x} rem {y} is {got}, not {want}");
+        });
     }
 }
 
@@ -194,26 +206,17 @@ fn a_hyperbolic_tangent_is_within_three_units_in_the_last_place() {
     const POINTS: usize = 50_000;
     let rng = &mut fastrand::Rng::with_seed(0);
     for dtype in [DType::F32, DType::F64] {
-        let mut case = Case::new(&[POINTS as i64], Walk::Parallel);
-        let args = [case.load(dtype), case.load(dtype)];
-        let value = case.apply(Tanh, &args[..1]);
-        case.store(value, IndexMap::identity(1));
         let pair = |k: usize| {
             let reach = [1e-6, 0.4, 2.0, 44.0][k % 4];
             let x = Scalar::from_f64(dtype, reach * (rng.f64() - 0.5));
             (x, x)
         };
         let pairs = (0..POINTS).map(pair).collect_vec();
-        for options in machines() {
-            let code = load(std::slice::from_ref(&case), &options);
-            let mut memory = operands(&case, &pairs);
-            case.run(&code, 0, &case.kernel.bounds(), &mut memory, true);
-            for (&(x, _), &got) in izip!(&pairs, &memory.stored[0]) {
-                let want = Scalar::from_f64(dtype, exact_tanh(x.to_f64()));
-                let is_close = got.bits().abs_diff(want.bits()) <= 3 && got.to_f64().abs() <= 1.0;
-                assert!(is_close, "tanh {x} is {got}, not {want}");
-            }
-        }
+        check_on_each_machine(Tanh, &pairs, |x, _, got| {
+            let want = Scalar::from_f64(dtype, exact_tanh(x.to_f64()));
+            let is_close = got.bits().abs_diff(want.bits()) <= 3 && got.to_f64().abs() <= 1.0;
+            assert!(is_close, "tanh {x} is {got}, not {want}");
+        });
     }
 }
 
@@ -228,20 +231,11 @@ fn a_common_power_is_within_three_units_in_the_last_place() {
         // A vector then has lanes for either way.
         let exponents = (-5..=8).map(|halves| Scalar::from_f64(dtype, f64::from(halves) / 2.0));
         let pairs = bases.cartesian_product(exponents).collect_vec();
-        let mut case = Case::new(&[pairs.len() as i64], Walk::Parallel);
-        let args = [case.load(dtype), case.load(dtype)];
-        let value = case.apply(Pow, &args);
-        case.store(value, IndexMap::identity(1));
-        for options in machines() {
-            let code = load(std::slice::from_ref(&case), &options);
-            let mut memory = operands(&case, &pairs);
-            case.run(&code, 0, &case.kernel.bounds(), &mut memory, true);
-            for (&(x, y), &got) in izip!(&pairs, &memory.stored[0]) {
-                let want = Pow.eval(&[x, y]);
-                let is_close = is_same(got, want) || got.bits().abs_diff(want.bits()) <= 3;
-                assert!(is_close, "{x} to the power {y} is {got}, not {want}");
-            }
-        }
+        check_on_each_machine(Pow, &pairs, |x, y, got| {
+            let want = Pow.eval(&[x, y]);
+            let is_close = is_same(got, want) || got.bits().abs_diff(want.bits()) <= 3;
+            assert!(is_close, "{x} to the power {y} is {got}, not {want}");
+        });
     }
 }
 
